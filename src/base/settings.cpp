@@ -1,0 +1,59 @@
+#include "base/settings.hpp"
+
+#include <sstream>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/system.hpp"
+
+namespace anygpu {
+namespace {
+
+constexpr std::string_view kVersion = "1";
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+std::string_view unquote(std::string_view value) {
+  const bool quoted = value.size() >= 2 && value.front() == value.back() &&
+                      (value.front() == '"' || value.front() == '\'');
+  return quoted ? value.substr(1, value.size() - 2) : value;
+}
+
+}  // namespace
+
+std::filesystem::path settings_path() { return user_config_folder() / "anygpu" / "settings.ini"; }
+
+Settings load_settings(const std::filesystem::path& path) {
+  std::string contents = read_file(path).value_or("");
+  require(contents.find('\0') == std::string::npos, "{} is not UTF-8 text: save it as UTF-8",
+          path.string());
+  if (contents.starts_with(kByteOrderMark)) contents.erase(0, kByteOrderMark.size());
+  Settings settings;
+  std::istringstream lines(contents);
+  int number = 0;
+  for (std::string raw; std::getline(lines, raw);) {
+    const std::string where = text("{}, line {}", path.string(), ++number);
+    const std::string_view line = trim(raw);
+    if (line.empty() || line.front() == '#' || line.front() == ';') continue;
+    const size_t equals = line.find('=');
+    require(equals != std::string_view::npos, "{}: expected 'name = value'", where);
+    const std::string name = lower_case(trim(line.substr(0, equals)));
+    const std::string_view value = unquote(trim(line.substr(equals + 1)));
+    if (name == "version") {
+      require(value == kVersion, "{}: format version '{}' is unknown; upgrade anygpu", where,
+              value);
+    } else {
+      require(name == "device", "{}: there is no setting '{}'", where, name);
+      settings.device = value;
+    }
+  }
+  return settings;
+}
+
+void save_settings(const std::filesystem::path& path, const Settings& settings) {
+  require(settings.device.find_first_of("\r\n") == std::string::npos,
+          "a device's name cannot hold a line break");
+  require(replace_file(path, text("version = {}\ndevice = {}\n", kVersion, settings.device)),
+          "cannot write {}", path.string());
+}
+
+}  // namespace anygpu

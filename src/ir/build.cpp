@@ -1,0 +1,102 @@
+#include "ir/build.hpp"
+
+#include "base/error.hpp"
+#include "ir/verifier.hpp"
+
+namespace anygpu {
+namespace {
+
+template <class Product>
+Value sum_of_products(Graph& graph, Value lhs, Value rhs, const Product& op, DType dtype) {
+  const DType inner = dtype == DType::Pred ? DType::S32 : arithmetic_type(dtype);
+  const Shape shape = result_shape(op, graph.shape(lhs), graph.shape(rhs));
+  const Values operands{convert(graph, lhs, inner), convert(graph, rhs, inner)};
+  return convert(graph, graph.add(op, operands, {inner, shape}), dtype);
+}
+
+}  // namespace
+
+Value splat(Graph& graph, Scalar value, const Shape& shape) {
+  return graph.add(Splat{value}, {}, {value.dtype, shape});
+}
+
+Value splat_like(Graph& graph, Value like, double value) {
+  return splat(graph, Scalar::of(graph.dtype(like), value), graph.shape(like));
+}
+
+Value constant(Graph& graph, Tensor tensor) {
+  const Type type = tensor.type;
+  if (type.elements() <= 1) {
+    return splat(graph, type.elements() == 1 ? tensor.at(0) : Scalar{type.dtype, 0}, type.shape);
+  }
+  return graph.add(Constant{std::make_shared<Tensor>(std::move(tensor))}, {}, type);
+}
+
+Value iota(Graph& graph, const Type& type, const Index& value) {
+  const DType whole = value.range().high > INT32_MAX ? DType::S64 : DType::S32;
+  return convert(graph, graph.add(Iota{value}, {}, {whole, type.shape}), type.dtype);
+}
+
+Value apply(Graph& graph, Fn fn, const Values& operands) {
+  require(!operands.empty(), "{} needs operands", name(fn));
+  Type type = graph.type(operands.back());
+  if (is_comparison(fn)) type.dtype = DType::Pred;
+  return graph.add(Elementwise{fn}, operands, type);
+}
+
+Value convert(Graph& graph, Value operand, DType dtype) {
+  if (graph.dtype(operand) == dtype) return operand;
+  return graph.add(Elementwise{Fn::Convert}, {operand}, {dtype, graph.shape(operand)});
+}
+
+Value bitcast(Graph& graph, Value operand, DType dtype) {
+  if (graph.dtype(operand) == dtype) return operand;
+  return graph.add(Elementwise{Fn::Bitcast}, {operand}, {dtype, graph.shape(operand)});
+}
+
+Graph binary_region(Fn fn, DType dtype) {
+  Graph region;
+  const Values operands{region.add_parameter({dtype, {}}), region.add_parameter({dtype, {}})};
+  region.results = {apply(region, fn, operands)};
+  return region;
+}
+
+Values reduce(Graph& graph, const Values& operands, const Values& starts, Reduce how,
+              Graph region) {
+  std::ranges::sort(how.dims);
+  const auto types = each(graph.types(operands), [&](const Type& type) {
+    return Type{type.dtype, pick(type.shape, other_dims(type.rank(), how.dims))};
+  });
+  return graph.add(std::move(how), concat(operands, starts), types, {std::move(region)});
+}
+
+Value sum(Graph& graph, Value operand, const Ints& dims) {
+  const DType dtype = graph.dtype(operand);
+  const Value zero = splat(graph, {dtype, 0}, {});
+  return reduce(graph, {operand}, {zero}, {dims}, binary_region(Fn::Add, dtype)).front();
+}
+
+Value contract(Graph& graph, Value lhs, Value rhs, const Contraction& labels, DType dtype) {
+  return sum_of_products(graph, lhs, rhs, labels, dtype);
+}
+
+Value convolve(Graph& graph, Value input, Value filter, const Convolution& how, DType dtype) {
+  return sum_of_products(graph, input, filter, how, dtype);
+}
+
+Values inline_call(Graph& graph, const Graph& callee, const Values& arguments) {
+  require(graph.types(arguments) == callee.types(callee.parameters()),
+          "a call's arguments do not fit its parameters");
+  Values values;
+  for (const Node& node : callee.nodes()) {
+    const auto* parameter = node.as<Parameter>();
+    const Values results = parameter != nullptr
+                               ? Values{arguments[parameter->number]}
+                               : graph.add(node.op, pick(values, node.operands),
+                                           callee.types(node.results), node.regions);
+    values.insert(values.end(), results.begin(), results.end());
+  }
+  return pick(values, callee.results);
+}
+
+}  // namespace anygpu

@@ -1,0 +1,46 @@
+#include "ir/contraction.hpp"
+
+namespace anygpu {
+
+MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& operands) {
+  MatrixForm form{operands[0], operands[1], op.lhs, op.rhs, op.result};
+  const Ints labels = concat(op.lhs, op.rhs);
+  const Shape sizes = concat(graph.shape(form.rows), graph.shape(form.columns));
+  const auto extend = [&](Axis& axis, int64_t label) {
+    axis.labels.push_back(label);
+    axis.shape.push_back(sizes[position_of(labels, label)]);
+  };
+  bool rows_are_fastest = false;
+  for (const int64_t label : op.result) {
+    const bool left = contains(op.lhs, label);
+    if (left && contains(op.rhs, label)) {
+      extend(form.b, label);
+      continue;
+    }
+    Axis& axis = left ? form.m : form.n;
+    extend(axis, label);
+    if (axis.shape.back() > 1) rows_are_fastest = left;
+  }
+  for (const int64_t label : op.lhs) {
+    if (!contains(op.result, label)) extend(form.k, label);
+  }
+  if (rows_are_fastest) {
+    std::swap(form.rows, form.columns);
+    std::swap(form.row_labels, form.column_labels);
+    std::swap(form.m, form.n);
+  }
+  return form;
+}
+
+Coordinates coordinates_along(const Ints& labels,
+                              const std::vector<std::pair<Axis, Index>>& positions) {
+  Ints known;
+  Coordinates coordinates;
+  for (const auto& [axis, position] : positions) {
+    known = concat(known, axis.labels);
+    coordinates = concat(coordinates, unflatten(position, axis.shape));
+  }
+  return each(labels, [&](int64_t label) { return coordinates.at(position_of(known, label)); });
+}
+
+}  // namespace anygpu

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace anygpu {
+
+/// Some of a contraction's labels, taken together as one row-major axis.
+struct Axis {
+  Ints labels;
+  Shape shape;
+  int64_t size() const { return product(shape); }
+};
+
+/// A contraction seen as a batch of matrix products, result[b,m,n] = sum over k of
+/// rows[b,m,k] * columns[b,k,n]. The operands are ordered so that n holds the result's fastest
+/// label where it can.
+struct MatrixForm {
+  Value rows;
+  Value columns;
+  Ints row_labels;
+  Ints column_labels;
+  Ints result_labels;
+  Axis b, m, n, k;
+};
+
+MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& operands);
+
+/// The coordinates along `labels`, given a position on each of some axes.
+Coordinates coordinates_along(const Ints& labels,
+                              const std::vector<std::pair<Axis, Index>>& positions);
+
+}  // namespace anygpu

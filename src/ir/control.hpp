@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace anygpu {
+
+/// Writes one trip into a graph of its own: from the counter (an s32 scalar) and the state to the
+/// next state. Tensors at the end of the state that it leaves out stay as they are.
+using Trip = std::function<Values(Graph&, Value counter, const Values& state)>;
+
+/// Appends a loop whose counter runs from 0 to `trips - 1`, and returns the last state.
+Values counted_loop(Graph& graph, int64_t trips, const Values& state, const Trip& trip);
+
+/// Runs a region of scalars on tensors of one shape, element by element. Nothing if the region
+/// has more than arithmetic in it.
+std::optional<Values> apply_region(Graph& graph, const Graph& region, const Values& arguments);
+
+}  // namespace anygpu

@@ -1,0 +1,60 @@
+#include "ir/graph.hpp"
+
+#include <array>
+
+#include "ir/verifier.hpp"
+
+namespace anygpu {
+
+std::string_view name(const Op& op) {
+  if (const auto* elementwise = std::get_if<Elementwise>(&op)) return name(elementwise->fn);
+  constexpr std::array<std::string_view, std::variant_size_v<Op>> names{
+      "parameter", "splat",    "constant",    "iota",    "",     "view",  "materialize",
+      "reduce",    "contract", "convolution", "scatter", "loop", "branch"};
+  return names.at(op.index());
+}
+
+int64_t Window::positions(int64_t input_size) const {
+  const int64_t dilated = input_size == 0 ? 0 : (input_size - 1) * input_dilation + 1;
+  const int64_t padded = pad_low + dilated + pad_high;
+  const int64_t reach = size == 0 ? 0 : (size - 1) * dilation + 1;
+  return padded == 0 || padded < reach ? 0 : (padded - reach) / stride + 1;
+}
+
+Values Graph::add(Op op, Values operands, const std::vector<Type>& types,
+                  std::vector<Graph> regions) {
+  Node node{std::move(op), std::move(operands), {}, std::move(regions), origin};
+  verify_node(*this, node, types);
+  for (const Type& type : types) {
+    node.results.push_back(value_count());
+    types_.push_back(type);
+    producers_.push_back(static_cast<int>(nodes_.size()));
+  }
+  nodes_.push_back(std::move(node));
+  return nodes_.back().results;
+}
+
+Value Graph::add(Op op, Values operands, const Type& type) {
+  return add(std::move(op), std::move(operands), {type}, {}).front();
+}
+
+Value Graph::add_parameter(const Type& type) {
+  parameters_.push_back(add(Parameter{static_cast<int>(parameters_.size())}, {}, type));
+  return parameters_.back();
+}
+
+std::optional<Scalar> Graph::splat_value(Value value) const {
+  const auto* splat = producer(value).as<Splat>();
+  return splat != nullptr ? std::optional(splat->value) : std::nullopt;
+}
+
+bool same_structure(const Graph& a, const Graph& b) {
+  return a.results == b.results &&
+         std::ranges::equal(a.nodes(), b.nodes(), [&](const Node& x, const Node& y) {
+           return x.op == y.op && x.operands == y.operands &&
+                  a.types(x.results) == b.types(y.results) &&
+                  std::ranges::equal(x.regions, y.regions, same_structure);
+         });
+}
+
+}  // namespace anygpu

@@ -1,0 +1,122 @@
+#pragma once
+
+// The graph's primitives. All else is written in these by the functions of ir/build.hpp and its
+// neighbours.
+
+#include <variant>
+
+#include "ir/arithmetic.hpp"
+#include "ir/index_map.hpp"
+
+namespace anygpu {
+
+struct Parameter {
+  int number = 0;
+  bool operator==(const Parameter&) const = default;
+};
+
+/// The same value everywhere.
+struct Splat {
+  Scalar value;
+  bool operator==(const Splat&) const = default;
+};
+
+struct Constant {
+  std::shared_ptr<const Tensor> tensor;
+  bool operator==(const Constant& other) const { return *tensor == *other.tensor; }
+};
+
+/// Each element is a function of its coordinates.
+struct Iota {
+  Index value;
+  bool operator==(const Iota&) const = default;
+};
+
+struct Elementwise {
+  Fn fn = Fn::Add;
+  bool operator==(const Elementwise&) const = default;
+};
+
+/// All data movement: reshape, transpose, broadcast, slice, pad, concatenate, window and gather.
+/// Operands: source, fill, dynamic indices (s32); all but the source have the result's shape.
+/// Each element is `source[map]`, or the fill's where the guard fails.
+struct View {
+  IndexMap map;
+  bool operator==(const View&) const = default;
+};
+
+/// Its operand, in a buffer of its own: nothing is fused across it.
+struct Materialize {
+  bool operator==(const Materialize&) const = default;
+};
+
+/// Operands: n tensors of one shape, then n scalars to start from. The region takes n running
+/// values and n new ones. Unless `ordered`, it must be associative and commutative, with the
+/// start values as its identity.
+struct Reduce {
+  Ints dims;  ///< Ascending.
+  bool ordered = false;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// A sum of products, written as in einsum: each dimension has a label, each label stands in at
+/// least two places, and those that the result lacks are summed over in the order of `lhs`.
+struct Contraction {
+  Ints lhs;
+  Ints rhs;
+  Ints result;
+  bool operator==(const Contraction&) const = default;
+};
+
+/// How a window slides along one dimension.
+struct Window {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t pad_low = 0;
+  int64_t pad_high = 0;
+  int64_t input_dilation = 1;
+  int64_t dilation = 1;
+
+  int64_t positions(int64_t input_size) const;
+  bool operator==(const Window&) const = default;
+};
+
+/// Stays whole until a pass that knows the device writes it as a contraction of views. Each layout
+/// lists dimensions: batch (the filter's outputs), feature (its inputs), then the spatial ones.
+struct Convolution {
+  Ints input_layout;
+  Ints filter_layout;
+  Ints result_layout;
+  std::vector<Window> windows;
+  int64_t feature_groups = 1;
+  int64_t batch_groups = 1;
+  bool operator==(const Convolution&) const = default;
+};
+
+/// Operands: target, updates, dynamic indices (s32, shaped as the updates). Each update is combined
+/// into `target[map]` by the region, which takes the old value and the update. Only updates that
+/// differ along `serial_dims` alone may meet, and those are applied in order.
+struct Scatter {
+  IndexMap map;
+  Ints serial_dims;
+  bool operator==(const Scatter&) const = default;
+};
+
+/// Regions: the condition and the body, each over all operands. With `trips`, the condition is
+/// known to hold exactly that often and is never run.
+struct Loop {
+  std::optional<int64_t> trips;
+  bool operator==(const Loop&) const = default;
+};
+
+/// Runs the region that the first operand (s32) names, or the last if it names none, on the others.
+struct Branch {
+  bool operator==(const Branch&) const = default;
+};
+
+using Op = std::variant<Parameter, Splat, Constant, Iota, Elementwise, View, Materialize, Reduce,
+                        Contraction, Convolution, Scatter, Loop, Branch>;
+
+std::string_view name(const Op& op);
+
+}  // namespace anygpu

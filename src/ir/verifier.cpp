@@ -1,0 +1,228 @@
+#include "ir/verifier.hpp"
+
+#include "base/error.hpp"
+
+namespace anygpu {
+namespace {
+
+using Types = std::vector<Type>;
+
+Types scalars_of(const Types& types) {
+  return each(types, [](const Type& type) { return Type{type.dtype, {}}; });
+}
+
+/// One overload an op.
+class Rules {
+ public:
+  Rules(const Types& operands, const Types& results, const std::vector<Graph>& regions)
+      : in_(operands), out_(results), regions_(regions) {}
+
+  void operator()(const Parameter& /*op*/) const { counts(0, 1, 0); }
+
+  void operator()(const Splat& op) const {
+    counts(0, 1, 0);
+    require(op.value.dtype == out_[0].dtype, "the value has another type");
+  }
+
+  void operator()(const Constant& op) const {
+    counts(0, 1, 0);
+    require(op.tensor->type == out_[0] && std::ssize(op.tensor->bytes) == out_[0].bytes(),
+            "the data has another type or size");
+  }
+
+  void operator()(const Iota& /*op*/) const {
+    counts(0, 1, 0);
+    require(is_integer(out_[0].dtype), "the result must be an integer");
+  }
+
+  void operator()(const Elementwise& op) const {
+    counts(arity(op.fn), 1, 0);
+    const Type& data = in_.back();
+    require(accepts(op.fn, data.dtype), "it is not defined on {}", name(data.dtype));
+    Types expected(in_.size(), data);
+    if (op.fn == Fn::Select) expected[0].dtype = DType::Pred;
+    require(in_ == expected && out_[0].shape == data.shape, "the types do not agree");
+    if (op.fn == Fn::Bitcast) {
+      require(accepts(op.fn, out_[0].dtype) && out_[0].bytes() == data.bytes(),
+              "the widths differ");
+    } else if (op.fn != Fn::Convert) {
+      require(out_[0].dtype == (is_comparison(op.fn) ? DType::Pred : data.dtype),
+              "the result has the wrong type");
+    }
+  }
+
+  void operator()(const View& op) const {
+    counts(2 + op.map.dynamic.size(), 1, 0);
+    require(in_[1] == out_[0], "the fill must have the result's type");
+    index_map(op.map);
+  }
+
+  void operator()(const Materialize& /*op*/) const {
+    counts(1, 1, 0);
+    require(in_ == out_, "the result must have the operand's type");
+  }
+
+  void operator()(const Reduce& op) const {
+    const size_t count = std::max<size_t>(out_.size(), 1);
+    counts(2 * count, count, 1);
+    check_dims(op.dims, in_[0].rank());
+    require(std::ranges::is_sorted(op.dims), "the dimensions must ascend");
+    const Shape kept = pick(in_[0].shape, other_dims(in_[0].rank(), op.dims));
+    for (size_t i = 0; i < count; ++i) {
+      require(in_[i].shape == in_[0].shape && out_[i] == Type{in_[i].dtype, kept},
+              "the shapes do not agree");
+    }
+    const Types scalars = scalars_of(out_);
+    require(part(in_, count) == scalars, "the start values must be scalars of the operands' types");
+    scalar_region(concat(scalars, scalars), scalars);
+  }
+
+  void operator()(const Contraction& op) const { product_of_two(op); }
+  void operator()(const Convolution& op) const { product_of_two(op); }
+
+  void operator()(const Scatter& op) const {
+    counts(2 + op.map.dynamic.size(), 1, 1);
+    require(in_[0] == out_[0], "the result must have the target's type");
+    check_dims(op.serial_dims, in_[1].rank());
+    index_map(op.map);
+    scalar_region(scalars_of(part(in_, 0, 2)), scalars_of(out_));
+  }
+
+  void operator()(const Loop& /*op*/) const {
+    counts(out_.size(), out_.size(), 2);
+    require(in_ == out_, "the results must have the operands' types");
+    signature(regions_[0], in_, {Type{DType::Pred, {}}});
+    signature(regions_[1], in_, in_);
+  }
+
+  void operator()(const Branch& /*op*/) const {
+    require(!regions_.empty() && !in_.empty() && in_[0] == Type{DType::S32, {}},
+            "it needs an s32 scalar and at least one region");
+    for (const Graph& region : regions_) signature(region, part(in_, 1), out_);
+  }
+
+ private:
+  void counts(size_t operands, size_t results, size_t regions) const {
+    require(in_.size() == operands && out_.size() == results && regions_.size() == regions,
+            "expected {} operands, {} results and {} regions", operands, results, regions);
+  }
+
+  /// Views and scatters alike map the points of their second operand into their first.
+  void index_map(const IndexMap& map) const {
+    require(in_[0].dtype == in_[1].dtype, "the element types differ");
+    require(std::ssize(map.coordinates) == in_[0].rank(), "it needs a coordinate a dimension");
+    for (const Type& index : part(in_, 2)) {
+      require(index == Type{DType::S32, in_[1].shape}, "an index has the wrong type");
+    }
+  }
+
+  template <class Product>
+  void product_of_two(const Product& op) const {
+    counts(2, 1, 0);
+    const DType dtype = out_[0].dtype;
+    require(in_[0].dtype == dtype && in_[1].dtype == dtype, "the element types differ");
+    require(dtype != DType::Pred && !is_half(dtype), "sums are not made in {}", name(dtype));
+    require(out_[0].shape == result_shape(op, in_[0].shape, in_[1].shape), "the shape is wrong");
+  }
+
+  static void signature(const Graph& region, const Types& parameters, const Types& results) {
+    require(
+        region.types(region.parameters()) == parameters && region.types(region.results) == results,
+        "a region has the wrong parameters or results");
+  }
+
+  void scalar_region(const Types& parameters, const Types& results) const {
+    signature(regions_[0], parameters, results);
+    for (const Node& node : regions_[0].nodes()) {
+      if (!node.is<Parameter, Splat, Iota, Elementwise, View>()) {
+        fail(Fault::Unsupported, "{} is not supported inside its region", name(node.op));
+      }
+    }
+  }
+
+  const Types& in_;
+  const Types& out_;
+  const std::vector<Graph>& regions_;
+};
+
+}  // namespace
+
+void verify_node(const Graph& graph, const Node& node, const Types& results) {
+  for (const Value operand : node.operands) {
+    require(operand >= 0 && operand < graph.value_count(), "{} uses an undefined value",
+            name(node.op));
+  }
+  const Types operands = graph.types(node.operands);
+  try {
+    for (const Type& type : results) check_shape(type.shape);
+    std::visit(Rules(operands, results, node.regions), node.op);
+  } catch (const Error& error) {
+    const auto list = [](const Types& types) {
+      return join(types, ", ", [](const Type& type) { return show(type); });
+    };
+    fail(error.fault(), "{}({}) -> {}: {}", name(node.op), list(operands), list(results),
+         error.what());
+  }
+}
+
+void check_dims(const Ints& dims, int64_t rank) {
+  for (const int64_t dim : dims) {
+    if (dim < 0 || dim >= rank || std::ranges::count(dims, dim) > 1) {
+      fail(Fault::InvalidInput, "[{}] are no dimensions of a tensor of rank {}", join(dims, ","),
+           rank);
+    }
+  }
+}
+
+void check_window(const Window& window) {
+  constexpr int64_t limit = int64_t{1} << 31;
+  const auto [least, most] = std::minmax(
+      {window.stride, window.input_dilation, window.dilation, window.size == 0 ? 1 : window.size});
+  const auto [low, high] = std::minmax(window.pad_low, window.pad_high);
+  require(least > 0 && most < limit && low > -limit && high < limit,
+          "a window's size, stride, padding or dilation is out of range");
+}
+
+Shape result_shape(const Convolution& convolution, const Shape& input, const Shape& filter) {
+  const size_t rank = convolution.windows.size() + 2;
+  require(input.size() == rank && filter.size() == rank, "the ranks do not agree");
+  for (const Ints& layout :
+       {convolution.input_layout, convolution.filter_layout, convolution.result_layout}) {
+    require(layout.size() == rank, "a layout must name every dimension");
+    check_dims(layout, std::ssize(input));
+  }
+  const Shape in = pick(input, convolution.input_layout);
+  const Shape taps = pick(filter, convolution.filter_layout);
+  const auto [fewer, groups] = std::minmax(convolution.feature_groups, convolution.batch_groups);
+  require(fewer == 1 && taps[0] % groups == 0 && in[0] % convolution.batch_groups == 0 &&
+              in[1] == taps[1] * convolution.feature_groups,
+          "the features do not fit the filter and the groups");
+  Shape shape(rank);
+  shape[convolution.result_layout[0]] = in[0] / convolution.batch_groups;
+  shape[convolution.result_layout[1]] = taps[0];
+  for (size_t dim = 2; dim < rank; ++dim) {
+    const Window& window = convolution.windows[dim - 2];
+    check_window(window);
+    require(window.size == taps[dim], "the window must have the filter's size");
+    shape[convolution.result_layout[dim]] = window.positions(in[dim]);
+  }
+  return shape;
+}
+
+Shape result_shape(const Contraction& contraction, const Shape& lhs, const Shape& rhs) {
+  require(contraction.lhs.size() == lhs.size() && contraction.rhs.size() == rhs.size(),
+          "it needs a label a dimension");
+  const Ints labels = concat(contraction.lhs, contraction.rhs);
+  const Shape sizes = concat(lhs, rhs);
+  const auto size_of = [&](int64_t label) { return sizes[position_of(labels, label)]; };
+  for (const int64_t label : concat(labels, contraction.result)) {
+    const auto in = [&](const Ints& list) { return std::ranges::count(list, label); };
+    const Ints uses{in(contraction.lhs), in(contraction.rhs), in(contraction.result)};
+    require(std::ranges::count(uses, 1) >= 2 && std::ranges::max(uses) == 1,
+            "a label must stand once in each of two or three places");
+  }
+  require(each(labels, size_of) == sizes, "dimensions with one label differ in size");
+  return each(contraction.result, size_of);
+}
+
+}  // namespace anygpu

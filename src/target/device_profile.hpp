@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace anygpu {
+
+/// All that the compiler knows of a device. It is a plain value, so that we can compile for a card
+/// that is not there, and tests can describe any card.
+struct DeviceProfile {
+  std::string name;
+  /// A CPU runs a group's items one after another, so its kernels use wide vectors and no barriers.
+  bool is_cpu = false;
+  int64_t compute_units = 1;
+  int64_t lanes_per_unit = 64;  ///< float32 multiply-adds that a unit starts in a cycle.
+  int64_t vector_width = 4;     ///< The widest float32 load worth making.
+  int64_t max_group_size = 256;
+  int64_t local_bytes = int64_t{32} * 1024;  ///< 0 where local memory is no faster than global.
+  int64_t max_argument_bytes = 1024;
+  int64_t max_allocation_bytes = int64_t{1} << 30;
+  int64_t memory_bytes = int64_t{4} << 30;
+  double cycles_per_second = 1e9;
+  double bytes_per_second = 200e9;  ///< An estimate: OpenCL does not report it.
+  double seconds_per_launch = 5e-6;
+  bool has_float64 = false;
+
+  double operations_per_second() const {
+    return static_cast<double>(compute_units * lanes_per_unit) * cycles_per_second;
+  }
+
+  /// How many tensors one kernel may touch: each costs a pointer and an offset, and a quarter of
+  /// the room is kept for sizes and scalars.
+  int64_t max_kernel_buffers() const;
+};
+
+/// A card that we know by its data sheet, such as "rx580".
+DeviceProfile known_profile(std::string_view name);
+
+}  // namespace anygpu
