@@ -1,0 +1,263 @@
+#include "codegen/builder.hpp"
+
+#include "base/error.hpp"
+
+namespace anygpu {
+
+Builder::Builder(const Kernel& kernel, std::function<int(Value)> slot_of)
+    : slot_of_(std::move(slot_of)), index_type_(kernel.wide_indices ? DType::S64 : DType::S32) {
+  for (const RuntimeArgument& argument : kernel.arguments) {
+    const DType dtype = argument.is_size ? index_type_ : argument.value.dtype;
+    arguments_.push_back(append({Code::Argument, {dtype}, {}, std::ssize(arguments_)}));
+    argument_values_.push_back(argument.value.integer());
+    code_.arguments.push_back(dtype);
+  }
+  for (const Body* body : kernel.bodies()) {
+    for (const Step& step : body->steps) {
+      if (step.kind == Step::Kind::Store) add_once(written_slots_, slot_of_(step.number));
+    }
+  }
+}
+
+Reg Builder::append(Instruction instruction) {
+  code_.instructions.push_back(std::move(instruction));
+  return static_cast<Reg>(code_.instructions.size()) - 1;
+}
+
+Reg Builder::shared(const Instruction& instruction) {
+  for (const auto& scope : scopes_) {
+    if (const auto found = scope.find(instruction); found != scope.end()) return found->second;
+  }
+  return scopes_.back()[instruction] = append(instruction);
+}
+
+Index Builder::item_id(int64_t items) {
+  code_.items = items;
+  return Index::axis(shared({Code::ItemId, {index_type_}}), items);
+}
+
+Index Builder::group_id(const Index& groups) {
+  groups_ = groups.evaluate(argument_values_);
+  return Index::axis(shared({Code::GroupId, {index_type_}}), groups.range().high);
+}
+
+Index Builder::argument_index(const Atom& variable) const {
+  return Index::variable(argument(variable.variable - kFirstArgument), variable.range);
+}
+
+Index Builder::size(const Index& scheduled) const {
+  return scheduled.substitute([&](const Atom& variable) { return argument_index(variable); });
+}
+
+Reg Builder::literal(Scalar value) {
+  if (is_half(value.dtype)) value = Scalar::of(DType::F32, value.real());
+  return shared({.code = Code::Literal, .type = {value.dtype}, .literal = value});
+}
+
+Regs Builder::same_width(Regs operands) {
+  const int64_t lanes = std::ranges::max(each(operands, [&](Reg reg) { return type(reg).lanes; }));
+  for (Reg& operand : operands) operand = spread(operand, lanes);
+  return operands;
+}
+
+Reg Builder::apply(Fn fn, Regs operands) {
+  if (fn == Fn::Select && instruction(operands[0]).code == Code::Literal) {
+    return operands[instruction(operands[0]).literal.bits != 0 ? 1 : 2];
+  }
+  // One condition may choose between whole vectors.
+  operands = fn == Fn::Select && type(operands[0]).lanes == 1
+                 ? concat({operands[0]}, same_width(part(operands, 1)))
+                 : same_width(operands);
+  RegType result = type(operands.back());
+  if (is_comparison(fn)) result.dtype = DType::Pred;
+  return shared({.code = Code::Apply, .type = result, .operands = operands, .fn = fn});
+}
+
+Reg Builder::cast(Fn convert_or_bitcast, Reg operand, DType dtype) {
+  if (type(operand).dtype == dtype) return operand;
+  if (instruction(operand).code == Code::Literal) {
+    return literal(evaluate(convert_or_bitcast, dtype, {&instruction(operand).literal, 1}));
+  }
+  return shared({.code = Code::Apply,
+                 .type = {dtype, type(operand).lanes},
+                 .operands = {operand},
+                 .fn = convert_or_bitcast});
+}
+
+Reg Builder::multiply_add(Reg a, Reg b, Reg c) {
+  const Regs operands = same_width({a, b, c});
+  return shared({Code::MultiplyAdd, type(operands[0]), operands});
+}
+
+Reg Builder::pack(const Regs& lanes) {
+  if (lanes.size() == 1) return lanes[0];
+  return shared({Code::Pack, {type(lanes[0]).dtype, std::ssize(lanes)}, lanes});
+}
+
+Reg Builder::spread(Reg reg, int64_t lanes) {
+  if (type(reg).lanes == lanes) return reg;
+  ensure(type(reg).lanes == 1, "vectors that meet have one width");
+  return shared({Code::Pack, {type(reg).dtype, lanes}, {reg}});
+}
+
+Reg Builder::lane(Reg reg, int64_t number) {
+  const Instruction& vector = instruction(reg);
+  if (vector.type.lanes == 1) return reg;
+  if (vector.code == Code::Pack) return vector.operands[number % std::ssize(vector.operands)];
+  return shared({Code::Lane, {vector.type.dtype}, {reg}, number});
+}
+
+Reg Builder::emit(const Atom& atom) {
+  if (atom.kind == Atom::Kind::Variable) {
+    ensure(atom.variable != kLane, "a lane is no register");
+    return atom.variable;
+  }
+  const Reg left = emit(atom.left);
+  if (atom.kind == Atom::Kind::Product) return apply(Fn::Mul, {left, emit(atom.right)});
+  const bool is_quotient = atom.kind == Atom::Kind::Quotient;
+  const int64_t divisor = atom.right.constant();
+  if (atom.right.is_constant() && divisor == power_below(divisor)) {
+    if (!is_quotient) return apply(Fn::And, {left, emit(divisor - 1)});
+    return apply(Fn::ShiftRight, {left, emit(std::countr_zero(static_cast<uint64_t>(divisor)))});
+  }
+  // Unsigned division is the cheaper one.
+  const DType positive = integer_type(bytes_of(index_type_), false);
+  const Regs operands{cast(Fn::Convert, left, positive),
+                      cast(Fn::Convert, emit(atom.right), positive)};
+  return cast(Fn::Convert, apply(is_quotient ? Fn::Div : Fn::Rem, operands), index_type_);
+}
+
+Reg Builder::emit(const Index& index) {
+  // Outer variables come first and the constant last, so that partial sums can leave loops and the
+  // constant can become part of an instruction.
+  std::optional<Reg> sum;
+  const auto add = [&](Reg magnitude, bool negative) {
+    if (sum) {
+      sum = apply(negative ? Fn::Sub : Fn::Add, {*sum, magnitude});
+    } else {
+      sum = negative ? apply(Fn::Neg, {magnitude}) : magnitude;
+    }
+  };
+  const auto number = [&](int64_t value) {
+    return literal(Scalar::of_integer(index_type_, value));
+  };
+  for (const auto& [atom, factor] : index.terms()) {
+    const Reg base = emit(*atom);
+    add(std::abs(factor) == 1 ? base : apply(Fn::Mul, {base, number(std::abs(factor))}),
+        factor < 0);
+  }
+  if (!sum) return number(index.constant());
+  if (index.constant() != 0) add(number(std::abs(index.constant())), index.constant() < 0);
+  return *sum;
+}
+
+std::optional<Reg> Builder::emit(const Guard& guard) {
+  if (guard.never()) return literal({DType::Pred, 0});
+  std::optional<Reg> all;
+  for (const Index& bound : guard.bounds()) {
+    const Index varying = bound - bound.constant();
+    const Reg test = bound.terms().back().factor < 0
+                         ? apply(Fn::Le, {emit(-varying), emit(bound.constant())})
+                         : apply(Fn::Le, {emit(-bound.constant()), emit(varying)});
+    all = all ? apply(Fn::And, {*all, test}) : test;
+  }
+  return all;
+}
+
+Index Builder::as_index(Reg reg, Range range) {
+  return Index::variable(cast(Fn::Convert, reg, index_type_), range);
+}
+
+Index Builder::narrow(const Index& index, const Index& limit) {
+  if (index.is_constant()) return index;
+  return as_index(emit(index), {0, std::min(index.range().high, limit.range().high - 1)});
+}
+
+int Builder::tensor(Value value, DType dtype) {
+  const int slot = slot_of_(value);
+  const auto [entry, is_new] = memory_of_slot_.emplace(slot, code_.memories.size());
+  if (is_new) {
+    slots_.push_back(slot);
+    code_.memories.push_back({dtype, 0, contains(written_slots_, slot)});
+  }
+  return entry->second;
+}
+
+int Builder::local_array(DType dtype, int64_t elements) {
+  code_.memories.push_back({dtype, elements, true});
+  return static_cast<int>(code_.memories.size()) - 1;
+}
+
+Reg Builder::load(int memory, const Index& address, int64_t lanes, const Guard& guard) {
+  const Memory from = code_.memories[memory];
+  if (guard.never()) return literal({from.dtype, 0});
+  Instruction load{Code::Load, {arithmetic_type(from.dtype), lanes}, {emit(address)}, memory};
+  if (const auto condition = emit(guard)) load.operands.push_back(*condition);
+  load.aligned = address.divisor() % lanes == 0;
+  return from.written ? append(load) : shared(load);
+}
+
+void Builder::store(int memory, const Index& address, Reg value, const Guard& guard) {
+  if (guard.never()) return;
+  Instruction store{Code::Store, type(value), {emit(address), value}, memory};
+  if (const auto condition = emit(guard)) store.operands.push_back(*condition);
+  store.aligned = address.divisor() % store.type.lanes == 0;
+  append(store);
+}
+
+Reg Builder::variable(Reg first) { return append({Code::Variable, type(first), {first}}); }
+Reg Builder::read(Reg variable) { return append({Code::Read, type(variable), {variable}}); }
+
+void Builder::assign(Reg variable, Reg value) {
+  append({Code::Assign, type(variable), {variable, spread(value, type(variable).lanes)}});
+}
+
+void Builder::block(const std::function<void()>& body) {
+  scopes_.emplace_back();
+  body();
+  scopes_.pop_back();
+  append({Code::End});
+}
+
+void Builder::loop(const Index& first, const Index& limit, int64_t step, int64_t unroll,
+                   const std::function<void(const Index&)>& body) {
+  if (limit.range().high <= step) {
+    when(Guard().below(first, limit), [&] { body(narrow(first, limit)); });
+    return;
+  }
+  const Reg counter =
+      append({Code::For, {index_type_}, {emit(first), emit(limit), emit(step)}, unroll});
+  block([&] { body(Index::axis(counter, limit.range().high)); });
+}
+
+void Builder::nest(const Shape& shape, int64_t unrolled,
+                   const std::function<void(const Index&)>& body) {
+  const std::function<void(int64_t, const Index&)> enter = [&](int64_t dim, const Index& position) {
+    if (dim == std::ssize(shape)) {
+      body(position);
+      return;
+    }
+    const auto inner = [&](const Index& at) { enter(dim + 1, position * shape[dim] + at); };
+    if (dim + unrolled < std::ssize(shape)) {
+      loop(0, shape[dim], 1, 0, inner);
+    } else {
+      for (int64_t at = 0; at < shape[dim]; ++at) inner(at);
+    }
+  };
+  enter(0, 0);
+}
+
+void Builder::when(const Guard& guard, const std::function<void()>& body) {
+  if (guard.never()) return;
+  const std::optional<Reg> condition = emit(guard);
+  if (!condition) {
+    body();
+    return;
+  }
+  append({Code::If, {}, {*condition}});
+  block(body);
+}
+
+void Builder::barrier() { append({Code::Barrier}); }
+
+}  // namespace anygpu

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <map>
+
+#include "codegen/kernel_ir.hpp"
+#include "schedule/kernel.hpp"
+
+namespace anygpu {
+
+/// Writes kernel code, and shares each pure result with the later code that can see it. Indices
+/// here use registers as their variables.
+class Builder {
+ public:
+  /// Tensors with equal slots are one buffer.
+  Builder(const Kernel& kernel, std::function<int(Value)> slot_of);
+
+  // Launch geometry and run-time arguments.
+  Index item_id(int64_t items);
+  Index group_id(const Index& groups);
+  /// A size from the schedule, in this builder's variables.
+  Index size(const Index& scheduled) const;
+  Index argument_index(const Atom& variable) const;
+  Reg argument(int number) const { return arguments_.at(number); }
+
+  // Arithmetic. Scalars are spread over the lanes of the other operands.
+  RegType type(Reg reg) const { return code_.instructions[reg].type; }
+  const Instruction& instruction(Reg reg) const { return code_.instructions[reg]; }
+  Reg literal(Scalar value);
+  Reg literal_like(Reg like, double value) { return literal(Scalar::of(type(like).dtype, value)); }
+  Reg apply(Fn fn, Regs operands);
+  Reg cast(Fn convert_or_bitcast, Reg operand, DType dtype);
+  Reg multiply_add(Reg a, Reg b, Reg c);
+  Reg pack(const Regs& lanes);
+  Reg spread(Reg reg, int64_t lanes);
+  Reg lane(Reg reg, int64_t number);
+
+  // Indices.
+  Reg emit(const Index& index);
+  /// Nothing if it always holds.
+  std::optional<Reg> emit(const Guard& guard);
+  /// A register as an index that the caller knows to lie in the range.
+  Index as_index(Reg reg, Range range);
+  /// The index under a tighter range, which the caller has checked.
+  Index narrow(const Index& index, const Index& limit);
+  /// A variable that counts a vector's lanes. It is never emitted.
+  static Index lane_index(int64_t lanes) { return Index::axis(kLane, lanes); }
+  static constexpr int kLane = 1 << 30;
+
+  // Memory and variables.
+  int tensor(Value value, DType dtype);
+  int local_array(DType dtype, int64_t elements);
+  Reg load(int memory, const Index& address, int64_t lanes, const Guard& guard = {});
+  void store(int memory, const Index& address, Reg value, const Guard& guard = {});
+  Reg variable(Reg first);
+  Reg read(Reg variable);
+  void assign(Reg variable, Reg value);
+
+  // Control.
+  void loop(const Index& first, const Index& limit, int64_t step, int64_t unroll,
+            const std::function<void(const Index&)>& body);
+  /// Counts through a shape in nested loops and hands the body the row-major position. The last
+  /// `unrolled` dimensions are written out.
+  void nest(const Shape& shape, int64_t unrolled, const std::function<void(const Index&)>& body);
+  void when(const Guard& guard, const std::function<void()>& body);
+  void barrier();
+
+  const KernelCode& code() const { return code_; }
+  /// The slots of the global memories, in order.
+  const std::vector<int>& slots() const { return slots_; }
+  int64_t groups() const { return groups_; }
+
+ private:
+  Reg append(Instruction instruction);
+  Reg shared(const Instruction& instruction);
+  Reg emit(const Atom& atom);
+  Regs same_width(Regs operands);
+  void block(const std::function<void()>& body);
+
+  std::function<int(Value)> slot_of_;
+  DType index_type_;
+  KernelCode code_;
+  std::vector<std::map<Instruction, Reg>> scopes_{1};
+  std::map<int, int> memory_of_slot_;
+  std::vector<int> slots_;
+  std::vector<int> written_slots_;
+  Regs arguments_;
+  Ints argument_values_;
+  int64_t groups_ = 0;
+};
+
+}  // namespace anygpu

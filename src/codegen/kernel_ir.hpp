@@ -1,0 +1,64 @@
+#pragma once
+
+// The small language that templates write and the printer reads: one list of instructions, in which
+// For and If open a block and End closes it. Arithmetic means what it means in C.
+
+#include "ir/arithmetic.hpp"
+
+namespace anygpu {
+
+/// Names an instruction's result by its position.
+using Reg = int;
+using Regs = std::vector<Reg>;
+
+struct RegType {
+  DType dtype = DType::S32;
+  int64_t lanes = 1;
+  auto operator<=>(const RegType&) const = default;
+};
+
+enum class Code : uint8_t {
+  Literal,
+  Argument,  ///< Scalar argument `number`.
+  GroupId,
+  ItemId,
+  Apply,
+  MultiplyAdd,  ///< a * b + c, rounded once or twice, whichever is faster.
+  Pack,         ///< A vector of the operands, or of the one operand in every lane.
+  Lane,         ///< Lane `number` of the operand.
+  Load,         ///< From memory `number`. Operands: address, and a condition; zero if that fails.
+  Variable,     ///< Operand: its first value.
+  Read,         ///< A variable's present value.
+  Assign,       ///< Operands: variable, value.
+  Store,        ///< To memory `number`. Operands: address, value, and a condition.
+  For,          ///< Operands: first, limit, step. `number` asks for unrolling. Gives the counter.
+  If,
+  End,
+  Barrier,
+};
+
+struct Instruction {
+  Code code = Code::End;
+  RegType type;
+  Regs operands;
+  int64_t number = 0;
+  Fn fn = Fn::Add;
+  Scalar literal;
+  bool aligned = false;  ///< The address is a multiple of the lanes.
+  auto operator<=>(const Instruction&) const = default;
+};
+
+struct Memory {
+  DType dtype = DType::F32;
+  int64_t local_elements = 0;  ///< 0 for a tensor in global memory.
+  bool written = false;
+};
+
+struct KernelCode {
+  std::vector<Instruction> instructions;
+  std::vector<Memory> memories;
+  std::vector<DType> arguments;
+  int64_t items = 1;
+};
+
+}  // namespace anygpu

@@ -1,0 +1,54 @@
+#include "compiler/compile.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "compiler/planner.hpp"
+#include "ir/printer.hpp"
+#include "passes/passes.hpp"
+
+namespace anygpu {
+namespace {
+
+/// A result can take over a parameter's buffer only if it has that type, and only one can.
+Aliases usable_aliases(const Program& program) {
+  const Graph& graph = program.graph;
+  Aliases aliases(graph.results.size(), -1);
+  for (size_t i = 0; i < program.aliases.size(); ++i) {
+    const int parameter = program.aliases[i];
+    if (parameter < 0 || contains(aliases, parameter)) continue;
+    if (graph.bytes(graph.parameters().at(parameter)) == graph.bytes(graph.results.at(i))) {
+      aliases[i] = parameter;
+    }
+  }
+  return aliases;
+}
+
+}  // namespace
+
+Plan compile(const Program& program, const DeviceProfile& device, const CompileOptions& options) {
+  const TileChooser choose = options.choose_tile
+                                 ? options.choose_tile
+                                 : [&](const ProductSize& size, Splitting splitting) {
+                                     return choose_tile(size, splitting, device);
+                                   };
+  Graph graph;
+  const auto after = [&](std::string_view stage, Graph next) {
+    graph = std::move(next);
+    if (debugging("graph")) say(text("{} after {}:\n{}", program.name, stage, show(graph)));
+  };
+  after("import", program.graph);
+  after("simplify", simplify(graph, options.fold_constants));
+  after("analyze_loops", analyze_loops(graph));
+  after("lower_convolutions", simplify(lower_convolutions(graph, device), false));
+  after("lower_contractions", simplify(lower_contractions(graph, device), false));
+  after("split_sums", split_sums(graph, device, choose));
+
+  Plan plan = make_plan(graph, usable_aliases(program), device, {options.specialization, choose},
+                        std::min(options.arena_limit, device.max_allocation_bytes));
+  if (debugging("kernels"))
+    say(text("kernels of {}:\n{}", program.name, program_text(plan.kernels)));
+  if (debugging("plan")) say(text("plan of {}:\n{}", program.name, show(plan)));
+  return plan;
+}
+
+}  // namespace anygpu

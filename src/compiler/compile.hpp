@@ -1,0 +1,26 @@
+#pragma once
+
+#include "compiler/plan.hpp"
+#include "schedule/schedule.hpp"
+
+namespace anygpu {
+
+/// What a front end hands to the compiler.
+struct Program {
+  std::string name;
+  Graph graph;
+  Aliases aliases;  ///< Empty if nothing is donated.
+};
+
+struct CompileOptions {
+  bool fold_constants = true;
+  Specialization specialization = Specialization::Automatic;
+  TileChooser choose_tile;  ///< Instead of the cost model.
+  int64_t arena_limit = int64_t{1} << 30;
+};
+
+/// Needs no device, only its profile.
+Plan compile(const Program& program, const DeviceProfile& device,
+             const CompileOptions& options = {});
+
+}  // namespace anygpu

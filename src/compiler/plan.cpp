@@ -1,0 +1,52 @@
+#include "compiler/plan.hpp"
+
+#include <array>
+
+#include "base/text.hpp"
+
+namespace anygpu {
+namespace {
+
+std::string show_slot(const Plan& plan, int number) {
+  const Slot& slot = plan.slots[number];
+  constexpr std::array kinds{"argument", "constant", "result", "arena"};
+  const std::string offset = slot.kind == Slot::Kind::Temporary ? text("+{}", slot.offset) : "";
+  return text("{}{}{}:{}", kinds.at(static_cast<size_t>(slot.kind)), slot.number, offset,
+              show(slot.type));
+}
+
+std::string show_commands(const Plan& plan, const Commands& commands, const std::string& indent) {
+  const auto slot = [&](int number) { return show_slot(plan, number); };
+  const auto inner = [&](const Commands& block) {
+    return show_commands(plan, block, indent + "  ");
+  };
+  const Overloaded show_action{
+      [&](const Launch& launch) {
+        const KernelSource& kernel = plan.kernels[launch.kernel];
+        return text(
+            "{}<{} x {}>({})\n", kernel.name, launch.groups, kernel.items,
+            join(launch.buffers, ", ", [&](const auto& buffer) { return slot(buffer.slot); }));
+      },
+      [&](const Copy& copy) { return text("copy {} to {}\n", slot(copy.from), slot(copy.to)); },
+      [&](const Repeat& loop) {
+        if (loop.trips) return text("repeat {} times\n{}", *loop.trips, inner(loop.body));
+        return text("while {} after\n{}{}do\n{}", slot(loop.flag), inner(loop.condition), indent,
+                    inner(loop.body));
+      },
+      [&](const Choose& choice) {
+        return text("choose by {}\n{}", slot(choice.selector),
+                    join(choice.branches, indent + "or\n", inner));
+      }};
+  return join(commands, "", [&](const Command& command) {
+    return indent + std::visit(show_action, command.action);
+  });
+}
+
+}  // namespace
+
+std::string show(const Plan& plan) {
+  return text("{}arenas of [{}] bytes\n", show_commands(plan, plan.commands, ""),
+              join(plan.arena_bytes, ", "));
+}
+
+}  // namespace anygpu

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "codegen/generate.hpp"
+
+namespace anygpu {
+
+/// Where a tensor lives while a plan runs.
+struct Slot {
+  enum class Kind : uint8_t { Argument, Constant, Result, Temporary };
+  Kind kind = Kind::Temporary;
+  int number = 0;  ///< Of the argument, constant or arena.
+  int64_t offset = 0;
+  Type type;
+};
+
+struct Launch {
+  int kernel = 0;
+  int64_t groups = 0;
+  std::vector<BufferArgument> buffers;
+  std::vector<Scalar> scalars;
+  Origin origin;
+  double flops = 0;
+};
+
+struct Copy {
+  int from = 0;
+  int to = 0;
+};
+
+struct Command;
+using Commands = std::vector<Command>;
+
+/// Runs the body `trips` times, or else while the condition leaves true in slot `flag`.
+struct Repeat {
+  std::optional<int64_t> trips;
+  Commands condition;
+  int flag = 0;
+  Commands body;
+};
+
+/// Runs the branch that slot `selector` names, or the last.
+struct Choose {
+  int selector = 0;
+  std::vector<Commands> branches;
+};
+
+struct Command {
+  std::variant<Launch, Copy, Repeat, Choose> action;
+};
+
+/// A compiled program: a plain value, with no tie to a driver.
+struct Plan {
+  std::vector<KernelSource> kernels;  ///< Each different one, once.
+  Commands commands;
+  std::vector<Slot> slots;  ///< The first are the arguments.
+  std::vector<int> results;
+  std::vector<bool> is_donated;  ///< For each argument: the plan may overwrite it.
+  std::vector<std::shared_ptr<const Tensor>> constants;
+  Ints arena_bytes;
+};
+
+std::string show(const Plan& plan);
+
+}  // namespace anygpu

@@ -1,0 +1,241 @@
+#include "compiler/planner.hpp"
+
+#include <climits>
+#include <map>
+
+#include "schedule/arenas.hpp"
+
+namespace anygpu {
+namespace {
+
+using Slots = std::vector<int>;
+
+/// What the planner knows while it walks one graph.
+struct Scope {
+  const Graph& graph;
+  Commands& commands;
+  Slots slot_of = Slots(graph.value_count(), -1);
+  std::vector<int> last_task = std::vector<int>(graph.value_count(), -1);
+  /// The slots that this graph may overwrite, with the value now in each, or -1.
+  std::map<int, Value> tenants;
+  /// Where results should end up.
+  std::map<Value, int> wanted;
+  int task = 0;
+
+  bool ends_now(Value value) const {
+    const auto tenant = tenants.find(slot_of[value]);
+    return tenant != tenants.end() && tenant->second == value && last_task[value] == task;
+  }
+  void put(Value value, int slot) {
+    slot_of[value] = slot;
+    tenants[slot] = value;
+  }
+};
+
+class Planner {
+ public:
+  Planner(const DeviceProfile& device, const ScheduleOptions& options)
+      : device_(device), options_(options) {}
+
+  Plan make(const Graph& graph, const Aliases& aliases, int64_t arena_limit) {
+    Slots arguments;
+    for (const Type& type : graph.types(graph.parameters())) {
+      const int number = static_cast<int>(arguments.size());
+      arguments.push_back(add_slot({Slot::Kind::Argument, number, 0, type}));
+      plan_.is_donated.push_back(contains(aliases, number));
+    }
+    // An argument's number is also its slot.
+    plan_.results = walk(graph, arguments, aliases, plan_.commands);
+    for (int i = 0; i < std::ssize(plan_.results); ++i) {
+      Slot& slot = plan_.slots[plan_.results[i]];
+      if (slot.kind == Slot::Kind::Temporary) slot = {Slot::Kind::Result, i, 0, slot.type};
+    }
+    pack(arena_limit);
+    return std::move(plan_);
+  }
+
+ private:
+  int add_slot(const Slot& slot) {
+    plan_.slots.push_back(slot);
+    lifetimes_.push_back({slot.type.bytes(), now_, now_});
+    return static_cast<int>(plan_.slots.size()) - 1;
+  }
+  int add_temporary(const Type& type) { return add_slot({.type = type}); }
+
+  /// Keeps the slots alive until now, and lets time pass.
+  void tick(const Slots& used) {
+    for (const int slot : used) lifetimes_[slot].last = now_;
+    ++now_;
+  }
+
+  /// Plans a graph whose parameters lie in the given slots. It may overwrite the `destinations`
+  /// (-1 for none), and puts each result into its own where that is safe. Returns where they lie.
+  Slots walk(const Graph& graph, const Slots& parameters, const Slots& destinations,
+             Commands& commands) {
+    Scope scope{graph, commands};
+    Aliases aliases(graph.results.size(), -1);
+    for (size_t i = 0; i < destinations.size(); ++i) {
+      if (destinations[i] < 0) continue;
+      scope.wanted[graph.results[i]] = destinations[i];
+      const int number = position_of(parameters, destinations[i]);
+      if (number < std::ssize(parameters)) aliases[i] = number;
+      scope.tenants[destinations[i]] = aliases[i] < 0 ? -1 : graph.parameters()[number];
+    }
+    for (const Node& node : graph.nodes()) {
+      if (const auto* op = node.as<Parameter>())
+        scope.slot_of[node.results[0]] = parameters[op->number];
+      if (const auto* op = node.as<Constant>()) {
+        const int number = add_once(plan_.constants, op->tensor);
+        scope.slot_of[node.results[0]] =
+            add_slot({Slot::Kind::Constant, number, 0, op->tensor->type});
+      }
+    }
+    const std::vector<Task> tasks = schedule(graph, aliases, device_, options_);
+    for (int task = 0; task < std::ssize(tasks); ++task) {
+      for (const Value value : concat(tasks[task].reads, tasks[task].writes))
+        scope.last_task[value] = task;
+    }
+    for (const Value result : graph.results) scope.last_task[result] = INT_MAX;
+    for (const Task& task : tasks) {
+      if (task.kernel) {
+        plan_kernel(scope, task, *task.kernel);
+      } else if (const auto* loop = task.leader->as<Loop>()) {
+        plan_loop(scope, *task.leader, *loop);
+      } else {
+        plan_branch(scope, *task.leader);
+      }
+      ++scope.task;
+    }
+    Slots results = pick(scope.slot_of, graph.results);
+    tick(results);
+    return results;
+  }
+
+  void copy(Commands& commands, int from, int to) {
+    if (plan_.slots[to].type.bytes() > 0) commands.push_back({Copy{from, to}});
+    tick({from, to});
+  }
+
+  /// The slot that a result is wanted in, if whatever is there is done with; else a new one.
+  int slot_for(const Scope& scope, Value value, const Values& may_overwrite) {
+    if (const auto wanted = scope.wanted.find(value); wanted != scope.wanted.end()) {
+      const Value tenant = scope.tenants.at(wanted->second);
+      if (tenant < 0 || scope.last_task[tenant] < scope.task ||
+          (scope.ends_now(tenant) && contains(may_overwrite, tenant) &&
+           scope.graph.dtype(tenant) == scope.graph.dtype(value))) {
+        return wanted->second;
+      }
+    }
+    return add_temporary(scope.graph.type(value));
+  }
+
+  /// A slot that starts with the operand's contents and may be changed.
+  int writable_copy(Scope& scope, Value operand, Value result, bool is_read_otherwise) {
+    if (scope.ends_now(operand) && !is_read_otherwise) return scope.slot_of[operand];
+    const int slot = slot_for(scope, result, {});
+    copy(scope.commands, scope.slot_of[operand], slot);
+    return slot;
+  }
+
+  void plan_kernel(Scope& scope, const Task& task, const Kernel& kernel) {
+    for (size_t i = 0; i < task.writes.size(); ++i) {
+      const Value write = task.writes[i];
+      if (task.leader != nullptr && task.leader->is<Scatter>()) {
+        const Value target = task.leader->operands[0];
+        scope.put(write,
+                  writable_copy(scope, target, write, !contains(task.may_overwrite[i], target)));
+      } else {
+        scope.put(write, slot_for(scope, write, task.may_overwrite[i]));
+      }
+    }
+    tick(pick(scope.slot_of, concat(task.reads, task.writes)));
+    GeneratedKernel generated = generate(kernel, [&](Value value) { return scope.slot_of[value]; });
+    if (generated.groups == 0 || generated.buffers.empty()) return;
+    const auto [entry, is_new] =
+        kernel_numbers_.emplace(generated.source.name, plan_.kernels.size());
+    if (is_new) plan_.kernels.push_back(std::move(generated.source));
+    scope.commands.push_back({Launch{entry->second, generated.groups, std::move(generated.buffers),
+                                     std::move(generated.scalars), kernel.origin, kernel.flops}});
+  }
+
+  /// Brings results to their destinations as if all moved at once.
+  void deliver(Commands& commands, Slots results, const Slots& destinations) {
+    const Slots lying = results;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const size_t owner = position_of(destinations, results[i]);
+      if (destinations[i] < 0 || owner == results.size() || lying[owner] == destinations[owner])
+        continue;
+      results[i] = add_temporary(plan_.slots[lying[i]].type);
+      copy(commands, lying[i], results[i]);
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (destinations[i] >= 0 && results[i] != destinations[i])
+        copy(commands, results[i], destinations[i]);
+    }
+  }
+
+  void plan_loop(Scope& scope, const Node& node, const Loop& loop) {
+    const Graph& body = node.regions[1];
+    Slots state;
+    Slots destinations;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const Value operand = node.operands[i];
+      const Value result = node.results[i];
+      if (body.results[i] == body.parameters()[i] && scope.last_task[result] < 0) {
+        state.push_back(scope.slot_of[operand]);
+        destinations.push_back(-1);
+        continue;
+      }
+      state.push_back(
+          writable_copy(scope, operand, result, std::ranges::count(node.operands, operand) > 1));
+      destinations.push_back(state.back());
+      scope.put(result, state.back());
+    }
+    Repeat repeat{loop.trips};
+    if (!loop.trips) repeat.flag = walk(node.regions[0], state, {}, repeat.condition)[0];
+    deliver(repeat.body, walk(body, state, destinations, repeat.body), destinations);
+    tick(state);
+    scope.commands.push_back({std::move(repeat)});
+  }
+
+  void plan_branch(Scope& scope, const Node& node) {
+    const Slots operands = pick(scope.slot_of, node.operands);
+    for (const Value result : node.results) scope.put(result, slot_for(scope, result, {}));
+    const Slots destinations = pick(scope.slot_of, node.results);
+    Choose choose{operands[0]};
+    for (const Graph& region : node.regions) {
+      Commands& commands = choose.branches.emplace_back();
+      deliver(commands, walk(region, part(operands, 1), destinations, commands), destinations);
+    }
+    tick(concat(operands, destinations));
+    scope.commands.push_back({std::move(choose)});
+  }
+
+  void pack(int64_t arena_limit) {
+    const Ints temporaries = those(sequence(std::ssize(plan_.slots)), [&](int64_t slot) {
+      return plan_.slots[slot].kind == Slot::Kind::Temporary;
+    });
+    const Packing packing = pack_into_arenas(pick(lifetimes_, temporaries), arena_limit);
+    for (size_t i = 0; i < temporaries.size(); ++i) {
+      plan_.slots[temporaries[i]].number = packing.places[i].arena;
+      plan_.slots[temporaries[i]].offset = packing.places[i].offset;
+    }
+    plan_.arena_bytes = packing.arena_bytes;
+  }
+
+  const DeviceProfile& device_;
+  const ScheduleOptions& options_;
+  Plan plan_;
+  std::vector<Lifetime> lifetimes_;
+  std::map<std::string, int> kernel_numbers_;
+  int now_ = 0;
+};
+
+}  // namespace
+
+Plan make_plan(const Graph& graph, const Aliases& aliases, const DeviceProfile& device,
+               const ScheduleOptions& options, int64_t arena_limit) {
+  return Planner(device, options).make(graph, aliases, arena_limit);
+}
+
+}  // namespace anygpu

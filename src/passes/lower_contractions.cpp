@@ -1,0 +1,81 @@
+#include "ir/build.hpp"
+#include "ir/contraction.hpp"
+#include "ir/movement.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewrite.hpp"
+
+namespace anygpu {
+namespace {
+
+/// What lies in memory behind an operand.
+struct Storage {
+  int64_t elements = 0;
+  int64_t fastest_label = -1;
+};
+
+Storage storage_behind(const Graph& graph, Value value, const Ints& labels) {
+  Coordinates coordinates = axes_of(graph.shape(value));
+  for (const Node* node = &graph.producer(value); node->is<View>() || node->is(Fn::Convert);
+       node = &graph.producer(value)) {
+    if (const auto* op = node->as<View>()) {
+      if (!op->map.dynamic.empty()) break;
+      coordinates =
+          each(op->map.coordinates, [&](const Index& at) { return at.substitute(coordinates); });
+    }
+    value = node->operands[0];
+  }
+  Storage storage{graph.elements(value)};
+  const Index address = flatten(coordinates, graph.shape(value));
+  for (int dim = 0; dim < std::ssize(labels); ++dim) {
+    if (address.stride(dim) == 1) storage.fastest_label = labels[dim];
+  }
+  return storage;
+}
+
+Value sum_of_products(Graph& graph, const MatrixForm& form, const Shape& result) {
+  const Storage rows = storage_behind(graph, form.rows, form.row_labels);
+  const Storage columns = storage_behind(graph, form.columns, form.column_labels);
+  // A reduction's schedule takes its last dimension for the one that is contiguous.
+  const bool along_rows =
+      contains(form.k.labels, (rows.elements > columns.elements ? rows : columns).fastest_label);
+  const Ints labels = along_rows ? concat(form.result_labels, form.k.labels)
+                                 : concat(form.k.labels, form.result_labels);
+  const Shape shape = along_rows ? concat(result, form.k.shape) : concat(form.k.shape, result);
+  const auto dims = [&](const Ints& some) {
+    return each(some, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
+  };
+  const Values factors{broadcast(graph, form.rows, shape, dims(form.row_labels)),
+                       broadcast(graph, form.columns, shape, dims(form.column_labels))};
+  return sum(graph, apply(graph, Fn::Mul, factors), dims(form.k.labels));
+}
+
+std::optional<Value> with_packed_columns(Graph& graph, const MatrixForm& form, DType dtype) {
+  const Storage storage = storage_behind(graph, form.columns, form.column_labels);
+  const bool is_unfolded = graph.elements(form.columns) > 2 * storage.elements;
+  if (storage.fastest_label == form.n.labels.back() || is_unfolded) return std::nullopt;
+  const Ints labels = concat(concat(form.b.labels, form.k.labels), form.n.labels);
+  const Value moved = transpose(graph, form.columns, each(labels, [&](int64_t label) {
+                                  return int64_t{position_of(form.column_labels, label)};
+                                }));
+  const Value packed = graph.add(Materialize{}, {moved}, graph.type(moved));
+  return contract(graph, packed, form.rows, {labels, form.row_labels, form.result_labels}, dtype);
+}
+
+}  // namespace
+
+Graph lower_contractions(const Graph& graph, const DeviceProfile& device) {
+  return rewrite(graph, [&](Graph& out, const Draft& draft) -> std::optional<Values> {
+    const auto* op = draft.as<Contraction>();
+    if (op == nullptr) return std::nullopt;
+    const Type& type = draft.types[0];
+    const MatrixForm form = matrix_form(out, *op, draft.operands);
+    if (std::min(form.m.size(), form.n.size()) <= 2 || form.k.size() == 1 ||
+        type.dtype != DType::F32) {
+      return Values{sum_of_products(out, form, type.shape)};
+    }
+    const auto packed = device.is_cpu ? with_packed_columns(out, form, type.dtype) : std::nullopt;
+    return packed ? std::optional(Values{*packed}) : std::nullopt;
+  });
+}
+
+}  // namespace anygpu

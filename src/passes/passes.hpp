@@ -1,0 +1,31 @@
+#pragma once
+
+// Graph to graph, a file a pass. compile() lists them in order.
+
+#include "ir/graph.hpp"
+#include "schedule/tiles.hpp"
+
+namespace anygpu {
+
+/// Removes what costs time and changes no result: constant work, identities, chains of views,
+/// arithmetic after a broadcast that could come before it, empty tensors.
+Graph simplify(const Graph& graph, bool fold_constants);
+
+/// Finds the loops that count up to a constant, so that they run without reading their condition
+/// back, and reads what a loop never changes from before the loop.
+Graph analyze_loops(const Graph& graph);
+
+/// Writes each convolution as a contraction of two views. A dilated input, as in the gradient of
+/// a strided convolution, is split into phases, so that its zeros are never multiplied.
+Graph lower_convolutions(const Graph& graph, const DeviceProfile& device);
+
+/// A contraction with nothing to reuse along one side (depthwise, matrix-vector) gains nothing from
+/// tiles and becomes a sum of products. For a CPU, columns are copied to where vectors can load
+/// them.
+Graph lower_contractions(const Graph& graph, const DeviceProfile& device);
+
+/// Cuts long sums with few results into parts that run side by side and a short sum of the parts.
+/// That fills the device without atomics, so every run gives the same bits.
+Graph split_sums(const Graph& graph, const DeviceProfile& device, const TileChooser& choose);
+
+}  // namespace anygpu

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace anygpu {
+
+/// A node on its way into a new graph. Its operands already name values of that graph.
+struct Draft : Node {
+  std::vector<Type> types;
+};
+
+/// Appends what should stand for the draft and returns its values, or returns nothing to keep it.
+using Rule = std::function<std::optional<Values>(Graph&, Draft&)>;
+
+/// Rebuilds the graph, loops and branches included, offering each node to the rule. Dead nodes are
+/// dropped and repeated ones merged.
+Graph rewrite(const Graph& graph, const Rule& rule);
+
+}  // namespace anygpu

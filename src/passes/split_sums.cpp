@@ -1,0 +1,79 @@
+#include "ir/build.hpp"
+#include "ir/contraction.hpp"
+#include "ir/movement.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewrite.hpp"
+#include "schedule/reduction_layout.hpp"
+
+namespace anygpu {
+namespace {
+
+/// Views `value` as [parts, its other dimensions..., length], or with the last two swapped. The
+/// dimensions `summed` are laid end to end and cut into the parts; the last is filled up.
+Value cut(Graph& graph, Value value, const Ints& summed, int64_t length, bool length_last,
+          std::optional<Value> fill) {
+  const Shape from = graph.shape(value);
+  const Shape depth = pick(from, summed);
+  const Ints others = other_dims(std::ssize(from), summed);
+  Shape shape = concat({ceil_div(product(depth), length)}, pick(from, others));
+  shape.insert(length_last ? shape.end() : shape.begin() + 1, length);
+  const Coordinates axes = axes_of(shape);
+  const Index position = axes[0] * length + (length_last ? axes.back() : axes[1]);
+  const Coordinates inside = unflatten(position, depth);
+  IndexMap map{Coordinates(from.size())};
+  for (size_t i = 0; i < summed.size(); ++i) map.coordinates[summed[i]] = inside[i];
+  for (size_t i = 0; i < others.size(); ++i) {
+    map.coordinates[others[i]] = axes[i + (length_last ? 1 : 2)];
+  }
+  map.guard.below(position, product(depth));
+  return view(graph, value, shape, map, fill);
+}
+
+std::optional<Values> split_reduction(Graph& graph, const Draft& draft, const Reduce& op,
+                                      const DeviceProfile& device) {
+  const size_t count = draft.types.size();
+  const Shape shape = graph.shape(draft.operands[0]);
+  const int64_t length = reduction_part_length(shape, op, device);
+  if (length == product(pick(shape, op.dims))) return std::nullopt;
+  const bool along_rows = reduces_rows(shape, op.dims);
+  const Values starts = part(draft.operands, count);
+  Values cuts;
+  for (size_t i = 0; i < count; ++i) {
+    cuts.push_back(cut(graph, draft.operands[i], op.dims, length, along_rows, starts[i]));
+  }
+  const Reduce first{{along_rows ? draft.types[0].rank() + 1 : 1}};
+  const Values parts = reduce(graph, cuts, starts, first, draft.regions[0]);
+  return reduce(graph, parts, starts, {{0}}, draft.regions[0]);
+}
+
+std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const Contraction& op,
+                                        const TileChooser& choose) {
+  const MatrixForm form = matrix_form(graph, op, draft.operands);
+  const ProductSize size{form.b.size(), form.m.size(), form.n.size(), form.k.size()};
+  const int64_t length = choose(size, Splitting::Allowed).part_length;
+  if (length >= size.k) return std::nullopt;
+  const int64_t parts = std::ranges::max(concat(op.lhs, op.rhs)) + 1;
+  const auto cut_operand = [&](Value operand, Ints& labels) {
+    const Ints summed =
+        each(form.k.labels, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
+    const Ints others = pick(labels, other_dims(std::ssize(labels), summed));
+    labels = concat(concat({parts}, others), {parts + 1});
+    return cut(graph, operand, summed, length, true, std::nullopt);
+  };
+  Contraction partial{op.lhs, op.rhs, concat({parts}, op.result)};
+  const Value lhs = cut_operand(draft.operands[0], partial.lhs);
+  const Value rhs = cut_operand(draft.operands[1], partial.rhs);
+  return Values{sum(graph, contract(graph, lhs, rhs, partial, draft.types[0].dtype), {0})};
+}
+
+}  // namespace
+
+Graph split_sums(const Graph& graph, const DeviceProfile& device, const TileChooser& choose) {
+  return rewrite(graph, [&](Graph& out, const Draft& draft) -> std::optional<Values> {
+    if (const auto* op = draft.as<Reduce>()) return split_reduction(out, draft, *op, device);
+    if (const auto* op = draft.as<Contraction>()) return split_contraction(out, draft, *op, choose);
+    return std::nullopt;
+  });
+}
+
+}  // namespace anygpu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "base/numbers.hpp"
+
+namespace anygpu {
+
+/// A temporary tensor, needed from step `first` to step `last`.
+struct Lifetime {
+  int64_t bytes = 0;
+  int first = 0;
+  int last = 0;
+};
+
+struct Packing {
+  struct Place {
+    int arena = 0;
+    int64_t offset = 0;
+  };
+  std::vector<Place> places;
+  Ints arena_bytes;
+};
+
+/// Lets temporaries that are never alive together share memory. No arena grows beyond
+/// `arena_limit`, unless one tensor alone is larger.
+Packing pack_into_arenas(const std::vector<Lifetime>& temporaries, int64_t arena_limit);
+
+}  // namespace anygpu

@@ -1,0 +1,201 @@
+#include "schedule/describe.hpp"
+
+#include "base/error.hpp"
+#include "ir/contraction.hpp"
+#include "schedule/tracer.hpp"
+
+namespace anygpu {
+namespace {
+
+using Kind = Step::Kind;
+
+/// The coordinates of a tensor whose dimensions `inner` are counted by variable 1, and whose others
+/// by `outer`.
+Coordinates interleave(const Shape& shape, const Ints& inner, const Index& outer) {
+  const Ints others = other_dims(std::ssize(shape), inner);
+  const Axis counted{inner, pick(shape, inner)};
+  return coordinates_along(
+      sequence(std::ssize(shape)),
+      {{{others, pick(shape, others)}, outer}, {counted, Index::axis(1, counted.size())}});
+}
+
+class Describer {
+ public:
+  Describer(const Graph& graph, const std::vector<bool>& stored) : graph_(graph), stored_(stored) {}
+
+  /// Computes the followers from the leaders' results, and stores what others need.
+  Body finish(const Group& group) const {
+    Tracer tracer(graph_, stored_);
+    const Index own = Index::axis(0, group.elements);
+    const auto at = [&](Value value) { return unflatten(own, graph_.shape(value)); };
+    std::map<Value, int> steps;
+    int inputs = 0;
+    for (const Node& node : pick(graph_.nodes(), group.leaders)) {
+      for (const Value value : node.results)
+        steps[value] = tracer.input(value, at(value), inputs++);
+    }
+    for (const Value value : group.followers) steps[value] = tracer.compute(value, at(value));
+    for (const Value value : group.writes) {
+      tracer.body.add({.kind = Kind::Store,
+                       .dtype = graph_.dtype(value),
+                       .number = value,
+                       .index = own,
+                       .operands = {steps.at(value)}});
+    }
+    return std::move(tracer.body);
+  }
+
+  ReduceWork reduction(const Group& group) const {
+    const std::vector<Node> nodes = pick(graph_.nodes(), group.leaders);
+    const Ints& dims = std::get<Reduce>(nodes[0].op).dims;
+    const Shape shape = graph_.shape(nodes[0].operands[0]);
+    const Coordinates at = interleave(shape, dims, Index::axis(0, group.elements));
+    Tracer start(graph_, stored_);
+    Tracer element(graph_, stored_);
+    Tracer combine(graph_, stored_);
+    int total = 0;
+    for (const Node& node : nodes) total += static_cast<int>(node.results.size());
+    for (const Node& node : nodes) {
+      std::vector<int> running;
+      std::vector<int> terms;
+      for (size_t i = 0; i < node.results.size(); ++i) {
+        const int number = static_cast<int>(start.body.results.size());
+        running.push_back(combine.input(graph_.dtype(node.results[i]), number));
+        terms.push_back(combine.input(graph_.dtype(node.results[i]), total + number));
+        start.body.results.push_back(start.read(node.operands[node.results.size() + i], {}));
+        element.body.results.push_back(element.read(node.operands[i], at));
+      }
+      const std::vector<int> next = combine.call(node.regions[0], concat(running, terms));
+      combine.body.results = concat(combine.body.results, next);
+    }
+    return {.start = std::move(start.body),
+            .element = std::move(element.body),
+            .combine = std::move(combine.body),
+            .finish = finish(group),
+            .result_shape = graph_.shape(nodes[0].results[0]),
+            .term_shape = pick(shape, dims),
+            .results = group.elements,
+            .terms = product(pick(shape, dims))};
+  }
+
+  ProductWork contraction(const Group& group) const {
+    const Node& node = graph_.nodes()[group.leaders[0]];
+    const MatrixForm form = matrix_form(graph_, std::get<Contraction>(node.op), node.operands);
+    const std::vector<std::pair<Axis, Index>> axes{
+        {form.b, Index::axis(ProductWork::B, form.b.size())},
+        {form.m, Index::axis(ProductWork::M, form.m.size())},
+        {form.n, Index::axis(ProductWork::N, form.n.size())},
+        {form.k, Index::axis(ProductWork::K, form.k.size())}};
+    const auto operand = [&](Value value, const Ints& labels) {
+      Tracer tracer(graph_, stored_);
+      tracer.body.results = {tracer.read(value, coordinates_along(labels, axes))};
+      return std::move(tracer.body);
+    };
+    const Index position =
+        flatten(coordinates_along(form.result_labels, axes), graph_.shape(node.results[0]));
+    Body last = finish(group);
+    last.transform([&](const Index& index) { return index.substitute(0, position); });
+    return {.rows = operand(form.rows, form.row_labels),
+            .columns = operand(form.columns, form.column_labels),
+            .finish = std::move(last),
+            .b = form.b.size(),
+            .m = form.m.size(),
+            .n = form.n.size(),
+            .k = form.k.size(),
+            .k_loops = form.k.shape};
+  }
+
+  /// Updates that may meet are applied in turn by one item. To keep the device busy all the same,
+  /// the target's rows are dealt out to several owners, and each skips the rows of the others.
+  MapSection scatter(const Node& node, const DeviceProfile& device) const {
+    const auto& op = std::get<Scatter>(node.op);
+    const Value target = node.results[0];
+    const Shape shape = graph_.shape(node.operands[1]);
+    const int64_t rounds = product(pick(shape, op.serial_dims));
+    const int64_t apart = product(shape) / rounds;
+    const int64_t wanted = device.is_cpu ? 1 : 4 * device.compute_units * device.lanes_per_unit;
+    const int64_t owners = power_below(std::min(rounds / 8, wanted / apart));
+    const Index position = Index::axis(0, owners * apart);
+    const Coordinates at = interleave(shape, op.serial_dims, position % apart);
+
+    Tracer tracer(graph_, stored_);
+    IndexMap map = tracer.follow(node, op.map, at, {});
+    Index row;
+    for (const Index& coordinate : map.coordinates) row = row + coordinate;
+    const Index mismatch = row % owners - position / apart;
+    map.guard.non_negative(mismatch).non_negative(-mismatch);
+    Step access{Kind::Load, graph_.dtype(target), target,
+                flatten(map.coordinates, graph_.shape(target)), map.guard};
+    const int update = tracer.read(node.operands[1], at, owners > 1 ? map.guard : Guard());
+    access.operands = tracer.call(node.regions[0], {tracer.body.add(access), update});
+    access.kind = Kind::Store;
+    tracer.body.add(access);
+    return {std::move(tracer.body), owners * apart, rounds};
+  }
+
+ private:
+  const Graph& graph_;
+  const std::vector<bool>& stored_;
+};
+
+/// "contract_add_max": the template, then the first few things it does.
+std::string name_after_ops(std::string kernel_name, const std::vector<Body*>& bodies) {
+  std::vector<std::string_view> names;
+  for (const Body* body : bodies) {
+    for (const Step& step : body->steps) {
+      if (step.kind == Kind::Apply && names.size() < 4) add_once(names, name(step.fn));
+    }
+  }
+  for (const std::string_view part : names) kernel_name += text("_{}", part);
+  return kernel_name;
+}
+
+}  // namespace
+
+Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored,
+                       const std::vector<Group>& groups, const DeviceProfile& device) {
+  const Describer describer(graph, stored);
+  const Group& first = groups.front();
+  const Node& node = first.leaders.empty() ? graph.producer(first.followers.front())
+                                           : graph.nodes()[first.leaders.front()];
+  Kernel kernel{.origin = node.origin};
+  int64_t largest = 0;
+  if (node.is<Reduce>()) {
+    kernel.work = describer.reduction(first);
+  } else if (node.is<Contraction>()) {
+    const ProductWork& work = kernel.work.emplace<ProductWork>(describer.contraction(first));
+    kernel.flops = 2 * static_cast<double>(first.elements) * static_cast<double>(work.k.constant());
+  } else if (node.is<Scatter>()) {
+    kernel.work = MapWork{{describer.scatter(node, device)}};
+  } else {
+    kernel.work = MapWork{each(groups, [&](const Group& group) {
+      return MapSection{describer.finish(group), group.elements};
+    })};
+  }
+  kernel.name =
+      name_after_ops(std::string(first.leaders.empty() ? "map" : name(node.op)), kernel.bodies());
+
+  const std::function<void(const Index&)> measure = [&](const Index& index) {
+    largest = std::max({largest, index.range().high, -index.range().low});
+    for (const Term& term : index.terms()) {
+      largest = std::max(largest, term.atom->range.high);
+      measure(term.atom->left);
+    }
+  };
+  for (Body* body : kernel.bodies()) {
+    for (const Step& step : body->steps) {
+      measure(step.index);
+      std::ranges::for_each(step.guard.bounds(), measure);
+      if (step.is_access() && graph.dtype(step.number) == DType::F64 && !device.has_float64) {
+        fail(Fault::Unsupported, "{} has no float64: use float32", device.name);
+      }
+    }
+  }
+  if (node.is<Reduce>())
+    largest = std::max(largest, std::get<ReduceWork>(kernel.work).terms.constant());
+  // Half the range is kept for tiles that hang over an edge.
+  kernel.wide_indices = largest >= (int64_t{1} << 30);
+  return kernel;
+}
+
+}  // namespace anygpu

@@ -1,0 +1,90 @@
+#include "schedule/generalize.hpp"
+
+#include <map>
+
+namespace anygpu {
+namespace {
+
+class Generalizer {
+ public:
+  Generalizer(Kernel& kernel, int64_t alignment)
+      : kernel_(kernel),
+        alignment_(alignment),
+        limit_(kernel.wide_indices ? int64_t{1} << 48 : int64_t{1} << 30) {}
+
+  /// 0 and 1 are part of the form.
+  Index size(int64_t value) {
+    if (value < 0) return -size(-value);
+    if (value <= 1) return value;
+    const int64_t step = value % alignment_ == 0 ? alignment_ : 1;
+    const int id = kFirstArgument + static_cast<int>(kernel_.arguments.size());
+    kernel_.arguments.push_back({Scalar::of_integer(DType::S64, value / step), true});
+    return Index::variable(id, {1, limit_ / step}) * step;
+  }
+
+  Index index(const Index& original) {
+    if (const auto found = known_.find(original); found != known_.end()) return found->second;
+    Index sum;
+    for (const auto& [atom, factor] : original.terms()) {
+      Index base;
+      if (atom->kind == Atom::Kind::Variable) {
+        base = Index::variable(atom->variable, widen(atom->range));
+      } else {
+        const Index left = index(atom->left);
+        base = combine(atom->kind, left, index(atom->right));
+      }
+      sum = sum + base * size(factor);
+    }
+    return known_[original] = sum + size(original.constant());
+  }
+
+  void body(Body& body) {
+    body.transform([&](const Index& original) { return index(original); });
+    for (Step& step : body.steps) {
+      if (step.kind == Step::Kind::Bind) step.range = widen(step.range);
+      // Integers are mostly shifts and masks, which are part of the form too; bounds are not.
+      if (step.kind == Step::Kind::Apply && (step.fn == Fn::Min || step.fn == Fn::Max)) {
+        for (const int operand : step.operands) pass_at_launch(body.steps[operand]);
+      }
+      if (step.dtype == DType::F32) pass_at_launch(step);
+    }
+  }
+
+ private:
+  Range widen(Range range) const { return {range.low < 0 ? range.low : 0, limit_}; }
+
+  void pass_at_launch(Step& step) {
+    if (step.kind != Step::Kind::Literal || bytes_of(step.dtype) != 4) return;
+    step.kind = Step::Kind::Argument;
+    step.number = static_cast<int>(kernel_.arguments.size());
+    kernel_.arguments.push_back({step.literal, false});
+  }
+
+  Kernel& kernel_;
+  int64_t alignment_;
+  int64_t limit_;
+  std::map<Index, Index> known_;
+};
+
+}  // namespace
+
+void generalize(Kernel& kernel, int64_t alignment) {
+  Generalizer generalizer(kernel, alignment);
+  for (Body* body : kernel.bodies()) generalizer.body(*body);
+  const auto sizes = [&](std::initializer_list<Index*> extents) {
+    for (Index* extent : extents) *extent = generalizer.size(extent->constant());
+  };
+  std::visit(Overloaded{[&](MapWork& work) {
+                          for (MapSection& one : work.sections) sizes({&one.count, &one.rounds});
+                        },
+                        [&](ReduceWork& work) {
+                          sizes({&work.results, &work.terms});
+                        },
+                        [&](ProductWork& work) {
+                          sizes({&work.b, &work.m, &work.n, &work.k});
+                          work.k_loops.clear();
+                        }},
+             kernel.work);
+}
+
+}  // namespace anygpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "schedule/kernel.hpp"
+
+namespace anygpu {
+
+/// Turns the kernel's sizes, strides, offsets and float constants into run-time arguments, so that
+/// one build serves every shape of the same form. A number that is a multiple of `alignment` stays
+/// known as one, and vector loads with it.
+void generalize(Kernel& kernel, int64_t alignment);
+
+}  // namespace anygpu

@@ -1,0 +1,230 @@
+#include "schedule/groups.hpp"
+
+#include <map>
+
+#include "schedule/storage.hpp"
+#include "schedule/tracer.hpp"
+
+namespace anygpu {
+namespace {
+
+/// A contraction's epilogue is unrolled over the whole register tile.
+constexpr int kMostEpilogueCost = 80;
+constexpr int kMostGroupCost = 1000;
+constexpr size_t kMostSiblings = 4;
+/// How many groups back a reduction looks for a sibling.
+constexpr int kSiblingReach = 12;
+
+struct OpenGroup : Group {
+  std::vector<int> successors;
+  int cost = 0;
+  bool overwrites = false;
+};
+
+class Grouper {
+ public:
+  Grouper(const Graph& graph, const std::vector<bool>& stored, const Aliases& aliases,
+          const DeviceProfile& device)
+      : graph_(graph), stored_(stored), device_(device) {
+    for (size_t i = 0; i < aliases.size(); ++i) {
+      if (aliases[i] >= 0) overwritten_[graph.results[i]] = graph.parameters()[aliases[i]];
+    }
+  }
+
+  std::vector<Group> form() {
+    for (int number = 0; number < std::ssize(graph_.nodes()); ++number) {
+      const Node& node = graph_.nodes()[number];
+      if (node.is<Parameter, Constant>() || !stored_[node.results[0]]) continue;
+      const OpenGroup unit = describe(number);
+      admit(unit, is_pointwise(node) ? find_host(unit) : find_sibling(unit));
+    }
+    find_writes();
+    std::vector<int> positions(groups_.size(), -1);
+    std::vector<Group> ordered;
+    for (int id = 0; id < std::ssize(groups_); ++id) place(id, positions, ordered);
+    return ordered;
+  }
+
+ private:
+  const Node& leader(const Group& group) const { return graph_.nodes()[group.leaders.front()]; }
+
+  Values made_by(const Group& group) const {
+    Values values = group.followers;
+    for (const int number : group.leaders) values = concat(values, graph_.nodes()[number].results);
+    return values;
+  }
+
+  /// The node as a group of its own.
+  OpenGroup describe(int number) const {
+    const Node& node = graph_.nodes()[number];
+    OpenGroup unit;
+    unit.elements = graph_.elements(node.results[0]);
+    const Index own = Index::axis(0, unit.elements);
+    Tracer tracer(graph_, stored_);
+    if (is_pointwise(node)) {
+      unit.followers = node.results;
+      tracer.compute(node.results[0], unflatten(own, graph_.shape(node.results[0])));
+      unit.cost = tracer.body.cost() + 1;
+    } else {
+      unit.leaders = {number};
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        const Value operand = node.operands[i];
+        if (node.is<Loop, Branch>() || (node.is<Scatter>() && i == 0)) {
+          add_once(unit.reads, operand);
+        } else {
+          tracer.read(operand, axes_of(graph_.shape(operand)));
+        }
+      }
+    }
+    for (const Step& step : tracer.body.steps) {
+      if (step.kind != Step::Kind::Load) continue;
+      add_once(unit.reads, step.number);
+      if (!is_pointwise(node) || step.index != own || !step.guard.always() ||
+          graph_.elements(step.number) != unit.elements) {
+        add_once(unit.scattered_reads, step.number);
+      }
+    }
+    find_predecessors(unit, node);
+    return unit;
+  }
+
+  void find_predecessors(OpenGroup& unit, const Node& node) const {
+    for (const Value read : unit.reads) {
+      if (group_of_[read] >= 0) add_once(unit.predecessors, group_of_[read]);
+    }
+    for (const Value result : node.results) {
+      const auto parameter = overwritten_.find(result);
+      if (parameter == overwritten_.end()) continue;
+      unit.overwrites = true;
+      for (const int reader : readers_[parameter->second]) add_once(unit.predecessors, reader);
+    }
+    std::ranges::sort(unit.predecessors, std::greater<>());
+  }
+
+  /// Whether merging leaves the kernel within the device's limits and the groups without a cycle.
+  bool can_merge(const OpenGroup& unit, int id) const {
+    const OpenGroup& group = groups_[id];
+    Values tensors = concat(made_by(group), group.reads);
+    for (const Value value : concat(made_by(unit), unit.reads)) add_once(tensors, value);
+    if (group.elements != unit.elements || std::ssize(tensors) > device_.max_kernel_buffers() ||
+        std::ranges::any_of(unit.scattered_reads, [&](Value v) { return group_of_[v] == id; })) {
+      return false;
+    }
+    std::vector<bool> seen(groups_.size(), false);
+    for (std::vector<int> pending = group.successors; !pending.empty();) {
+      const int next = pending.back();
+      pending.pop_back();
+      if (seen[next]) continue;
+      seen[next] = true;
+      if (contains(unit.predecessors, next)) return false;
+      pending.insert(pending.end(), groups_[next].successors.begin(),
+                     groups_[next].successors.end());
+    }
+    return true;
+  }
+
+  bool can_follow(const OpenGroup& unit, int id) const {
+    const OpenGroup& group = groups_[id];
+    int most = kMostGroupCost;
+    if (!group.leaders.empty()) {
+      if (!leader(group).is<Reduce, Contraction>()) return false;
+      if (leader(group).is<Contraction>()) most = unit.overwrites ? 0 : kMostEpilogueCost;
+    }
+    return group.cost + unit.cost <= most && can_merge(unit, id);
+  }
+
+  /// A pointwise value joins the group that makes one of its inputs, or a map that reads one.
+  int find_host(const OpenGroup& unit) const {
+    for (const int id : unit.predecessors) {
+      const bool feeds =
+          std::ranges::any_of(unit.reads, [&](Value v) { return group_of_[v] == id; });
+      if (feeds && can_follow(unit, id)) return id;
+    }
+    for (const Value read : unit.reads) {
+      if (contains(unit.scattered_reads, read) || readers_[read].empty()) continue;
+      const int id = readers_[read].back();
+      if (groups_[id].leaders.empty() && can_follow(unit, id)) return id;
+    }
+    return -1;
+  }
+
+  /// Reductions over the same points share a pass if they read alike.
+  int find_sibling(const OpenGroup& unit) const {
+    const Node& node = leader(unit);
+    if (!node.is<Reduce>()) return -1;
+    const int count = static_cast<int>(groups_.size());
+    for (int id = count - 1; id >= std::max(0, count - kSiblingReach); --id) {
+      const OpenGroup& group = groups_[id];
+      if (group.leaders.empty() || group.leaders.size() >= kMostSiblings ||
+          leader(group).op != node.op ||
+          graph_.shape(leader(group).operands[0]) != graph_.shape(node.operands[0])) {
+        continue;
+      }
+      const bool related = std::ranges::any_of(unit.reads, [&](Value read) {
+        return contains(group.reads, read) || contains(group.predecessors, group_of_[read]);
+      });
+      if (related && can_merge(unit, id)) return id;
+    }
+    return -1;
+  }
+
+  void admit(const OpenGroup& unit, int id) {
+    if (id < 0) {
+      id = static_cast<int>(groups_.size());
+      groups_.emplace_back().elements = unit.elements;
+    }
+    OpenGroup& group = groups_[id];
+    group.leaders = concat(group.leaders, unit.leaders);
+    group.followers = concat(group.followers, unit.followers);
+    group.cost += unit.cost;
+    for (const Value value : made_by(unit)) group_of_[value] = id;
+    for (const Value read : unit.reads) {
+      if (group_of_[read] == id) continue;
+      add_once(group.reads, read);
+      add_once(readers_[read], id);
+    }
+    for (const Value read : unit.scattered_reads) add_once(group.scattered_reads, read);
+    for (const int predecessor : unit.predecessors) {
+      if (predecessor == id) continue;
+      add_once(group.predecessors, predecessor);
+      add_once(groups_[predecessor].successors, id);
+    }
+  }
+
+  void find_writes() {
+    std::vector<bool> is_result(graph_.value_count(), false);
+    for (const Value result : graph_.results) is_result[result] = true;
+    for (OpenGroup& group : groups_) {
+      group.writes =
+          those(made_by(group), [&](Value v) { return is_result[v] || !readers_[v].empty(); });
+    }
+  }
+
+  /// Keeps the program's own order as far as the merges allow: its author kept lifetimes short.
+  void place(int id, std::vector<int>& positions, std::vector<Group>& ordered) const {
+    if (positions[id] >= 0) return;
+    Group group = groups_[id];  // NOLINT(cppcoreguidelines-slicing)
+    std::ranges::sort(group.predecessors);
+    for (const int predecessor : group.predecessors) place(predecessor, positions, ordered);
+    group.predecessors = pick(positions, group.predecessors);
+    positions[id] = static_cast<int>(ordered.size());
+    ordered.push_back(std::move(group));
+  }
+
+  const Graph& graph_;
+  const std::vector<bool>& stored_;
+  const DeviceProfile& device_;
+  std::map<Value, Value> overwritten_;
+  std::vector<OpenGroup> groups_;
+  std::vector<int> group_of_ = std::vector<int>(graph_.value_count(), -1);
+  std::vector<std::vector<int>> readers_{static_cast<size_t>(graph_.value_count())};
+};
+
+}  // namespace
+
+std::vector<Group> form_groups(const Graph& graph, const std::vector<bool>& stored,
+                               const Aliases& aliases, const DeviceProfile& device) {
+  return Grouper(graph, stored, aliases, device).form();
+}
+
+}  // namespace anygpu

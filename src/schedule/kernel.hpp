@@ -1,0 +1,87 @@
+#pragma once
+
+#include "schedule/body.hpp"
+#include "schedule/tiles.hpp"
+
+namespace anygpu {
+
+/// Runs a body at each of `count` positions (variable 0), `rounds` times in turn (variable 1).
+struct MapSection {
+  Body body;
+  Index count;
+  Index rounds = 1;
+  int64_t lanes = 1;
+};
+
+/// Independent sections share one launch.
+struct MapWork {
+  std::vector<MapSection> sections;
+  int64_t items = 1;
+};
+
+/// The parameters of the reduction template.
+struct ReductionLayout {
+  int64_t lanes = 1;
+  bool along_rows = false;  ///< Lanes and neighbouring items take neighbouring terms, not results.
+  int64_t result_items = 1;
+  int64_t term_items = 1;  ///< Items that share a result and meet in local memory.
+  /// For each dimension of the results, how many an item computes, so as to load their common
+  /// inputs once. Empty for one each.
+  Shape block;
+  /// The terms as nested loops, if one item takes them all; the last `unrolled` are written out.
+  Shape loops;
+  int64_t unrolled = 0;
+};
+
+/// Variable 0 counts results and variable 1 terms.
+struct ReduceWork {
+  Body start;    ///< The first running values.
+  Body element;  ///< The terms.
+  Body combine;  ///< Inputs: the running values, then the terms.
+  Body finish;   ///< Inputs: the final values. Stores.
+  Shape result_shape;
+  Shape term_shape;
+  Index results;
+  Index terms;
+  ReductionLayout layout;
+};
+
+/// How one operand of a contraction is best fetched.
+struct Fetch {
+  bool along_k = false;
+  int64_t lanes = 1;
+};
+
+struct ProductWork {
+  enum Variable : uint8_t { B, M, N, K };
+  Body rows;     ///< Of B, M and K.
+  Body columns;  ///< Of B, N and K.
+  Body finish;   ///< Of B, M and N. Input: the sum. Stores.
+  Index b, m, n, k;
+  Shape k_loops;  ///< K as nested loops; empty if its size comes at run time.
+  Tile tile;
+  Fetch row_fetch;
+  Fetch column_fetch;
+  int64_t finish_lanes = 1;
+};
+
+/// A size or a scalar that is passed at launch and not built in.
+struct RuntimeArgument {
+  Scalar value;
+  bool is_size = false;
+};
+
+/// One launch: what to compute, and the parameters of the template that computes it.
+struct Kernel {
+  std::variant<MapWork, ReduceWork, ProductWork> work;
+  std::vector<RuntimeArgument> arguments;
+  std::string name;
+  Origin origin;
+  bool wide_indices = false;
+  double flops = 0;
+
+  std::vector<Body*> bodies();
+  std::vector<const Body*> bodies() const;
+};
+
+}  // namespace anygpu

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "schedule/kernel.hpp"
+
+namespace anygpu {
+
+/// The widest vector along the variable with which most accesses stay single loads or stores.
+int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, int64_t extent,
+                     bool generic, const DeviceProfile& device);
+
+void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device);
+void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile& device);
+
+}  // namespace anygpu

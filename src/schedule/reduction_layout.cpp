@@ -1,0 +1,190 @@
+#include "schedule/reduction_layout.hpp"
+
+#include <set>
+
+#include "schedule/parameters.hpp"
+
+namespace anygpu {
+namespace {
+
+/// Up to this many terms are written out, as in a pooling window or a depthwise filter.
+constexpr int64_t kMostUnrolled = 36;
+
+/// Items enough to hide the latency of memory.
+int64_t items_to_fill(const DeviceProfile& device) {
+  return device.is_cpu ? 2 * device.compute_units
+                       : 8 * device.compute_units * device.lanes_per_unit;
+}
+
+int64_t group_limit(const DeviceProfile& device) {
+  return power_below(std::min<int64_t>(device.max_group_size, 256));
+}
+
+bool can_share_results(const Reduce& op, const DeviceProfile& device) {
+  return !op.ordered && !device.is_cpu && device.local_bytes > 0;
+}
+
+/// The loads that an item makes for each of its results, if it computes a block of them.
+double loads_per_result(const ReduceWork& work, int64_t unrolled_terms) {
+  const int64_t size = product(work.layout.block);
+  const Index block = Index::axis(0, work.results.constant() / size);
+  const Index outer = Index::axis(1, work.terms.constant() / unrolled_terms) * unrolled_terms;
+  std::set<std::pair<int, Index>> loads;
+  for (int64_t offset = 0; offset < size; ++offset) {
+    const Index position = position_in_block(work, block, offset);
+    for (const Step& step : work.element.steps) {
+      if (step.kind != Step::Kind::Load) continue;
+      const Index address = step.index.substitute(0, position);
+      for (int64_t term = 0; term < unrolled_terms; ++term) {
+        loads.emplace(step.number, address.substitute(1, outer + term));
+      }
+    }
+  }
+  return static_cast<double>(loads.size()) / static_cast<double>(size);
+}
+
+/// Blocks the dimension of the results along which most loads are shared, if any are.
+Shape choose_block(ReduceWork work, int64_t unrolled_terms, int64_t most) {
+  const size_t rank = work.result_shape.size();
+  Shape best;
+  work.layout.block = Shape(rank, 1);
+  double least = 0.85 * loads_per_result(work, unrolled_terms);
+  for (size_t dim = rank > 0 ? rank - 1 : 0; dim-- > 0;) {
+    int64_t size = most;
+    while (size > 1 && work.result_shape[dim] % size != 0) --size;
+    if (size <= 1) continue;
+    work.layout.block = Shape(rank, 1);
+    work.layout.block[dim] = size;
+    if (const double loads = loads_per_result(work, unrolled_terms); loads < least) {
+      least = loads;
+      best = work.layout.block;
+    }
+  }
+  return best;
+}
+
+void nest_loops(ReductionLayout& layout, const Shape& term_shape) {
+  layout.loops = those(term_shape, [](int64_t size) { return size > 1; });
+  int64_t written = 1;
+  for (size_t loop = layout.loops.size(); loop-- > 0; ++layout.unrolled) {
+    written *= layout.loops[loop];
+    if (written > kMostUnrolled) break;
+  }
+}
+
+int64_t state_bytes(const ReduceWork& work) {
+  int64_t bytes = 0;
+  for (const int result : work.start.results) {
+    bytes += std::max<int64_t>(bytes_of(work.start.steps[result].dtype), 4);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+bool reduces_rows(const Shape& shape, const Ints& dims) {
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    if (shape[dim] > 1) return contains(dims, static_cast<int64_t>(dim));
+  }
+  return false;
+}
+
+int64_t reduction_part_length(const Shape& shape, const Reduce& op, const DeviceProfile& device) {
+  const int64_t terms = product(pick(shape, op.dims));
+  const int64_t results = product(shape) / terms;
+  if (op.ordered) return terms;
+  const bool rows = reduces_rows(shape, op.dims);
+  const int64_t lanes = rows ? 1 : std::min(results, device.vector_width);
+  const int64_t vectors = ceil_div(results, lanes);
+  // How many items can share a result without a second kernel, and how long a sum is worth one.
+  int64_t sharing = 1;
+  if (can_share_results(op, device)) sharing = group_limit(device) / (rows ? 1 : 8);
+  const int64_t worth_splitting = device.is_cpu ? 2048 : 64 * sharing;
+  if (terms < worth_splitting) return terms;
+  int64_t parts =
+      std::min(items_to_fill(device) / (vectors * sharing), 8 * terms / worth_splitting);
+  parts = std::min<int64_t>(parts, 512);
+  // One item's running sum also loses accuracy as it grows.
+  parts = std::max(parts, terms / (1024 * sharing));
+  if (parts < 2) return terms;
+  // Parts of equal length need no bounds check.
+  const int64_t step = rows ? device.vector_width : 1;
+  for (int64_t count = parts; 2 * count > parts; --count) {
+    if (terms % (count * step) == 0 && count > 1) return terms / count;
+  }
+  return round_up(ceil_div(terms, parts), step);
+}
+
+ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const Reduce& op,
+                              bool generic, const DeviceProfile& device) {
+  const int64_t results = work.results.constant();
+  const int64_t terms = work.terms.constant();
+  const int64_t limit = group_limit(device);
+  ReductionLayout layout;
+  layout.along_rows = reduces_rows(shape, op.dims) && !op.ordered && terms > 8;
+  layout.lanes = layout.along_rows
+                     ? choose_lanes({&work.element}, 1, terms, generic, device)
+                     : choose_lanes({&work.element, &work.finish}, 0, results, generic, device);
+  const int64_t vectors = layout.along_rows ? results : results / layout.lanes;
+  const int64_t steps = layout.along_rows ? terms / layout.lanes : terms;
+
+  if (can_share_results(op, device)) {
+    // Neighbouring items should read at least 128 bytes in a row.
+    const int64_t wanted = std::min(items_to_fill(device) / vectors, steps / 4);
+    const int64_t side_by_side =
+        std::min(power_above(vectors), std::max<int64_t>(32 / layout.lanes, 1));
+    if (layout.along_rows) {
+      layout.term_items =
+          std::min(power_below(std::max(wanted, std::min<int64_t>(steps, 32))), limit);
+    } else if (terms > kMostUnrolled) {
+      layout.term_items = power_below(std::min(wanted, limit / side_by_side));
+    }
+    if (generic && layout.term_items > 1) {
+      layout.term_items =
+          layout.along_rows ? std::min<int64_t>(limit, 64) : power_below(limit / 16);
+    }
+  }
+  layout.result_items = device.is_cpu ? 1 : limit / layout.term_items;
+  if (!generic) {
+    // Smaller groups, until there is one for each compute unit.
+    while (layout.result_items * layout.term_items > 64 && layout.result_items > 8 &&
+           vectors < layout.result_items * device.compute_units) {
+      layout.result_items /= 2;
+    }
+    layout.result_items = std::min(layout.result_items, power_above(vectors));
+  }
+  const int64_t item_bytes = state_bytes(work) * (layout.along_rows ? 1 : layout.lanes);
+  const auto local_bytes = [&] {
+    return layout.term_items > 1 ? layout.result_items * layout.term_items * item_bytes : 0;
+  };
+  while (local_bytes() > device.local_bytes) layout.term_items /= 2;
+  if (generic || layout.along_rows) return layout;
+
+  if (layout.term_items == 1) nest_loops(layout, work.term_shape);
+  int64_t most = std::min<int64_t>(work.result_shape.empty() ? 1 : 4,
+                                   64 / item_bytes * (device.is_cpu ? 4 : 1));
+  if (layout.term_items > 1) {
+    most = std::min(most, device.local_bytes / local_bytes());
+  } else {
+    most = std::min(most, 4 * vectors / items_to_fill(device));
+  }
+  const bool lanes_fit = !work.result_shape.empty() && work.result_shape.back() % layout.lanes == 0;
+  if (most > 1 && lanes_fit) {
+    const Shape written = part(layout.loops, layout.loops.size() - layout.unrolled);
+    layout.block = choose_block(work, product(written), most);
+  }
+  return layout;
+}
+
+Index position_in_block(const ReduceWork& work, const Index& block, int64_t offset) {
+  const Shape& sizes = work.layout.block;
+  if (sizes.empty()) return block;
+  Shape grid = work.result_shape;
+  for (size_t dim = 0; dim < grid.size(); ++dim) grid[dim] /= sizes[dim];
+  Coordinates at = unflatten(block, grid);
+  const Coordinates inside = unflatten(offset, sizes);
+  for (size_t dim = 0; dim < grid.size(); ++dim) at[dim] = at[dim] * sizes[dim] + inside[dim];
+  return flatten(at, work.result_shape);
+}
+
+}  // namespace anygpu

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "schedule/kernel.hpp"
+
+namespace anygpu {
+
+/// Whether the dimension that is contiguous in memory is among the reduced ones.
+bool reduces_rows(const Shape& shape, const Ints& dims);
+
+/// How many terms one group should reduce. If that is fewer than all, the reduction is split.
+int64_t reduction_part_length(const Shape& shape, const Reduce& op, const DeviceProfile& device);
+
+/// With `generic`, only a few layouts are used, and none that builds a size in.
+ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const Reduce& op,
+                              bool generic, const DeviceProfile& device);
+
+/// The position of result `offset` in block number `block`.
+Index position_in_block(const ReduceWork& work, const Index& block, int64_t offset);
+
+}  // namespace anygpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "schedule/groups.hpp"
+#include "schedule/kernel.hpp"
+
+namespace anygpu {
+
+/// Which kernels take their sizes at run time.
+enum class Specialization : uint8_t {
+  Automatic,  ///< The small kernels of small programs, where a build would cost more than it saves.
+  Always,
+  Never,
+};
+
+struct ScheduleOptions {
+  Specialization specialization = Specialization::Automatic;
+  TileChooser choose_tile;
+};
+
+/// A kernel, or a loop or branch.
+struct Task {
+  std::optional<Kernel> kernel;
+  const Node* leader = nullptr;  ///< Null for a map.
+  Values reads;
+  Values writes;
+  /// For each write, the reads whose buffers it could overwrite as it goes.
+  std::vector<Values> may_overwrite;
+};
+
+/// Fuses a graph into tasks, in the order they run. The tasks point into the graph.
+std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const DeviceProfile& device,
+                           const ScheduleOptions& options);
+
+}  // namespace anygpu

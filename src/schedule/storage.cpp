@@ -1,0 +1,190 @@
+#include "schedule/storage.hpp"
+
+#include <unordered_set>
+
+#include "base/hash.hpp"
+#include "ir/movement.hpp"
+
+namespace anygpu {
+namespace {
+
+/// Keeps kernels small enough for the driver's compiler, and recursion shallow.
+constexpr int kMostCopiedCost = 32;
+constexpr size_t kMostCopiedInputs = 5;
+constexpr int kDeepestChain = 400;
+
+/// One way in which a kernel asks for a value.
+struct Use {
+  uint64_t path = 0;  ///< The kernel and the views on the way: equal paths ask for equal elements.
+  double evaluations = 0;
+  bool in_product = false;  ///< A contraction reads each element many times.
+};
+
+double real(int64_t count) { return static_cast<double>(count); }
+
+class StorageChooser {
+ public:
+  StorageChooser(const Graph& graph, const DeviceProfile& device)
+      : graph_(graph), device_(device) {}
+
+  std::vector<bool> choose() {
+    for (const Value result : graph_.results) stored_[result] = true;
+    for (size_t number = graph_.nodes().size(); number-- > 0;) spread_uses(number);
+    for (const Node& node : graph_.nodes()) {
+      for (const Value value : node.results) decide(node, value);
+    }
+    return std::move(stored_);
+  }
+
+ private:
+  /// Costs nothing to repeat, and may stand for far more elements than memory holds.
+  bool is_free(const Node& node) const {
+    if (node.is(Fn::Convert)) {
+      return is_half(graph_.dtype(node.operands[0])) && graph_.dtype(node.results[0]) == DType::F32;
+    }
+    const auto* op = node.as<View>();
+    if (op == nullptr) return node.is<Splat, Iota>();
+    const Node& fill = graph_.producer(node.operands[1]);
+    return op->map.dynamic.empty() &&
+           (fill.is<Splat>() || (fill.is<View>() && graph_.elements(fill.operands[0]) == 1));
+  }
+
+  void add_use(Value value, const Use& use) {
+    if (graph_.producer(value).is<Splat, Parameter>()) return;
+    std::vector<Use>& uses = uses_[value];
+    if (std::ranges::none_of(uses, [&](const Use& other) { return other.path == use.path; })) {
+      uses.push_back(use);
+    }
+  }
+
+  /// From the results backwards. A value with several uses passes as a kernel of its own for now.
+  void spread_uses(size_t number) {
+    const Node& node = graph_.nodes()[number];
+    if (!is_pointwise(node) || node.is<Materialize>()) {
+      for (const Value result : node.results) stored_[result] = true;
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        const Value operand = node.operands[i];
+        if (node.is<Loop, Branch>() || (node.is<Scatter>() && i == 0)) stored_[operand] = true;
+        const bool in_product = node.is<Contraction>();
+        add_use(operand,
+                {mix(number, in_product ? i : 0), real(graph_.elements(operand)), in_product});
+      }
+      return;
+    }
+    const Value value = node.results[0];
+    const double elements = real(graph_.elements(value));
+    std::vector<Use> uses = uses_[value];
+    if (!is_free(node)) {
+      if (std::ranges::any_of(uses, &Use::in_product)) stored_[value] = true;
+      // Padding may ask for a few more elements than there are.
+      is_shared_[value] = uses.size() != 1 || uses[0].evaluations > 1.25 * elements;
+    }
+    if (stored_[value] || is_shared_[value]) uses = {{mix(number, 0), elements}};
+    const bool moves = node.is<View>() && !is_reshape(graph_, node);
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      for (Use use : uses) {
+        if (moves && i == 0) use.path = mix(use.path, number);
+        add_use(node.operands[i], use);
+      }
+    }
+  }
+
+  /// From the parameters forwards, so that what a value reads is settled.
+  void decide(const Node& node, Value value) {
+    const size_t most_inputs = device_.max_kernel_buffers() / 2;
+    gather_inputs(node, value);
+    // Storing the operand that reads most brings a kernel back under the limits.
+    while (inputs_[value].size() > most_inputs || depth_[value] > kDeepestChain) {
+      if (node.is<Loop, Branch>() || !store_largest_operand(node)) break;
+      gather_inputs(node, value);
+    }
+    if (!stored_[value] && is_shared_[value]) stored_[value] = !is_cheaper_to_repeat(value);
+  }
+
+  void gather_inputs(const Node& node, Value value) {
+    inputs_[value].clear();
+    depth_[value] = 0;
+    if (node.is<Loop, Branch>()) return;
+    for (const Value operand : node.operands) {
+      if (graph_.splat_value(operand)) continue;
+      for (const Value input : stored_[operand] ? Values{operand} : inputs_[operand]) {
+        add_once(inputs_[value], input);
+      }
+      depth_[value] = std::max(depth_[value], stored_[operand] ? 1 : depth_[operand] + 1);
+    }
+  }
+
+  bool store_largest_operand(const Node& node) {
+    const Values fused =
+        those(node.operands, [&](Value v) { return !stored_[v] && !graph_.splat_value(v); });
+    if (fused.empty()) return false;
+    Value largest = std::ranges::max(fused, {}, [&](Value v) {
+      return depth_[v] >= kDeepestChain ? SIZE_MAX : inputs_[v].size();
+    });
+    stored_[largest] = true;
+    return true;
+  }
+
+  int cost_of(Value value, std::unordered_set<Value>& seen) const {
+    const Node& node = graph_.producer(value);
+    const auto* op = node.as<Elementwise>();
+    int total = op != nullptr ? cost(op->fn) : 0;
+    if (node.is<View>() && !is_free(node)) total += 4;
+    for (const Value operand : node.operands) {
+      if (total > 8 * kMostCopiedCost) break;
+      if (!stored_[operand] && seen.insert(operand).second) total += cost_of(operand, seen);
+    }
+    return total;
+  }
+
+  bool is_cheaper_to_repeat(Value value) const {
+    std::unordered_set<Value> seen;
+    const int cost = cost_of(value, seen);
+    const Values& inputs = inputs_[value];
+    if (cost > kMostCopiedCost || inputs.size() > kMostCopiedInputs) return false;
+    const auto traffic = [&](Value tensor, double evaluations) {
+      return std::min(real(graph_.elements(tensor)), evaluations) *
+             real(bytes_of(graph_.dtype(tensor))) / device_.bytes_per_second;
+    };
+    const auto compute = [&](double evaluations) {
+      double seconds = evaluations * cost / device_.operations_per_second();
+      for (const Value input : inputs) seconds += traffic(input, evaluations);
+      return seconds;
+    };
+    const double elements = real(graph_.elements(value));
+    // The kernel that writes an input of the same size can compute this value on its way out.
+    const auto host = std::ranges::find_if(inputs, [&](Value input) {
+      return graph_.elements(input) == graph_.elements(value) &&
+             !graph_.producer(input).is<Parameter, Constant, Loop, Branch, Scatter>();
+    });
+    double storing = compute(elements) + traffic(value, elements);
+    storing += host == inputs.end() ? device_.seconds_per_launch : -traffic(*host, elements);
+    double repeating = 0;
+    for (const Use& use : uses_[value]) {
+      repeating += compute(use.evaluations);
+      storing += traffic(value, use.evaluations);
+    }
+    return repeating <= storing;
+  }
+
+  const Graph& graph_;
+  const DeviceProfile& device_;
+  size_t count_ = graph_.value_count();
+  std::vector<bool> stored_ = std::vector<bool>(count_);
+  std::vector<bool> is_shared_ = std::vector<bool>(count_);
+  std::vector<std::vector<Use>> uses_{count_};
+  std::vector<Values> inputs_{count_};  ///< The stored tensors that computing a value reads.
+  std::vector<int> depth_ = std::vector<int>(count_);
+};
+
+}  // namespace
+
+bool is_pointwise(const Node& node) {
+  return node.is<Splat, Iota, Elementwise, View, Materialize>();
+}
+
+std::vector<bool> choose_stored(const Graph& graph, const DeviceProfile& device) {
+  return StorageChooser(graph, device).choose();
+}
+
+}  // namespace anygpu
