@@ -1,0 +1,86 @@
+#include "runtime/allocator.hpp"
+
+#include "base/error.hpp"
+#include "base/numbers.hpp"
+#include "runtime/stats.hpp"
+
+namespace anygpu {
+namespace {
+
+/// Sixteen sizes to a doubling: near sizes share blocks, and at most 6% is wasted.
+int64_t size_class(int64_t bytes) {
+  return round_up(std::max<int64_t>(bytes, 1), std::max<int64_t>(power_below(bytes) / 16, 256));
+}
+
+}  // namespace
+
+Allocator::Block Allocator::allocate(int64_t bytes) {
+  if (bytes > device_.max_allocation_bytes) {
+    fail(Fault::OutOfMemory, "a tensor of {} is larger than the largest allocation, {}",
+         show_bytes(bytes), show_bytes(device_.max_allocation_bytes));
+  }
+  const int64_t size = std::min(size_class(bytes), device_.max_allocation_bytes);
+  const std::lock_guard lock(mutex_);
+  auto memory = std::make_unique<opencl::Memory>(obtain(size));
+  in_use_ += size;
+  peak_ = std::max(peak_, in_use_);
+  stats().peak_bytes = std::max(stats().peak_bytes.load(), stats().bytes_in_use += size);
+  return {memory.release(), [this, size](opencl::Memory* block) {
+            const std::unique_ptr<opencl::Memory> owned(block);
+            give_back(std::move(*owned), size);
+          }};
+}
+
+opencl::Memory Allocator::obtain(int64_t size) {
+  // The one freed last is likeliest to be in the device's cache.
+  if (auto spare = spares_.upper_bound(size);
+      spare != spares_.begin() && (--spare)->first == size) {
+    spare_bytes_ -= size;
+    return std::move(spares_.extract(spare).mapped().memory);
+  }
+  const int64_t free = device_.memory_bytes - in_use_;
+  if (size > free) {
+    fail(Fault::OutOfMemory, "{} more are needed and {} of {} are free", show_bytes(size),
+         show_bytes(free), show_bytes(device_.memory_bytes));
+  }
+  shrink_cache_to(
+      std::min(free - size - device_.memory_bytes / 8, std::max(peak_, int64_t{64} << 20)));
+  ++stats().allocations;
+  try {
+    return context_.allocate(size);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::OutOfMemory) throw;
+    shrink_cache_to(0);
+    context_.finish();
+    return context_.allocate(size);
+  }
+}
+
+void Allocator::give_back(opencl::Memory memory, int64_t size) {
+  const std::lock_guard lock(mutex_);
+  spares_.emplace(size, Spare{std::move(memory), ++clock_});
+  spare_bytes_ += size;
+  in_use_ -= size;
+  stats().bytes_in_use -= size;
+}
+
+void Allocator::shrink_cache_to(int64_t bytes) {
+  while (spare_bytes_ > bytes && !spares_.empty()) {
+    const auto oldest = std::ranges::min_element(
+        spares_, {}, [](const auto& spare) { return spare.second.freed_at; });
+    spare_bytes_ -= oldest->first;
+    spares_.erase(oldest);
+  }
+}
+
+int64_t Allocator::bytes_in_use() const {
+  const std::lock_guard lock(mutex_);
+  return in_use_;
+}
+
+int64_t Allocator::peak_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return peak_;
+}
+
+}  // namespace anygpu

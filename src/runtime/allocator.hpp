@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "opencl/context.hpp"
+
+namespace anygpu {
+
+/// Keeps freed device memory for reuse. The queue is in order, so a block can be handed out again
+/// as soon as the last command on it is queued.
+class Allocator {
+ public:
+  /// Goes back to the allocator with its last owner.
+  using Block = std::shared_ptr<const opencl::Memory>;
+
+  Allocator(const opencl::Context& context, const DeviceProfile& device)
+      : context_(context), device_(device) {}
+
+  Block allocate(int64_t bytes);
+  int64_t bytes_in_use() const;
+  int64_t peak_bytes() const;
+
+ private:
+  opencl::Memory obtain(int64_t size);
+  void give_back(opencl::Memory memory, int64_t size);
+  void shrink_cache_to(int64_t bytes);
+
+  struct Spare {
+    opencl::Memory memory;
+    int64_t freed_at = 0;
+  };
+
+  const opencl::Context& context_;
+  const DeviceProfile& device_;
+  mutable std::mutex mutex_;
+  std::multimap<int64_t, Spare> spares_;
+  int64_t spare_bytes_ = 0;
+  int64_t in_use_ = 0;
+  int64_t peak_ = 0;
+  int64_t clock_ = 0;
+};
+
+}  // namespace anygpu

@@ -1,0 +1,46 @@
+#include "runtime/device.hpp"
+
+#include "base/error.hpp"
+#include "runtime/stats.hpp"
+
+namespace anygpu {
+
+Device::Device(opencl::DeviceInfo info, const DeviceOptions& options)
+    : info_(std::move(info)),
+      context_(info_, options.take_times),
+      library_(context_, info_, DiskCache(options.cache_folder)) {}
+
+Buffer Device::upload(const Type& type, std::span<const char> bytes) {
+  ensure(std::ssize(bytes) == type.bytes(), "an upload has its tensor's size");
+  try {
+    Buffer buffer{type, allocator_.allocate(type.bytes())};
+    buffer.ready = uploader_.upload(*buffer.memory, bytes);
+    return buffer;
+  } catch (const Error& error) {
+    if (error.fault() != Fault::OutOfMemory) throw;
+    fail(Fault::OutOfMemory, "out of memory on {} for {}: {}", profile().name, show(type),
+         error.what());
+  }
+}
+
+EventPtr Device::download(const Buffer& buffer, std::span<char> bytes) {
+  ensure(std::ssize(bytes) == buffer.type.bytes(), "a download has its tensor's size");
+  if (bytes.empty()) return nullptr;
+  if (buffer.ready && buffer.ready->is_done()) buffer.ready->wait();  // Passes on its error.
+  stats().bytes_downloaded += std::ssize(bytes);
+  return std::make_shared<opencl::Event>(context_.read(*buffer.memory, 0, bytes));
+}
+
+Tensor Device::download(const Buffer& buffer) {
+  Tensor tensor = Tensor::zeros(buffer.type);
+  if (const EventPtr done = download(buffer, tensor.bytes)) done->wait();
+  return tensor;
+}
+
+std::vector<TimedLaunch> Device::take_timed_launches() {
+  const std::lock_guard lock(run_mutex_);
+  finish();
+  return std::exchange(timed_launches_, {});
+}
+
+}  // namespace anygpu

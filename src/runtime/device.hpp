@@ -1,0 +1,67 @@
+#pragma once
+
+#include "runtime/allocator.hpp"
+#include "runtime/kernel_library.hpp"
+#include "runtime/waiter.hpp"
+
+namespace anygpu {
+
+/// A tensor on a device. Copies of it share the memory.
+struct Buffer {
+  Type type;
+  Allocator::Block memory;
+  EventPtr ready;  ///< Completes, or fails, when the contents are there. Null if they are.
+};
+
+/// One launch, as the device timed it.
+struct TimedLaunch {
+  std::string program;
+  std::string kernel;
+  Origin origin;
+  double flops = 0;
+  int64_t bytes = 0;  ///< The sizes of the tensors that it touches.
+  EventPtr event;
+};
+
+struct DeviceOptions {
+  std::filesystem::path cache_folder = DiskCache::default_folder();
+  bool take_times = false;
+};
+
+/// An open device. All its work goes through one in-order queue; any thread may use it. It must
+/// outlive its buffers and executables.
+class Device {
+ public:
+  explicit Device(opencl::DeviceInfo info, const DeviceOptions& options = {});
+
+  const opencl::DeviceInfo& info() const { return info_; }
+  const DeviceProfile& profile() const { return info_.profile; }
+  const Allocator& allocator() const { return allocator_; }
+  Waiter& waiter() { return waiter_; }
+
+  Buffer upload(const Type& type, std::span<const char> bytes);
+  /// `bytes` must stay until the event completes.
+  EventPtr download(const Buffer& buffer, std::span<char> bytes);
+  Tensor download(const Buffer& buffer);
+  void finish() const { context_.finish(); }
+
+  /// The launches since the last call, all complete. Empty unless the device takes times.
+  std::vector<TimedLaunch> take_timed_launches();
+
+ private:
+  friend class Run;
+  friend class Executable;
+
+  opencl::DeviceInfo info_;
+  opencl::Context context_;
+  Allocator allocator_{context_, info_.profile};
+  KernelLibrary library_;
+  Uploader uploader_{context_};
+  Waiter waiter_;
+
+  std::mutex run_mutex_;  ///< One plan is queued at a time. Guards the two below.
+  std::deque<EventPtr> recent_runs_;
+  std::vector<TimedLaunch> timed_launches_;
+};
+
+}  // namespace anygpu

@@ -1,0 +1,83 @@
+#include "runtime/disk_cache.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/files.hpp"
+#include "base/hash.hpp"
+#include "base/system.hpp"
+
+namespace anygpu {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kFormatFolder = "kernels-v1";
+constexpr size_t kDigestSize = 32;
+
+struct File {
+  fs::path path;
+  fs::file_time_type used;
+  int64_t bytes;
+};
+
+std::vector<File> list_files(const fs::path& folder) {
+  std::vector<File> files;
+  std::error_code error;
+  for (fs::directory_iterator it(folder, error), end; it != end; it.increment(error)) {
+    const auto bytes = static_cast<int64_t>(it->file_size(error));
+    if (!error) files.push_back({it->path(), it->last_write_time(error), bytes});
+  }
+  return files;
+}
+
+}  // namespace
+
+fs::path DiskCache::default_folder() {
+  const auto chosen = environment("ANYGPU_CACHE_DIR");
+  return chosen ? fs::path(*chosen) : user_cache_folder() / "anygpu";
+}
+
+DiskCache::DiskCache(const fs::path& folder, int64_t limit_bytes)
+    : folder_(folder / kFormatFolder), limit_bytes_(limit_bytes) {}
+
+std::optional<std::string> DiskCache::get(std::string_view key) const {
+  const fs::path path = folder_ / digest(key);
+  const auto contents = read_file(path);
+  if (!contents || contents->size() < kDigestSize) return std::nullopt;
+  std::string value = contents->substr(kDigestSize);
+  if (!contents->starts_with(digest(value))) return std::nullopt;
+  std::error_code ignored;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  return value;
+}
+
+void DiskCache::put(std::string_view key, std::string_view value) {
+  const std::string contents = digest(value).append(value);
+  if (!replace_file(folder_ / digest(key), contents)) return;
+  bytes_ = bytes_ ? *bytes_ + std::ssize(contents) : usage().bytes;
+  if (*bytes_ > limit_bytes_) bytes_ = shrink_to(limit_bytes_ * 3 / 4);
+}
+
+DiskCache::Usage DiskCache::usage() const {
+  Usage total;
+  for (const File& file : list_files(folder_)) total = {total.files + 1, total.bytes + file.bytes};
+  return total;
+}
+
+void DiskCache::clear() const { shrink_to(-1); }
+
+int64_t DiskCache::shrink_to(int64_t bytes) const {
+  std::vector<File> files = list_files(folder_);
+  std::ranges::sort(files, std::greater<>(), &File::used);
+  int64_t seen = 0;
+  int64_t kept = 0;
+  for (const File& file : files) {
+    seen += file.bytes;
+    std::error_code ignored;
+    if (seen <= bytes || !fs::remove(file.path, ignored)) kept += file.bytes;
+  }
+  return kept;
+}
+
+}  // namespace anygpu

@@ -1,0 +1,57 @@
+#include "runtime/kernel_library.hpp"
+
+#include "base/hash.hpp"
+#include "base/text.hpp"
+#include "runtime/stats.hpp"
+
+// On disk, a kernel's name leads to the digest of a binary, and the digest to the binary. So a
+// kernel is found again whichever others it was built with.
+
+namespace anygpu {
+
+KernelLibrary::KernelLibrary(const opencl::Context& context, const opencl::DeviceInfo& info,
+                             DiskCache cache)
+    : context_(context),
+      key_prefix_(text("{}\n{}\n{}\n{}\n", info.profile.name, info.platform, info.driver,
+                       info.build_options)),
+      cache_(std::move(cache)) {}
+
+std::vector<const opencl::Function*> KernelLibrary::get(const std::vector<KernelSource>& kernels) {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, std::optional<opencl::Module>> modules;
+  const std::vector<KernelSource> missing = those(kernels, [&](const KernelSource& kernel) {
+    return !functions_.contains(kernel.name) && !load(kernel.name, modules);
+  });
+  if (!missing.empty()) build(missing);
+  return each(kernels, [&](const KernelSource& kernel) {
+    return &std::as_const(functions_.at(kernel.name));
+  });
+}
+
+bool KernelLibrary::load(const std::string& name,
+                         std::map<std::string, std::optional<opencl::Module>>& modules) {
+  const std::optional<std::string> binary_key = cache_.get(key_prefix_ + name);
+  if (!binary_key) return false;
+  const auto [entry, is_new] = modules.try_emplace(*binary_key);
+  std::optional<opencl::Module>& module = entry->second;
+  if (const auto binary = is_new ? cache_.get(*binary_key) : std::nullopt)
+    module = context_.load(*binary);
+  if (!module) return false;
+  functions_.emplace(name, module->function(name));
+  ++stats().kernels_loaded;
+  return true;
+}
+
+void KernelLibrary::build(const std::vector<KernelSource>& kernels) {
+  const opencl::Module module = context_.build(program_text(kernels));
+  for (const KernelSource& kernel : kernels)
+    functions_.emplace(kernel.name, module.function(kernel.name));
+  stats().kernels_built += std::ssize(kernels);
+  const std::string binary = module.binary();
+  if (binary.empty()) return;
+  const std::string binary_key = digest(binary);
+  cache_.put(binary_key, binary);
+  for (const KernelSource& kernel : kernels) cache_.put(key_prefix_ + kernel.name, binary_key);
+}
+
+}  // namespace anygpu

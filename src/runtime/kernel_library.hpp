@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "codegen/generate.hpp"
+#include "opencl/context.hpp"
+#include "runtime/disk_cache.hpp"
+
+namespace anygpu {
+
+/// A device's kernels. Each is built once: those not in memory or on disk go to the driver in one
+/// program, since much of a build's cost is paid by the program.
+class KernelLibrary {
+ public:
+  KernelLibrary(const opencl::Context& context, const opencl::DeviceInfo& info, DiskCache cache);
+
+  /// The functions live as long as the library.
+  std::vector<const opencl::Function*> get(const std::vector<KernelSource>& kernels);
+
+ private:
+  bool load(const std::string& name, std::map<std::string, std::optional<opencl::Module>>& modules);
+  void build(const std::vector<KernelSource>& kernels);
+
+  const opencl::Context& context_;
+  std::string key_prefix_;
+  DiskCache cache_;
+  std::mutex mutex_;
+  std::map<std::string, opencl::Function> functions_;
+};
+
+}  // namespace anygpu

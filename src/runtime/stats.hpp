@@ -1,0 +1,25 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace anygpu {
+
+/// Counts for the whole process.
+struct Stats {
+  std::atomic<int64_t> kernels_built = 0;   ///< From source.
+  std::atomic<int64_t> kernels_loaded = 0;  ///< From the disk cache.
+  std::atomic<int64_t> kernels_launched = 0;
+  std::atomic<int64_t> bytes_uploaded = 0;
+  std::atomic<int64_t> bytes_downloaded = 0;
+  std::atomic<int64_t> bytes_in_use = 0;
+  std::atomic<int64_t> peak_bytes = 0;
+  std::atomic<int64_t> allocations = 0;  ///< Asked of the driver.
+};
+
+inline Stats& stats() {
+  static Stats counts;
+  return counts;
+}
+
+}  // namespace anygpu

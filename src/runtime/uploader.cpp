@@ -1,0 +1,52 @@
+#include "runtime/uploader.hpp"
+
+#include <cstring>
+
+#include "base/numbers.hpp"
+#include "runtime/stats.hpp"
+
+namespace anygpu {
+namespace {
+
+constexpr int64_t kRingBytes = int64_t{32} << 20;
+/// Small enough that the bus carries one piece while we copy the next.
+constexpr size_t kPieceBytes = size_t{1} << 20;
+constexpr size_t kMostInFlight = 256;
+
+}  // namespace
+
+EventPtr Uploader::upload(const opencl::Memory& to, std::span<const char> bytes) {
+  const std::lock_guard lock(mutex_);
+  if (ring_.empty()) ring_ = context_.allocate_pinned(kRingBytes);
+  EventPtr done;
+  for (size_t offset = 0; offset < bytes.size(); offset += kPieceBytes) {
+    const std::span<char> piece = reserve(std::min(kPieceBytes, bytes.size() - offset));
+    std::memcpy(piece.data(), &bytes[offset], piece.size());
+    done = std::make_shared<opencl::Event>(context_.write(to, static_cast<int64_t>(offset), piece));
+    in_flight_.push_back({piece.data(), done});
+  }
+  stats().bytes_uploaded += std::ssize(bytes);
+  return done;
+}
+
+std::span<char> Uploader::reserve(size_t size) {
+  const auto retire_while = [&](const auto& test) {
+    for (; !in_flight_.empty() && test(in_flight_.front().start); in_flight_.pop_front()) {
+      in_flight_.front().done->wait();
+    }
+  };
+  // Pieces from the last lap lie ahead of the head, oldest first.
+  if (head_ + size > ring_.size()) {
+    retire_while([&](const char* start) { return start >= ring_.data() + head_; });
+    head_ = 0;
+  }
+  const std::span<char> piece = ring_.subspan(head_, size);
+  head_ += round_up(static_cast<int64_t>(size), 256);
+  retire_while([&](const char* start) {
+    return in_flight_.size() >= kMostInFlight ||
+           (start >= piece.data() && start < ring_.data() + head_);
+  });
+  return piece;
+}
+
+}  // namespace anygpu
