@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.24)
+project(anygpu LANGUAGES CXX)
+
+option(ANYGPU_TESTS "Build the C++ tests and benchmarks" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+include(cmake/headers.cmake)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/binding/[^/]*$")
+add_library(anygpu_core STATIC ${core_sources})
+target_include_directories(anygpu_core PUBLIC src)
+target_link_libraries(anygpu_core PUBLIC anygpu_headers Threads::Threads ${CMAKE_DL_LIBS})
+if(NOT MSVC)
+  target_compile_options(anygpu_core PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
+endif()
+
+# The one library that holds the runtime. The Python module is thin glue on top of it.
+add_library(anygpu SHARED src/binding/bridge.cpp)
+target_link_libraries(anygpu PRIVATE anygpu_core)
+target_compile_definitions(anygpu PRIVATE ANYGPU_BUILDING_LIBRARY)
+
+if(SKBUILD)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+  find_package(nanobind CONFIG REQUIRED)
+  nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS src/binding/module.cpp)
+  target_include_directories(_core PRIVATE src)
+  target_link_libraries(_core PRIVATE anygpu)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+  install(TARGETS anygpu _core LIBRARY DESTINATION anygpu RUNTIME DESTINATION anygpu)
+endif()
+
+if(ANYGPU_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(anygpu_tests ${test_sources})
+  target_include_directories(anygpu_tests PRIVATE tests/cpp)
+  target_link_libraries(anygpu_tests PRIVATE anygpu_core GTest::gmock GTest::gtest_main)
+  add_test(NAME anygpu_tests COMMAND anygpu_tests)
+
+  add_executable(sweep_tiles benchmarks/sweep_tiles.cpp)
+  target_link_libraries(sweep_tiles PRIVATE anygpu_core)
+endif()

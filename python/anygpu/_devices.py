@@ -1,0 +1,45 @@
+"""Listing the devices, and opening the chosen one."""
+
+import atexit
+import functools
+import sys
+from dataclasses import dataclass
+
+from anygpu import _core
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """An OpenCL device. `type` is "gpu", "cpu" or "other"."""
+
+    index: int
+    name: str
+    type: str
+    platform: str
+    driver: str
+    compute_units: int
+    memory_bytes: int
+
+
+def devices() -> list[Device]:
+    """The devices of all OpenCL platforms; empty where OpenCL is not installed."""
+    try:
+        found = _core.devices()
+    except RuntimeError:
+        return []
+    return [Device(index=index, **fields) for index, fields in enumerate(found)]
+
+
+def say(line: str) -> None:
+    """Writes through Python's own stream, which a notebook shows in the cell."""
+    print(f"anygpu: {line}", file=sys.stderr, flush=True)
+
+
+@functools.cache
+def open_device() -> str:
+    """Opens the chosen device, says so once, and returns its name."""
+    device = _core.open_device()
+    # Drivers may crash if the process ends under their queued work.
+    atexit.register(_core.finish)
+    say(f"using {device['name']} ({device['platform']})")
+    return str(device["name"])

@@ -1,0 +1,50 @@
+"""JAX's entry point. All use of JAX's private interfaces is in this module."""
+
+import contextlib
+from typing import Any
+
+import jax
+from jax._src import xla_bridge
+
+from anygpu import _core
+from anygpu._devices import open_device, say
+
+PLATFORM = "ocl"
+_PRIORITY = 500
+
+
+def _make_client() -> Any:
+    open_device()
+    return xla_bridge.make_pjrt_c_api_client(PLATFORM)
+
+
+def _lacks_a_gpu() -> bool:
+    """Whether nothing was chosen and there is no GPU. Says why, if so."""
+    try:
+        if _core.requested_device():
+            return False
+    except RuntimeError:
+        return False  # Making the client reports the broken settings.
+    try:
+        _core.choose_device("")
+    except RuntimeError as error:
+        say(f"JAX keeps its own device, since {error}")
+        return True
+    return False
+
+
+def initialize() -> None:
+    """Registers the platform. A choice that cannot be met is an error, never a quiet CPU."""
+    # Where the program lists its platforms, JAX opens just those.
+    if not jax.config.jax_platforms and _lacks_a_gpu():
+        return
+    xla_bridge.register_plugin(
+        PLATFORM, priority=_PRIORITY, c_api=_core.pjrt_api(), factory=_make_client
+    )
+    # Without these we lose only quiet and donation, so a JAX that moves them still works.
+    with contextlib.suppress(AttributeError, KeyError):
+        xla_bridge._backend_factories[PLATFORM].experimental = False
+    with contextlib.suppress(AttributeError, ImportError):
+        from jax._src.interpreters import mlir
+
+        mlir._platforms_with_donation.append(PLATFORM)

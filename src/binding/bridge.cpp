@@ -1,0 +1,105 @@
+#include "binding/bridge.hpp"
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "base/system.hpp"
+#include "frontends/pjrt/plugin.hpp"
+#include "frontends/stablehlo/import.hpp"
+#include "runtime/device_choice.hpp"
+#include "runtime/self_test.hpp"
+#include "runtime/stats.hpp"
+
+namespace anygpu::bridge {
+namespace {
+
+/// A forked child has the device's handles but not the driver's threads.
+int opening_process = 0;
+
+Record describe(const opencl::DeviceInfo& info) {
+  const char* other = info.profile.is_cpu ? "cpu" : "other";
+  return {{"name", info.profile.name},
+          {"type", std::string(info.is_gpu ? "gpu" : other)},
+          {"platform", info.platform},
+          {"driver", info.driver},
+          {"compute_units", info.profile.compute_units},
+          {"memory_bytes", info.profile.memory_bytes}};
+}
+
+}  // namespace
+
+std::vector<Record> devices() { return each(opencl::discover_devices(), describe); }
+
+int choose_device(const std::string& request) {
+  return anygpu::choose_device(opencl::discover_devices(), request);
+}
+
+std::string requested_device() { return anygpu::requested_device(); }
+
+std::string save_device(const std::string& request) {
+  save_settings(settings_path(), {request});
+  return settings_path().string();
+}
+
+void self_test(int index) {
+  Device device(opencl::discover_devices().at(index));
+  anygpu::self_test(device);
+}
+
+Record open_device() {
+  if (shared_device_if_open() == nullptr) opening_process = process_id();
+  return describe(shared_device().info());
+}
+
+void finish() {
+  if (shared_device_if_open() != nullptr && opening_process == process_id())
+    shared_device().finish();
+}
+
+const void* pjrt_api() { return pjrt::api_table(); }
+
+Record stats() {
+  const Stats& counts = anygpu::stats();
+  return {{"kernels_built", counts.kernels_built.load()},
+          {"kernels_loaded", counts.kernels_loaded.load()},
+          {"kernels_launched", counts.kernels_launched.load()},
+          {"bytes_uploaded", counts.bytes_uploaded.load()},
+          {"bytes_downloaded", counts.bytes_downloaded.load()},
+          {"bytes_in_use", counts.bytes_in_use.load()},
+          {"peak_bytes", counts.peak_bytes.load()},
+          {"allocations", counts.allocations.load()}};
+}
+
+std::vector<Record> take_timed_launches() {
+  if (shared_device_if_open() == nullptr) return {};
+  return each(shared_device().take_timed_launches(), [](const TimedLaunch& launch) {
+    const auto [start, end] = launch.event->times();
+    return Record{{"program", launch.program},
+                  {"kernel", launch.kernel},
+                  {"origin", launch.origin ? *launch.origin : std::string()},
+                  {"flops", launch.flops},
+                  {"bytes", launch.bytes},
+                  {"start_ns", static_cast<int64_t>(start)},
+                  {"end_ns", static_cast<int64_t>(end)}};
+  });
+}
+
+Record cache_info() {
+  const DiskCache::Usage usage = DiskCache(DiskCache::default_folder()).usage();
+  return {{"folder", DiskCache::default_folder().string()},
+          {"files", usage.files},
+          {"bytes", usage.bytes},
+          {"limit_bytes", DiskCache::kDefaultLimit}};
+}
+
+void cache_clear() { DiskCache(DiskCache::default_folder()).clear(); }
+
+std::vector<Record> kernels_for(const std::string& bytecode, const std::string& profile) {
+  const Plan plan = compile(stablehlo::import_program(bytecode), known_profile(profile));
+  return each(plan.kernels, [](const KernelSource& kernel) {
+    return Record{{"name", kernel.name},
+                  {"source", program_text({kernel})},
+                  {"argument_bytes", kernel.argument_bytes}};
+  });
+}
+
+}  // namespace anygpu::bridge

@@ -1,0 +1,47 @@
+#pragma once
+
+// All that the shared library exports. It is for the Python module of the same build, and is no
+// public interface.
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#if !defined(_WIN32)
+#define ANYGPU_EXPORT __attribute__((visibility("default")))
+#elif defined(ANYGPU_BUILDING_LIBRARY)
+#define ANYGPU_EXPORT __declspec(dllexport)
+#else
+#define ANYGPU_EXPORT __declspec(dllimport)
+#endif
+
+namespace anygpu::bridge {
+
+/// Becomes a dict.
+using Record = std::map<std::string, std::variant<bool, int64_t, double, std::string>>;
+
+ANYGPU_EXPORT std::vector<Record> devices();
+ANYGPU_EXPORT int choose_device(const std::string& request);
+ANYGPU_EXPORT std::string requested_device();
+/// Returns the path of the settings.
+ANYGPU_EXPORT std::string save_device(const std::string& request);
+ANYGPU_EXPORT void self_test(int index);
+
+/// Opens the process's device if need be, and describes it.
+ANYGPU_EXPORT Record open_device();
+/// Waits for all queued work, if the device is open.
+ANYGPU_EXPORT void finish();
+ANYGPU_EXPORT const void* pjrt_api();
+
+ANYGPU_EXPORT Record stats();
+ANYGPU_EXPORT std::vector<Record> take_timed_launches();
+ANYGPU_EXPORT Record cache_info();
+ANYGPU_EXPORT void cache_clear();
+
+/// Compiles StableHLO for a known profile, with no device. Each kernel is a whole program.
+ANYGPU_EXPORT std::vector<Record> kernels_for(const std::string& bytecode,
+                                              const std::string& profile);
+
+}  // namespace anygpu::bridge

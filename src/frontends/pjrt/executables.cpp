@@ -1,0 +1,139 @@
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/hash.hpp"
+#include "base/system.hpp"
+#include "frontends/pjrt/objects.hpp"
+#include "frontends/stablehlo/import.hpp"
+
+namespace anygpu::pjrt {
+namespace {
+
+constexpr std::string_view kMemoryKind = "device";
+
+/// A built program with the lists that PJRT asks for.
+struct Compiled {
+  Compiled(Device& device, const Program& program, std::string_view bytecode)
+      : executable(device, program), fingerprint(digest(bytecode)) {
+    for (const Type& type : executable.result_types()) {
+      element_codes.push_back(element_code(type.dtype));
+      ranks.push_back(type.shape.size());
+      dims.insert(dims.end(), type.shape.begin(), type.shape.end());
+    }
+    const size_t most = std::max(ranks.size(), program.graph.parameters().size());
+    kinds.assign(most, kMemoryKind.data());
+    kind_sizes.assign(most, kMemoryKind.size());
+  }
+
+  anygpu::Executable executable;
+  std::string fingerprint;
+  std::vector<int> element_codes;
+  std::vector<size_t> ranks;
+  Ints dims;
+  std::vector<const char*> kinds;
+  std::vector<size_t> kind_sizes;
+};
+
+}  // namespace
+
+/// Serves as both of PJRT's kinds, the loaded and the plain.
+struct Executable {
+  Client* client;
+  std::shared_ptr<const Compiled> compiled;
+
+  const Compiled& alive() const {
+    require(compiled != nullptr, "the executable has been deleted");
+    return *compiled;
+  }
+};
+
+namespace {
+
+void compile(abi::Client_Compile& call) {
+  const abi::Program& given = *call.answer.program;
+  const std::string_view format(given.format.items, given.format.count);
+  const std::string_view bytecode(given.code.items, given.code.count);
+  if (format != "mlir")
+    fail(Fault::Unsupported, "programs in the format '{}' are not supported", format);
+  if (const auto folder = environment("ANYGPU_DEV_DUMP")) {
+    replace_file(std::filesystem::path(*folder) / (digest(bytecode) + ".mlirbc"), bytecode);
+  }
+  const Program program = stablehlo::import_program(bytecode);
+  call.answer.executable = new Executable{
+      call.subject, std::make_shared<Compiled>(call.subject->device, program, bytecode)};
+}
+
+void execute(abi::LoadedExecutable_Execute& call) {
+  const abi::Execution& asked = call.answer;
+  require(asked.num_devices == 1, "a program runs on one device");
+  Client* client = call.subject->client;
+  const anygpu::Executable& executable = call.subject->alive().executable;
+  const std::span buffers(asked.argument_lists[0], asked.num_args);
+  std::vector<Argument> arguments = each(buffers, [](const Buffer* buffer) {
+    return Argument{&buffer->alive(), true};
+  });
+  const auto [kept, kept_count] = asked.options->non_donatable_input_indices;
+  for (const int64_t number : std::span(kept, kept_count)) arguments.at(number).may_donate = false;
+
+  Outcome outcome = executable.run(arguments);
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (arguments[i].may_donate && executable.plan().is_donated[i])
+      buffers[i]->contents.memory.reset();
+  }
+  for (size_t i = 0; i < outcome.results.size(); ++i) {
+    asked.output_lists[0][i] = new Buffer{client, std::move(outcome.results[i])};
+  }
+  if (asked.device_complete_events != nullptr)
+    *asked.device_complete_events = new Event{&client->device, outcome.done};
+}
+
+abi::Kinds memory_kinds(const Compiled& compiled, size_t count) {
+  return {count, compiled.kinds.data(), compiled.kind_sizes.data()};
+}
+
+}  // namespace
+
+void serve_executables(abi::Api& api) {
+  serve<abi::Client_Compile>(api, [](abi::Client_Compile& call) { compile(call); });
+  serve<abi::LoadedExecutable_Execute>(api,
+                                       [](abi::LoadedExecutable_Execute& call) { execute(call); });
+  serve_destructors<abi::Executable_Destroy, abi::LoadedExecutable_Destroy>(api);
+  serve<abi::LoadedExecutable_Delete>(
+      api, [](abi::LoadedExecutable_Delete& call) { call.subject->compiled.reset(); });
+  answer<abi::LoadedExecutable_IsDeleted>(api,
+                                          [](Executable& it) { return it.compiled == nullptr; });
+  answer<abi::LoadedExecutable_GetExecutable>(api,
+                                              [](Executable& it) { return new Executable(it); });
+  answer<abi::LoadedExecutable_AddressableDevices>(api, [](Executable& it) {
+    return abi::List<Client*>{&it.client->self, 1};
+  });
+  answer<abi::LoadedExecutable_AddressableDeviceLogicalIds>(api, [](Executable& /*it*/) {
+    static constexpr abi::LogicalIds only{0, 0};
+    return abi::List<abi::LogicalIds>{&only, 1};
+  });
+  answer<abi::LoadedExecutable_GetDeviceAssignment>(api, [](Executable& /*it*/) {
+    // XLA's DeviceAssignmentProto for one replica of one computation, on device 0.
+    static constexpr std::array<char, 9> message{0x08, 1, 0x10, 1, 0x1A, 3, 0x0A, 1, 0};
+    return abi::Lent<abi::Text>{as_list(message), nullptr, [](void* /*owner*/) {}};
+  });
+  const auto one = [](Executable& /*it*/) { return 1; };
+  answer<abi::Executable_NumReplicas>(api, one);
+  answer<abi::Executable_NumPartitions>(api, one);
+  answer<abi::Executable_Name>(
+      api, [](Executable& it) { return as_list(it.alive().executable.name()); });
+  answer<abi::Executable_Fingerprint>(
+      api, [](Executable& it) { return as_list(it.alive().fingerprint); });
+  answer<abi::Executable_NumOutputs>(api, [](Executable& it) { return it.alive().ranks.size(); });
+  answer<abi::Executable_OutputElementTypes>(
+      api, [](Executable& it) { return as_list(it.alive().element_codes); });
+  answer<abi::Executable_OutputDimensions>(api, [](Executable& it) {
+    const Compiled& compiled = it.alive();
+    return abi::Dimensions{compiled.ranks.size(), compiled.dims.data(), compiled.ranks.data()};
+  });
+  answer<abi::Executable_OutputMemoryKinds>(
+      api, [](Executable& it) { return memory_kinds(it.alive(), it.alive().ranks.size()); });
+  answer<abi::Executable_ParameterMemoryKinds>(api, [](Executable& it) {
+    return memory_kinds(it.alive(), it.alive().executable.plan().is_donated.size());
+  });
+}
+
+}  // namespace anygpu::pjrt
