@@ -30,6 +30,13 @@ def devices() -> list[Device]:
     return [Device(index=index, **fields) for index, fields in enumerate(found)]
 
 
+def describe(device: Device) -> str:
+    return (
+        f"{device.index}: {device.name} ({device.platform}), {device.type.upper()}, "
+        f"{device.compute_units} compute units, {device.memory_bytes / 2**30:.1f} GiB"
+    )
+
+
 def say(line: str) -> None:
     """Writes through Python's own stream, which a notebook shows in the cell."""
     print(f"anygpu: {line}", file=sys.stderr, flush=True)

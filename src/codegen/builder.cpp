@@ -15,6 +15,8 @@ Builder::Builder(const Kernel& kernel, std::function<int(Value)> slot_of)
   for (const Body* body : kernel.bodies()) {
     for (const Step& step : body->steps) {
       if (step.kind == Step::Kind::Store) add_once(written_slots_, slot_of_(step.number));
+      looks_at_half_bits_ |=
+          step.kind == Step::Kind::Apply && step.fn == Fn::Bitcast && bytes_of(step.dtype) == 2;
     }
   }
 }

@@ -48,6 +48,8 @@ class Builder {
 
   // Memory and variables.
   int tensor(Value value, DType dtype);
+  /// A driver's conversions of float16 may change a NaN's bits, which a bitcast would show.
+  bool looks_at_half_bits() const { return looks_at_half_bits_; }
   int local_array(DType dtype, int64_t elements);
   Reg load(int memory, const Index& address, int64_t lanes, const Guard& guard = {});
   void store(int memory, const Index& address, Reg value, const Guard& guard = {});
@@ -86,6 +88,7 @@ class Builder {
   Regs arguments_;
   Ints argument_values_;
   int64_t groups_ = 0;
+  bool looks_at_half_bits_ = false;
 };
 
 }  // namespace anygpu

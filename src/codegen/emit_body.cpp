@@ -100,7 +100,7 @@ class BodyEmitter {
   }
 
   Reg load(const Step& step) {
-    const int memory = b_.tensor(step.number, memory_type(step.dtype));
+    const int memory = b_.tensor(step.number, memory_type(b_, step.dtype));
     const Index address = place(step.index);
     const Guard guard = place(step.guard).also(site_.guard);
     if (const auto common = same_in_all_lanes(guard)) {
@@ -114,7 +114,7 @@ class BodyEmitter {
   }
 
   void store(const Step& step, Reg value) {
-    const int memory = b_.tensor(step.number, memory_type(step.dtype));
+    const int memory = b_.tensor(step.number, memory_type(b_, step.dtype));
     const Index address = place(step.index);
     const Guard guard = place(step.guard).also(site_.guard);
     if (const auto common = same_in_all_lanes(guard); common && lane_stride(address) == 1) {

@@ -27,7 +27,7 @@ class Numerics {
     const Reg bits = as(value, DType::U32);
     const Reg upper = with(Fn::ShiftRight, bits, 16);
     if (dtype == DType::BF16) return to(upper, DType::U16);
-    const Reg size = b_.apply(Fn::Abs, {value});
+    const Reg size = as(with(Fn::And, bits, 0x7FFFFFFF), DType::F32);
     const Reg shifted = with(Fn::ShiftRight, as(size, DType::U32), 13);
     const Reg normal = with(Fn::Sub, shifted, 112 << 10);
     const Reg tiny = to(with(Fn::Mul, with(Fn::Min, size, 1), 0x1p24), DType::U32);
@@ -95,6 +95,12 @@ class Numerics {
       const Reg rest = select(b_.apply(Fn::Lt, {b_.literal_like(a, 0), a}), one, a);
       return select(with(Fn::Lt, a, 0), b_.literal_like(a, -1), rest);
     }
+    if (fn == Fn::Rem) {
+      // PoCL's fmod of vectors of doubles is wrong for large quotients.
+      const Ints lanes = sequence(std::max(b_.type(a).lanes, b_.type(b).lanes));
+      return b_.pack(
+          each(lanes, [&](int64_t i) { return b_.apply(fn, {b_.lane(a, i), b_.lane(b, i)}); }));
+    }
     if (fn != Fn::Max && fn != Fn::Min) return b_.apply(fn, arity(fn) == 1 ? Regs{a} : Regs{a, b});
     const auto is_number = [&](Reg reg) {
       const Instruction& made = b_.instruction(reg);
@@ -161,19 +167,20 @@ Reg emit_function(Builder& builder, Fn fn, DType from, DType to, const Regs& ope
   return Numerics(builder).function(fn, from, to, operands);
 }
 
-DType memory_type(DType dtype) {
+DType memory_type(const Builder& builder, DType dtype) {
   if (dtype == DType::Pred) return DType::U8;
-  return dtype == DType::BF16 ? DType::U16 : dtype;
+  return dtype == DType::BF16 || (dtype == DType::F16 && builder.looks_at_half_bits()) ? DType::U16
+                                                                                       : dtype;
 }
 
 Reg from_memory(Builder& builder, Reg loaded, DType dtype) {
   if (dtype == DType::Pred) return Numerics(builder).convert(loaded, DType::U8, dtype);
-  return dtype == DType::BF16 ? Numerics(builder).decode(loaded, dtype) : loaded;
+  return memory_type(builder, dtype) == dtype ? loaded : Numerics(builder).decode(loaded, dtype);
 }
 
 Reg to_memory(Builder& builder, Reg value, DType dtype) {
   if (dtype == DType::Pred) return Numerics(builder).convert(value, dtype, DType::U8);
-  return dtype == DType::BF16 ? Numerics(builder).encode(value, dtype) : value;
+  return memory_type(builder, dtype) == dtype ? value : Numerics(builder).encode(value, dtype);
 }
 
 }  // namespace anygpu

@@ -11,7 +11,7 @@ namespace anygpu {
 Reg emit_function(Builder& builder, Fn fn, DType from, DType to, const Regs& operands);
 
 /// How memory holds a type, and the ways between that and a register.
-DType memory_type(DType dtype);
+DType memory_type(const Builder& builder, DType dtype);
 Reg from_memory(Builder& builder, Reg loaded, DType dtype);
 Reg to_memory(Builder& builder, Reg value, DType dtype);
 

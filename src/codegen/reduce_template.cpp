@@ -106,7 +106,7 @@ class ReduceTemplate {
     const std::vector<DType> dtypes =
         each(running_[0], [&](Reg reg) { return b_.type(reg).dtype; });
     const auto arrays = each(dtypes, [&](DType dtype) {
-      return b_.local_array(memory_type(dtype), std::ssize(running_) * items * lanes);
+      return b_.local_array(memory_type(b_, dtype), std::ssize(running_) * items * lanes);
     });
     const auto address = [&](size_t offset, const Index& item) {
       return (item + static_cast<int64_t>(offset) * items) * lanes;

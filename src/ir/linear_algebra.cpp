@@ -20,9 +20,8 @@ class Columns {
     for (const Value operand : operands) {
       std::ranges::transform(shape, graph_.shape(operand), shape.begin(), std::ranges::max);
     }
-    return apply(graph_, fn, each(operands, [&](Value v) {
-                   return broadcast(graph_, v, shape, {0, 1, 2});
-                 }));
+    return apply(graph_, fn,
+                 each(operands, [&](Value v) { return broadcast(graph_, v, shape, {0, 1, 2}); }));
   }
 
   Value number(Value like, double value) const {

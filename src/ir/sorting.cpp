@@ -51,9 +51,8 @@ Values exchange(Graph& graph, const Values& tensors, Value mask, int64_t dim, co
   const Value exists =
       apply(graph, Fn::Lt, {partner, splat_like(graph, partner, static_cast<double>(shape[dim]))});
   const Value swaps = apply(graph, Fn::And, {misplaced, exists});
-  return each(sequence(std::ssize(tensors)), [&](int64_t i) {
-    return apply(graph, Fn::Select, {swaps, theirs[i], tensors[i]});
-  });
+  return each(sequence(std::ssize(tensors)),
+              [&](int64_t i) { return apply(graph, Fn::Select, {swaps, theirs[i], tensors[i]}); });
 }
 
 }  // namespace

@@ -77,9 +77,7 @@ void generalize(Kernel& kernel, int64_t alignment) {
   std::visit(Overloaded{[&](MapWork& work) {
                           for (MapSection& one : work.sections) sizes({&one.count, &one.rounds});
                         },
-                        [&](ReduceWork& work) {
-                          sizes({&work.results, &work.terms});
-                        },
+                        [&](ReduceWork& work) { sizes({&work.results, &work.terms}); },
                         [&](ProductWork& work) {
                           sizes({&work.b, &work.m, &work.n, &work.k});
                           work.k_loops.clear();

@@ -113,9 +113,8 @@ void serve_buffers(abi::Api& api) {
     return abi::Layout{.header = {sizeof(abi::Layout)},
                        .minor_to_major = as_list(buffer.minor_to_major)};
   });
-  answer<abi::Buffer_ReadyEvent>(api, [](Buffer& buffer) {
-    return new Event{&buffer.client->device, buffer.contents.ready};
-  });
+  answer<abi::Buffer_ReadyEvent>(
+      api, [](Buffer& buffer) { return new Event{&buffer.client->device, buffer.contents.ready}; });
   // Tells buffers apart, but is no address.
   answer<abi::Buffer_UnsafePointer>(api, [](Buffer& buffer) {
     return reinterpret_cast<uintptr_t>(buffer.alive().memory->get());

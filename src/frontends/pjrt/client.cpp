@@ -49,14 +49,11 @@ void serve_device(abi::Api& api) {
 
 void serve_memory(abi::Api& api) {
   answer_all<abi::Client_AddressableMemories, abi::Device_AddressableMemories>(
-      api, [](Client& client) {
-        return abi::List<Memory*>{&client.memories, 1};
-      });
+      api, [](Client& client) { return abi::List<Memory*>{&client.memories, 1}; });
   answer_all<abi::Memory_Kind, abi::Memory_DebugString, abi::Memory_ToString>(
       api, [](Memory& /*memory*/) { return words("device"); });
-  answer<abi::Memory_AddressableByDevices>(api, [](Memory& memory) {
-    return abi::List<Client*>{&memory.client->self, 1};
-  });
+  answer<abi::Memory_AddressableByDevices>(
+      api, [](Memory& memory) { return abi::List<Client*>{&memory.client->self, 1}; });
 }
 
 }  // namespace
@@ -73,9 +70,8 @@ void serve_client(abi::Api& api) {
   answer_all<abi::Client_ProcessIndex, abi::DeviceDescription_Id,
              abi::DeviceDescription_ProcessIndex, abi::Device_LocalHardwareId, abi::Memory_Id,
              abi::Memory_Kind_Id>(api, [](auto& /*subject*/) { return 0; });
-  answer_all<abi::Client_Devices, abi::Client_AddressableDevices>(api, [](Client& client) {
-    return abi::List<Client*>{&client.self, 1};
-  });
+  answer_all<abi::Client_Devices, abi::Client_AddressableDevices>(
+      api, [](Client& client) { return abi::List<Client*>{&client.self, 1}; });
   const auto look_up = [](auto& call) {
     require(call.answer.number == 0, "there is no device {}", call.answer.number);
     call.answer.found = call.subject;

@@ -68,9 +68,8 @@ void execute(abi::LoadedExecutable_Execute& call) {
   Client* client = call.subject->client;
   const anygpu::Executable& executable = call.subject->alive().executable;
   const std::span buffers(asked.argument_lists[0], asked.num_args);
-  std::vector<Argument> arguments = each(buffers, [](const Buffer* buffer) {
-    return Argument{&buffer->alive(), true};
-  });
+  std::vector<Argument> arguments =
+      each(buffers, [](const Buffer* buffer) { return Argument{&buffer->alive(), true}; });
   const auto [kept, kept_count] = asked.options->non_donatable_input_indices;
   for (const int64_t number : std::span(kept, kept_count)) arguments.at(number).may_donate = false;
 
@@ -103,9 +102,8 @@ void serve_executables(abi::Api& api) {
                                           [](Executable& it) { return it.compiled == nullptr; });
   answer<abi::LoadedExecutable_GetExecutable>(api,
                                               [](Executable& it) { return new Executable(it); });
-  answer<abi::LoadedExecutable_AddressableDevices>(api, [](Executable& it) {
-    return abi::List<Client*>{&it.client->self, 1};
-  });
+  answer<abi::LoadedExecutable_AddressableDevices>(
+      api, [](Executable& it) { return abi::List<Client*>{&it.client->self, 1}; });
   answer<abi::LoadedExecutable_AddressableDeviceLogicalIds>(api, [](Executable& /*it*/) {
     static constexpr abi::LogicalIds only{0, 0};
     return abi::List<abi::LogicalIds>{&only, 1};

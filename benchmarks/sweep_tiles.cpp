@@ -1,0 +1,118 @@
+// Times the contraction template's candidates on real layers, to check the cost model against.
+// Prints one CSV row a candidate. Usage: sweep_tiles [SHARD SHARDS [build]]; with `build`, kernels
+// are only built, so that several processes can fill the cache before one takes the times.
+
+#include <iostream>
+
+#include "base/text.hpp"
+#include "ir/build.hpp"
+#include "runtime/device_choice.hpp"
+#include "runtime/executable.hpp"
+
+namespace anygpu {
+namespace {
+
+struct Layer {
+  int64_t batch, side, channels, features, taps;
+  bool filter_gradient = false;
+};
+
+Graph layer_graph(const Layer& layer) {
+  Graph g;
+  const auto tensor = [&](const Shape& shape) { return g.add_parameter({DType::F32, shape}); };
+  const Value x = tensor({layer.batch, layer.side, layer.side, layer.channels});
+  const Window window{layer.filter_gradient ? layer.side : layer.taps, 1, layer.taps / 2,
+                      layer.taps / 2};
+  const Convolution forward{{0, 3, 1, 2}, {3, 2, 0, 1}, {0, 3, 1, 2}, {window, window}};
+  const Convolution backward{{3, 0, 1, 2}, {3, 0, 1, 2}, {2, 3, 0, 1}, {window, window}};
+  const Value other = layer.filter_gradient
+                          ? tensor({layer.batch, layer.side, layer.side, layer.features})
+                          : tensor({layer.taps, layer.taps, layer.channels, layer.features});
+  g.results = {convolve(g, x, other, layer.filter_gradient ? backward : forward, DType::F32)};
+  return g;
+}
+
+/// The least of a few runs' kernel times, in microseconds.
+double measure(Device& device, const Executable& executable, const std::vector<Buffer>& inputs) {
+  double least = 1e30;
+  for (int round = 0; round < 3; ++round) {
+    executable.run(each(inputs, [](const Buffer& input) { return Argument{&input}; }));
+    double total = 0;
+    for (const TimedLaunch& launch : device.take_timed_launches()) {
+      const auto [start, end] = launch.event->times();
+      total += static_cast<double>(end - start) / 1000;
+    }
+    least = std::min(least, total);
+  }
+  return least;
+}
+
+/// The candidates that the model puts within reach of its own choice, best first.
+std::vector<std::pair<double, TileChoice>> contenders(const ProductSize& size,
+                                                      const DeviceProfile& profile) {
+  std::vector<std::pair<double, TileChoice>> found;
+  for (const Tile& tile : candidate_tiles(profile)) {
+    auto options = each(candidate_part_lengths(size, tile, profile), [&](int64_t length) {
+      return std::pair(estimate_seconds(size, {tile, length}, profile), TileChoice{tile, length});
+    });
+    std::ranges::sort(options, {}, [](const auto& option) { return option.first; });
+    found = concat(found, part(options, 0, 2));
+  }
+  std::ranges::sort(found, {}, [](const auto& option) { return option.first; });
+  return part(found, 0, 70);
+}
+
+void sweep(int shard, int shards, bool only_build) {
+  const auto devices = opencl::discover_devices();
+  Device device(devices[choose_device(devices, requested_device())], {.take_times = true});
+  std::cerr << "on " << device.profile().name << '\n';
+  const std::vector<Layer> layers{
+      {1, 64, 4096, 4096, 1},     {8, 224, 64, 64, 3},         {8, 56, 256, 256, 3},
+      {8, 28, 512, 512, 3},       {8, 14, 512, 512, 3},        {8, 224, 3, 64, 3},
+      {8, 1, 25088, 4096, 1},     {16, 112, 32, 64, 1},        {16, 14, 512, 512, 1},
+      {16, 7, 1024, 1024, 1},     {64, 56, 64, 256, 1},        {32, 12, 32, 32, 5},
+      {16, 112, 32, 64, 1, true}, {16, 14, 512, 512, 1, true}, {64, 28, 128, 128, 3, true},
+      {32, 12, 32, 32, 5, true}};
+  int turn = 0;
+  for (size_t number = 0; number < layers.size(); ++number) {
+    const Program program{"layer", layer_graph(layers[number])};
+    ProductSize size;
+    compile(program, device.profile(),
+            {.choose_tile = [&](const ProductSize& asked, Splitting splitting) {
+              if (splitting == Splitting::Allowed) size = asked;
+              return choose_tile(asked, splitting, device.profile());
+            }});
+    std::vector<Buffer> inputs;
+    for (const Type& type :
+         program.graph.types(only_build ? Values() : program.graph.parameters())) {
+      inputs.push_back(device.upload(type, std::string(type.bytes(), 0x3C)));
+    }
+    for (const auto& contender : contenders(size, device.profile())) {
+      if (turn++ % shards != shard) continue;
+      const TileChoice& choice = contender.second;
+      const Executable executable(device, program,
+                                  {.specialization = Specialization::Always,
+                                   .choose_tile = [&](auto&&...) { return choice; }});
+      if (only_build) continue;
+      const Tile& tile = choice.tile;
+      std::cout << text("{},{},{},{},{},{},{},{},{},{},{:.1f},{:.1f}\n", number, size.m, size.n,
+                        size.k, tile.rows, tile.columns, tile.item_rows, tile.item_columns,
+                        tile.depth, choice.part_length, 1e6 * contender.first,
+                        measure(device, executable, inputs))
+                << std::flush;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace anygpu
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  std::cout << "layer,m,n,k,rows,columns,item_rows,item_columns,depth,part,estimate_us,us\n";
+  anygpu::sweep(words.size() > 1 ? std::stoi(words[0]) : 0,
+                words.size() > 1 ? std::stoi(words[1]) : 1, words.size() > 2);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

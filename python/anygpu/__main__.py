@@ -1,0 +1,5 @@
+import sys
+
+from anygpu._cli import main
+
+sys.exit(main())

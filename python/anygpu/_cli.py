@@ -1,0 +1,117 @@
+"""The command `anygpu`."""
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from anygpu import _core, _run, _setup
+from anygpu._devices import describe, devices, say
+from anygpu.keras import _BACKENDS
+
+
+def _list_devices(options: argparse.Namespace) -> int:
+    try:
+        chosen, problem = _core.choose_device(_core.requested_device()), None
+    except RuntimeError as error:
+        chosen, problem = None, str(error)
+    found = devices()
+    if options.json:
+        rows = [dataclasses.asdict(d) | {"chosen": d.index == chosen} for d in found]
+        print(json.dumps(rows, indent=2))
+    else:
+        for device in found:
+            print("*" if device.index == chosen else " ", describe(device))
+    if problem:
+        say(problem)
+    return 0
+
+
+def _cache(options: argparse.Namespace) -> int:
+    if options.action == "clear":
+        _core.cache_clear()
+    info = _core.cache_info()
+    if options.json:
+        print(json.dumps(info, indent=2))
+    else:
+        print(f"{info['folder']}: {info['files']} files, {info['bytes'] / 2**20:.1f} MiB")
+    if options.action == "clear" and info["files"]:
+        raise RuntimeError(f"some files in {info['folder']} could not be removed")
+    return 0
+
+
+def _bench(options: argparse.Namespace) -> int:
+    from anygpu import _bench  # Needs Keras.
+
+    return _bench.main(options)
+
+
+def _positive(word: str) -> int:
+    if not word.isdecimal() or int(word) < 1:
+        raise argparse.ArgumentTypeError(f"{word!r} is not a positive whole number")
+    return int(word)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="anygpu", description="Deep learning on any OpenCL GPU.")
+    parser.add_argument("--version", action="version", version=metadata.version("anygpu"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    listing = commands.add_parser("devices", help="list the OpenCL devices; * marks the chosen one")
+    listing.set_defaults(run=_list_devices)
+
+    setup = commands.add_parser("setup", help="choose a device, test it and save the choice")
+    setup.add_argument("--device", help="an index, part of a name, gpu or cpu")
+    setup.add_argument(
+        "--keras",
+        action=argparse.BooleanOptionalAction,
+        help="set the backend in Keras's own settings, so that scripts need no `anygpu run`",
+    )
+    setup.add_argument("-y", "--yes", action="store_true", help="ask nothing; take the defaults")
+    setup.set_defaults(run=_setup.main)
+
+    run = commands.add_parser(
+        "run",
+        help="run a Python program, unchanged, with Keras on our device",
+        usage="anygpu run [--backend NAME] (SCRIPT | -m MODULE) [ARGS ...]",
+    )
+    run.add_argument(
+        "--backend",
+        choices=_BACKENDS,
+        default="auto",
+        help="Keras's backend; what auto picks may change between releases",
+    )
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m")
+    run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its ARGS")
+    run.set_defaults(run=_run.main)
+
+    bench = commands.add_parser("bench", help="time a model, and check it against the CPU")
+    bench.add_argument("framework", choices=["keras"])
+    bench.add_argument("model", help="mnist_cnn, or one of keras.applications, as mobilenet")
+    bench.add_argument("--train", action="store_true", help="time training instead of inference")
+    bench.add_argument("--batch-size", type=_positive, default=1, metavar="N")
+    bench.add_argument("--examples", type=_positive, default=256, metavar="N")
+    bench.set_defaults(run=_bench)
+
+    cache = commands.add_parser("cache", help="show or clear the cache of compiled kernels")
+    cache.add_argument("action", choices=["info", "clear"])
+    cache.set_defaults(run=_cache)
+
+    for command in (listing, setup, bench, cache):
+        command.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(sys.argv[1:] if arguments is None else arguments)
+    try:
+        return int(options.run(options))
+    except (RuntimeError, OSError) as error:
+        say(str(error).removeprefix("anygpu: "))
+    except ModuleNotFoundError as error:
+        say(f"{error.name} is not installed: run `pip install 'anygpu[keras]'`")
+    except KeyboardInterrupt:
+        return 130
+    return 1

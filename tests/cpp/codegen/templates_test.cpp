@@ -1,0 +1,272 @@
+// Every template against the interpreter, on seeded random shapes.
+
+#include "ir/indexing.hpp"
+#include "ir/pooling.hpp"
+#include "runtime/stats.hpp"
+#include "support.hpp"
+
+namespace anygpu {
+namespace {
+
+class Templates : public OnEveryTarget {
+ protected:
+  /// Several results to a program, as a build costs more by the program than by the kernel.
+  void check(int count, const std::function<Value(Graph&)>& make, double tolerance = 1e-5) {
+    for (const auto mode : {Specialization::Always, Specialization::Never}) {
+      Graph graph;
+      for (int i = 0; i < (mode == Specialization::Always ? count : (count + 2) / 3); ++i) {
+        graph.results.push_back(make(graph));
+      }
+      expect_as_interpreted(GetParam(), graph, {{.specialization = mode}, tolerance});
+    }
+  }
+
+  Value with_epilogue(Graph& g, Value y) {
+    const Shape shape = g.shape(y);
+    if (shape.empty() || random_.one_in(3)) return y;
+    const Value bias = broadcast(g, f32(g, {shape.back()}), shape, {std::ssize(shape) - 1});
+    return apply(g, Fn::Max, {apply(g, Fn::Add, {y, bias}), splat_like(g, y, -1)});
+  }
+
+  Ints some_dims(int64_t rank) {
+    return part(random_.permutation(rank), 0, random_.between(1, rank));
+  }
+
+  Value random_view(Graph& g, Value x) {
+    const Shape shape = g.shape(x);
+    const int64_t rank = std::ssize(shape);
+    const int64_t dim = random_.between(0, rank - 1);
+    switch (random_.between(0, g.elements(x) > 2000 ? 3 : 6)) {
+      case 0: return transpose(g, x, random_.permutation(rank));
+      case 1: return reshape(g, x, pick(shape, random_.permutation(rank)));
+      case 2: return reverse(g, x, some_dims(rank));
+      case 3:
+        return slice(g, x, each(shape, [&](int64_t n) { return random_.between(0, n / 2); }), shape,
+                     each(shape, [&](int64_t) { return random_.between(1, 2); }));
+      case 4: return concatenate(g, {x, apply(g, Fn::Neg, {x}), f32(g, shape)}, dim);
+      case 5:
+        return broadcast(g, x, concat({random_.between(1, 4)}, shape), part(sequence(rank + 1), 1));
+      default: {
+        std::vector<Padding> paddings(rank);
+        paddings[dim] = {random_.between(-1, 4), random_.between(1, 4), random_.between(0, 1)};
+        return pad(g, x, paddings, random_.one_in(2) ? std::optional(f32(g, {})) : std::nullopt);
+      }
+    }
+  }
+
+  std::vector<Window> random_windows(const Shape& shape) {
+    std::vector<Window> windows(shape.size());
+    for (size_t dim = 1; dim + 1 < shape.size(); ++dim) {
+      const int64_t size = random_.between(2, 3);
+      windows[dim] = {size, random_.between(1, 3), random_.between(0, size - 1),
+                      random_.between(0, 1)};
+    }
+    return windows;
+  }
+  Shape random_image() {
+    return {random_.between(1, 2), random_.between(3, 9), random_.between(3, 12),
+            random_.choice<int64_t>({1, 3, 8, 16})};
+  }
+
+  Random random_{static_cast<uint64_t>(GetParam())};
+};
+
+TEST_P(Templates, Maps) {
+  check(16, [&](Graph& g) {
+    Value x = f32(g, random_.shape(random_.between(1, 3), 600));
+    for (int step = 0; step < 3; ++step) x = with_epilogue(g, random_view(g, x));
+    return apply(g, Fn::Mul, {x, iota(g, g.type(x), axes_of(g.shape(x)).back() + 1)});
+  });
+}
+
+TEST_P(Templates, Reductions) {
+  check(12, [&](Graph& g) {
+    const Shape shape = random_.one_in(3)
+                            ? pick<int64_t>({random_.choice<int64_t>({2500, 4096, 4099}),
+                                             random_.choice<int64_t>({1, 3, 8})},
+                                            random_.permutation(2))
+                            : random_.shape(random_.between(1, 4), 8000);
+    // Integers are summed exactly, so one lost term shows.
+    const DType dtype = random_.choice<DType>({DType::S32, DType::F32});
+    const Value x = convert(g, g.add_parameter({DType::S32, shape}), dtype);
+    const Value total = sum(g, apply(g, Fn::Mul, {x, x}), some_dims(std::ssize(shape)));
+    return with_epilogue(g, convert(g, total, DType::F32));
+  });
+}
+
+TEST_P(Templates, ReductionsOfSeveralOperands) {
+  Graph argmax;
+  const Values in = each(std::array{DType::F32, DType::S32, DType::F32, DType::S32},
+                         [&](DType dtype) { return argmax.add_parameter({dtype, {}}); });
+  const Value tie =
+      apply(argmax, Fn::And,
+            {apply(argmax, Fn::Eq, {in[0], in[2]}), apply(argmax, Fn::Lt, {in[1], in[3]})});
+  const Value first = apply(argmax, Fn::Or, {tie, apply(argmax, Fn::Lt, {in[2], in[0]})});
+  argmax.results = {apply(argmax, Fn::Select, {first, in[0], in[2]}),
+                    apply(argmax, Fn::Select, {first, in[1], in[3]})};
+  check(4, [&](Graph& g) {
+    const Shape shape = random_.shape(2, 4000);
+    const int64_t dim = random_.between(0, 1);
+    const Value x = f32(g, shape);
+    const Values starts{splat(g, Scalar::of(DType::F32, -2), {}), splat(g, {DType::S32, 0}, {})};
+    const Value where = reduce(g, {x, iota(g, {DType::S32, shape}, axes_of(shape)[dim])}, starts,
+                               {{dim}}, argmax)[1];
+    const Value is_large = apply(g, Fn::Lt, {splat_like(g, x, 0.95), x});
+    const Value any = reduce(g, {is_large}, {splat(g, {DType::Pred, 0}, {})}, {{dim}},
+                             binary_region(Fn::Or, DType::Pred))[0];
+    return apply(g, Fn::Select, {any, where, apply(g, Fn::Not, {where})});
+  });
+}
+
+TEST_P(Templates, PoolingAndItsGradient) {
+  Graph keep;
+  const Values pair{f32(keep, {}), f32(keep, {})};
+  keep.results = {apply(keep, Fn::Le, {pair[1], pair[0]})};
+  check(3, [&](Graph& g) {
+    const Value x = f32(g, random_image());
+    const std::vector<Window> windows = random_windows(g.shape(x));
+    const Value lowest = splat(g, Scalar::of(DType::F32, -2), {});
+    const Value pooled =
+        reduce_windows(g, {x}, {lowest}, windows, binary_region(Fn::Max, DType::F32))[0];
+    return select_and_scatter(g, x, pooled, splat(g, {DType::F32, 0}, {}), windows, keep,
+                              binary_region(Fn::Add, DType::F32));
+  });
+}
+
+TEST_P(Templates, Convolutions) {
+  check(12, [&](Graph& g) { return with_epilogue(g, random_convolution(g, random_)); });
+}
+
+TEST_P(Templates, DepthwiseConvolutionAndItsFilterGradient) {
+  check(
+      2,
+      [&](Graph& g) {
+        const int64_t stride = random_.between(1, 2);
+        const int64_t channels = random_.choice<int64_t>({6, 16});
+        const Value x = f32(g, {2, 12, 12, channels});
+        const Window window{3, stride, 1, 1};
+        const Convolution forward{
+            {0, 3, 1, 2}, {3, 2, 0, 1}, {0, 3, 1, 2}, {window, window}, channels};
+        const Value y = convolve(g, x, f32(g, {3, 3, 1, channels}), forward, DType::F32);
+        const Window back{
+            .size = 12 / stride, .pad_low = 1, .pad_high = 2 - stride, .dilation = stride};
+        return convolve(g, x, y,
+                        {{3, 0, 1, 2}, {3, 0, 1, 2}, {2, 3, 0, 1}, {back, back}, 1, channels},
+                        DType::F32);
+      },
+      5e-5);
+}
+
+TEST_P(Templates, ProductsWithAnyTileAndSplit) {
+  const DeviceProfile& device = device_as(GetParam()).profile();
+  Graph g;
+  for (int i = 0; i < 10; ++i) {
+    const auto size = [&] { return random_.choice<int64_t>({3, 5, 16, 20, 33, 64, 70}); };
+    const Shape sizes{random_.between(1, 2), size(), size(), size()};
+    const auto shuffled = [&](const Ints& labels) { return pick(labels, random_.permutation(3)); };
+    const Contraction labels{shuffled({0, 1, 3}), shuffled({0, 2, 3}), shuffled({0, 1, 2})};
+    const Value lhs = f32(g, pick(sizes, labels.lhs));
+    g.results.push_back(
+        with_epilogue(g, contract(g, lhs, f32(g, pick(sizes, labels.rhs)), labels, DType::F32)));
+  }
+  const TileChooser any = [&](const ProductSize& size, Splitting /*splitting*/) {
+    return TileChoice{random_.choice(candidate_tiles(device)), random_.one_in(3) ? 32 : size.k};
+  };
+  expect_as_interpreted(GetParam(), g,
+                        {{.specialization = Specialization::Always, .choose_tile = any}});
+}
+
+TEST_P(Templates, ProductsOfOtherTypesAndThinShapes) {
+  check(6, [&](Graph& g) {
+    const DType dtype = random_.choice<DType>({DType::F32, DType::F16, DType::BF16, DType::S32});
+    const Shape sizes{random_.choice<int64_t>({1, 2, 9}), random_.choice<int64_t>({1, 12, 32}),
+                      random_.choice<int64_t>({1, 37, 64})};
+    const Contraction labels{{0, 2}, random_.one_in(2) ? Ints{1, 2} : Ints{2, 1}, {0, 1}};
+    const Value lhs = g.add_parameter({dtype, pick(sizes, labels.lhs)});
+    return contract(g, lhs, g.add_parameter({dtype, pick(sizes, labels.rhs)}), labels,
+                    arithmetic_type(dtype));
+  });
+}
+
+TEST_P(Templates, GathersAndScatters) {
+  check(6, [&](Graph& g) {
+    const Shape shape{random_.between(2, 18), random_.choice<int64_t>({1, 5, 16})};
+    const int64_t count = random_.choice<int64_t>({1, 7, 64});
+    const bool has_windows = random_.one_in(2);
+    const Indexing how{
+        has_windows ? Ints{1, 2} : Ints{1}, has_windows ? Ints{} : Ints{0}, {}, {}, {0}, 1};
+    const auto indices = [&] {
+      return g.add_parameter({random_.choice<DType>({DType::S32, DType::S64, DType::U8}), {count}});
+    };
+    const Value x = f32(g, shape);
+    const Value rows = gather(g, x, indices(), how,
+                              has_windows ? Shape{count, 2, shape[1]} : Shape{count, shape[1]});
+    const Value added =
+        scatter(g, x, indices(), rows, how, false, binary_region(Fn::Add, DType::F32));
+    const Values starts{g.add_parameter({DType::S32, {}}), g.add_parameter({DType::S32, {}})};
+    return dynamic_update_slice(g, added, dynamic_slice(g, added, {starts[1], starts[0]}, {2, 1}),
+                                starts);
+  });
+}
+
+TEST_P(Templates, OneBuildServesTwoShapes) {
+  const std::vector<std::function<Value(Graph&, int64_t, int64_t)>> programs{
+      [](Graph& g, int64_t m, int64_t n) {
+        const Value x = f32(g, {m, n});
+        const Value scale = splat_like(g, x, static_cast<double>(m));
+        return apply(g, Fn::Add,
+                     {apply(g, Fn::Mul, {x, scale}), broadcast(g, f32(g, {n}), {m, n}, {1})});
+      },
+      [](Graph& g, int64_t m, int64_t n) { return sum(g, f32(g, {m, n}), {1}); },
+      [](Graph& g, int64_t m, int64_t n) {
+        const Value a = f32(g, {m, n / 8});
+        return contract(g, a, f32(g, {n / 8, n}), {{0, 1}, {1, 2}, {0, 2}}, DType::F32);
+      }};
+  for (const auto& program : programs) {
+    Graph first;
+    first.results = {program(first, 43, 73)};
+    expect_as_interpreted(GetParam(), first, {{}});
+    const int64_t known = stats().kernels_built + stats().kernels_loaded;
+    Graph second;
+    second.results = {program(second, 37, 107)};
+    expect_as_interpreted(GetParam(), second, {{}});
+    EXPECT_EQ(stats().kernels_built + stats().kernels_loaded, known) << show(second);
+  }
+}
+
+/// Values with several users, of which some are stored and some computed twice.
+TEST_P(Templates, RandomGraphs) {
+  for (int round = 0; round < 2; ++round) {
+    Graph g;
+    const Shape shape = random_.shape(2, 600);
+    Values pool{f32(g, shape), f32(g, shape)};
+    while (pool.size() < 20) {
+      const Value a =
+          pool[random_.between(std::max<int64_t>(std::ssize(pool) - 4, 0), std::ssize(pool) - 1)];
+      const int64_t dim = random_.between(0, 1);
+      const std::vector<Value> options{
+          apply(g, random_.choice<Fn>({Fn::Add, Fn::Mul, Fn::Max}), {a, random_.choice(pool)}),
+          apply(g, Fn::Tanh, {a}),
+          reverse(g, a, {dim}),
+          reshape(g, transpose(g, a, {1, 0}), shape),
+          apply(g, Fn::Sin, {broadcast(g, sum(g, a, {dim}), shape, {1 - dim})}),
+      };
+      pool.push_back(random_.choice(options));
+    }
+    g.results = {pool.back(), random_.choice(pool), random_.choice(pool),
+                 apply(g, Fn::Neg, {pool[0]})};
+    // With donation, and temporaries that share an arena.
+    Device& device = device_as(GetParam());
+    const std::vector<Tensor> arguments = random_.arguments(g);
+    const auto actual =
+        run_on(device, Executable(device, {"random", g, {0, -1, -1, 1}}), arguments);
+    const auto expected = interpret(g, arguments);
+    for (size_t i = 0; i < actual.size(); ++i)
+      EXPECT_TRUE(are_close(actual[i], expected[i], 2e-3)) << show(g);
+  }
+}
+
+ANYGPU_ON_EVERY_TARGET(Templates);
+
+}  // namespace
+}  // namespace anygpu

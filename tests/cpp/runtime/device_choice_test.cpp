@@ -1,0 +1,39 @@
+#include "runtime/device_choice.hpp"
+
+#include "support.hpp"
+
+namespace anygpu {
+namespace {
+
+std::vector<opencl::DeviceInfo> machine() {
+  return {
+      {.profile = {.name = "Ryzen 9", .is_cpu = true, .compute_units = 128}, .platform = "PoCL"},
+      {.profile = {.name = "Radeon Vega 11", .compute_units = 11},
+       .is_gpu = true,
+       .is_integrated = true},
+      {.profile = {.name = "Radeon RX 580", .compute_units = 36}, .is_gpu = true},
+      {.profile = {.name = "Radeon RX 550", .compute_units = 8}, .is_gpu = true}};
+}
+
+TEST(DeviceChoice, TakesTheBestGpuByDefault) {
+  for (const char* request : {"", "gpu", " GPU ", "radeon"})
+    EXPECT_EQ(choose_device(machine(), request), 2);
+}
+
+TEST(DeviceChoice, TakesAnIndexAKindOrPartOfAName) {
+  EXPECT_EQ(choose_device(machine(), "1"), 1);
+  EXPECT_EQ(choose_device(machine(), "cpu"), 0);
+  EXPECT_EQ(choose_device(machine(), "550"), 3);
+  EXPECT_EQ(choose_device(machine(), "vega"), 1);
+  EXPECT_EQ(choose_device(machine(), "Ryzen 9 (PoCL)"), 0);
+}
+
+TEST(DeviceChoice, NeverSettlesForSomethingElse) {
+  EXPECT_THAT([] { choose_device(part(machine(), 0, 1), ""); },
+              fails_with("no OpenCL GPU was found"));
+  EXPECT_THAT([] { choose_device(machine(), "9"); }, fails_with("3: Radeon RX 550"));
+  EXPECT_THAT([] { choose_device({}, "gpu"); }, fails_with("install your GPU's OpenCL driver"));
+}
+
+}  // namespace
+}  // namespace anygpu

@@ -1,0 +1,137 @@
+#include "ir/control.hpp"
+#include "ir/indexing.hpp"
+#include "runtime/self_test.hpp"
+#include "runtime/stats.hpp"
+#include "support.hpp"
+
+namespace anygpu {
+namespace {
+
+constexpr Target kTarget = Target::SmallGpu;
+
+Program halving(const Shape& shape) {
+  Program program{"halve", {}, {0}};
+  Graph& g = program.graph;
+  const Value x = f32(g, shape);
+  g.results = {apply(g, Fn::Mul, {x, splat_like(g, x, 0.5)})};
+  return program;
+}
+
+Buffer eights(Device& device, int64_t count) {
+  const Tensor tensor = Tensor::from({DType::F32, {count}}, std::vector<double>(count, 8));
+  return device.upload(tensor.type, tensor.bytes);
+}
+
+TEST(Plans, ACountedLoopSwapsItsStateAndNeverReadsBack) {
+  Graph g;
+  const Values state{f32(g, {5, 3}), f32(g, {5, 3}), f32(g, {6, 3}), f32(g, {5, 3})};
+  g.results = counted_loop(g, 6, state, [](Graph& body, Value trip, const Values& in) {
+    const Value next = apply(body, Fn::Add, {reverse(body, in[0], {0}), in[3]});
+    const Value row = reshape(body, sum(body, next, {0}), {1, 3});
+    return Values{in[1], next,
+                  dynamic_update_slice(body, in[2], row, {trip, splat_like(body, trip, 0)})};
+  });
+  g.results.push_back(apply(g, Fn::Neg, {state[0]}));
+  const int64_t before = stats().bytes_downloaded;
+  expect_as_interpreted(kTarget, g);
+  EXPECT_EQ(stats().bytes_downloaded - before, 4 * (4 * 15 + 18));
+}
+
+TEST(Plans, ALoopWithABranchRunsOverSeveralArenas) {
+  const Type vector{DType::F32, {300}};
+  Graph condition;
+  const Value total = sum(condition, condition.add_parameter(vector), {0});
+  condition.results = {apply(condition, Fn::Lt, {total, splat_like(condition, total, 5000)})};
+  std::vector<Graph> branches(2);
+  branches[0].results = {branches[0].add_parameter(vector)};
+  branches[1].results = {reverse(branches[1], branches[1].add_parameter(vector), {0})};
+  Graph body;
+  const Value x = body.add_parameter(vector);
+  const Value whole = convert(body, reshape(body, slice_dim(body, x, 0, 0, 1), {}), DType::S32);
+  const Value selector = apply(body, Fn::Rem, {whole, splat_like(body, whole, 3)});
+  const Value chosen = body.add(Branch{}, {selector, x}, {vector}, branches)[0];
+  body.results = {apply(body, Fn::Add, {chosen, splat_like(body, x, 1)})};
+  Graph g;
+  g.results = g.add(Loop{}, {g.add_parameter(vector)}, {vector}, {condition, body});
+  EXPECT_GT(compile({"test", g}, profile_of(kTarget), {.arena_limit = 0}).arena_bytes.size(), 1);
+  expect_as_interpreted(kTarget, g);
+}
+
+TEST(Donation, UpdatesInPlaceAndAllocatesNothing) {
+  Device& device = device_as(kTarget);
+  const Executable halve(device, halving({100}));
+  Buffer x = eights(device, 100);
+  const auto* memory = x.memory.get();
+  const int64_t allocations = stats().allocations;
+  for (int step = 0; step < 3; ++step) x = halve.run({{&x, true}}).results[0];
+  EXPECT_EQ(x.memory.get(), memory);
+  EXPECT_EQ(stats().allocations, allocations);
+  EXPECT_EQ(device.download(x).at(99).real(), 1);
+}
+
+TEST(Donation, LeavesMemoryAloneThatOthersStillSee) {
+  Device& device = device_as(kTarget);
+  const Executable halve(device, halving({100}));
+  const Buffer x = eights(device, 100);
+  EXPECT_EQ(device.download(halve.run({{&x, false}}).results[0]).at(0).real(), 4);
+  const std::vector<Buffer> sharers{x};
+  EXPECT_EQ(device.download(halve.run({{&x, true}}).results[0]).at(0).real(), 4);
+  EXPECT_EQ(device.download(sharers[0]).at(0).real(), 8);
+}
+
+TEST(Running, RefusesWrongArguments) {
+  Device& device = device_as(kTarget);
+  const Executable halve(device, halving({100}));
+  const Buffer x = eights(device, 7);
+  EXPECT_THAT([&] { halve.run({{&x}}); }, fails_with("should be f32[100], not f32[7]"));
+  EXPECT_THAT([&] { halve.run({}); }, fails_with("takes 1 arguments"));
+}
+
+TEST(Running, OutOfMemorySaysWhyAndLosesNothing) {
+  opencl::DeviceInfo info = test_device_info();
+  info.profile.memory_bytes = 1 << 20;
+  Device device(info);
+  Program greedy = halving({100});
+  greedy.graph.results.push_back(
+      broadcast(greedy.graph, greedy.graph.results[0], {10000, 100}, {1}));
+  const Buffer x = eights(device, 100);
+  EXPECT_THAT([&] { Executable(device, greedy).run({{&x, true}}); },
+              fails_with("halve needs 3.8 MiB (largest tensor f32[10000,100]"));
+  EXPECT_EQ(device.download(Executable(device, halving({100})).run({{&x}}).results[0]).at(0).real(),
+            4);
+}
+
+TEST(Running, WorksFromSeveralThreads) {
+  Device& device = device_as(kTarget);
+  const Executable halve(device, halving({100}));
+  auto threads = each(sequence(4), [&](int64_t) {
+    return std::thread([&] {
+      for (int round = 0; round < 20; ++round) {
+        const Buffer x = eights(device, 100);
+        EXPECT_EQ(device.download(halve.run({{&x, true}}).results[0]).at(50).real(), 4);
+      }
+    });
+  });
+  for (std::thread& thread : threads) thread.join();
+}
+
+TEST(Uploads, SurviveManyLapsOfTheRing) {
+  Device& device = device_as(kTarget);
+  Random random(5);
+  std::vector<std::pair<std::string, Buffer>> sent;
+  for (int i = 0; i < 40; ++i) {
+    const std::string bytes(random.between(1, 5'000'000), static_cast<char>(i));
+    sent.emplace_back(bytes, device.upload({DType::U8, {std::ssize(bytes)}}, bytes));
+  }
+  for (const auto& [bytes, buffer] : sent) EXPECT_TRUE(device.download(buffer).bytes == bytes);
+}
+
+TEST(SelfTest, PassesOnTheTestDevice) {
+  Device device(test_device_info());
+  const int64_t launched = stats().kernels_launched;
+  self_test(device);
+  EXPECT_GT(stats().kernels_launched, launched);
+}
+
+}  // namespace
+}  // namespace anygpu

@@ -1,0 +1,118 @@
+// These compile for a card that is not there.
+
+#include "schedule/arenas.hpp"
+#include "support.hpp"
+
+namespace anygpu {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+Plan for_rx580(const Graph& graph, const Aliases& aliases = {}) {
+  return compile({"test", graph, aliases}, known_profile("rx580"),
+                 {.specialization = Specialization::Always});
+}
+
+TEST(Fusion, AConvolutionTakesItsPaddingBiasAndActivation) {
+  Graph g;
+  const Value x = pad(g, f32(g, {8, 56, 56, 64}), {{}, {1, 1}, {1, 1}, {}});
+  const Convolution how{{0, 3, 1, 2}, {3, 2, 0, 1}, {0, 3, 1, 2}, {{.size = 3}, {.size = 3}}};
+  const Value y = convolve(g, x, f32(g, {3, 3, 64, 64}), how, DType::F32);
+  const Value biased = apply(g, Fn::Add, {y, broadcast(g, f32(g, {64}), g.shape(y), {3})});
+  g.results = {apply(g, Fn::Max, {biased, splat_like(g, y, 0)})};
+  const Plan plan = for_rx580(g);
+  EXPECT_EQ(plan.commands.size(), 1) << show(plan);
+  EXPECT_TRUE(plan.arena_bytes.empty());
+  EXPECT_THAT(plan.kernels[0].text, HasSubstr("global const float4*"));
+  EXPECT_THAT(program_text(plan.kernels), Not(HasSubstr("fma")));
+}
+
+TEST(Fusion, SumsOfOneTensorShareAPass) {
+  Graph g;
+  const Value x = f32(g, {100000, 64});
+  g.results = {sum(g, x, {0}), sum(g, apply(g, Fn::Mul, {x, x}), {0})};
+  EXPECT_EQ(for_rx580(g).commands.size(), 2);
+}
+
+TEST(Fusion, SmallUpdatesShareALaunchAndStayInPlace) {
+  Graph g;
+  Aliases aliases;
+  for (int i = 0; i < 10; ++i) {
+    g.results.push_back(apply(g, Fn::Sqrt, {f32(g, {100 + i})}));
+    aliases.push_back(i);
+  }
+  const Plan plan = for_rx580(g, aliases);
+  EXPECT_EQ(plan.commands.size(), 1);
+  EXPECT_EQ(plan.results, aliases);
+}
+
+TEST(Fusion, KeepsWithinTheArgumentLimit) {
+  Graph g;
+  Value total = f32(g, {10});
+  for (int i = 0; i < 500; ++i) total = apply(g, Fn::Add, {total, f32(g, {10})});
+  g.results = {total};
+  for (const auto mode : {Specialization::Always, Specialization::Never}) {
+    for (const KernelSource& kernel :
+         compile({"test", g}, known_profile("rx580"), {.specialization = mode}).kernels) {
+      EXPECT_LE(kernel.argument_bytes, 1024);
+    }
+  }
+}
+
+TEST(Kernels, EqualOnesAreGeneratedOnce) {
+  Graph g;
+  Value x = f32(g, {512, 512});
+  for (int layer = 0; layer < 5; ++layer)
+    x = contract(g, x, f32(g, {512, 512}), {{0, 1}, {1, 2}, {0, 2}}, DType::F32);
+  g.results = {x};
+  const Plan plan = for_rx580(g);
+  EXPECT_EQ(plan.kernels.size() * 5, plan.commands.size());
+}
+
+TEST(Kernels, IndicesAreWideOnlyForHugeTensors) {
+  for (const int64_t size : {int64_t{1} << 20, int64_t{1} << 32}) {
+    Graph g;
+    g.results = {apply(g, Fn::Neg, {f32(g, {size})})};
+    EXPECT_EQ(for_rx580(g).kernels[0].text.find("long") != std::string::npos, size > INT32_MAX);
+  }
+}
+
+TEST(Kernels, ALayersNameStaysAComment) {
+  Graph g;
+  g.origin = std::make_shared<std::string>("conv*/\nkernel void evil() {} \\");
+  g.results = {apply(g, Fn::Neg, {f32(g, {4})})};
+  EXPECT_THAT(program_text(for_rx580(g).kernels), HasSubstr("// conv_/_kernel void evil() __ _\n"));
+}
+
+TEST(Kernels, Float64NeedsADeviceThatHasIt) {
+  Graph g;
+  g.results = {apply(g, Fn::Neg, {g.add_parameter({DType::F64, {4}})})};
+  EXPECT_THAT([&] { for_rx580(g); }, fails_with("Radeon RX 580 has no float64"));
+}
+
+TEST(Arenas, LiveTensorsNeverOverlapAndNoArenaOutgrowsTheLimit) {
+  Random random(4);
+  const auto tensors = each(sequence(300), [&](int64_t) {
+    const auto first = static_cast<int>(random.between(0, 200));
+    return Lifetime{random.between(1, 5000), first,
+                    first + static_cast<int>(random.between(0, 20))};
+  });
+  const Packing packing = pack_into_arenas(tensors, 16384);
+  EXPECT_GT(packing.arena_bytes.size(), 1);
+  EXPECT_LT(packing.arena_bytes.size(), 10);
+  EXPECT_LE(std::ranges::max(packing.arena_bytes), 16384);
+  for (size_t a = 0; a < tensors.size(); ++a) {
+    const auto [arena, offset] = packing.places[a];
+    ASSERT_LE(offset + tensors[a].bytes, packing.arena_bytes[arena]);
+    for (size_t b = 0; b < a; ++b) {
+      const Packing::Place other = packing.places[b];
+      ASSERT_TRUE(arena != other.arena || tensors[a].last < tensors[b].first ||
+                  tensors[b].last < tensors[a].first || offset + tensors[a].bytes <= other.offset ||
+                  other.offset + tensors[b].bytes <= offset);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace anygpu

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "base/error.hpp"
+#include "ir/build.hpp"
+#include "ir/interpreter.hpp"
+#include "ir/movement.hpp"
+#include "ir/printer.hpp"
+#include "runtime/executable.hpp"
+
+namespace anygpu {
+
+/// The same numbers on every platform, which the standard's distributions do not promise.
+class Random {
+ public:
+  explicit Random(uint64_t seed);
+
+  int64_t between(int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(engine_() % (high - low + 1));
+  }
+  bool one_in(int64_t count) { return between(1, count) == 1; }
+  template <class Item>
+  Item choice(const std::vector<Item>& items) {
+    return items[between(0, std::ssize(items) - 1)];
+  }
+  Ints permutation(int64_t count);
+  Shape shape(int64_t rank, int64_t most_elements);
+  /// Floats in [-1, 1]; integers in [-3, 20], or from 0.
+  Tensor tensor(const Type& type);
+  std::vector<Tensor> arguments(const Graph& graph);
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+inline Value f32(Graph& graph, const Shape& shape) {
+  return graph.add_parameter({DType::F32, shape});
+}
+
+/// Appends a convolution of new parameters, with any layout, stride, dilation and grouping.
+Value random_convolution(Graph& graph, Random& random);
+
+/// Equal but for `tolerance` times the larger of 1 and the expected magnitude; NaN equals NaN.
+testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected, double tolerance);
+
+/// The device of ANYGPU_DEVICE, or the first.
+opencl::DeviceInfo test_device_info();
+
+/// Kinds of device to compile for. All their kernels run on the one test device.
+enum class Target : uint8_t {
+  Rx580,
+  SmallGpu,  ///< One narrow compute unit, so that small tensors get the schedules of large ones.
+  NoLocal,   ///< Groups of 16 and no local memory.
+  Cpu,
+};
+std::ostream& operator<<(std::ostream& out, Target target);
+DeviceProfile profile_of(Target target);
+Device& device_as(Target target);
+
+/// Fails the test unless kernels ran.
+std::vector<Tensor> run_on(Device& device, const Executable& executable,
+                           const std::vector<Tensor>& arguments);
+
+struct Comparison {
+  CompileOptions options{.specialization = Specialization::Always};
+  double tolerance = 1e-5;
+  std::vector<Tensor> arguments;  ///< Random if empty.
+};
+void expect_as_interpreted(Target target, const Graph& graph, Comparison how = {});
+
+class OnEveryTarget : public testing::TestWithParam<Target> {};
+#define ANYGPU_ON_EVERY_TARGET(Suite)                                                             \
+  INSTANTIATE_TEST_SUITE_P(                                                                       \
+      All, Suite, testing::Values(Target::Rx580, Target::SmallGpu, Target::NoLocal, Target::Cpu), \
+      testing::PrintToStringParamName())
+
+inline auto fails_with(const std::string& words) {
+  return testing::ThrowsMessage<Error>(testing::HasSubstr(words));
+}
+
+/// A new, empty folder that goes with this object.
+struct ScratchFolder {
+  ScratchFolder();
+  ~ScratchFolder() { std::filesystem::remove_all(path); }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  std::filesystem::path path;
+};
+
+}  // namespace anygpu

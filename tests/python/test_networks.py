@@ -1,0 +1,50 @@
+"""Whole networks against JAX on the CPU, on small images. `anygpu bench` does the same at size."""
+
+import numpy as np
+import pytest
+from anygpu import _check, _cli, _models
+
+
+@pytest.mark.parametrize("name", ["vgg19", "mobilenet", "resnet50"])
+def test_logits_and_gradients_agree_with_the_cpu(name, on_device):
+    model = _models.build(name, input_shape=(64, 64, 3), classes=16)
+    with on_device():
+        found = _check.compare_with_cpu(model, *_models.batch_for(model, 4))
+    assert set(found) == {"logits", "gradients"}
+    assert all(agreement.holds for agreement in found.values()), found
+
+
+def corrupt_one_convolution(monkeypatch):
+    """On our device alone, one tap of one filter, halfway through the network, is lost."""
+    run_on = _check.run_on
+
+    def corrupted(platform, function, trainable, *rest):
+        if platform == "ocl":
+            filters = [i for i, weight in enumerate(trainable) if weight.ndim == 4]
+            victim = filters[len(filters) // 2]
+            trainable = list(trainable)
+            trainable[victim] = np.array(trainable[victim])
+            trainable[victim][0, 0, :, 0] = 0
+        return run_on(platform, function, trainable, *rest)
+
+    monkeypatch.setattr(_check, "run_on", corrupted)
+
+
+@pytest.mark.parametrize("name", ["vgg19", "mobilenet", "resnet50"])
+def test_one_corrupted_convolution_fails_the_check(name, monkeypatch):
+    model = _models.build(name, input_shape=(64, 64, 3), classes=16)
+    images, _ = _models.batch_for(model, 2)
+    assert _check.compare_with_cpu(model, images)["logits"].holds
+    corrupt_one_convolution(monkeypatch)
+    assert not _check.compare_with_cpu(model, images)["logits"].holds
+
+
+def test_one_corrupted_convolution_fails_anygpu_bench(monkeypatch, capsys):
+    arguments = ["bench", "keras", "mnist_cnn", "--train", "--batch-size", "32", "--examples", "32"]
+    assert _cli.main(arguments) == 0
+    assert "correctness: PASS" in capsys.readouterr().out
+    corrupt_one_convolution(monkeypatch)
+    assert _cli.main(arguments) == 1
+    report = capsys.readouterr().out
+    assert "correctness: FAIL" in report
+    assert "gradients" in report
