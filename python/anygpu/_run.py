@@ -1,4 +1,4 @@
-"""`anygpu run`."""
+"""`anygpu run` and `anygpu tune`."""
 
 import argparse
 import os
@@ -6,18 +6,37 @@ import subprocess
 import sys
 from pathlib import Path
 
+from anygpu import _core
 from anygpu.keras import install_backend
 
 
-def main(options: argparse.Namespace) -> int:
-    """Hands over to Python itself, so that the program sees just what `python` would show it."""
-    program = options.program[1:] if options.program[:1] == ["--"] else options.program
+def program_of(options: argparse.Namespace) -> list[str]:
+    """The script or module, and its arguments."""
+    program: list[str] = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not program:
         raise RuntimeError("name a script to run, or a module with -m")
     if not options.is_module and not Path(program[0]).exists():
         raise RuntimeError(f"there is no script {program[0]!r}")
+    return program
+
+
+def run(options: argparse.Namespace) -> int:
+    """Hands over to Python itself, so that the program sees just what `python` would show it."""
+    command = [sys.executable, "-m" if options.is_module else "--", *program_of(options)]
     install_backend(options.backend)
-    command = [sys.executable, "-m" if options.is_module else "--", *program]
     if sys.platform == "win32":
         return subprocess.call(command)
     os.execv(sys.executable, command)
+
+
+def tune(options: argparse.Namespace) -> int:
+    if options.source is None and options.target is None:
+        os.environ["ANYGPU_TUNE"] = "now"
+        return run(options)
+    if options.program:
+        raise RuntimeError("--import and --export take no program")
+    if options.source is not None:
+        print(f"imported {_core.import_tuning(options.source)} results")
+    if options.target is not None:
+        print(f"exported {_core.export_tuning(options.target)} results")
+    return 0

@@ -260,6 +260,8 @@ void Builder::when(const Guard& guard, const std::function<void()>& body) {
   block(body);
 }
 
-void Builder::barrier() { append({Code::Barrier}); }
+void Builder::barrier(Fence fence) {
+  append({Code::Barrier, {}, {}, fence == Fence::Global ? 1 : 0});
+}
 
 }  // namespace anygpu

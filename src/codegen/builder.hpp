@@ -64,7 +64,8 @@ class Builder {
   /// `unrolled` dimensions are written out.
   void nest(const Shape& shape, int64_t unrolled, const std::function<void(const Index&)>& body);
   void when(const Guard& guard, const std::function<void()>& body);
-  void barrier();
+  enum class Fence : uint8_t { Local, Global };
+  void barrier(Fence fence = Fence::Local);
 
   const KernelCode& code() const { return code_; }
   /// The slots of the global memories, in order.

@@ -34,7 +34,7 @@ enum class Code : uint8_t {
   For,          ///< Operands: first, limit, step. `number` asks for unrolling. Gives the counter.
   If,
   End,
-  Barrier,
+  Barrier,  ///< For local memory, or with `number` 1 for global.
 };
 
 struct Instruction {

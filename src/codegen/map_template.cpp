@@ -2,30 +2,73 @@
 #include "codegen/templates.hpp"
 
 namespace anygpu {
+namespace {
+
+/// How a section's vectors are dealt out to groups and items.
+class Dealing {
+ public:
+  Dealing(const Builder& builder, const MapSection& section, int64_t items)
+      : vectors_(builder.size(section.count) / section.lanes),
+        items_(items),
+        width_(section.row_length / section.lanes),
+        across_(std::min(items, 32 / section.lanes)) {}
+
+  Index groups() const {
+    if (width_ == 0) return ceil_div(vectors_, items_);
+    return ceil_div(rows(), items_ / across_) * ceil_div(width_, across_);
+  }
+
+  /// Adds to the guard that the item has a vector.
+  Index vector(const Index& group, const Index& item, Guard& guard) const {
+    if (width_ == 0) {
+      guard.below(group * items_ + item, vectors_);
+      return group * items_ + item;
+    }
+    // A group takes a square, in which neighbouring items read along one side and write along the
+    // other, so that both use whole lines of the cache.
+    const int64_t down = items_ / across_;
+    const int64_t run = std::min<int64_t>(down, 8);
+    const int64_t squares = ceil_div(width_, across_);
+    const Index row = group / squares * down + item / (run * across_) * run + item % run;
+    const Index column = group % squares * across_ + item / run % across_;
+    guard.below(row, rows()).below(column, width_);
+    return row * width_ + column;
+  }
+
+  const Index& vectors() const { return vectors_; }
+
+ private:
+  Index rows() const { return vectors_ / width_; }
+
+  Index vectors_;
+  int64_t items_;
+  int64_t width_;
+  int64_t across_;
+};
+
+}  // namespace
 
 /// An item takes one vector of positions. Each section has a run of groups to itself.
 void emit_kernel(Builder& builder, const MapWork& work) {
-  const auto vectors_of = [&](const MapSection& one) {
-    return builder.size(one.count) / one.lanes;
-  };
   Index groups;
-  for (const MapSection& one : work.sections)
-    groups = groups + ceil_div(vectors_of(one), work.items);
+  for (const MapSection& section : work.sections)
+    groups = groups + Dealing(builder, section, work.items).groups();
   const Index group = builder.group_id(groups);
   const Index item = builder.item_id(work.items);
 
   Index first_group;
   for (const MapSection& section : work.sections) {
-    const Index vectors = vectors_of(section);
-    const Index vector = (group - first_group) * work.items + item;
-    builder.when(Guard().non_negative(group - first_group).below(vector, vectors), [&] {
-      const Index position =
-          builder.narrow(vector, vectors) * section.lanes + Builder::lane_index(section.lanes);
+    const Dealing dealing(builder, section, work.items);
+    Guard is_mine = Guard().non_negative(group - first_group);
+    const Index vector = dealing.vector(group - first_group, item, is_mine);
+    builder.when(is_mine, [&] {
+      const Index position = builder.narrow(vector, dealing.vectors()) * section.lanes +
+                             Builder::lane_index(section.lanes);
       builder.loop(0, builder.size(section.rounds), 1, 0, [&](const Index& round) {
         emit_body(builder, section.body, {{position, round}, section.lanes});
       });
     });
-    first_group = first_group + ceil_div(vectors, work.items);
+    first_group = first_group + dealing.groups();
   }
 }
 

@@ -186,7 +186,8 @@ class Printer {
         --depth_;
         line("}");
         break;
-      default: line("barrier(CLK_LOCAL_MEM_FENCE);");
+      default:
+        line(text("barrier(CLK_{}_MEM_FENCE);", instruction.number == 1 ? "GLOBAL" : "LOCAL"));
     }
   }
 

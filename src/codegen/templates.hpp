@@ -8,6 +8,8 @@ namespace anygpu {
 
 void emit_kernel(Builder& builder, const MapWork& work);
 void emit_kernel(Builder& builder, const ReduceWork& work);
+void emit_kernel(Builder& builder, const RowWork& work);
+void emit_kernel(Builder& builder, const TransformWork& work);
 void emit_kernel(Builder& builder, const ProductWork& work);
 
 inline Index ceil_div(const Index& size, int64_t step) { return (size + (step - 1)) / step; }

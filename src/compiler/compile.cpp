@@ -39,6 +39,8 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
   after("import", program.graph);
   after("simplify", simplify(graph, options.fold_constants));
   after("analyze_loops", analyze_loops(graph));
+  after("factor_sums", factor_sums(graph));
+  if (options.allow_winograd) after("use_winograd", use_winograd(graph, device));
   after("lower_convolutions", simplify(lower_convolutions(graph, device), false));
   after("lower_contractions", simplify(lower_contractions(graph, device), false));
   after("split_sums", split_sums(graph, device, choose));

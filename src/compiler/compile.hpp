@@ -14,6 +14,7 @@ struct Program {
 
 struct CompileOptions {
   bool fold_constants = true;
+  bool allow_winograd = true;
   Specialization specialization = Specialization::Automatic;
   TileChooser choose_tile;  ///< Instead of the cost model.
   int64_t arena_limit = int64_t{1} << 30;

@@ -9,8 +9,8 @@ namespace anygpu {
 std::string_view name(const Op& op) {
   if (const auto* elementwise = std::get_if<Elementwise>(&op)) return name(elementwise->fn);
   constexpr std::array<std::string_view, std::variant_size_v<Op>> names{
-      "parameter", "splat",    "constant",    "iota",    "",     "view",  "materialize",
-      "reduce",    "contract", "convolution", "scatter", "loop", "branch"};
+      "parameter", "splat",    "constant",    "iota",      "",        "view", "materialize",
+      "reduce",    "contract", "convolution", "transform", "scatter", "loop", "branch"};
   return names.at(op.index());
 }
 
@@ -19,6 +19,11 @@ int64_t Window::positions(int64_t input_size) const {
   const int64_t padded = pad_low + dilated + pad_high;
   const int64_t reach = size == 0 ? 0 : (size - 1) * dilation + 1;
   return padded == 0 || padded < reach ? 0 : (padded - reach) / stride + 1;
+}
+
+Shape Transform::outcome(Shape operand) const {
+  operand.at(0) = operand.at(1) = std::ssize(matrix);
+  return operand;
 }
 
 Values Graph::add(Op op, Values operands, const std::vector<Type>& types,

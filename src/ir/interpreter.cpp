@@ -164,6 +164,22 @@ class Meaning {
     });
   }
 
+  Tensors operator()(const Transform& op) const {
+    Tensor result = Tensor::zeros(out_[0]);
+    for_each_point(op.outcome(in_[0].type.shape), [&](int64_t, const Ints& point) {
+      if (!op.placement.guard.holds(point)) return;
+      double total = 0;
+      for_each_point(part(in_[0].type.shape, 0, 2), [&](int64_t, const Ints& inside) {
+        total += op.matrix[point[0]][inside[0]] * op.matrix[point[1]][inside[1]] *
+                 element(0, concat(inside, part(point, 2))).real();
+      });
+      const Ints place =
+          each(op.placement.coordinates, [&](const Index& index) { return index.evaluate(point); });
+      result.set(position_in(out_[0].shape, place), Scalar::of(DType::F32, total));
+    });
+    return {result};
+  }
+
   Tensors operator()(const Loop& /*op*/) const {
     Tensors state = in_;
     while (interpret(regions_[0], state)[0].at(0).bits != 0) state = interpret(regions_[1], state);

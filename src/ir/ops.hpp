@@ -93,6 +93,20 @@ struct Convolution {
   bool operator==(const Convolution&) const = default;
 };
 
+using Matrix = std::vector<std::vector<double>>;
+
+/// Multiplies each small square in the first two dimensions of its operand by a constant matrix
+/// from the left, and by its transpose from the right. `placement` sends the outcome into the
+/// result, and reaches each element of that once.
+struct Transform {
+  Matrix matrix;
+  IndexMap placement;
+
+  /// The outcome's shape, before it is placed.
+  Shape outcome(Shape operand) const;
+  bool operator==(const Transform&) const = default;
+};
+
 /// Operands: target, updates, dynamic indices (s32, shaped as the updates). Each update is combined
 /// into `target[map]` by the region, which takes the old value and the update. Only updates that
 /// differ along `serial_dims` alone may meet, and those are applied in order.
@@ -115,7 +129,7 @@ struct Branch {
 };
 
 using Op = std::variant<Parameter, Splat, Constant, Iota, Elementwise, View, Materialize, Reduce,
-                        Contraction, Convolution, Scatter, Loop, Branch>;
+                        Contraction, Convolution, Transform, Scatter, Loop, Branch>;
 
 std::string_view name(const Op& op);
 

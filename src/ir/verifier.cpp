@@ -80,6 +80,16 @@ class Rules {
   void operator()(const Contraction& op) const { product_of_two(op); }
   void operator()(const Convolution& op) const { product_of_two(op); }
 
+  void operator()(const Transform& op) const {
+    counts(1, 1, 0);
+    require(in_[0].dtype == DType::F32 && out_[0].dtype == DType::F32, "it works in f32");
+    require(in_[0].rank() >= 2 && std::ssize(op.placement.coordinates) == out_[0].rank(),
+            "the ranks do not fit");
+    for (const std::vector<double>& row : op.matrix) {
+      require(part(in_[0].shape, 0, 2) == Shape(2, std::ssize(row)), "the matrix does not fit");
+    }
+  }
+
   void operator()(const Scatter& op) const {
     counts(2 + op.map.dynamic.size(), 1, 1);
     require(in_[0] == out_[0], "the result must have the target's type");

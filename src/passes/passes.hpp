@@ -15,6 +15,14 @@ Graph simplify(const Graph& graph, bool fold_constants);
 /// back, and reads what a loop never changes from before the loop.
 Graph analyze_loops(const Graph& graph);
 
+/// Takes what does not change along a gradient's sum out of it. In batch normalisation the rest no
+/// longer depends on the backward pass, and is summed on the way by the forward one.
+Graph factor_sums(const Graph& graph);
+
+/// Writes 3x3 convolutions and their gradients with Winograd's algorithm, where the cost model
+/// expects that to be faster: a quarter of the products, and more traffic.
+Graph use_winograd(const Graph& graph, const DeviceProfile& device);
+
 /// Writes each convolution as a contraction of two views. A dilated input, as in the gradient of
 /// a strided convolution, is split into phases, so that its zeros are never multiplied.
 Graph lower_convolutions(const Graph& graph, const DeviceProfile& device);

@@ -1,43 +1,41 @@
 #pragma once
 
 #include "compiler/compile.hpp"
-#include "runtime/device.hpp"
+#include "runtime/run.hpp"
 
 namespace anygpu {
 
-struct Argument {
-  const Buffer* buffer = nullptr;
-  /// The caller gives the buffer up, if the program asks for it.
-  bool may_donate = false;
-};
+/// What is built for measuring is counted apart, and is not tuned itself.
+enum class Purpose : uint8_t { Work, Measuring };
 
-struct Outcome {
-  std::vector<Buffer> results;
-  EventPtr done;
-};
-
-/// A program, compiled and built for a device.
+/// A program, compiled and built for a device. It runs on the cost model's tiles at once, and
+/// changes to a new plan when the tuner is through with its products.
 class Executable {
  public:
-  Executable(Device& device, const Program& program, const CompileOptions& options = {});
+  Executable(Device& device, Program program, CompileOptions options = {}, Purpose purpose = Purpose::Work);
 
-  const std::string& name() const { return name_; }
-  const Plan& plan() const { return plan_; }
+  const std::string& name() const { return program_.name; }
   const std::vector<Type>& result_types() const { return result_types_; }
+  /// For each argument, whether a run may take its buffer.
+  const std::vector<bool>& is_donated() const { return is_donated_; }
 
-  /// Queues the work and returns. It waits only to read the condition of a loop or a branch. All
-  /// memory is taken before anything is overwritten, so if that fails the arguments are intact.
+  /// See run_plan(). Any thread may call it.
   Outcome run(const std::vector<Argument>& arguments) const;
 
  private:
-  friend class Run;
+  std::shared_ptr<const LoadedPlan> load(Purpose purpose, Tuner::Products* products) const;
+  void tune_one() const;
 
   Device& device_;
-  std::string name_;
+  Program program_;  ///< Keeps its graph only while it may be compiled again.
+  CompileOptions options_;
   std::vector<Type> result_types_;
-  Plan plan_;
-  std::vector<const opencl::Function*> functions_;
-  std::vector<Buffer> constants_;
+  std::vector<bool> is_donated_;
+  double seconds_per_run_ = 0;
+
+  mutable std::mutex mutex_;  ///< Guards the two below.
+  mutable std::shared_ptr<const LoadedPlan> loaded_;
+  mutable Tuner::Products untuned_;
 };
 
 }  // namespace anygpu

@@ -45,6 +45,12 @@ class Describer {
     return std::move(tracer.body);
   }
 
+  Body finish_at(const Group& group, const Index& position) const {
+    Body body = finish(group);
+    body.transform([&](const Index& index) { return index.substitute(0, position); });
+    return body;
+  }
+
   ReduceWork reduction(const Group& group) const {
     const std::vector<Node> nodes = pick(graph_.nodes(), group.leaders);
     const Ints& dims = std::get<Reduce>(nodes[0].op).dims;
@@ -93,16 +99,41 @@ class Describer {
     };
     const Index position =
         flatten(coordinates_along(form.result_labels, axes), graph_.shape(node.results[0]));
-    Body last = finish(group);
-    last.transform([&](const Index& index) { return index.substitute(0, position); });
     return {.rows = operand(form.rows, form.row_labels),
             .columns = operand(form.columns, form.column_labels),
-            .finish = std::move(last),
+            .finish = finish_at(group, position),
             .b = form.b.size(),
             .m = form.m.size(),
             .n = form.n.size(),
             .k = form.k.size(),
             .k_loops = form.k.shape};
+  }
+
+  TransformWork transform(const Group& group) const {
+    const Node& node = graph_.nodes()[group.leaders[0]];
+    const auto& op = std::get<Transform>(node.op);
+    const Shape shape = graph_.shape(node.operands[0]);
+    const int64_t tiles = product(part(shape, 2));
+    Tracer element(graph_, stored_);
+    element.body.results = {
+        element.read(node.operands[0], interleave(shape, {0, 1}, Index::axis(0, tiles)))};
+    const Coordinates at = interleave(op.outcome(shape), {0, 1}, Index::axis(0, tiles));
+    const Index position =
+        flatten(op.placement.coordinates, graph_.shape(node.results[0])).substitute(at);
+    return {std::move(element.body), finish_at(group, position), op.placement.guard.substitute(at),
+            op.matrix, tiles};
+  }
+
+  RowWork rows(const Bundle& bundle) const {
+    RowWork work{.rows = bundle.rows};
+    for (const Group& group : bundle.groups) {
+      if (group.leaders.empty()) {
+        work.stages.emplace_back(MapSection{finish(group), group.elements});
+      } else {
+        work.stages.emplace_back(reduction(group));
+      }
+    }
+    return work;
   }
 
   /// Updates that may meet are applied in turn by one item. To keep the device busy all the same,
@@ -150,51 +181,66 @@ std::string name_after_ops(std::string kernel_name, const std::vector<Body*>& bo
   return kernel_name;
 }
 
+/// The largest magnitude that an index, or a part of it, can take.
+int64_t reach(const Index& index) {
+  int64_t largest = std::max(index.range().high, -index.range().low);
+  for (const Term& term : index.terms())
+    largest = std::max({largest, term.atom->range.high, reach(term.atom->left)});
+  return largest;
+}
+
+bool needs_wide_indices(const Kernel& kernel) {
+  const auto* reduction = std::get_if<ReduceWork>(&kernel.work);
+  const auto* product = std::get_if<ProductWork>(&kernel.work);
+  int64_t largest = std::max(reduction != nullptr ? reach(reduction->terms) : 0,
+                             product != nullptr ? reach(product->k) : 0);
+  for (const Body* body : kernel.bodies()) {
+    for (const Step& step : body->steps) {
+      for (const Index& index : concat(step.guard.bounds(), {step.index}))
+        largest = std::max(largest, reach(index));
+    }
+  }
+  // Half the range is kept for tiles that hang over an edge.
+  return largest >= (int64_t{1} << 30);
+}
+
+bool uses_float64(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.bodies(), [](const Body* body) {
+    return std::ranges::count(body->steps, DType::F64, &Step::dtype) > 0;
+  });
+}
+
 }  // namespace
 
-Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored,
-                       const std::vector<Group>& groups, const DeviceProfile& device) {
+Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, const Bundle& bundle,
+                       const DeviceProfile& device) {
   const Describer describer(graph, stored);
-  const Group& first = groups.front();
+  const Group& first = bundle.groups.front();
   const Node& node = first.leaders.empty() ? graph.producer(first.followers.front())
                                            : graph.nodes()[first.leaders.front()];
-  Kernel kernel{.origin = node.origin};
-  int64_t largest = 0;
-  if (node.is<Reduce>()) {
+  Kernel kernel{.name = std::string(name(node.op)), .origin = node.origin};
+  if (bundle.rows > 0) {
+    kernel.work = describer.rows(bundle);
+    kernel.name = "rows";
+  } else if (node.is<Reduce>()) {
     kernel.work = describer.reduction(first);
+  } else if (node.is<Transform>()) {
+    kernel.work = describer.transform(first);
   } else if (node.is<Contraction>()) {
     const ProductWork& work = kernel.work.emplace<ProductWork>(describer.contraction(first));
     kernel.flops = 2 * static_cast<double>(first.elements) * static_cast<double>(work.k.constant());
   } else if (node.is<Scatter>()) {
     kernel.work = MapWork{{describer.scatter(node, device)}};
   } else {
-    kernel.work = MapWork{each(groups, [&](const Group& group) {
+    kernel.work = MapWork{each(bundle.groups, [&](const Group& group) {
       return MapSection{describer.finish(group), group.elements};
     })};
+    kernel.name = "map";
   }
-  kernel.name =
-      name_after_ops(std::string(first.leaders.empty() ? "map" : name(node.op)), kernel.bodies());
-
-  const std::function<void(const Index&)> measure = [&](const Index& index) {
-    largest = std::max({largest, index.range().high, -index.range().low});
-    for (const Term& term : index.terms()) {
-      largest = std::max(largest, term.atom->range.high);
-      measure(term.atom->left);
-    }
-  };
-  for (Body* body : kernel.bodies()) {
-    for (const Step& step : body->steps) {
-      measure(step.index);
-      std::ranges::for_each(step.guard.bounds(), measure);
-      if (step.is_access() && graph.dtype(step.number) == DType::F64 && !device.has_float64) {
-        fail(Fault::Unsupported, "{} has no float64: use float32", device.name);
-      }
-    }
-  }
-  if (node.is<Reduce>())
-    largest = std::max(largest, std::get<ReduceWork>(kernel.work).terms.constant());
-  // Half the range is kept for tiles that hang over an edge.
-  kernel.wide_indices = largest >= (int64_t{1} << 30);
+  kernel.name = name_after_ops(kernel.name, kernel.bodies());
+  kernel.wide_indices = needs_wide_indices(kernel);
+  if (!device.has_float64 && uses_float64(kernel))
+    fail(Fault::Unsupported, "{} has no float64: use float32", device.name);
   return kernel;
 }
 

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "base/error.hpp"
+
 namespace anygpu {
 namespace {
 
@@ -81,6 +83,9 @@ void generalize(Kernel& kernel, int64_t alignment) {
                         [&](ProductWork& work) {
                           sizes({&work.b, &work.m, &work.n, &work.k});
                           work.k_loops.clear();
+                        },
+                        [](auto& /*work*/) {
+                          ensure(false, "only maps, reductions and products are generic");
                         }},
              kernel.work);
 }

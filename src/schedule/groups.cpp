@@ -12,8 +12,7 @@ namespace {
 constexpr int kMostEpilogueCost = 80;
 constexpr int kMostGroupCost = 1000;
 constexpr size_t kMostSiblings = 4;
-/// How many groups back a reduction looks for a sibling.
-constexpr int kSiblingReach = 12;
+constexpr size_t kMostSiblingsTried = 32;
 
 struct OpenGroup : Group {
   std::vector<int> successors;
@@ -127,8 +126,8 @@ class Grouper {
     const OpenGroup& group = groups_[id];
     int most = kMostGroupCost;
     if (!group.leaders.empty()) {
-      if (!leader(group).is<Reduce, Contraction>()) return false;
-      if (leader(group).is<Contraction>()) most = unit.overwrites ? 0 : kMostEpilogueCost;
+      if (!leader(group).is<Reduce, Contraction, Transform>()) return false;
+      if (!leader(group).is<Reduce>()) most = unit.overwrites ? 0 : kMostEpilogueCost;
     }
     return group.cost + unit.cost <= most && can_merge(unit, id);
   }
@@ -152,18 +151,19 @@ class Grouper {
   int find_sibling(const OpenGroup& unit) const {
     const Node& node = leader(unit);
     if (!node.is<Reduce>()) return -1;
-    const int count = static_cast<int>(groups_.size());
-    for (int id = count - 1; id >= std::max(0, count - kSiblingReach); --id) {
+    std::vector<int> related;
+    for (const Value read : unit.reads) related = concat(related, readers_[read]);
+    for (const int id : unit.predecessors) related = concat(related, groups_[id].successors);
+    std::ranges::sort(related, std::greater<>());
+    related.erase(std::ranges::unique(related).begin(), related.end());
+    for (const int id : part(related, 0, kMostSiblingsTried)) {
       const OpenGroup& group = groups_[id];
-      if (group.leaders.empty() || group.leaders.size() >= kMostSiblings ||
-          leader(group).op != node.op ||
-          graph_.shape(leader(group).operands[0]) != graph_.shape(node.operands[0])) {
-        continue;
+      if (!group.leaders.empty() && group.leaders.size() < kMostSiblings &&
+          leader(group).op == node.op &&
+          graph_.shape(leader(group).operands[0]) == graph_.shape(node.operands[0]) &&
+          can_merge(unit, id)) {
+        return id;
       }
-      const bool related = std::ranges::any_of(unit.reads, [&](Value read) {
-        return contains(group.reads, read) || contains(group.predecessors, group_of_[read]);
-      });
-      if (related && can_merge(unit, id)) return id;
     }
     return -1;
   }

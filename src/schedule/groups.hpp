@@ -7,8 +7,8 @@ namespace anygpu {
 
 /// Stored values that are made in one pass over the same positions.
 struct Group {
-  /// Nodes that shape the kernel: none for a map; a contraction; reductions over the same points;
-  /// a scatter; or a loop or branch, which is no kernel.
+  /// Nodes that shape the kernel: none for a map; a contraction; a transform; reductions over the
+  /// same points; a scatter; or a loop or branch, which is no kernel.
   std::vector<int> leaders;
   /// Pointwise values with as many elements as the leaders' results, in the graph's order.
   Values followers;

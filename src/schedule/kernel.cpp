@@ -4,21 +4,36 @@ namespace anygpu {
 namespace {
 
 template <class Pointer, class Work>
-std::vector<Pointer> bodies_of(Work& work) {
-  if (auto* reduce = std::get_if<ReduceWork>(&work)) {
-    return {&reduce->start, &reduce->element, &reduce->combine, &reduce->finish};
+void collect(Work& work, std::vector<Pointer>& bodies) {
+  if constexpr (requires { work.index(); }) {
+    std::visit([&](auto& kind) { collect(kind, bodies); }, work);
+  } else if constexpr (requires { work.sections; }) {
+    for (auto& section : work.sections) collect(section, bodies);
+  } else if constexpr (requires { work.stages; }) {
+    for (auto& stage : work.stages) collect(stage, bodies);
+  } else if constexpr (requires { work.body; }) {
+    bodies.push_back(&work.body);
+  } else if constexpr (requires { work.combine; }) {
+    bodies.insert(bodies.end(), {&work.start, &work.element, &work.combine, &work.finish});
+  } else if constexpr (requires { work.matrix; }) {
+    bodies.insert(bodies.end(), {&work.element, &work.finish});
+  } else {
+    bodies.insert(bodies.end(), {&work.rows, &work.columns, &work.finish});
   }
-  if (auto* product = std::get_if<ProductWork>(&work)) {
-    return {&product->rows, &product->columns, &product->finish};
-  }
-  std::vector<Pointer> all;
-  for (auto& section : std::get<MapWork>(work).sections) all.push_back(&section.body);
-  return all;
 }
 
 }  // namespace
 
-std::vector<Body*> Kernel::bodies() { return bodies_of<Body*>(work); }
-std::vector<const Body*> Kernel::bodies() const { return bodies_of<const Body*>(work); }
+std::vector<Body*> Kernel::bodies() {
+  std::vector<Body*> all;
+  collect(work, all);
+  return all;
+}
+
+std::vector<const Body*> Kernel::bodies() const {
+  std::vector<const Body*> all;
+  collect(work, all);
+  return all;
+}
 
 }  // namespace anygpu

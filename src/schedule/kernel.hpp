@@ -11,6 +11,8 @@ struct MapSection {
   Index count;
   Index rounds = 1;
   int64_t lanes = 1;
+  /// If not 0, the body transposes: positions this far apart read neighbouring elements.
+  int64_t row_length = 0;
 };
 
 /// Independent sections share one launch.
@@ -46,6 +48,25 @@ struct ReduceWork {
   ReductionLayout layout;
 };
 
+/// Reductions of rows and maps over them, one after the other.
+struct RowWork {
+  std::vector<std::variant<ReduceWork, MapSection>> stages;
+  int64_t rows = 0;
+  int64_t rows_per_group = 1;
+  int64_t items_per_row = 1;
+};
+
+/// Variable 0 counts tiles, and variable 1 the elements of one, before or after.
+struct TransformWork {
+  Body element;
+  Body finish;   ///< Input: the transformed element. Stores.
+  Guard exists;  ///< Where that has a place in the result.
+  Matrix matrix;
+  int64_t tiles = 0;
+  int64_t lanes = 1;
+  int64_t items = 1;
+};
+
 /// How one operand of a contraction is best fetched.
 struct Fetch {
   bool along_k = false;
@@ -73,7 +94,7 @@ struct RuntimeArgument {
 
 /// One launch: what to compute, and the parameters of the template that computes it.
 struct Kernel {
-  std::variant<MapWork, ReduceWork, ProductWork> work;
+  std::variant<MapWork, ReduceWork, RowWork, TransformWork, ProductWork> work;
   std::vector<RuntimeArgument> arguments;
   std::string name;
   Origin origin;

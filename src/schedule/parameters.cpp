@@ -26,6 +26,29 @@ Fetch choose_fetch(const Body& body, int side, int64_t side_size, int64_t k) {
   return {};
 }
 
+/// How far apart the positions are that read neighbouring elements, if the body transposes; else 0.
+int64_t transposed_row_length(const Body& body, int64_t count) {
+  for (const Step& step : body.steps) {
+    if (step.kind != Step::Kind::Load || is_contiguous(step, 0) || !step.index.mentions(0))
+      continue;
+    for (const Term& term : step.index.terms()) {
+      // The term that steps through memory is position / length, or a remainder of that.
+      const Atom* atom = term.atom.get();
+      if (atom->kind == Atom::Kind::Remainder && atom->left.terms().size() == 1)
+        atom = atom->left.terms()[0].atom.get();
+      const bool is_row = atom->kind == Atom::Kind::Quotient && atom->left == Index::axis(0, count);
+      const int64_t length = atom->right.constant();
+      const bool jumps = step.index.range().high >= count / 2;
+      if (term.factor == 1 && is_row && jumps && length >= 16 && count % length == 0) return length;
+    }
+  }
+  return 0;
+}
+
+int64_t map_items(const DeviceProfile& device) {
+  return power_below(std::min<int64_t>(device.max_group_size, device.is_cpu ? 64 : 256));
+}
+
 }  // namespace
 
 int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, int64_t extent,
@@ -44,15 +67,47 @@ int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, int64
 }
 
 void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device) {
-  work.items = power_below(std::min<int64_t>(device.max_group_size, device.is_cpu ? 64 : 256));
+  work.items = map_items(device);
   for (MapSection& section : work.sections) {
     const int64_t count = section.count.constant();
     // Too few elements to fill a GPU are better spread over items than over lanes.
     const bool is_few = count < device.compute_units * device.lanes_per_unit * device.vector_width;
     if (section.rounds == 1 && !(is_few && (generic || !device.is_cpu))) {
       section.lanes = choose_lanes({&section.body}, 0, count, generic, device);
+      section.row_length = generic ? 0 : transposed_row_length(section.body, count);
+      if (section.row_length > 0) section.lanes = std::gcd(section.row_length, 4);
     }
   }
+}
+
+void choose_parameters(RowWork& work, const DeviceProfile& device) {
+  const int64_t length = std::get<ReduceWork>(work.stages[0]).terms.constant();
+  const auto lanes_for = [&](const Body& body, int variable, int64_t extent) {
+    return std::gcd(choose_lanes({&body}, variable, extent, false, device),
+                    extent / (variable == 0 ? work.rows : 1));
+  };
+  if (!device.is_cpu) {
+    // An item takes about two vectors of a row. A stage's items meet in local memory.
+    const int64_t most =
+        std::min(map_items(device), power_below(device.local_bytes / 32 / std::ssize(work.stages)));
+    work.items_per_row = std::min(most, power_above(length / 8));
+    work.rows_per_group = std::max<int64_t>(std::min<int64_t>(most, 64) / work.items_per_row, 1);
+  }
+  for (auto& stage : work.stages) {
+    if (auto* map = std::get_if<MapSection>(&stage)) {
+      map->lanes = lanes_for(map->body, 0, map->count.constant());
+    } else {
+      auto& reduction = std::get<ReduceWork>(stage);
+      reduction.layout = {lanes_for(reduction.element, 1, length), true, work.rows_per_group,
+                          work.items_per_row};
+    }
+  }
+}
+
+void choose_parameters(TransformWork& work, const DeviceProfile& device) {
+  // A tile fills a GPU item's registers as it is.
+  work.lanes = device.is_cpu ? choose_lanes({&work.finish}, 0, work.tiles, false, device) : 1;
+  work.items = device.is_cpu ? 1 : std::min<int64_t>(map_items(device), 128);
 }
 
 void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile& device) {

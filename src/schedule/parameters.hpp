@@ -9,6 +9,8 @@ int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, int64
                      bool generic, const DeviceProfile& device);
 
 void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device);
+void choose_parameters(RowWork& work, const DeviceProfile& device);
+void choose_parameters(TransformWork& work, const DeviceProfile& device);
 void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile& device);
 
 }  // namespace anygpu

@@ -9,57 +9,23 @@
 namespace anygpu {
 namespace {
 
-constexpr size_t kMostSections = 16;
 constexpr size_t kMostKernelsInSmallProgram = 6;
 constexpr int64_t kMostPointsInSmallKernel = int64_t{1} << 20;
 
-using Bundle = std::vector<Group>;
-
-int64_t tensor_count(const Group& group) {
-  return std::ssize(group.reads) + std::ssize(group.writes);
-}
-
-/// Puts neighbouring maps that are independent, and short beside a launch, into one kernel: an
-/// optimizer has one for each variable.
-std::vector<Bundle> bundle(const std::vector<Group>& groups, const DeviceProfile& device) {
-  const auto is_short_map = [&](const Group& group) {
-    const auto bytes = static_cast<double>(4 * group.elements * tensor_count(group));
-    return group.leaders.empty() && bytes < 4 * device.seconds_per_launch * device.bytes_per_second;
-  };
-  std::vector<Bundle> bundles;
-  int first = 0;
-  int64_t tensors = 0;
-  for (int position = 0; position < std::ssize(groups); ++position) {
-    const Group& group = groups[position];
-    if (group.writes.empty()) continue;
-    const bool joins = !bundles.empty() && bundles.back().size() < kMostSections &&
-                       is_short_map(bundles.back().front()) && is_short_map(group) &&
-                       tensors + tensor_count(group) <= device.max_kernel_buffers() &&
-                       std::ranges::all_of(group.predecessors, [&](int p) { return p < first; });
-    if (!joins) {
-      bundles.emplace_back();
-      first = position;
-      tensors = 0;
-    }
-    bundles.back().push_back(group);
-    tensors += tensor_count(group);
-  }
-  return bundles;
-}
-
 /// Whether run-time sizes cost the kernel next to nothing: it is small, or it never divides.
-bool is_cheap_to_generalize(Kernel& kernel) {
+bool is_cheap_to_generalize(const Kernel& kernel) {
   if (const auto* work = std::get_if<ProductWork>(&kernel.work)) {
     return (work->b * work->m * work->n * work->k).constant() <= kMostPointsInSmallKernel;
   }
   if (const auto* work = std::get_if<ReduceWork>(&kernel.work)) {
     return (work->results * work->terms).constant() <= kMostPointsInSmallKernel;
   }
-  return std::ranges::all_of(std::get<MapWork>(kernel.work).sections, [](const MapSection& one) {
-    return one.count.constant() <= kMostPointsInSmallKernel ||
-           std::ranges::all_of(one.body.steps,
-                               [](const Step& s) { return s.index.stride(0).has_value(); });
-  });
+  const auto* work = std::get_if<MapWork>(&kernel.work);
+  return work != nullptr && std::ranges::all_of(work->sections, [](const MapSection& one) {
+           return one.count.constant() <= kMostPointsInSmallKernel ||
+                  std::ranges::all_of(one.body.steps,
+                                      [](const Step& s) { return s.index.stride(0).has_value(); });
+         });
 }
 
 /// Returns the widest vector that the kernel uses.
@@ -78,12 +44,20 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
         device);
     return std::max({work->finish_lanes, work->row_fetch.lanes, work->column_fetch.lanes});
   }
+  if (auto* work = std::get_if<RowWork>(&kernel.work)) {
+    choose_parameters(*work, device);
+    return 1;
+  }
+  if (auto* work = std::get_if<TransformWork>(&kernel.work)) {
+    choose_parameters(*work, device);
+    return 1;
+  }
   auto& work = std::get<MapWork>(kernel.work);
   choose_parameters(work, generic, device);
   return std::ranges::max(work.sections, {}, &MapSection::lanes).lanes;
 }
 
-Task connect(const Graph& graph, const Bundle& groups) {
+Task connect(const Graph& graph, const std::vector<Group>& groups) {
   Task task;
   if (!groups[0].leaders.empty()) task.leader = &graph.nodes()[groups[0].leaders[0]];
   Values seen_twice;
@@ -103,31 +77,39 @@ Task connect(const Graph& graph, const Bundle& groups) {
   return task;
 }
 
+/// The kernel with its sizes as arguments, if its template can take them and the device has room.
+std::optional<Kernel> generic_form(Kernel kernel, const Graph& graph, const Task& task,
+                                   const DeviceProfile& device, const ScheduleOptions& options) {
+  if (std::holds_alternative<RowWork>(kernel.work) ||
+      std::holds_alternative<TransformWork>(kernel.work))
+    return std::nullopt;
+  generalize(kernel, parameterize(kernel, graph, task.leader, true, device, options));
+  const int64_t bytes = 12 * std::ssize(concat(task.reads, task.writes)) +
+                        (kernel.wide_indices ? 8 : 4) * (std::ssize(kernel.arguments) + 1);
+  return bytes <= device.max_argument_bytes ? std::optional(kernel) : std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const DeviceProfile& device,
                            const ScheduleOptions& options) {
   const std::vector<bool> stored = choose_stored(graph, device);
-  const std::vector<Bundle> bundles = bundle(form_groups(graph, stored, aliases, device), device);
-  return each(bundles, [&](const Bundle& groups) {
-    Task task = connect(graph, groups);
+  const std::vector<Bundle> bundles =
+      bundle(graph, stored, form_groups(graph, stored, aliases, device), device);
+  const bool is_small = options.specialization == Specialization::Automatic &&
+                        bundles.size() <= kMostKernelsInSmallProgram;
+  return each(bundles, [&](const Bundle& one) {
+    Task task = connect(graph, one.groups);
     if (task.leader != nullptr && task.leader->is<Loop, Branch>()) return task;
-    const Kernel described = describe_kernel(graph, stored, groups, device);
-    Kernel kernel = described;
+    Kernel kernel = describe_kernel(graph, stored, one, device);
     if (options.specialization == Specialization::Never ||
-        (options.specialization == Specialization::Automatic &&
-         bundles.size() <= kMostKernelsInSmallProgram && is_cheap_to_generalize(kernel))) {
-      generalize(kernel, parameterize(kernel, graph, task.leader, true, device, options));
-      const int64_t bytes = 12 * std::ssize(concat(task.reads, task.writes)) +
-                            (kernel.wide_indices ? 8 : 4) * (std::ssize(kernel.arguments) + 1);
-      if (bytes <= device.max_argument_bytes) {
-        task.kernel = std::move(kernel);
-        return task;
-      }
-      kernel = described;
+        (is_small && is_cheap_to_generalize(kernel))) {
+      task.kernel = generic_form(kernel, graph, task, device, options);
     }
-    parameterize(kernel, graph, task.leader, false, device, options);
-    task.kernel = std::move(kernel);
+    if (!task.kernel) {
+      parameterize(kernel, graph, task.leader, false, device, options);
+      task.kernel = std::move(kernel);
+    }
     return task;
   });
 }

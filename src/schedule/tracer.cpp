@@ -6,18 +6,25 @@ namespace anygpu {
 
 using Kind = Step::Kind;
 
+constexpr int64_t kMostReadUnguarded = 4096;
+
 Tracer::Key Tracer::key(Value value, const Coordinates& at, const Guard& guard) const {
   return {value, flatten(at, graph_.shape(value)), guard};
 }
 
 int Tracer::read(Value value, const Coordinates& at, const Guard& guard) {
   if (const auto scalar = graph_.splat_value(value)) return literal(*scalar);
-  const Key wanted = key(value, at, guard);
+  Key wanted = key(value, at, guard);
+  auto& [tensor, address, bounds] = wanted;
+  // A bias under a padded window needs no bounds check, and is then loaded once for all of it.
+  if (stored_[value] && graph_.elements(value) <= kMostReadUnguarded &&
+      Guard().within(address, graph_.elements(value)).always()) {
+    bounds = {};
+  }
   if (const auto found = known_.find(wanted); found != known_.end()) return found->second;
-  const int step =
-      stored_[value]
-          ? body.add({Kind::Load, graph_.dtype(value), value, std::get<1>(wanted), guard})
-          : make(value, at, guard);
+  const int step = stored_[value]
+                       ? body.add({Kind::Load, graph_.dtype(value), value, address, bounds})
+                       : make(value, at, guard);
   return known_[wanted] = step;
 }
 
@@ -54,7 +61,9 @@ int Tracer::make_view(const Node& node, const Coordinates& at, const Guard& guar
   const int source = read(node.operands[0], map.coordinates, inside);
   if (inside == guard) return source;
   const auto fill = graph_.splat_value(node.operands[1]);
-  if (fill && fill->bits == 0 && body.steps[source].kind == Kind::Load) return source;
+  const bool is_zero_outside =
+      body.steps[source].kind == Kind::Load && body.steps[source].guard == inside;
+  if (fill && fill->bits == 0 && is_zero_outside) return source;
   const int test = body.add({.kind = Kind::Test, .dtype = DType::Pred, .guard = map.guard});
   return apply(Fn::Select, graph_.dtype(node.operands[0]),
                {test, source, read(node.operands[1], at, guard)});

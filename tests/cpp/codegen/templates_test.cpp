@@ -2,6 +2,7 @@
 
 #include "ir/indexing.hpp"
 #include "ir/pooling.hpp"
+#include "passes/passes.hpp"
 #include "runtime/stats.hpp"
 #include "support.hpp"
 
@@ -185,6 +186,65 @@ TEST_P(Templates, ProductsOfOtherTypesAndThinShapes) {
     const Value lhs = g.add_parameter({dtype, pick(sizes, labels.lhs)});
     return contract(g, lhs, g.add_parameter({dtype, pick(sizes, labels.rhs)}), labels,
                     arithmetic_type(dtype));
+  });
+}
+
+TEST_P(Templates, WinogradInAllDirections) {
+  // A device on which traffic and launches are free, so that small images are worth it.
+  DeviceProfile device = profile_of(Target::SmallGpu);
+  device.bytes_per_second = 1e15;
+  device.seconds_per_launch = 0;
+  Graph g;
+  for (const bool is_gradient : {false, true}) {
+    const Shape extent{random_.between(7, 8), random_.between(14, 16)};
+    const int64_t padding = random_.between(0, 1);
+    const bool channels_first = random_.one_in(3);
+    Ints layout = channels_first ? Ints{0, 1, 2, 3} : Ints{0, 3, 1, 2};
+    const auto image = [&](int64_t channels, int64_t margin) {
+      const Shape shape{2, channels, extent[0] + margin, extent[1] + margin};
+      return f32(g, channels_first ? shape : pick(shape, Ints{0, 2, 3, 1}));
+    };
+    const Value x = image(32, 2 - 2 * padding);
+    const Value other = is_gradient ? image(33, 0) : f32(g, {3, 3, 32, 33});
+    const auto windows = each(
+        extent, [&](int64_t size) { return Window{is_gradient ? size : 3, 1, padding, padding}; });
+    if (is_gradient) std::swap(layout[0], layout[1]);
+    const Convolution how = is_gradient ? Convolution{layout, layout, {2, 3, 0, 1}, windows}
+                                        : Convolution{layout, {3, 2, 0, 1}, layout, windows};
+    g.results.push_back(
+        with_epilogue(g, convolve(g, apply(g, Fn::Abs, {x}), other, how, DType::F32)));
+  }
+  const Graph rewritten = use_winograd(g, device);
+  ASSERT_THAT(show(rewritten), testing::Not(testing::HasSubstr("convolution")));
+  const std::vector<Tensor> arguments = random_.arguments(g);
+  Device& target = device_as(GetParam());
+  const std::vector<Tensor> actual =
+      run_on(target, Executable(target, {"test", rewritten}, {.arena_limit = 0}), arguments);
+  const std::vector<Tensor> expected = interpret(g, arguments);
+  // Sums of some 300 terms, of about 6 in size.
+  for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(are_close(actual[i], expected[i], 2e-4));
+}
+
+TEST_P(Templates, RowsInStages) {
+  check(4, [&](Graph& g) {
+    const Shape shape{random_.between(1, 9), random_.choice<int64_t>({3, 10, 64, 100, 517})};
+    const auto along_rows = [&](Value v) { return broadcast(g, v, shape, {0}); };
+    const Value x = f32(g, shape);
+    const Value top = reduce(g, {x}, {splat(g, Scalar::of(DType::F32, -2), {})}, {{1}},
+                             binary_region(Fn::Max, DType::F32))[0];
+    const Value raised = apply(g, Fn::Exp, {apply(g, Fn::Sub, {x, along_rows(top)})});
+    const Value totals = sum(g, raised, {1});
+    // Another row's total must not be read before it is there.
+    return apply(g, Fn::Div,
+                 {raised, along_rows(random_.one_in(4) ? reverse(g, totals, {0}) : totals)});
+  });
+}
+
+TEST_P(Templates, Transposes) {
+  check(3, [&](Graph& g) {
+    const Shape shape{random_.between(1, 2), random_.choice<int64_t>({50, 64, 97}),
+                      random_.between(100, 130)};
+    return with_epilogue(g, transpose(g, f32(g, shape), {0, 2, 1}));
   });
 }
 

@@ -59,6 +59,15 @@ TEST(AnalyzeLoops, CountsTrips) {
   EXPECT_THAT(show(analyze_loops(g)), HasSubstr("7 times"));
 }
 
+TEST(FactorSums, LeavesOnlyWhatVariesUnderTheSum) {
+  Graph g;
+  const Value x = f32(g, {50, 3});
+  const Value scaled = apply(g, Fn::Mul, {broadcast(g, f32(g, {3}), {50, 3}, {1}), x});
+  g.results = {sum(g, apply(g, Fn::Neg, {scaled}), {0})};
+  EXPECT_THAT(show(factor_sums(g)), HasSubstr("reduce(%0, 0)"));
+  expect_same_meaning(g, factor_sums(g));
+}
+
 TEST(LowerConvolutions, KeepsTheirMeaning) {
   Random random(3);
   for (int round = 0; round < 150; ++round) {

@@ -11,7 +11,7 @@ using testing::Not;
 
 Plan for_rx580(const Graph& graph, const Aliases& aliases = {}) {
   return compile({"test", graph, aliases}, known_profile("rx580"),
-                 {.specialization = Specialization::Always});
+                 {.allow_winograd = false, .specialization = Specialization::Always});
 }
 
 TEST(Fusion, AConvolutionTakesItsPaddingBiasAndActivation) {
@@ -33,6 +33,13 @@ TEST(Fusion, SumsOfOneTensorShareAPass) {
   const Value x = f32(g, {100000, 64});
   g.results = {sum(g, x, {0}), sum(g, apply(g, Fn::Mul, {x, x}), {0})};
   EXPECT_EQ(for_rx580(g).commands.size(), 2);
+}
+
+TEST(Fusion, ASoftmaxIsOneLaunch) {
+  Graph g;
+  const Value raised = apply(g, Fn::Exp, {f32(g, {4096, 1000})});
+  g.results = {apply(g, Fn::Div, {raised, broadcast(g, sum(g, raised, {1}), {4096, 1000}, {0})})};
+  EXPECT_EQ(for_rx580(g).commands.size(), 1);
 }
 
 TEST(Fusion, SmallUpdatesShareALaunchAndStayInPlace) {

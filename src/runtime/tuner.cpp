@@ -1,0 +1,111 @@
+#include "runtime/tuner.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/system.hpp"
+#include "runtime/stats.hpp"
+#include "runtime/trial.hpp"
+
+namespace anygpu {
+namespace {
+
+constexpr size_t kCandidates = 10;
+/// What we expect tuning a product to take, so that the share is earned before it is spent.
+constexpr double kSecondsPerProduct = 3;
+
+/// The cost model's best, but few of one kind: where it is wrong, it is wrong about a whole kind.
+std::vector<TileChoice> shortlist(const ProductSize& size, const DeviceProfile& device) {
+  std::vector<TileChoice> chosen;
+  for (const TileChoice& choice : ranked_choices(size, Splitting::Allowed, device)) {
+    const auto alike = std::ranges::count_if(chosen, [&](const TileChoice& other) {
+      const Tile& a = other.tile;
+      const Tile& b = choice.tile;
+      return a.item_rows == b.item_rows && a.item_columns == b.item_columns && a.depth == b.depth &&
+             a.items() == b.items() && (other.part_length < size.k) == (choice.part_length < size.k);
+    });
+    if (alike < 1 && chosen.size() < kCandidates) chosen.push_back(choice);
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Tuning requested_tuning() {
+  const std::string word = lower_case(trim(environment("ANYGPU_TUNE").value_or("auto")));
+  require(word == "auto" || word == "off" || word == "now", "ANYGPU_TUNE is auto, off or now, not '{}'", word);
+  if (word == "auto") return Tuning::Automatic;
+  return word == "off" ? Tuning::Off : Tuning::Now;
+}
+
+Tuner::Tuner(Device& device, Tuning mode, std::filesystem::path file) : device_(device), mode_(mode), file_(std::move(file)) {
+  if (mode == Tuning::Off) return;
+  try {
+    const std::vector<Tile> possible = candidate_tiles(device.profile());
+    for (const auto& [key, choice] : load_tuning(file_)) {
+      if (key.first == device.profile().name && contains(possible, choice.tile)) remember(key.second, choice);
+    }
+  } catch (const Error& error) {
+    say(text("tuning results are not used: {}", error.what()));
+  }
+}
+
+void Tuner::remember(const ProductSize& size, const TileChoice& choice) {
+  const std::lock_guard lock(mutex_);
+  whole_[size] = choice;
+  parts_[split_size(size, choice.part_length)] = choice;
+}
+
+TileChoice Tuner::choose(const ProductSize& size, Splitting splitting) const {
+  const std::lock_guard lock(mutex_);
+  const auto& known = splitting == Splitting::Allowed ? whole_ : parts_;
+  const auto found = known.find(size);
+  return found != known.end() ? found->second : choose_tile(size, splitting, device_.profile());
+}
+
+double Tuner::estimate(const Products& products) const {
+  double seconds = 0;
+  for (const auto& [size, product] : products) {
+    seconds += static_cast<double>(product.count) * estimate_seconds(size, choose(size, Splitting::Allowed), device_.profile());
+  }
+  return seconds;
+}
+
+Tuner::Products Tuner::worth_tuning(Products products) const {
+  if (mode_ == Tuning::Off) return {};
+  const double least = std::max(0.005 * estimate(products), 2 * device_.profile().seconds_per_launch);
+  std::erase_if(products, [&](const auto& entry) { return estimate({entry}) < least; });
+  const std::lock_guard lock(mutex_);
+  std::erase_if(products, [&](const auto& entry) { return whole_.contains(entry.first); });
+  return products;
+}
+
+bool Tuner::earn(double seconds) {
+  const std::lock_guard lock(mutex_);
+  earned_ += kShareOfRunTime * seconds;
+  return spent_ + kSecondsPerProduct <= std::min(earned_, kBudgetSeconds);
+}
+
+void Tuner::tune(const ProductSize& size, const Graph& product) {
+  const auto start = std::chrono::steady_clock::now();
+  const std::vector<TileChoice> choices = shortlist(size, device_.profile());
+  try {
+    Trial trial(device_, product);
+    TileChoice best = choices[0];
+    double least = trial.measure(best).value_or(0);
+    for (const TileChoice& choice : part(choices, 1)) {
+      const std::optional<double> seconds = trial.measure(choice);
+      if (!seconds) say(text("a tile gave a wrong result on {}, and is not used", device_.profile().name));
+      if (seconds && *seconds < 0.99 * least) std::tie(best, least) = std::pair(choice, *seconds);
+    }
+    remember(size, best);
+    add_tuning(file_, {{{device_.profile().name, size}, best}});
+  } catch (const Error& error) {
+    if (debugging("tuning")) say(text("tuning failed: {}", error.what()));
+  }
+  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  stats().tuning_milliseconds += static_cast<int64_t>(1000 * seconds);
+  const std::lock_guard lock(mutex_);
+  spent_ += seconds;
+}
+
+}  // namespace anygpu

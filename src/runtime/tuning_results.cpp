@@ -1,0 +1,52 @@
+#include "runtime/tuning_results.hpp"
+
+#include <sstream>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace anygpu {
+namespace {
+
+constexpr std::string_view kHeading = "anygpu tuning, version 1";
+constexpr std::string_view kColumns = "# b m n k, tile: rows columns item_rows item_columns depth, part length, device";
+
+}  // namespace
+
+std::filesystem::path tuning_path(const std::filesystem::path& cache_folder) { return cache_folder / "tuning.txt"; }
+
+TuningResults load_tuning(const std::filesystem::path& path) {
+  TuningResults results;
+  bool has_heading = false;
+  for (const auto& [where, line] : read_lines(path)) {
+    if (!has_heading) {
+      require(line == kHeading, "{}: expected '{}'; a later version needs a later anygpu", where, kHeading);
+      has_heading = true;
+      continue;
+    }
+    std::istringstream fields(line);
+    ProductSize size;
+    TileChoice choice;
+    Tile& tile = choice.tile;
+    std::string device;
+    fields >> size.b >> size.m >> size.n >> size.k >> tile.rows >> tile.columns >> tile.item_rows >>
+        tile.item_columns >> tile.depth >> choice.part_length >> std::ws;
+    require(std::getline(fields, device) && choice.part_length > 0, "{}: expected ten numbers and a device's name", where);
+    results[{device, size}] = choice;
+  }
+  return results;
+}
+
+void add_tuning(const std::filesystem::path& path, TuningResults results) {
+  results.merge(load_tuning(path));
+  std::string contents = text("{}\n{}\n", kHeading, kColumns);
+  for (const auto& [key, choice] : results) {
+    const auto& [device, size] = key;
+    const Tile& tile = choice.tile;
+    contents += text("{} {} {} {}  {} {} {} {} {}  {}  {}\n", size.b, size.m, size.n, size.k, tile.rows, tile.columns,
+                     tile.item_rows, tile.item_columns, tile.depth, choice.part_length, device);
+  }
+  require(replace_file(path, contents), "cannot write {}", path.string());
+}
+
+}  // namespace anygpu
