@@ -1,65 +1,116 @@
 """Times anygpu beside another JAX backend on the same machine, both in true float32.
 
-python benchmarks/compare.py [--peer cuda|cpu] [--results FOLDER] [ROW ...]
+Rows are those of rows.py, and may be patterns such as "layer_*". With --results, a run can be
+resumed, and a tuned run reuses the peer's times.
 """
 
 import argparse
+import fnmatch
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 DEFAULT_ROWS = ["matmul_4096", "vgg19_predict_8", "mobilenet_train_16", "mnist_cnn_fit"]
-TOLERANCE = 1e-4
+HEADINGS = [
+    *["Row", "Ours, ms", "Peer, ms", "Ratio", "Ours on the device", "Peer on the device", "Ratio"],
+    *["Launches", "Difference", "Start, s: ours, peer", "Peak MiB: ours, peer", "Tuning, s"],
+]
+Report = dict[str, Any]
 
 
-def _measure(row: str, platform: str, folder: Path) -> dict[str, Any]:
-    """Each side has a process, and the device, to itself. A result in the folder is kept."""
-    output = folder / f"{row}.{platform}.json"
-    if not output.exists():
-        settings = {
-            "JAX_PLATFORMS": "cpu" if platform == "cpu" else f"{platform},cpu",
-            "JAX_DEFAULT_MATMUL_PRECISION": "highest",
-            "KERAS_BACKEND": "jax",
-        }
-        command = [sys.executable, str(Path(__file__).with_name("measure.py")), row, str(output)]
-        subprocess.run(command, env=os.environ | settings, check=True)
-    return dict(json.loads(output.read_text()), result=np.load(output.with_suffix(".npy")))
+def _measure(rows: list[str], side: str, settings: dict[str, str], folder: Path) -> list[Report]:
+    """Each side has a process, and the device, to itself."""
+    outputs = {row: folder / f"{row}.{side}.json" for row in rows}
+    missing = [word for row, path in outputs.items() if not path.exists() for word in (row, path)]
+    if missing:
+        common = {"JAX_DEFAULT_MATMUL_PRECISION": "highest", "KERAS_BACKEND": "jax"}
+        launched = time.time()
+        command = [sys.executable, Path(__file__).with_name("measure.py"), *missing]
+        subprocess.run(list(map(str, command)), env=os.environ | common | settings, check=True)
+        first = Path(missing[1])
+        first.write_text(json.dumps(json.loads(first.read_text()) | {"started": launched}))
+    return [
+        json.loads(path.read_text()) | {"result": np.load(path.with_suffix(".npy"))}
+        for path in outputs.values()
+    ]
 
 
-def _cells(ours: dict[str, float], theirs: dict[str, float]) -> list[str]:
-    times = [f"{t['median']:.2f} ({t['least']:.2f} to {t['most']:.2f})" for t in (ours, theirs)]
+def _yardstick(theirs: Report) -> dict[str, float]:
+    return dict(theirs.get("copy", theirs["on_device"]))
+
+
+def _times(ours: dict[str, float], theirs: dict[str, float]) -> list[str]:
+    times = [f"{t['median']:.3g} ({t['least']:.3g} to {t['most']:.3g})" for t in (ours, theirs)]
     return [*times, f"{ours['median'] / theirs['median']:.2f}"]
+
+
+def _print_row(row: str, ours: Report, theirs: Report) -> bool:
+    """Returns whether the results agree."""
+    difference = np.linalg.norm(ours["result"] - theirs["result"].astype("float64"))
+    error = difference / np.linalg.norm(theirs["result"].astype("float64"))
+    agrees = bool(error <= ours["tolerance"]) and ours["launches"] > 0
+    is_network = "call" in ours
+    cells = [row, *(_times(ours["call"], theirs["call"]) if is_network else [""] * 3)]
+    cells += _times(ours["on_device"], _yardstick(theirs))
+    cells += [str(ours["launches"]), f"{error:.0e}" + ("" if agrees else " WRONG")]
+    starts = [f"{side['first_result'] - side['started']:.1f}" for side in (ours, theirs)]
+    peaks = [f"{(side['peak_bytes'] or 0) / 2**20:.0f}" for side in (ours, theirs)]
+    cells += [", ".join(starts), ", ".join(peaks)] if is_network else ["", ""]
+    print("|", " | ".join(cells), f"| {ours['tuning_seconds']:.0f} |", flush=True)
+    return agrees
+
+
+def _known_rows() -> list[str]:
+    listing = subprocess.check_output(
+        [sys.executable, "-c", "import rows; print(*rows.ROWS)"],
+        cwd=Path(__file__).parent,
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "KERAS_BACKEND": "jax"},
+        text=True,
+    )
+    return listing.split()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=DEFAULT_ROWS, help="names from rows.py")
+    parser.add_argument("rows", nargs="*", default=DEFAULT_ROWS)
     parser.add_argument("--peer", default="cuda", help="a JAX platform")
-    parser.add_argument("--results", type=Path, help="keeps results, so that a run can be resumed")
+    parser.add_argument("--tuned", action="store_true", help="tune first; else use the cost model")
+    parser.add_argument("--results", type=Path, help="a folder that keeps the results")
     options = parser.parse_args()
     folder = options.results or Path(tempfile.mkdtemp(prefix="anygpu-benchmarks-"))
     folder.mkdir(parents=True, exist_ok=True)
+    known = _known_rows()
+    batches = [fnmatch.filter(known, pattern) for pattern in options.rows]
+    if not all(batches):
+        parser.error(f"the rows are {', '.join(known)}")
+    our_side = "tuned" if options.tuned else "untuned"
+    our_settings = {"JAX_PLATFORMS": "ocl,cpu", "ANYGPU_TUNE": "now" if options.tuned else "off"}
+    peer_settings = {"JAX_PLATFORMS": ",".join(dict.fromkeys([options.peer, "cpu"]))}
 
-    print("| Row | Ours, ms | Peer, ms | Ratio | Ours, inputs on device | Peer | Ratio ", end="")
-    print("| Launches | Difference |\n" + "|---" * 9 + "|", flush=True)
-    devices, all_agree = set(), True
-    for row in options.rows:
-        ours, theirs = (_measure(row, platform, folder) for platform in ("ocl", options.peer))
-        error = np.linalg.norm(ours["result"] - theirs["result"]) / np.linalg.norm(theirs["result"])
-        agrees = bool(error <= TOLERANCE) and ours["launches"] > 0
-        cells = [row, *_cells(ours["call"], theirs["call"])]
-        cells += _cells(ours["on_device"], theirs["on_device"])
-        cells += [str(ours["launches"]), f"{error:.0e}" + ("" if agrees else " WRONG")]
-        print("|", " | ".join(cells), "|", flush=True)
-        devices.add(f"Ours on {ours['device']}; the peer, {options.peer}, on {theirs['device']}.")
-        all_agree &= agrees
-    print("", *devices, sep="\n")
+    print("|", " | ".join(HEADINGS), "|\n" + "|---" * len(HEADINGS) + "|", flush=True)
+    notes, all_agree = [], True
+    for pattern, rows in zip(options.rows, batches, strict=True):
+        # Single functions share a process; a network's start and peak need one of its own.
+        shares = all(row.startswith(("layer_", "stream_")) for row in rows)
+        ratios = []
+        for group in [rows] if shares else [[row] for row in rows]:
+            our_reports = _measure(group, our_side, our_settings, folder)
+            peer_reports = _measure(group, options.peer, peer_settings, folder)
+            for row, ours, theirs in zip(group, our_reports, peer_reports, strict=True):
+                all_agree &= _print_row(row, ours, theirs)
+                ratios.append(ours["on_device"]["median"] / _yardstick(theirs)["median"])
+                notes.append(f"Ours on {ours['device']}; {options.peer} on {theirs['device']}.")
+        if len(ratios) > 1:
+            notes.append(f"Geometric mean of {pattern}: {statistics.geometric_mean(ratios):.2f}.")
+    print("", *dict.fromkeys(notes), sep="\n")
     return 0 if all_agree else 1
 
 

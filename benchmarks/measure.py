@@ -1,4 +1,4 @@
-"""Times one row on JAX's default device, in this process. compare.py calls it."""
+"""Times rows on JAX's default device, in this process. compare.py calls it."""
 
 import json
 import statistics
@@ -14,11 +14,11 @@ import numpy as np
 from rows import ROWS
 
 SAMPLES = 7
-SECONDS_PER_SAMPLE = 0.1
+SECONDS_PER_SAMPLE = 0.05
 
 
-def _time(function: Callable[[], Any], steps: int) -> dict[str, float]:
-    """Milliseconds a step. A sample is a run of calls back to back, and a wait for the last."""
+def _time(function: Callable[[], Any], scale: float = 1) -> dict[str, float]:
+    """Milliseconds a call. A sample is a run of calls back to back, and a wait for the last."""
 
     def sample(calls: int) -> float:
         start = time.perf_counter()
@@ -28,27 +28,40 @@ def _time(function: Callable[[], Any], steps: int) -> dict[str, float]:
         return (time.perf_counter() - start) / calls
 
     sample(2)
-    calls = max(1, round(SECONDS_PER_SAMPLE / sample(2)))
-    times = [1000 * sample(calls) / steps for _ in range(SAMPLES)]
+    calls = max(3, round(SECONDS_PER_SAMPLE / sample(2)))
+    times = [1000 * scale * sample(calls) for _ in range(SAMPLES)]
     return {"median": statistics.median(times), "least": min(times), "most": max(times)}
 
 
-def main(row: str, output: Path) -> None:
-    start = time.perf_counter()
+def _copy_time(bytes_moved: int) -> dict[str, float]:
+    source, negate = jax.numpy.zeros(2**28), jax.jit(jax.numpy.negative)
+    return _time(lambda: negate(source), bytes_moved / (2 * source.nbytes))
+
+
+def measure(row: str, output: Path) -> None:
+    start, before = time.time(), anygpu.stats()
     work = ROWS[row]()
+    device = jax.devices()[0]
     report: dict[str, Any] = {
-        "device": jax.devices()[0].device_kind,
-        "platform": jax.devices()[0].platform,
-        "first_result_seconds": time.perf_counter() - start,
-        "on_device": _time(work.on_device, 1),
+        "device": device.device_kind,
+        "started": start,
+        "first_result": time.time(),
+        "peak_bytes": (device.memory_stats() or {}).get("peak_bytes_in_use"),
+        "tolerance": work.tolerance,
+        "on_device": _time(work.on_device),
     }
-    report["call"] = _time(work.call, work.steps_per_call) if work.call else report["on_device"]
-    launched = anygpu.stats()["kernels_launched"]
+    if work.call:
+        report["call"] = _time(work.call, 1 / work.steps_per_call)
+    if work.bytes_moved:
+        report["copy"] = _copy_time(work.bytes_moved)
+    after = anygpu.stats()
     jax.block_until_ready(work.on_device())
-    report["launches"] = anygpu.stats()["kernels_launched"] - launched
+    report["launches"] = anygpu.stats()["kernels_launched"] - after["kernels_launched"]
+    report["tuning_seconds"] = (after["tuning_milliseconds"] - before["tuning_milliseconds"]) / 1000
     np.save(output.with_suffix(".npy"), work.result)
     output.write_text(json.dumps(report))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    for name, path in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
+        measure(name, Path(path))

@@ -12,14 +12,21 @@
 namespace anygpu {
 namespace {
 
+/// No taps stands for the 36 products of a Winograd layer.
 struct Layer {
   int64_t batch, side, channels, features, taps;
   bool filter_gradient = false;
 };
 
-Graph layer_graph(const Layer& layer) {
+Graph layer_graph(const Layer& layer, DType dtype) {
   Graph g;
-  const auto tensor = [&](const Shape& shape) { return g.add_parameter({DType::F32, shape}); };
+  const auto tensor = [&](const Shape& shape) { return g.add_parameter({dtype, shape}); };
+  if (layer.taps == 0) {
+    const Value tiles = tensor({36, layer.batch, layer.channels});
+    const Value taps = tensor({36, layer.channels, layer.features});
+    g.results = {contract(g, tiles, taps, {{0, 1, 2}, {0, 2, 3}, {0, 1, 3}}, dtype)};
+    return g;
+  }
   const Value x = tensor({layer.batch, layer.side, layer.side, layer.channels});
   const Window window{layer.filter_gradient ? layer.side : layer.taps, 1, layer.taps / 2,
                       layer.taps / 2};
@@ -28,7 +35,7 @@ Graph layer_graph(const Layer& layer) {
   const Value other = layer.filter_gradient
                           ? tensor({layer.batch, layer.side, layer.side, layer.features})
                           : tensor({layer.taps, layer.taps, layer.channels, layer.features});
-  g.results = {convolve(g, x, other, layer.filter_gradient ? backward : forward, DType::F32)};
+  g.results = {convolve(g, x, other, layer.filter_gradient ? backward : forward, dtype)};
   return g;
 }
 
@@ -47,19 +54,13 @@ double measure(Device& device, const Executable& executable, const std::vector<B
   return least;
 }
 
-/// The candidates that the model puts within reach of its own choice, best first.
-std::vector<std::pair<double, TileChoice>> contenders(const ProductSize& size,
-                                                      const DeviceProfile& profile) {
-  std::vector<std::pair<double, TileChoice>> found;
-  for (const Tile& tile : candidate_tiles(profile)) {
-    auto options = each(candidate_part_lengths(size, tile, profile), [&](int64_t length) {
-      return std::pair(estimate_seconds(size, {tile, length}, profile), TileChoice{tile, length});
-    });
-    std::ranges::sort(options, {}, [](const auto& option) { return option.first; });
-    found = concat(found, part(options, 0, 2));
+/// The cost model's first candidates, with at most two lengths of part for a tile.
+std::vector<TileChoice> contenders(const ProductSize& size, const DeviceProfile& profile) {
+  std::vector<TileChoice> found;
+  for (const TileChoice& choice : ranked_choices(size, Splitting::Allowed, profile)) {
+    if (std::ranges::count(found, choice.tile, &TileChoice::tile) < 2) found.push_back(choice);
   }
-  std::ranges::sort(found, {}, [](const auto& option) { return option.first; });
-  return part(found, 0, 70);
+  return part(found, 0, 40);
 }
 
 void sweep(int shard, int shards, bool only_build) {
@@ -72,33 +73,40 @@ void sweep(int shard, int shards, bool only_build) {
       {8, 1, 25088, 4096, 1},     {16, 112, 32, 64, 1},        {16, 14, 512, 512, 1},
       {16, 7, 1024, 1024, 1},     {64, 56, 64, 256, 1},        {32, 12, 32, 32, 5},
       {16, 112, 32, 64, 1, true}, {16, 14, 512, 512, 1, true}, {64, 28, 128, 128, 3, true},
-      {32, 12, 32, 32, 5, true}};
+      {32, 12, 32, 32, 5, true},  {1568, 1, 256, 256, 0},      {392, 1, 512, 512, 0},
+      {128, 1, 512, 512, 0},      {25088, 1, 64, 64, 0},       {4096, 1, 768, 768, 1},
+      {64, 1, 256, 1024, 1}};
   int turn = 0;
-  for (size_t number = 0; number < layers.size(); ++number) {
-    const Program program{"layer", layer_graph(layers[number])};
+  // With matrix units, all layers come once more, in float16.
+  for (size_t number = 0; number < layers.size() * (device.profile().has_matrix_units ? 2 : 1);
+       ++number) {
+    const DType dtype = number < layers.size() ? DType::F32 : DType::F16;
+    const Program program{"layer", layer_graph(layers[number % layers.size()], dtype)};
     ProductSize size;
     compile(program, device.profile(),
-            {.choose_tile = [&](const ProductSize& asked, Splitting splitting) {
-              if (splitting == Splitting::Allowed) size = asked;
-              return choose_tile(asked, splitting, device.profile());
-            }});
+            {.allow_winograd = false,
+             .choose_tile = [&](const ProductSize& asked, Splitting splitting) {
+               if (splitting == Splitting::Allowed) size = asked;
+               return choose_tile(asked, splitting, device.profile());
+             }});
     std::vector<Buffer> inputs;
     for (const Type& type :
          program.graph.types(only_build ? Values() : program.graph.parameters())) {
       inputs.push_back(device.upload(type, std::string(type.bytes(), 0x3C)));
     }
-    for (const auto& contender : contenders(size, device.profile())) {
+    for (const TileChoice& choice : contenders(size, device.profile())) {
       if (turn++ % shards != shard) continue;
-      const TileChoice& choice = contender.second;
       const Executable executable(device, program,
-                                  {.specialization = Specialization::Always,
+                                  {.allow_winograd = false,
+                                   .specialization = Specialization::Always,
                                    .choose_tile = [&](auto&&...) { return choice; }});
       if (only_build) continue;
       const Tile& tile = choice.tile;
-      std::cout << text("{},{},{},{},{},{},{},{},{},{},{:.1f},{:.1f}\n", number, size.m, size.n,
+      std::cout << text("{},{},{},{},{},{},{},{},{},{},{:.1f},{:.1f},{}\n", number, size.m, size.n,
                         size.k, tile.rows, tile.columns, tile.item_rows, tile.item_columns,
-                        tile.depth, choice.part_length, 1e6 * contender.first,
-                        measure(device, executable, inputs))
+                        tile.depth, choice.part_length,
+                        1e6 * estimate_seconds(size, choice, device.profile()),
+                        measure(device, executable, inputs), size.b)
                 << std::flush;
     }
   }
@@ -109,7 +117,7 @@ void sweep(int shard, int shards, bool only_build) {
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  std::cout << "layer,m,n,k,rows,columns,item_rows,item_columns,depth,part,estimate_us,us\n";
+  std::cout << "layer,m,n,k,rows,columns,item_rows,item_columns,depth,part,estimate_us,us,batch\n";
   anygpu::sweep(words.size() > 1 ? std::stoi(words[0]) : 0,
                 words.size() > 1 ? std::stoi(words[1]) : 1, words.size() > 2);
 } catch (const std::exception& error) {

@@ -6,8 +6,9 @@ import json
 import sys
 from collections.abc import Sequence
 from importlib import metadata
+from pathlib import Path
 
-from anygpu import _core, _run, _setup
+from anygpu import _core, _profile, _run, _setup
 from anygpu._devices import describe, devices, say
 from anygpu.keras import _BACKENDS
 
@@ -72,20 +73,30 @@ def _parser() -> argparse.ArgumentParser:
     setup.add_argument("-y", "--yes", action="store_true", help="ask nothing; take the defaults")
     setup.set_defaults(run=_setup.main)
 
-    run = commands.add_parser(
-        "run",
-        help="run a Python program, unchanged, with Keras on our device",
-        usage="anygpu run [--backend NAME] (SCRIPT | -m MODULE) [ARGS ...]",
-    )
-    run.add_argument(
-        "--backend",
-        choices=_BACKENDS,
-        default="auto",
-        help="Keras's backend; what auto picks may change between releases",
-    )
-    run.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m")
-    run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its ARGS")
-    run.set_defaults(run=_run.main)
+    run = commands.add_parser("run", help="run a Python program with Keras on our device")
+    run.set_defaults(run=_run.run)
+
+    profile = commands.add_parser("profile", help="run a program, and time each of its kernels")
+    profile.add_argument("--trace", type=Path, default="anygpu-trace.json", metavar="FILE")
+    profile.add_argument("--rows", type=_positive, default=30, metavar="N", help="of the table")
+    profile.set_defaults(run=_profile.main)
+
+    tune = commands.add_parser("tune", help="run a program, and tune its kernels up front")
+    tune.add_argument("--import", dest="source", metavar="FILE", help="add tuning results")
+    tune.add_argument("--export", dest="target", metavar="FILE", help="write tuning results")
+    tune.set_defaults(run=_run.tune)
+
+    for command in (run, profile, tune):
+        command.add_argument(
+            "--backend",
+            choices=_BACKENDS,
+            default="auto",
+            help="Keras's backend; what auto picks may change between releases",
+        )
+        command.add_argument("-m", dest="is_module", action="store_true", help="as in python -m")
+        command.add_argument(
+            "program", nargs=argparse.REMAINDER, help="the script or module, and its arguments"
+        )
 
     bench = commands.add_parser("bench", help="time a model, and check it against the CPU")
     bench.add_argument("framework", choices=["keras"])

@@ -4,8 +4,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/error.hpp"
 #include "base/system.hpp"
-#include "base/text.hpp"
 
 namespace anygpu {
 
@@ -15,6 +15,23 @@ std::optional<std::string> read_file(const std::filesystem::path& path) {
   std::ostringstream contents;
   contents << file.rdbuf();
   return std::move(contents).str();
+}
+
+std::vector<Line> read_lines(const std::filesystem::path& path) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  std::string contents = read_file(path).value_or("");
+  require(contents.find('\0') == std::string::npos, "{} is not UTF-8 text: save it as UTF-8",
+          path.string());
+  if (contents.starts_with(byte_order_mark)) contents.erase(0, byte_order_mark.size());
+  std::vector<Line> lines;
+  std::istringstream stream(contents);
+  int number = 1;
+  for (std::string raw; std::getline(stream, raw); ++number) {
+    const std::string_view line = trim(raw);
+    if (line.empty() || line.front() == '#' || line.front() == ';') continue;
+    lines.push_back({text("{}, line {}", path.string(), number), std::string(line)});
+  }
+  return lines;
 }
 
 bool replace_file(const std::filesystem::path& path, std::string_view contents) {

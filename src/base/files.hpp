@@ -4,10 +4,20 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace anygpu {
 
 std::optional<std::string> read_file(const std::filesystem::path& path);
+
+struct Line {
+  std::string where;  ///< "PATH, line 3".
+  std::string text;
+};
+
+/// The lines of a file that people may have edited, trimmed, without blank ones and comments. A
+/// missing file has none.
+std::vector<Line> read_lines(const std::filesystem::path& path);
 
 /// Makes the folder if need be. Readers, in any process, see the old file or the whole new one.
 /// Returns whether it worked.

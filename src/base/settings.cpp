@@ -1,7 +1,5 @@
 #include "base/settings.hpp"
 
-#include <sstream>
-
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/system.hpp"
@@ -10,7 +8,6 @@ namespace anygpu {
 namespace {
 
 constexpr std::string_view kVersion = "1";
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 std::string_view unquote(std::string_view value) {
   const bool quoted = value.size() >= 2 && value.front() == value.back() &&
@@ -23,17 +20,9 @@ std::string_view unquote(std::string_view value) {
 std::filesystem::path settings_path() { return user_config_folder() / "anygpu" / "settings.ini"; }
 
 Settings load_settings(const std::filesystem::path& path) {
-  std::string contents = read_file(path).value_or("");
-  require(contents.find('\0') == std::string::npos, "{} is not UTF-8 text: save it as UTF-8",
-          path.string());
-  if (contents.starts_with(kByteOrderMark)) contents.erase(0, kByteOrderMark.size());
   Settings settings;
-  std::istringstream lines(contents);
-  int number = 0;
-  for (std::string raw; std::getline(lines, raw);) {
-    const std::string where = text("{}, line {}", path.string(), ++number);
-    const std::string_view line = trim(raw);
-    if (line.empty() || line.front() == '#' || line.front() == ';') continue;
+  for (const auto& [where, whole] : read_lines(path)) {
+    const std::string_view line = whole;
     const size_t equals = line.find('=');
     require(equals != std::string_view::npos, "{}: expected 'name = value'", where);
     const std::string name = lower_case(trim(line.substr(0, equals)));

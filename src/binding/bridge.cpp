@@ -5,6 +5,7 @@
 #include "base/system.hpp"
 #include "frontends/pjrt/plugin.hpp"
 #include "frontends/stablehlo/import.hpp"
+#include "runtime/ceilings.hpp"
 #include "runtime/device_choice.hpp"
 #include "runtime/self_test.hpp"
 #include "runtime/stats.hpp"
@@ -23,6 +24,12 @@ Record describe(const opencl::DeviceInfo& info) {
           {"driver", info.driver},
           {"compute_units", info.profile.compute_units},
           {"memory_bytes", info.profile.memory_bytes}};
+}
+
+int64_t copy_tuning(const std::filesystem::path& from, const std::filesystem::path& to) {
+  const TuningResults results = load_tuning(from);
+  add_tuning(to, results);
+  return std::ssize(results);
 }
 
 }  // namespace
@@ -61,6 +68,8 @@ Record stats() {
   const Stats& counts = anygpu::stats();
   return {{"kernels_built", counts.kernels_built.load()},
           {"kernels_loaded", counts.kernels_loaded.load()},
+          {"tuning_kernels_built", counts.tuning_kernels_built.load()},
+          {"tuning_milliseconds", counts.tuning_milliseconds.load()},
           {"kernels_launched", counts.kernels_launched.load()},
           {"bytes_uploaded", counts.bytes_uploaded.load()},
           {"bytes_downloaded", counts.bytes_downloaded.load()},
@@ -81,6 +90,23 @@ std::vector<Record> take_timed_launches() {
                   {"start_ns", static_cast<int64_t>(start)},
                   {"end_ns", static_cast<int64_t>(end)}};
   });
+}
+
+void take_times() { time_shared_device(); }
+
+Record ceilings() {
+  const Ceilings measured = measure_ceilings(shared_device());
+  return {{"flops_per_second", measured.flops_per_second},
+          {"bytes_per_second", measured.bytes_per_second}};
+}
+
+int64_t import_tuning(const std::string& path) {
+  require(std::filesystem::is_regular_file(path), "there is no file {}", path);
+  return copy_tuning(path, tuning_path(DiskCache::default_folder()));
+}
+
+int64_t export_tuning(const std::string& path) {
+  return copy_tuning(tuning_path(DiskCache::default_folder()), path);
 }
 
 Record cache_info() {

@@ -36,7 +36,12 @@ ANYGPU_EXPORT void finish();
 ANYGPU_EXPORT const void* pjrt_api();
 
 ANYGPU_EXPORT Record stats();
+ANYGPU_EXPORT void take_times();
 ANYGPU_EXPORT std::vector<Record> take_timed_launches();
+ANYGPU_EXPORT Record ceilings();
+/// These return how many results there were.
+ANYGPU_EXPORT int64_t import_tuning(const std::string& path);
+ANYGPU_EXPORT int64_t export_tuning(const std::string& path);
 ANYGPU_EXPORT Record cache_info();
 ANYGPU_EXPORT void cache_clear();
 

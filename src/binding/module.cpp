@@ -10,6 +10,17 @@ namespace nb = nanobind;
 namespace bridge = anygpu::bridge;
 
 NB_MODULE(_core, module) {
+  // A message may quote a file's bytes, which need not be UTF-8.
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*state*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const std::runtime_error& error) {
+      const std::string_view bytes = error.what();
+      PyErr_SetObject(
+          PyExc_RuntimeError,
+          nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace")).ptr());
+    }
+  });
   using WithoutLock = nb::call_guard<nb::gil_scoped_release>;
   module.def("devices", &bridge::devices, WithoutLock());
   module.def("choose_device", &bridge::choose_device, WithoutLock());
@@ -21,6 +32,10 @@ NB_MODULE(_core, module) {
   module.def("pjrt_api", [] { return nb::capsule(bridge::pjrt_api(), "pjrt_c_api"); });
   module.def("stats", &bridge::stats);
   module.def("take_timed_launches", &bridge::take_timed_launches, WithoutLock());
+  module.def("take_times", &bridge::take_times);
+  module.def("ceilings", &bridge::ceilings, WithoutLock());
+  module.def("import_tuning", &bridge::import_tuning);
+  module.def("export_tuning", &bridge::export_tuning);
   module.def("cache_info", &bridge::cache_info);
   module.def("cache_clear", &bridge::cache_clear);
   module.def("kernels_for", [](const nb::bytes& bytecode, const std::string& profile) {

@@ -80,8 +80,11 @@ Reg Builder::cast(Fn convert_or_bitcast, Reg operand, DType dtype) {
   if (instruction(operand).code == Code::Literal) {
     return literal(evaluate(convert_or_bitcast, dtype, {&instruction(operand).literal, 1}));
   }
+  const RegType from = type(operand);
+  const int64_t joined =
+      convert_or_bitcast == Fn::Bitcast ? bytes_of(dtype) / bytes_of(from.dtype) : 1;
   return shared({.code = Code::Apply,
-                 .type = {dtype, type(operand).lanes},
+                 .type = {dtype, from.lanes / joined},
                  .operands = {operand},
                  .fn = convert_or_bitcast});
 }
@@ -89,6 +92,10 @@ Reg Builder::cast(Fn convert_or_bitcast, Reg operand, DType dtype) {
 Reg Builder::multiply_add(Reg a, Reg b, Reg c) {
   const Regs operands = same_width({a, b, c});
   return shared({Code::MultiplyAdd, type(operands[0]), operands});
+}
+
+Reg Builder::on_matrix_unit(Operands operands, Reg a, Reg b, Reg c) {
+  return append({Code::OnMatrixUnit, type(c), {a, b, c}, static_cast<int64_t>(operands)});
 }
 
 Reg Builder::pack(const Regs& lanes) {

@@ -28,8 +28,10 @@ class Builder {
   Reg literal(Scalar value);
   Reg literal_like(Reg like, double value) { return literal(Scalar::of(type(like).dtype, value)); }
   Reg apply(Fn fn, Regs operands);
+  /// A bitcast to a wider type joins lanes.
   Reg cast(Fn convert_or_bitcast, Reg operand, DType dtype);
   Reg multiply_add(Reg a, Reg b, Reg c);
+  Reg on_matrix_unit(Operands operands, Reg a, Reg b, Reg c);
   Reg pack(const Regs& lanes);
   Reg spread(Reg reg, int64_t lanes);
   Reg lane(Reg reg, int64_t number);

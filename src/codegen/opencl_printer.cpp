@@ -5,6 +5,7 @@
 
 #include "base/lists.hpp"
 #include "base/text.hpp"
+#include "target/matrix_units.hpp"
 
 namespace anygpu {
 namespace {
@@ -68,6 +69,10 @@ std::string builtin_name(Fn fn, DType dtype) {
     default:
       return text("{}{}", (fn == Fn::Min || fn == Fn::Max) && is_float(dtype) ? "f" : "", name(fn));
   }
+}
+
+MatrixUnit unit_of(const Instruction& instruction) {
+  return matrix_unit(static_cast<Operands>(instruction.number));
 }
 
 bool has_effect(Code code) { return code >= Code::Assign; }
@@ -204,6 +209,7 @@ class Printer {
       case Code::MultiplyAdd:
         if (result.dtype != DType::F32) return {text("mad({})", list(in))};
         return {text("madd{}({})", width(result.lanes), list(in))};
+      case Code::OnMatrixUnit: return {text("{}({})", unit_of(instruction).name, list(in))};
       case Code::Pack:
         return {text("{}({})({})", is_truth ? "-" : "", type_name(result), list(in)), true};
       case Code::Lane:
@@ -279,20 +285,26 @@ class Printer {
                 memory.written ? "" : "const ", type_name(access.type), pointer(access));
   }
 
-  std::string_view half_suffix(const Instruction& access) const {
-    return code_.memories[access.number].dtype == DType::F16 ? "_half" : "";
+  bool is_float16(const Instruction& access) const {
+    return code_.memories[access.number].dtype == DType::F16;
+  }
+
+  /// What follows vload or vstore.
+  std::string variant(const Instruction& access) const {
+    const int64_t lanes = access.type.lanes;
+    if (!is_float16(access)) return width(lanes);
+    return text("{}_half{}", access.aligned && lanes > 1 ? "a" : "", width(lanes));
   }
 
   std::string load(const Instruction& access) const {
-    if (half_suffix(access).empty() && !place(access).empty()) return place(access);
-    return text("vload{}{}(0, {})", half_suffix(access), width(access.type.lanes), pointer(access));
+    if (!is_float16(access) && !place(access).empty()) return place(access);
+    return text("vload{}(0, {})", variant(access), pointer(access));
   }
 
   std::string store(const Instruction& access) const {
     const std::string& value = bare(access.operands[1]);
-    if (half_suffix(access).empty() && !place(access).empty()) return place(access) + " = " + value;
-    return text("vstore{}{}({}, 0, {})", half_suffix(access), width(access.type.lanes), value,
-                pointer(access));
+    if (!is_float16(access) && !place(access).empty()) return place(access) + " = " + value;
+    return text("vstore{}({}, 0, {})", variant(access), value, pointer(access));
   }
 
   const KernelCode& code_;
@@ -310,7 +322,8 @@ class Printer {
 }  // namespace
 
 std::string print_opencl(const KernelCode& code, std::string_view name) {
-  return Printer(code).print(name);
+  const auto unit = std::ranges::find(code.instructions, Code::OnMatrixUnit, &Instruction::code);
+  return (unit == code.instructions.end() ? "" : unit_of(*unit).source) + Printer(code).print(name);
 }
 
 std::string opencl_prelude() {

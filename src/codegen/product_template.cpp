@@ -1,4 +1,5 @@
 #include "codegen/emit_body.hpp"
+#include "codegen/inner_tiles.hpp"
 #include "codegen/templates.hpp"
 
 namespace anygpu {
@@ -10,22 +11,16 @@ struct Side {
   ProductWork::Variable variable;
   Fetch fetch;
   Index size;
-  int64_t tile;      ///< How much of it a group takes,
-  int64_t per_item;  ///< and an item.
-  int64_t run = 1;   ///< An item's share comes in runs, so that neighbours read neighbouring runs.
-  Index origin;      ///< Of the group's tile.
-  Index item;        ///< The item's place along this side.
-  int staged = 0;    ///< Local memory: [stage][k][tile and padding].
-  Regs fetched;      ///< Variables that hold the next stage on its way in.
-
-  int64_t runs() const { return per_item / run; }
-  Index start_of_run(int64_t number) const { return item * run + number * (tile / runs()); }
-  Index start_of(int64_t element) const { return start_of_run(element / run) + element % run; }
+  int64_t tile;    ///< How much of it a group takes.
+  Index origin;    ///< Of the group's tile.
+  int staged = 0;  ///< Local memory: [stage][word along k][tile and padding].
+  Regs fetched;    ///< Variables that hold the next stage on its way in.
 };
 
 /// Every matrix product and convolution. A group computes a tile of results, and each of its items
 /// keeps a block of sums in registers. With `tile.depth`, the group stages both operands in local
 /// memory, fetching the next stage while it multiplies this one; without, items read them directly.
+/// A staged word is one float32, or two 16-bit terms for a matrix unit.
 class ProductTemplate {
  public:
   ProductTemplate(Builder& builder, const ProductWork& work)
@@ -33,28 +28,33 @@ class ProductTemplate {
         work_(work),
         tile_(work.tile),
         k_(b_.size(work.k)),
-        rows_{work.rows,       ProductWork::M, work.row_fetch,
-              b_.size(work.m), tile_.rows,     tile_.item_rows},
-        columns_{work.columns,    ProductWork::N, work.column_fetch,
-                 b_.size(work.n), tile_.columns,  tile_.item_columns} {}
+        rows_{work.rows, ProductWork::M, work.row_fetch, b_.size(work.m), tile_.rows},
+        columns_{work.columns, ProductWork::N, work.column_fetch, b_.size(work.n), tile_.columns} {}
 
   void emit() {
-    rows_.run = tile_.depth > 0 ? std::min<int64_t>(tile_.item_rows, 4) : tile_.item_rows;
-    columns_.run = work_.finish_lanes;
     place_group();
-    place_item();
-    const Reg zero = b_.spread(b_.literal({DType::F32, 0}), columns_.run);
-    for (int64_t i = 0; i < tile_.item_rows * columns_.runs(); ++i)
-      sums_.push_back(b_.variable(zero));
-    if (tile_.depth > 0) {
-      sum_in_stages();
-    } else {
-      sum_directly();
+    item_ = b_.item_id(tile_.items());
+    if (tile_.on_units) {
+      const std::unique_ptr<InnerTile> inner = on_matrix_units(b_, work_, item_);
+      sum_in_stages(*inner);
+      finish(*inner);
+      return;
     }
-    finish();
+    OuterProducts inner(b_, work_, item_);
+    if (tile_.depth > 0) {
+      sum_in_stages(inner);
+    } else {
+      sum_directly(inner);
+    }
+    finish(inner);
   }
 
  private:
+  int64_t column_runs() const { return tile_.item_columns / work_.finish_lanes; }
+  Index columns_of(const InnerTile& inner, int64_t run) const {
+    return columns_.origin + inner.column_run(run) + Builder::lane_index(work_.finish_lanes);
+  }
+
   void place_group() {
     // Groups that follow each other share the operand that is dearer to fetch again.
     Side& fast = tile_.depth > 0 ? columns_ : rows_;
@@ -68,16 +68,6 @@ class ProductTemplate {
     batch_ = b_.narrow(group / fast_tiles / slow_tiles, batches);
   }
 
-  /// Items that run in step form a patch eight wide, which reads the fewest distinct runs.
-  void place_item() {
-    item_ = b_.item_id(tile_.items());
-    const int64_t across = tile_.columns / tile_.item_columns;
-    const int64_t down = tile_.rows / tile_.item_rows;
-    const int64_t patch = std::min<int64_t>(across, 8);
-    columns_.item = item_ % patch + item_ / (patch * down) * patch;
-    rows_.item = item_ / patch % down;
-  }
-
   Site site(const Side& side, const Index& position, const Index& k, int64_t lanes) const {
     Site at{Coordinates(4), lanes, Guard().below(position, side.size).below(k, k_)};
     at.axes[ProductWork::B] = batch_;
@@ -86,35 +76,24 @@ class ProductTemplate {
     return at;
   }
 
-  void multiply(const Regs& rows, const Regs& column_runs) {
-    auto sum = sums_.begin();
-    for (const Reg row : rows) {
-      for (const Reg run : column_runs) {
-        b_.assign(*sum, b_.multiply_add(row, run, b_.read(*sum)));
-        ++sum;
-      }
-    }
-  }
-
-  void sum_directly() {
+  void sum_directly(OuterProducts& inner) {
     // A row beyond the edge repeats the last, which keeps bounds checks out of the loop.
     const Coordinates rows = each(sequence(tile_.item_rows), [&](int64_t row) {
-      Index position = rows_.origin + rows_.start_of(row);
+      Index position = rows_.origin + inner.row(row);
       if (Guard().below(position, rows_.size).always()) return position;
       const Reg last = b_.apply(Fn::Min, {b_.emit(position), b_.emit(rows_.size - 1)});
       return b_.as_index(last, {0, rows_.size.range().high - 1});
     });
     const auto step = [&](const Index& k) {
-      const Regs columns = each(sequence(columns_.runs()), [&](int64_t run) {
-        const Index first = columns_.origin + columns_.start_of_run(run);
-        const Index position = first + Builder::lane_index(columns_.run);
-        return emit_body(b_, columns_.body, site(columns_, position, k, columns_.run))[0];
+      const Regs columns = each(sequence(column_runs()), [&](int64_t run) {
+        return emit_body(b_, columns_.body,
+                         site(columns_, columns_of(inner, run), k, work_.finish_lanes))[0];
       });
-      multiply(each(rows,
-                    [&](const Index& row) {
-                      return emit_body(b_, rows_.body, site(rows_, row, k, 1))[0];
-                    }),
-               columns);
+      inner.multiply(each(rows,
+                          [&](const Index& row) {
+                            return emit_body(b_, rows_.body, site(rows_, row, k, 1))[0];
+                          }),
+                     columns);
     };
     if (work_.k_loops.empty()) {
       b_.loop(0, k_, 1, 0, step);
@@ -123,40 +102,59 @@ class ProductTemplate {
     }
   }
 
-  /// Where one of the vectors that an item fetches for each stage lies in the tile.
+  /// Where one of the vectors of words that an item fetches for each stage lies in the tile.
   struct Piece {
     Index position;
-    Index k;
+    Index word;
     Guard exists;
   };
 
   std::vector<Piece> pieces(const Side& side) const {
-    const auto [along_k, lanes] = side.fetch;
-    const int64_t total = side.tile * tile_.depth / lanes;
-    const int64_t line = (along_k ? tile_.depth : side.tile) / lanes;
+    const Fetch& how = side.fetch;
+    const int64_t total = side.tile * tile_.depth / how.lanes;
+    const int64_t line = (how.along_k ? tile_.depth : side.tile) / how.lanes;
     return each(sequence(anygpu::ceil_div(total, tile_.items())), [&](int64_t round) {
       const Index number = item_ + round * tile_.items();
-      const Index along = number % line * side.fetch.lanes;
+      const Index along = number % line * how.lanes;
       const Index across = number / line;
       const Guard exists = Guard().below(number, total);
-      return side.fetch.along_k ? Piece{across, along, exists} : Piece{along, across, exists};
+      return how.along_k ? Piece{across, along, exists} : Piece{along, across, exists};
     });
+  }
+
+  Reg fetch(const Side& side, const Piece& piece, const Index& stage) {
+    const bool along_k = side.fetch.along_k;
+    const auto terms = [&](int64_t first, int64_t lanes) {
+      const Index lane = Builder::lane_index(lanes);
+      const Index k = (stage * tile_.depth + piece.word) * tile_.terms_per_word() + first;
+      Site at = site(side, side.origin + piece.position + (along_k ? 0 : lane),
+                     k + (along_k ? lane : 0), lanes);
+      at.guard.also(piece.exists);
+      return emit_body_or_zero(b_, side.body, at);
+    };
+    const int64_t lanes = side.fetch.lanes;
+    if (!tile_.on_units) return terms(0, lanes);
+    if (along_k) return b_.cast(Fn::Bitcast, terms(0, 2 * lanes), DType::U32);
+    const Reg even = terms(0, lanes);
+    const Reg odd = terms(1, lanes);
+    const Regs paired = each(sequence(2 * lanes),
+                             [&](int64_t i) { return b_.lane(i % 2 == 0 ? even : odd, i / 2); });
+    return b_.cast(Fn::Bitcast, b_.pack(paired), DType::U32);
   }
 
   Regs fetch(const Side& side, const Index& stage) {
-    const Index lane = Builder::lane_index(side.fetch.lanes);
-    return each(pieces(side), [&](const Piece& piece) {
-      Site at =
-          site(side, side.origin + piece.position + (side.fetch.along_k ? 0 : lane),
-               stage * tile_.depth + piece.k + (side.fetch.along_k ? lane : 0), side.fetch.lanes);
-      at.guard.also(piece.exists);
-      return emit_body_or_zero(b_, side.body, at);
-    });
+    return each(pieces(side), [&](const Piece& piece) { return fetch(side, piece, stage); });
   }
 
-  Index staged_address(const Side& side, const Index& half, const Index& k,
+  Index staged_address(const Side& side, const Index& half, const Index& line,
                        const Index& position) const {
-    return (half * tile_.depth + k) * (side.tile + kTilePadding) + position;
+    return (half * tile_.depth + line) * (side.tile + tile_.padding()) + position;
+  }
+
+  /// Terms can be summed in any order. With a unit's padding, this one lets the writes of one
+  /// vector along k meet no bank twice.
+  Index line_of(const Index& word) const {
+    return tile_.on_units ? word % 4 * (tile_.depth / 4) + word / 4 : word;
   }
 
   void keep(const Side& side, const Index& half) {
@@ -164,33 +162,18 @@ class ProductTemplate {
     for (const Piece& piece : pieces(side)) {
       const Reg vector = b_.read(*variable++);
       for (int64_t lane = 0; lane < (side.fetch.along_k ? side.fetch.lanes : 1); ++lane) {
-        b_.store(side.staged, staged_address(side, half, piece.k + lane, piece.position),
+        b_.store(side.staged,
+                 staged_address(side, half, line_of(piece.word + lane), piece.position),
                  side.fetch.along_k ? b_.lane(vector, lane) : vector, piece.exists);
       }
     }
   }
 
-  void multiply_stage(const Index& half) {
-    b_.loop(0, tile_.depth, 1, tile_.depth, [&](const Index& k) {
-      const auto runs_of = [&](const Side& side) {
-        return each(sequence(side.runs()), [&](int64_t run) {
-          return b_.load(side.staged, staged_address(side, half, k, side.start_of_run(run)),
-                         side.run);
-        });
-      };
-      const Regs row_runs = runs_of(rows_);
-      const Regs column_runs = runs_of(columns_);
-      multiply(
-          each(sequence(tile_.item_rows),
-               [&](int64_t row) { return b_.lane(row_runs[row / rows_.run], row % rows_.run); }),
-          column_runs);
-    });
-  }
-
-  void sum_in_stages() {
-    const Index stages = ceil_div(k_, tile_.depth);
+  void sum_in_stages(InnerTile& inner) {
+    const Index stages = ceil_div(k_, tile_.depth * tile_.terms_per_word());
     for (Side* side : {&rows_, &columns_}) {
-      side->staged = b_.local_array(DType::F32, 2 * tile_.depth * (side->tile + kTilePadding));
+      side->staged = b_.local_array(tile_.on_units ? DType::U32 : DType::F32,
+                                    2 * tile_.depth * (side->tile + tile_.padding()));
       side->fetched = each(fetch(*side, 0), [&](Reg first) { return b_.variable(first); });
     }
     for (const Side* side : {&rows_, &columns_}) keep(*side, 0);
@@ -204,7 +187,12 @@ class ProductTemplate {
           for (size_t i = 0; i < vectors.size(); ++i) b_.assign(side->fetched[i], vectors[i]);
         }
       });
-      multiply_stage(stage % 2);
+      const auto reader = [&](const Side& side) {
+        return [&](const Index& line, const Index& position, int64_t lanes) {
+          return b_.load(side.staged, staged_address(side, stage % 2, line, position), lanes);
+        };
+      };
+      inner.multiply_stage(reader(rows_), reader(columns_));
       b_.when(has_next, [&] {
         for (const Side* side : {&rows_, &columns_}) keep(*side, 1 - stage % 2);
       });
@@ -212,15 +200,14 @@ class ProductTemplate {
     });
   }
 
-  void finish() {
-    auto sum = sums_.begin();
+  void finish(InnerTile& inner) {
     for (int64_t row = 0; row < tile_.item_rows; ++row) {
-      const Index m = rows_.origin + rows_.start_of(row);
-      for (int64_t run = 0; run < columns_.runs(); ++run) {
-        const Index n =
-            columns_.origin + columns_.start_of_run(run) + Builder::lane_index(columns_.run);
+      const Index m = rows_.origin + inner.row(row);
+      for (int64_t run = 0; run < column_runs(); ++run) {
+        const Index n = columns_of(inner, run);
         const Guard inside = Guard().below(m, rows_.size).below(n, columns_.size);
-        emit_body(b_, work_.finish, {{batch_, m, n}, columns_.run, inside, {b_.read(*sum++)}});
+        emit_body(b_, work_.finish,
+                  {{batch_, m, n}, work_.finish_lanes, inside, {inner.sums(row, run)}});
       }
     }
   }
@@ -233,7 +220,6 @@ class ProductTemplate {
   Side columns_;
   Index batch_;
   Index item_;
-  Regs sums_;  ///< By row, then by run of columns.
 };
 
 }  // namespace

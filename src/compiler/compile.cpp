@@ -43,6 +43,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
   if (options.allow_winograd) after("use_winograd", use_winograd(graph, device));
   after("lower_convolutions", simplify(lower_convolutions(graph, device), false));
   after("lower_contractions", simplify(lower_contractions(graph, device), false));
+  if (options.products != nullptr) *options.products = isolate_products(graph);
   after("split_sums", split_sums(graph, device, choose));
 
   Plan plan = make_plan(graph, usable_aliases(program), device, {options.specialization, choose},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/plan.hpp"
+#include "passes/passes.hpp"
 #include "schedule/schedule.hpp"
 
 namespace anygpu {
@@ -18,6 +19,7 @@ struct CompileOptions {
   Specialization specialization = Specialization::Automatic;
   TileChooser choose_tile;  ///< Instead of the cost model.
   int64_t arena_limit = int64_t{1} << 30;
+  std::map<ProductSize, IsolatedProduct>* products = nullptr;  ///< Receives them, if given.
 };
 
 /// Needs no device, only its profile.

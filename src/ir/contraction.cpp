@@ -32,6 +32,17 @@ MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& 
   return form;
 }
 
+DType source_type(const Graph& graph, Value value) {
+  const Node& node = graph.producer(value);
+  if (const auto* op = node.as<View>(); op != nullptr && op->map.dynamic.empty()) {
+    const auto fill = graph.splat_value(node.operands[1]);
+    return fill && fill->bits == 0 ? source_type(graph, node.operands[0]) : DType::F32;
+  }
+  const bool widens = node.is(Fn::Convert) && is_half(graph.dtype(node.operands[0])) &&
+                      graph.dtype(value) == DType::F32;
+  return widens ? source_type(graph, node.operands[0]) : graph.dtype(value);
+}
+
 Coordinates coordinates_along(const Ints& labels,
                               const std::vector<std::pair<Axis, Index>>& positions) {
   Ints known;

@@ -25,6 +25,10 @@ struct MatrixForm {
 
 MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& operands);
 
+/// The type of the tensor that a product reads: the one behind the value's views and widenings.
+/// float32 if a view fills with anything but zero.
+DType source_type(const Graph& graph, Value value);
+
 /// The coordinates along `labels`, given a position on each of some axes.
 Coordinates coordinates_along(const Ints& labels,
                               const std::vector<std::pair<Axis, Index>>& positions);

@@ -4,12 +4,14 @@
 
 #include "base/error.hpp"
 #include "base/numbers.hpp"
+#include "base/system.hpp"
 #include "opencl/api.hpp"
 
 namespace anygpu::opencl {
 namespace {
 
 constexpr cl_device_info kBoardNameAmd = 0x4038;
+constexpr cl_device_info kComputeCapabilityNvidia = 0x4000;
 
 template <class Number>
 int64_t number(cl_device_id device, cl_device_info what) {
@@ -83,6 +85,12 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
     profile.seconds_per_launch = 20e-6;
   } else {
     profile.lanes_per_unit = lanes_per_unit(device_words(CL_DEVICE_VENDOR));
+    if (extensions.find("cl_nv_") != std::string::npos) {
+      profile.unrolled_terms = 32;
+      profile.has_matrix_units = number<cl_uint>(device, kComputeCapabilityNvidia) >= 8 &&
+                                 environment("ANYGPU_PORTABLE").value_or("0") == "0";
+      profile.local_bytes_per_unit = 4 * profile.local_bytes;
+    }
     // From an RX 570 to an H100, cards move about a byte for ten multiply-adds.
     profile.bytes_per_second = profile.operations_per_second() / 10;
   }

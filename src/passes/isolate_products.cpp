@@ -9,9 +9,11 @@ Value copy_access(const Graph& graph, Value value, Graph& alone) {
   const Node& node = graph.producer(value);
   const auto* view = node.as<View>();
   const bool is_widening = node.is(Fn::Convert) && is_half(graph.dtype(node.operands[0]));
-  const bool is_plain = view != nullptr && view->map.dynamic.empty() && graph.splat_value(node.operands[1]);
+  const bool is_plain =
+      view != nullptr && view->map.dynamic.empty() && graph.splat_value(node.operands[1]);
   if (!node.is<Splat>() && !is_widening && !is_plain) return alone.add_parameter(graph.type(value));
-  const Values operands = each(node.operands, [&](Value v) { return copy_access(graph, v, alone); });
+  const Values operands =
+      each(node.operands, [&](Value v) { return copy_access(graph, v, alone); });
   // Any fill but zero could make the sums inexact.
   if (node.is<Splat>()) return alone.add(Splat{{graph.dtype(value), 0}}, {}, graph.type(value));
   return alone.add(node.op, operands, graph.type(value));
@@ -21,15 +23,18 @@ void collect(const Graph& graph, int64_t repeats, std::map<ProductSize, Isolated
   for (const Node& node : graph.nodes()) {
     const auto* loop = node.as<Loop>();
     for (const Graph& region : node.regions) {
-      collect(region, repeats * std::min<int64_t>(loop != nullptr ? loop->trips.value_or(1) : 1, 1000), found);
+      collect(region,
+              repeats * std::min<int64_t>(loop != nullptr ? loop->trips.value_or(1) : 1, 1000),
+              found);
     }
     const auto* op = node.as<Contraction>();
     if (op == nullptr) continue;
     const MatrixForm form = matrix_form(graph, *op, node.operands);
-    IsolatedProduct& product = found[{form.b.size(), form.m.size(), form.n.size(), form.k.size()}];
+    IsolatedProduct& product = found[size_of(graph, form)];
     product.count += repeats;
     if (!product.graph.results.empty()) continue;
-    const Values operands = each(node.operands, [&](Value v) { return copy_access(graph, v, product.graph); });
+    const Values operands =
+        each(node.operands, [&](Value v) { return copy_access(graph, v, product.graph); });
     product.graph.results = {product.graph.add(*op, operands, graph.type(node.results[0]))};
   }
 }

@@ -2,6 +2,8 @@
 
 // Graph to graph, a file a pass. compile() lists them in order.
 
+#include <map>
+
 #include "ir/graph.hpp"
 #include "schedule/tiles.hpp"
 
@@ -31,6 +33,15 @@ Graph lower_convolutions(const Graph& graph, const DeviceProfile& device);
 /// tiles and becomes a sum of products. For a CPU, columns are copied to where vectors can load
 /// them.
 Graph lower_contractions(const Graph& graph, const DeviceProfile& device);
+
+/// A contraction with the views that it reads through, as a graph of its own.
+struct IsolatedProduct {
+  Graph graph;
+  int64_t count = 0;  ///< How often a run computes one of its size.
+};
+
+/// One contraction of each size, for the tuner to time.
+std::map<ProductSize, IsolatedProduct> isolate_products(const Graph& graph);
 
 /// Cuts long sums with few results into parts that run side by side and a short sum of the parts.
 /// That fills the device without atomics, so every run gives the same bits.

@@ -49,7 +49,7 @@ std::optional<Values> split_reduction(Graph& graph, const Draft& draft, const Re
 std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const Contraction& op,
                                         const TileChooser& choose) {
   const MatrixForm form = matrix_form(graph, op, draft.operands);
-  const ProductSize size{form.b.size(), form.m.size(), form.n.size(), form.k.size()};
+  const ProductSize size = size_of(graph, form);
   const int64_t length = choose(size, Splitting::Allowed).part_length;
   if (length >= size.k) return std::nullopt;
   const int64_t parts = std::ranges::max(concat(op.lhs, op.rhs)) + 1;

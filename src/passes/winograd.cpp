@@ -88,6 +88,9 @@ class Rewriter {
         type_.dtype != DType::F32) {
       return std::nullopt;
     }
+    if (device.has_matrix_units &&
+        operands_of(graph_, input_.value, filter_.value) != Operands::Float32)
+      return std::nullopt;
     const Shape filter = sizes(filter_);
     const Shape result = pick(type_.shape, op_.result_layout);
     const Shape taps{kTaps, kTaps};

@@ -1,8 +1,10 @@
 #include "runtime/ceilings.hpp"
 
+#include "base/hash.hpp"
 #include "codegen/builder.hpp"
 #include "codegen/opencl_printer.hpp"
 #include "ir/build.hpp"
+#include "runtime/stats.hpp"
 #include "runtime/trial.hpp"
 
 namespace anygpu {
@@ -36,7 +38,7 @@ double arithmetic_ceiling(Device& device) {
   code.memories[0].written = true;
 
   const Type type{DType::F32, {groups * items * lanes}};
-  const std::string name = text("multiply_adds_{}", lanes * items);
+  const std::string name = "multiply_adds_" + digest(print_opencl(code, ""));
   LoadedPlan loaded{name, {type}};
   loaded.plan = {.kernels = {{name, print_opencl(code, name), items}},
                  .commands = {{Launch{0, groups, {{0, 4}}}}},
@@ -49,17 +51,22 @@ double arithmetic_ceiling(Device& device) {
 
 double memory_ceiling(Device& device) {
   const DeviceProfile& profile = device.profile();
-  const int64_t bytes = std::min({int64_t{512} << 20, profile.max_allocation_bytes, profile.memory_bytes / 8});
+  const int64_t bytes =
+      std::min({int64_t{512} << 20, profile.max_allocation_bytes, profile.memory_bytes / 8});
   const Type type{DType::F32, {power_below(bytes) / 4}};
   Program copy{"copy"};
   copy.graph.results = {apply(copy.graph, Fn::Neg, {copy.graph.add_parameter(type)})};
-  const Executable executable(device, copy, {.specialization = Specialization::Always}, Purpose::Measuring);
+  const Executable executable(device, copy, {.specialization = Specialization::Always},
+                              Purpose::Measuring);
   const Buffer input = device.upload(type, Tensor::zeros(type).bytes);
-  return 2 * static_cast<double>(type.bytes()) / time_runs([&] { return executable.run({{&input}}); });
+  return 2 * static_cast<double>(type.bytes()) /
+         time_runs([&] { return executable.run({{&input}}); });
 }
 
 }  // namespace
 
-Ceilings measure_ceilings(Device& device) { return {arithmetic_ceiling(device), memory_ceiling(device)}; }
+Ceilings measure_ceilings(Device& device) {
+  return {arithmetic_ceiling(device), memory_ceiling(device)};
+}
 
 }  // namespace anygpu

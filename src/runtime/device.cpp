@@ -8,7 +8,8 @@ namespace anygpu {
 Device::Device(opencl::DeviceInfo info, const DeviceOptions& options)
     : info_(std::move(info)),
       context_(info_, options.take_times),
-      library_(context_, info_, DiskCache(options.cache_folder)) {}
+      library_(context_, info_, DiskCache(options.cache_folder)),
+      tuner_(*this, options.tuning, tuning_path(options.cache_folder)) {}
 
 Buffer Device::upload(const Type& type, std::span<const char> bytes) {
   ensure(std::ssize(bytes) == type.bytes(), "an upload has its tensor's size");

@@ -2,6 +2,7 @@
 
 #include "runtime/allocator.hpp"
 #include "runtime/kernel_library.hpp"
+#include "runtime/tuner.hpp"
 #include "runtime/waiter.hpp"
 
 namespace anygpu {
@@ -26,6 +27,7 @@ struct TimedLaunch {
 struct DeviceOptions {
   std::filesystem::path cache_folder = DiskCache::default_folder();
   bool take_times = false;
+  Tuning tuning = Tuning::Off;
 };
 
 /// An open device. All its work goes through one in-order queue; any thread may use it. It must
@@ -38,6 +40,8 @@ class Device {
   const DeviceProfile& profile() const { return info_.profile; }
   const Allocator& allocator() const { return allocator_; }
   Waiter& waiter() { return waiter_; }
+  KernelLibrary& library() { return library_; }
+  Tuner& tuner() { return tuner_; }
 
   Buffer upload(const Type& type, std::span<const char> bytes);
   /// `bytes` must stay until the event completes.
@@ -50,7 +54,6 @@ class Device {
 
  private:
   friend class Run;
-  friend class Executable;
 
   opencl::DeviceInfo info_;
   opencl::Context context_;
@@ -58,6 +61,7 @@ class Device {
   KernelLibrary library_;
   Uploader uploader_{context_};
   Waiter waiter_;
+  Tuner tuner_;
 
   std::mutex run_mutex_;  ///< One plan is queued at a time. Guards the two below.
   std::deque<EventPtr> recent_runs_;

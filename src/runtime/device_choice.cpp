@@ -10,6 +10,7 @@ namespace {
 using opencl::DeviceInfo;
 
 std::atomic<Device*> opened = nullptr;
+std::atomic<bool> takes_times = false;
 
 bool matches(const DeviceInfo& device, int64_t index, const std::string& request) {
   if (request.empty() || request == "gpu") return device.is_gpu;
@@ -68,11 +69,16 @@ Device& shared_device() {
   static Device* const device = [] {
     const std::vector<DeviceInfo> devices = opencl::discover_devices();
     const DeviceInfo& chosen = devices[choose_device(devices, requested_device())];
-    const DeviceOptions options{.take_times = environment("ANYGPU_DEV_TIMES").has_value()};
+    const DeviceOptions options{.take_times = takes_times, .tuning = requested_tuning()};
     opened = new Device(with_requested_profile(chosen), options);
     return opened.load();
   }();
   return *device;
+}
+
+void time_shared_device() {
+  require(opened == nullptr, "the device is open already, and does not take times");
+  takes_times = true;
 }
 
 Device* shared_device_if_open() { return opened; }

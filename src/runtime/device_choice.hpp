@@ -17,5 +17,7 @@ std::string requested_device();
 Device& shared_device();
 /// Null before that.
 Device* shared_device_if_open();
+/// Makes it time each launch. Call it before the device is opened.
+void time_shared_device();
 
 }  // namespace anygpu

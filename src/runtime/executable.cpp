@@ -1,196 +1,85 @@
 #include "runtime/executable.hpp"
 
-#include <unordered_map>
-
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "runtime/stats.hpp"
 
 namespace anygpu {
-namespace {
 
-/// The host runs at most this many programs ahead of the device.
-constexpr size_t kMostRunsInFlight = 32;
-/// Some drivers start nothing until they are told to.
-constexpr int64_t kLaunchesBetweenFlushes = 64;
-
-}  // namespace
-
-/// One execution of a plan.
-class Run {
- public:
-  explicit Run(const Executable& executable)
-      : executable_(executable),
-        plan_(executable.plan_),
-        device_(executable.device_),
-        context_(device_.context_) {}
-
-  Outcome run(const std::vector<Argument>& arguments) {
-    const std::lock_guard lock(device_.run_mutex_);
-    for (auto& runs = device_.recent_runs_; runs.size() >= kMostRunsInFlight;) {
-      const EventPtr oldest = std::move(runs.front());
-      runs.pop_front();
-      oldest->wait();
-    }
-    try {
-      bind(arguments);
-    } catch (const Error& error) {
-      if (error.fault() != Fault::OutOfMemory) throw;
-      explain_shortage(error);
-    }
-    execute(plan_.commands);
-    Outcome outcome{.done = std::make_shared<opencl::Event>(context_.mark())};
-    device_.recent_runs_.push_back(outcome.done);
-    outcome.results.reserve(plan_.results.size());
-    for (size_t i = 0; i < plan_.results.size(); ++i) {
-      outcome.results.push_back(
-          {executable_.result_types_[i], memory_[plan_.results[i]], outcome.done});
-    }
-    return outcome;
-  }
-
- private:
-  void bind(const std::vector<Argument>& arguments) {
-    require(arguments.size() == plan_.is_donated.size(), "{} takes {} arguments, not {}",
-            executable_.name_, plan_.is_donated.size(), arguments.size());
-    const auto arenas =
-        each(plan_.arena_bytes, [&](int64_t bytes) { return device_.allocator_.allocate(bytes); });
-    memory_.reserve(plan_.slots.size());
-    for (const Slot& slot : plan_.slots) {
-      switch (slot.kind) {
-        case Slot::Kind::Argument:
-          memory_.push_back(checked(arguments[slot.number], slot).memory);
-          break;
-        case Slot::Kind::Constant:
-          memory_.push_back(executable_.constants_[slot.number].memory);
-          break;
-        case Slot::Kind::Result:
-          memory_.push_back(device_.allocator_.allocate(slot.type.bytes()));
-          break;
-        case Slot::Kind::Temporary: memory_.push_back(arenas[slot.number]); break;
-      }
-    }
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      // Its owners should be the caller's buffer and this one slot.
-      if (!plan_.is_donated[i] || (arguments[i].may_donate && memory_[i].use_count() == 2))
-        continue;
-      const int64_t bytes = plan_.slots[i].type.bytes();
-      const Allocator::Block shared = std::exchange(memory_[i], device_.allocator_.allocate(bytes));
-      if (bytes > 0) context_.copy(*shared, 0, *memory_[i], 0, bytes);
-    }
-  }
-
-  const Buffer& checked(const Argument& argument, const Slot& slot) const {
-    if (argument.buffer->type != slot.type) {
-      fail(Fault::InvalidInput, "argument {} of {} should be {}, not {}", slot.number,
-           executable_.name_, show(slot.type), show(argument.buffer->type));
-    }
-    return *argument.buffer;
-  }
-
-  [[noreturn]] void explain_shortage(const Error& error) const {
-    int64_t needed = std::reduce(plan_.arena_bytes.begin(), plan_.arena_bytes.end());
-    for (const Slot& slot : plan_.slots)
-      needed += slot.kind == Slot::Kind::Result ? slot.type.bytes() : 0;
-    const Type largest =
-        std::ranges::max(plan_.slots, {}, [](const Slot& slot) { return slot.type.bytes(); }).type;
-    fail(Fault::OutOfMemory,
-         "out of memory on {}: {} needs {} (largest tensor {}, {}); {}. Try a smaller batch.",
-         device_.profile().name, executable_.name_, show_bytes(needed), show(largest),
-         show_bytes(largest.bytes()), error.what());
-  }
-
-  void execute(const Commands& commands) {
-    for (const Command& command : commands) {
-      std::visit([&](const auto& action) { execute(action); }, command.action);
-    }
-  }
-
-  void execute(const Launch& launch) {
-    const opencl::Function& function = *executable_.functions_[launch.kernel];
-    int number = 0;
-    for (const BufferArgument& buffer : launch.buffers)
-      function.set_argument(number++, *memory_[buffer.slot]);
-    for (const BufferArgument& buffer : launch.buffers) {
-      const auto offset =
-          static_cast<uint32_t>(plan_.slots[buffer.slot].offset / buffer.element_bytes);
-      function.set_argument(number++, &offset, sizeof offset);
-    }
-    for (const Scalar& scalar : launch.scalars)
-      function.set_argument(number++, &scalar.bits, bytes_of(scalar.dtype));
-    const KernelSource& kernel = plan_.kernels[launch.kernel];
-    if (auto event = context_.launch(function, launch.groups, kernel.items)) {
-      int64_t bytes = 0;
-      for (const BufferArgument& buffer : launch.buffers)
-        bytes += plan_.slots[buffer.slot].type.bytes();
-      device_.timed_launches_.push_back({executable_.name_, kernel.name, launch.origin,
-                                         launch.flops, bytes,
-                                         std::make_shared<opencl::Event>(std::move(*event))});
-    }
-    ++stats().kernels_launched;
-    if (++launches_ % kLaunchesBetweenFlushes == 0) context_.flush();
-  }
-
-  void execute(const Copy& copy) {
-    const Slot& from = plan_.slots[copy.from];
-    context_.copy(*memory_[copy.from], from.offset, *memory_[copy.to], plan_.slots[copy.to].offset,
-                  from.type.bytes());
-  }
-
-  void execute(const Repeat& loop) {
-    if (loop.trips) {
-      for (int64_t trip = 0; trip < *loop.trips; ++trip) execute(loop.body);
-      return;
-    }
-    for (execute(loop.condition); read_scalar(loop.flag) != 0; execute(loop.condition))
-      execute(loop.body);
-  }
-
-  void execute(const Choose& choice) {
-    execute(choice.branches[std::min<size_t>(read_scalar(choice.selector),
-                                             choice.branches.size() - 1)]);
-  }
-
-  uint64_t read_scalar(int slot) const {
-    uint64_t bits = 0;
-    const std::span bytes(reinterpret_cast<char*>(&bits), plan_.slots[slot].type.bytes());
-    context_.read(*memory_[slot], plan_.slots[slot].offset, bytes).wait();
-    stats().bytes_downloaded += std::ssize(bytes);
-    return bits;
-  }
-
-  const Executable& executable_;
-  const Plan& plan_;
-  Device& device_;
-  const opencl::Context& context_;
-  std::vector<Allocator::Block> memory_;  ///< By slot.
-  int64_t launches_ = 0;
-};
-
-Executable::Executable(Device& device, const Program& program, const CompileOptions& options)
+Executable::Executable(Device& device, Program program, CompileOptions options, Purpose purpose)
     : device_(device),
-      name_(program.name),
-      result_types_(program.graph.types(program.graph.results)) {
-  const SlowNotice notice(
-      text("compiling {} for {}; later runs use the cache", name_, device.profile().name));
+      program_(std::move(program)),
+      options_(std::move(options)),
+      result_types_(program_.graph.types(program_.graph.results)) {
+  Tuner& tuner = device.tuner();
+  const bool is_tunable = purpose == Purpose::Work && !options_.choose_tile;
+  if (is_tunable)
+    options_.choose_tile = [&tuner](const ProductSize& size, Splitting how) {
+      return tuner.choose(size, how);
+    };
+  {
+    const SlowNotice notice(
+        text("compiling {} for {}; later runs use the cache", name(), device.profile().name));
+    Tuner::Products products;
+    loaded_ = load(purpose, is_tunable ? &products : nullptr);
+    is_donated_ = loaded_->plan.is_donated;
+    seconds_per_run_ = tuner.estimate(products);
+    untuned_ = tuner.worth_tuning(std::move(products));
+  }
+  if (tuner.mode() == Tuning::Now && !untuned_.empty()) {
+    say(text("tuning {} products of {}", untuned_.size(), name()));
+    while (!untuned_.empty()) tune_one();
+  }
+  if (untuned_.empty()) program_.graph = {};
+}
+
+std::shared_ptr<const LoadedPlan> Executable::load(Purpose purpose,
+                                                   Tuner::Products* products) const {
+  LoadedPlan loaded{name(), result_types_};
+  Plan& plan = loaded.plan;
   // A driver may allow one kernel smaller groups than it allows in general, and says so only now.
-  for (DeviceProfile profile = device.profile();;) {
-    plan_ = compile(program, profile, options);
-    functions_ = device.library_.get(plan_.kernels);
+  CompileOptions options = options_;
+  options.products = products;
+  for (DeviceProfile profile = device_.profile();; options.choose_tile = nullptr) {
+    plan = compile(program_, profile, options);
+    loaded.functions = device_.library().get(plan.kernels, purpose == Purpose::Work
+                                                               ? stats().kernels_built
+                                                               : stats().tuning_kernels_built);
     const int64_t assumed = profile.max_group_size;
-    for (size_t i = 0; i < functions_.size(); ++i) {
-      const int64_t allowed = std::max<int64_t>(functions_[i]->max_items(), 1);
-      if (allowed < plan_.kernels[i].items)
+    for (size_t i = 0; i < plan.kernels.size(); ++i) {
+      const int64_t allowed = std::max<int64_t>(loaded.functions[i]->max_items(), 1);
+      if (allowed < plan.kernels[i].items)
         profile.max_group_size = std::min(profile.max_group_size, allowed);
     }
     if (profile.max_group_size == assumed) break;
   }
-  constants_ = each(plan_.constants,
-                    [&](const auto& tensor) { return device.upload(tensor->type, tensor->bytes); });
+  loaded.constants = each(plan.constants, [&](const auto& tensor) {
+    return device_.upload(tensor->type, tensor->bytes);
+  });
+  return std::make_shared<LoadedPlan>(std::move(loaded));
+}
+
+void Executable::tune_one() const {
+  Tuner& tuner = device_.tuner();
+  const auto hottest = std::ranges::max_element(
+      untuned_, {}, [&](const auto& entry) { return tuner.estimate({entry}); });
+  tuner.tune(hottest->first, hottest->second.graph);
+  untuned_.erase(hottest);
+  if (!untuned_.empty() && !tuner.is_spent()) return;
+  untuned_.clear();
+  try {
+    loaded_ = load(Purpose::Measuring, nullptr);
+  } catch (const Error& error) {
+    if (debugging("tuning")) say(text("{} keeps its plan: {}", name(), error.what()));
+  }
 }
 
 Outcome Executable::run(const std::vector<Argument>& arguments) const {
-  return Run(*this).run(arguments);
+  std::unique_lock lock(mutex_);
+  if (!untuned_.empty() && device_.tuner().earn(seconds_per_run_)) tune_one();
+  const std::shared_ptr<const LoadedPlan> loaded = loaded_;
+  lock.unlock();
+  return run_plan(device_, *loaded, arguments);
 }
 
 }  // namespace anygpu

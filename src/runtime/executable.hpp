@@ -12,7 +12,8 @@ enum class Purpose : uint8_t { Work, Measuring };
 /// changes to a new plan when the tuner is through with its products.
 class Executable {
  public:
-  Executable(Device& device, Program program, CompileOptions options = {}, Purpose purpose = Purpose::Work);
+  Executable(Device& device, Program program, CompileOptions options = {},
+             Purpose purpose = Purpose::Work);
 
   const std::string& name() const { return program_.name; }
   const std::vector<Type>& result_types() const { return result_types_; }

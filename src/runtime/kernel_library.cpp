@@ -16,13 +16,15 @@ KernelLibrary::KernelLibrary(const opencl::Context& context, const opencl::Devic
                        info.build_options)),
       cache_(std::move(cache)) {}
 
-std::vector<const opencl::Function*> KernelLibrary::get(const std::vector<KernelSource>& kernels) {
+std::vector<const opencl::Function*> KernelLibrary::get(const std::vector<KernelSource>& kernels,
+                                                        std::atomic<int64_t>& built) {
   const std::lock_guard lock(mutex_);
   std::map<std::string, std::optional<opencl::Module>> modules;
   const std::vector<KernelSource> missing = those(kernels, [&](const KernelSource& kernel) {
     return !functions_.contains(kernel.name) && !load(kernel.name, modules);
   });
   if (!missing.empty()) build(missing);
+  built += std::ssize(missing);
   return each(kernels, [&](const KernelSource& kernel) {
     return &std::as_const(functions_.at(kernel.name));
   });
@@ -46,7 +48,6 @@ void KernelLibrary::build(const std::vector<KernelSource>& kernels) {
   const opencl::Module module = context_.build(program_text(kernels));
   for (const KernelSource& kernel : kernels)
     functions_.emplace(kernel.name, module.function(kernel.name));
-  stats().kernels_built += std::ssize(kernels);
   const std::string binary = module.binary();
   if (binary.empty()) return;
   const std::string binary_key = digest(binary);

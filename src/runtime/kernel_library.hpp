@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -15,8 +16,9 @@ class KernelLibrary {
  public:
   KernelLibrary(const opencl::Context& context, const opencl::DeviceInfo& info, DiskCache cache);
 
-  /// The functions live as long as the library.
-  std::vector<const opencl::Function*> get(const std::vector<KernelSource>& kernels);
+  /// The functions live as long as the library. `built` counts those built from source.
+  std::vector<const opencl::Function*> get(const std::vector<KernelSource>& kernels,
+                                           std::atomic<int64_t>& built);
 
  private:
   bool load(const std::string& name, std::map<std::string, std::optional<opencl::Module>>& modules);

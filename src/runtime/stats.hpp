@@ -7,8 +7,10 @@ namespace anygpu {
 
 /// Counts for the whole process.
 struct Stats {
-  std::atomic<int64_t> kernels_built = 0;   ///< From source.
-  std::atomic<int64_t> kernels_loaded = 0;  ///< From the disk cache.
+  std::atomic<int64_t> kernels_built = 0;         ///< From source.
+  std::atomic<int64_t> kernels_loaded = 0;        ///< From the disk cache.
+  std::atomic<int64_t> tuning_kernels_built = 0;  ///< Apart from `kernels_built`.
+  std::atomic<int64_t> tuning_milliseconds = 0;
   std::atomic<int64_t> kernels_launched = 0;
   std::atomic<int64_t> bytes_uploaded = 0;
   std::atomic<int64_t> bytes_downloaded = 0;

@@ -5,7 +5,7 @@
 namespace anygpu {
 
 /// The least time that a run takes, in seconds, over a few rounds of runs back to back.
-double time_runs(const Executable& executable, const std::vector<Buffer>& inputs);
+double time_runs(const std::function<Outcome()>& run);
 
 /// Times tiles for one product on the device. The inputs are small whole numbers, so every order of
 /// summing gives the same bits, and a result can be held against the first exactly.
@@ -17,12 +17,13 @@ class Trial {
   std::optional<double> measure(const TileChoice& choice);
 
  private:
-  bool equals_reference(const Buffer& result);
+  bool are_equal(const Buffer& result, const Buffer& expected);
 
   Device& device_;
   Program program_;
   std::vector<Buffer> inputs_;
-  std::optional<Buffer> reference_;
+  uint64_t seed_ = 0;
+  std::shared_ptr<const Executable> reference_;
 };
 
 }  // namespace anygpu

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/system.hpp"
+#include "ir/build.hpp"
 #include "runtime/stats.hpp"
 #include "runtime/trial.hpp"
 
@@ -13,17 +14,31 @@ constexpr size_t kCandidates = 10;
 /// What we expect tuning a product to take, so that the share is earned before it is spent.
 constexpr double kSecondsPerProduct = 3;
 
-/// The cost model's best, but few of one kind: where it is wrong, it is wrong about a whole kind.
+/// Whether a product on the matrix units equals the same one without.
+bool passes_on_matrix_units(Device& device, Operands operands) {
+  const DType dtype = operands == Operands::Float16 ? DType::F16 : DType::BF16;
+  const ProductSize size{1, 100, 72, 80, operands};
+  Graph graph;
+  const Value rows = graph.add_parameter({dtype, {size.m, size.k}});
+  const Value columns = graph.add_parameter({dtype, {size.k, size.n}});
+  graph.results = {contract(graph, rows, columns, {{0, 1}, {1, 2}, {0, 2}}, DType::F32)};
+  Trial trial(device, graph);
+  trial.measure({small_tile(device.profile()), size.k});
+  return trial.measure(choose_tile(size, Splitting::Done, device.profile())).has_value();
+}
+
+/// The cost model's best, but one of each kind: where it is wrong, it is wrong about a whole kind.
 std::vector<TileChoice> shortlist(const ProductSize& size, const DeviceProfile& device) {
   std::vector<TileChoice> chosen;
   for (const TileChoice& choice : ranked_choices(size, Splitting::Allowed, device)) {
-    const auto alike = std::ranges::count_if(chosen, [&](const TileChoice& other) {
+    const bool has_alike = std::ranges::any_of(chosen, [&](const TileChoice& other) {
       const Tile& a = other.tile;
       const Tile& b = choice.tile;
       return a.item_rows == b.item_rows && a.item_columns == b.item_columns && a.depth == b.depth &&
-             a.items() == b.items() && (other.part_length < size.k) == (choice.part_length < size.k);
+             a.items() == b.items() &&
+             (other.part_length < size.k) == (choice.part_length < size.k);
     });
-    if (alike < 1 && chosen.size() < kCandidates) chosen.push_back(choice);
+    if (!has_alike && chosen.size() < kCandidates) chosen.push_back(choice);
   }
   return chosen;
 }
@@ -32,17 +47,19 @@ std::vector<TileChoice> shortlist(const ProductSize& size, const DeviceProfile& 
 
 Tuning requested_tuning() {
   const std::string word = lower_case(trim(environment("ANYGPU_TUNE").value_or("auto")));
-  require(word == "auto" || word == "off" || word == "now", "ANYGPU_TUNE is auto, off or now, not '{}'", word);
-  if (word == "auto") return Tuning::Automatic;
-  return word == "off" ? Tuning::Off : Tuning::Now;
+  constexpr std::array<std::string_view, 4> words{"off", "keep", "auto", "now"};
+  require(contains(words, word), "ANYGPU_TUNE is one of {}; not '{}'", join(words, ", "), word);
+  return static_cast<Tuning>(position_of(words, word));
 }
 
-Tuner::Tuner(Device& device, Tuning mode, std::filesystem::path file) : device_(device), mode_(mode), file_(std::move(file)) {
+Tuner::Tuner(Device& device, Tuning mode, std::filesystem::path file)
+    : device_(device), mode_(mode), file_(std::move(file)) {
   if (mode == Tuning::Off) return;
   try {
-    const std::vector<Tile> possible = candidate_tiles(device.profile());
     for (const auto& [key, choice] : load_tuning(file_)) {
-      if (key.first == device.profile().name && contains(possible, choice.tile)) remember(key.second, choice);
+      if (key.first == device.profile().name &&
+          contains(candidate_tiles(device.profile(), key.second.operands), choice.tile))
+        remember(key.second, choice);
     }
   } catch (const Error& error) {
     say(text("tuning results are not used: {}", error.what()));
@@ -55,7 +72,25 @@ void Tuner::remember(const ProductSize& size, const TileChoice& choice) {
   parts_[split_size(size, choice.part_length)] = choice;
 }
 
-TileChoice Tuner::choose(const ProductSize& size, Splitting splitting) const {
+bool Tuner::matrix_units_work() const {
+  std::call_once(units_checked_, [&] {
+    try {
+      units_work_ = passes_on_matrix_units(device_, Operands::Float16) &&
+                    passes_on_matrix_units(device_, Operands::BFloat16);
+    } catch (const Error& error) {
+      if (debugging("tuning")) say(error.what());
+    }
+    if (!units_work_)
+      say(text("the matrix units of {} failed their check, and are not used",
+               device_.profile().name));
+  });
+  return units_work_;
+}
+
+TileChoice Tuner::choose(ProductSize size, Splitting splitting) const {
+  if (size.operands != Operands::Float32 && device_.profile().has_matrix_units &&
+      !matrix_units_work())
+    size.operands = Operands::Float32;
   const std::lock_guard lock(mutex_);
   const auto& known = splitting == Splitting::Allowed ? whole_ : parts_;
   const auto found = known.find(size);
@@ -65,14 +100,16 @@ TileChoice Tuner::choose(const ProductSize& size, Splitting splitting) const {
 double Tuner::estimate(const Products& products) const {
   double seconds = 0;
   for (const auto& [size, product] : products) {
-    seconds += static_cast<double>(product.count) * estimate_seconds(size, choose(size, Splitting::Allowed), device_.profile());
+    seconds += static_cast<double>(product.count) *
+               estimate_seconds(size, choose(size, Splitting::Allowed), device_.profile());
   }
   return seconds;
 }
 
 Tuner::Products Tuner::worth_tuning(Products products) const {
-  if (mode_ == Tuning::Off) return {};
-  const double least = std::max(0.005 * estimate(products), 2 * device_.profile().seconds_per_launch);
+  if (mode_ == Tuning::Off || mode_ == Tuning::Keep) return {};
+  const double least =
+      std::max(0.005 * estimate(products), 2 * device_.profile().seconds_per_launch);
   std::erase_if(products, [&](const auto& entry) { return estimate({entry}) < least; });
   const std::lock_guard lock(mutex_);
   std::erase_if(products, [&](const auto& entry) { return whole_.contains(entry.first); });
@@ -85,16 +122,25 @@ bool Tuner::earn(double seconds) {
   return spent_ + kSecondsPerProduct <= std::min(earned_, kBudgetSeconds);
 }
 
+bool Tuner::is_spent() const {
+  const std::lock_guard lock(mutex_);
+  return mode_ == Tuning::Automatic && spent_ + kSecondsPerProduct > kBudgetSeconds;
+}
+
 void Tuner::tune(const ProductSize& size, const Graph& product) {
   const auto start = std::chrono::steady_clock::now();
-  const std::vector<TileChoice> choices = shortlist(size, device_.profile());
+  ProductSize usable = size;
+  if (device_.profile().has_matrix_units && !choose(size, Splitting::Allowed).tile.on_units)
+    usable.operands = Operands::Float32;
+  const std::vector<TileChoice> choices = shortlist(usable, device_.profile());
   try {
     Trial trial(device_, product);
     TileChoice best = choices[0];
     double least = trial.measure(best).value_or(0);
     for (const TileChoice& choice : part(choices, 1)) {
       const std::optional<double> seconds = trial.measure(choice);
-      if (!seconds) say(text("a tile gave a wrong result on {}, and is not used", device_.profile().name));
+      if (!seconds)
+        say(text("a tile gave a wrong result on {}, and is not used", device_.profile().name));
       if (seconds && *seconds < 0.99 * least) std::tie(best, least) = std::pair(choice, *seconds);
     }
     remember(size, best);
@@ -102,7 +148,8 @@ void Tuner::tune(const ProductSize& size, const Graph& product) {
   } catch (const Error& error) {
     if (debugging("tuning")) say(text("tuning failed: {}", error.what()));
   }
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const double seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   stats().tuning_milliseconds += static_cast<int64_t>(1000 * seconds);
   const std::lock_guard lock(mutex_);
   spent_ += seconds;

@@ -12,6 +12,7 @@ class Device;
 
 enum class Tuning : uint8_t {
   Off,        ///< The cost model alone: the same choices, and so the same bits, on every run.
+  Keep,       ///< Results that are there are used, and nothing more is tuned.
   Automatic,  ///< Hot products are tuned between runs, in a small share of the time.
   Now,        ///< They are tuned before a program first runs.
 };
@@ -29,7 +30,7 @@ class Tuner {
   Tuner(Device& device, Tuning mode, std::filesystem::path file);
 
   Tuning mode() const { return mode_; }
-  TileChoice choose(const ProductSize& size, Splitting splitting) const;
+  TileChoice choose(ProductSize size, Splitting splitting) const;
 
   /// The cost model's time for all of a program's products.
   double estimate(const Products& products) const;
@@ -38,10 +39,14 @@ class Tuner {
 
   /// Counts a program's run towards the tuner's share, and says whether it may tune a product now.
   bool earn(double seconds);
+  /// Whether the budget of a process is used up.
+  bool is_spent() const;
   /// A product that cannot be tuned, for want of memory for instance, keeps the cost model's tile.
   void tune(const ProductSize& size, const Graph& product);
 
  private:
+  /// Checks them on the first call.
+  bool matrix_units_work() const;
   void remember(const ProductSize& size, const TileChoice& choice);
 
   Device& device_;
@@ -50,6 +55,8 @@ class Tuner {
   mutable std::mutex mutex_;
   std::map<ProductSize, TileChoice> whole_;
   std::map<ProductSize, TileChoice> parts_;  ///< By the size that a product has once it is split.
+  mutable std::once_flag units_checked_;
+  mutable bool units_work_ = false;
   double earned_ = 0;
   double spent_ = 0;
 };

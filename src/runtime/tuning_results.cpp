@@ -1,5 +1,6 @@
 #include "runtime/tuning_results.hpp"
 
+#include <array>
 #include <sstream>
 
 #include "base/error.hpp"
@@ -9,18 +10,23 @@ namespace anygpu {
 namespace {
 
 constexpr std::string_view kHeading = "anygpu tuning, version 1";
-constexpr std::string_view kColumns = "# b m n k, tile: rows columns item_rows item_columns depth, part length, device";
+constexpr std::string_view kColumns =
+    "# b m n k operands, rows columns item_rows item_columns depth on_units, part, device";
+constexpr std::array<std::string_view, 3> kOperands{"f32", "f16", "bf16"};
 
 }  // namespace
 
-std::filesystem::path tuning_path(const std::filesystem::path& cache_folder) { return cache_folder / "tuning.txt"; }
+std::filesystem::path tuning_path(const std::filesystem::path& cache_folder) {
+  return cache_folder / "tuning.txt";
+}
 
 TuningResults load_tuning(const std::filesystem::path& path) {
   TuningResults results;
   bool has_heading = false;
   for (const auto& [where, line] : read_lines(path)) {
     if (!has_heading) {
-      require(line == kHeading, "{}: expected '{}'; a later version needs a later anygpu", where, kHeading);
+      require(line == kHeading, "{}: expected '{}'; a later version needs a later anygpu", where,
+              kHeading);
       has_heading = true;
       continue;
     }
@@ -28,10 +34,14 @@ TuningResults load_tuning(const std::filesystem::path& path) {
     ProductSize size;
     TileChoice choice;
     Tile& tile = choice.tile;
+    std::string operands;
     std::string device;
-    fields >> size.b >> size.m >> size.n >> size.k >> tile.rows >> tile.columns >> tile.item_rows >>
-        tile.item_columns >> tile.depth >> choice.part_length >> std::ws;
-    require(std::getline(fields, device) && choice.part_length > 0, "{}: expected ten numbers and a device's name", where);
+    fields >> size.b >> size.m >> size.n >> size.k >> operands >> tile.rows >> tile.columns >>
+        tile.item_rows >> tile.item_columns >> tile.depth >> tile.on_units >> choice.part_length >>
+        std::ws;
+    require(std::getline(fields, device) && choice.part_length > 0 && contains(kOperands, operands),
+            "{}: expected {}", where, kColumns.substr(2));
+    size.operands = static_cast<Operands>(position_of(kOperands, operands));
     results[{device, size}] = choice;
   }
   return results;
@@ -43,8 +53,10 @@ void add_tuning(const std::filesystem::path& path, TuningResults results) {
   for (const auto& [key, choice] : results) {
     const auto& [device, size] = key;
     const Tile& tile = choice.tile;
-    contents += text("{} {} {} {}  {} {} {} {} {}  {}  {}\n", size.b, size.m, size.n, size.k, tile.rows, tile.columns,
-                     tile.item_rows, tile.item_columns, tile.depth, choice.part_length, device);
+    contents += text("{} {} {} {} {}  {} {} {} {} {} {:d}  {}  {}\n", size.b, size.m, size.n,
+                     size.k, kOperands.at(static_cast<size_t>(size.operands)), tile.rows,
+                     tile.columns, tile.item_rows, tile.item_columns, tile.depth, tile.on_units,
+                     choice.part_length, device);
   }
   require(replace_file(path, contents), "cannot write {}", path.string());
 }

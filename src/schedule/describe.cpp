@@ -19,6 +19,14 @@ Coordinates interleave(const Shape& shape, const Ints& inner, const Index& outer
       {{{others, pick(shape, others)}, outer}, {counted, Index::axis(1, counted.size())}});
 }
 
+/// Whether an operand is one load, widened, of a tensor that the epilogue does not read as numbers.
+bool can_give_bits(const Body& operand, const Body& finish) {
+  return operand.steps.size() == 2 && operand.steps[0].kind == Kind::Load &&
+         std::ranges::none_of(finish.steps, [&](const Step& step) {
+           return step.is_access() && step.number == operand.steps[0].number;
+         });
+}
+
 class Describer {
  public:
   Describer(const Graph& graph, const std::vector<bool>& stored) : graph_(graph), stored_(stored) {}
@@ -99,14 +107,17 @@ class Describer {
     };
     const Index position =
         flatten(coordinates_along(form.result_labels, axes), graph_.shape(node.results[0]));
-    return {.rows = operand(form.rows, form.row_labels),
-            .columns = operand(form.columns, form.column_labels),
-            .finish = finish_at(group, position),
-            .b = form.b.size(),
-            .m = form.m.size(),
-            .n = form.n.size(),
-            .k = form.k.size(),
-            .k_loops = form.k.shape};
+    ProductWork work{.rows = operand(form.rows, form.row_labels),
+                     .columns = operand(form.columns, form.column_labels),
+                     .finish = finish_at(group, position),
+                     .b = form.b.size(),
+                     .m = form.m.size(),
+                     .n = form.n.size(),
+                     .k = form.k.size(),
+                     .k_loops = form.k.shape};
+    if (can_give_bits(work.rows, work.finish) && can_give_bits(work.columns, work.finish))
+      work.operands = size_of(graph_, form).operands;
+    return work;
   }
 
   TransformWork transform(const Group& group) const {

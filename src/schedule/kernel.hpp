@@ -70,7 +70,7 @@ struct TransformWork {
 /// How one operand of a contraction is best fetched.
 struct Fetch {
   bool along_k = false;
-  int64_t lanes = 1;
+  int64_t lanes = 1;  ///< In staged words.
 };
 
 struct ProductWork {
@@ -80,10 +80,12 @@ struct ProductWork {
   Body finish;   ///< Of B, M and N. Input: the sum. Stores.
   Index b, m, n, k;
   Shape k_loops;  ///< K as nested loops; empty if its size comes at run time.
-  Tile tile;
+  Operands operands = Operands::Float32;
+  Tile tile;  ///< With matrix units, the operands' bodies give their bits, as u16.
   Fetch row_fetch;
   Fetch column_fetch;
   int64_t finish_lanes = 1;
+  int64_t unrolled_terms = 1;
 };
 
 /// A size or a scalar that is passed at launch and not built in.

@@ -1,5 +1,7 @@
 #include "schedule/parameters.hpp"
 
+#include "base/error.hpp"
+
 namespace anygpu {
 namespace {
 
@@ -11,13 +13,15 @@ bool all_accesses(const Body& body, const std::function<bool(const Step&)>& test
                              [&](const Step& step) { return !step.is_access() || test(step); });
 }
 
-Fetch choose_fetch(const Body& body, int side, int64_t side_size, int64_t k) {
+Fetch choose_fetch(const Body& body, int side, int64_t side_size, int64_t k,
+                   int64_t terms_per_word) {
   for (const int64_t lanes : {4, 2, 1}) {
     for (const bool along_k : {false, true}) {
       const int variable = along_k ? ProductWork::K : side;
+      const int64_t terms = along_k && lanes > 1 ? lanes * terms_per_word : lanes;
       if (all_accesses(body, [&](const Step& load) {
             return is_contiguous(load, variable) &&
-                   is_vectorizable(load, variable, along_k ? k : side_size, lanes);
+                   is_vectorizable(load, variable, along_k ? k : side_size, terms);
           })) {
         return {along_k, lanes};
       }
@@ -112,9 +116,18 @@ void choose_parameters(TransformWork& work, const DeviceProfile& device) {
 
 void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile& device) {
   work.tile = tile;
-  work.row_fetch = choose_fetch(work.rows, ProductWork::M, work.m.constant(), work.k.constant());
-  work.column_fetch =
-      choose_fetch(work.columns, ProductWork::N, work.n.constant(), work.k.constant());
+  work.unrolled_terms = std::min(tile.depth, device.unrolled_terms);
+  work.row_fetch = choose_fetch(work.rows, ProductWork::M, work.m.constant(), work.k.constant(),
+                                tile.terms_per_word());
+  work.column_fetch = choose_fetch(work.columns, ProductWork::N, work.n.constant(),
+                                   work.k.constant(), tile.terms_per_word());
+  if (tile.on_units) {
+    ensure(work.operands != Operands::Float32, "matrix units take halves");
+    for (Body* body : {&work.rows, &work.columns}) {
+      *body = {{body->steps[0]}, {0}};
+      body->steps[0].dtype = DType::U16;
+    }
+  }
   work.finish_lanes = std::min(tile.item_columns, tile.depth > 0 ? 4 : device.vector_width);
 }
 

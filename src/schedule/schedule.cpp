@@ -38,7 +38,7 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
   }
   if (auto* work = std::get_if<ProductWork>(&kernel.work)) {
     const ProductSize size{work->b.constant(), work->m.constant(), work->n.constant(),
-                           work->k.constant()};
+                           work->k.constant(), work->operands};
     choose_parameters(
         *work, generic ? small_tile(device) : options.choose_tile(size, Splitting::Done).tile,
         device);

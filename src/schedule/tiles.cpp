@@ -1,25 +1,29 @@
 #include "schedule/tiles.hpp"
 
 #include <cmath>
-#include <limits>
 
-#include "base/numbers.hpp"
+#include "base/lists.hpp"
 
 namespace anygpu {
 namespace {
 
 double real(int64_t count) { return static_cast<double>(count); }
 
-std::vector<Tile> staged_tiles(const DeviceProfile& device) {
+std::vector<Tile> staged_tiles(const DeviceProfile& device, bool on_units) {
+  using Blocks = std::vector<std::pair<int64_t, int64_t>>;
+  const Blocks blocks = on_units ? Blocks{{8, 16}, {8, 8}, {4, 16}, {4, 8}}
+                                 : Blocks{{8, 8}, {8, 4}, {4, 4}, {2, 4}, {2, 2}};
   std::vector<Tile> tiles;
-  for (const auto& [item_rows, item_columns] : {std::pair{8, 8}, {8, 4}, {4, 4}, {2, 4}, {2, 2}}) {
-    for (int64_t rows = 8; rows <= 256; rows *= 2) {
-      for (int64_t columns = 8; columns <= 256; columns *= 2) {
-        for (const int64_t depth : {8, 16, 32}) {
-          const Tile tile{rows, columns, item_rows, item_columns, depth};
-          const int64_t staged = (rows + columns) * depth / std::max<int64_t>(tile.items(), 1);
+  for (const auto& [item_rows, item_columns] : blocks) {
+    // The 32 items of a matrix unit are eight down and four across.
+    for (int64_t rows = on_units ? 8 * item_rows : 8; rows <= 256; rows *= 2) {
+      for (int64_t columns = on_units ? 4 * item_columns : 8; columns <= 256; columns *= 2) {
+        for (int64_t depth = 8; depth <= (on_units ? 16 : 32); depth *= 2) {
+          const Tile tile{rows, columns, item_rows, item_columns, depth, on_units};
+          const int64_t staged = (rows + columns) * depth / tile.items();
           if (tile.items() >= 64 && tile.items() <= std::min<int64_t>(device.max_group_size, 256) &&
-              staged >= 4 && staged <= 20 && tile.local_bytes() <= device.local_bytes) {
+              staged >= 4 && staged <= (on_units ? 32 : 20) &&
+              tile.local_bytes() <= device.local_bytes) {
             tiles.push_back(tile);
           }
         }
@@ -58,55 +62,29 @@ double direct_cycles(const ProductSize& size, const Tile& tile, const DeviceProf
   return real(ceil_div(groups, device.compute_units)) * (real(size.k) * (step + ragged) + 50);
 }
 
+/// Groups run in waves of as many as a compute unit has registers and local memory for. A stage
+/// takes the longer of their instructions together and of one group's latency. The constants are
+/// fitted to the times of benchmarks/sweep_tiles.
 double staged_cycles(const ProductSize& size, const Tile& tile, const DeviceProfile& device) {
   const int64_t groups = size.b * ceil_div(size.m, tile.rows) * ceil_div(size.n, tile.columns);
   const int64_t per_unit = ceil_div(groups, device.compute_units);
-  const int64_t sums = tile.item_rows * tile.item_columns;
+  const double sums = real(tile.item_rows * tile.item_columns);
   const double staged = real((tile.rows + tile.columns) * tile.depth) / real(tile.items());
-  const double registers = 1.25 * real(sums) + 2 * staged + 32;
-  const double resident = std::clamp(std::floor(65536 / registers / real(tile.items())), 1.0,
-                                     real(std::min<int64_t>(per_unit, 16)));
-  const double instructions =
-      real(tile.depth) * (real(sums) + 0.8 * real(tile.item_rows + tile.item_columns)) +
-      6 * staged + 20;
+  const double registers = tile.on_units ? sums + staged + 48 : 1.85 * sums + 0.26 * staged + 29;
+  const auto by_registers = static_cast<int64_t>(65536 / registers) / tile.items();
+  const int64_t resident = std::clamp<int64_t>(
+      std::min(by_registers, device.local_bytes_per_unit / tile.local_bytes()), 1, 16);
+  const double reads = real(tile.item_rows + tile.item_columns);
+  const double instructions = tile.on_units
+                                  ? real(tile.depth) * (sums / 4 + reads / 2) + 3 * staged + 57
+                                  : real(tile.depth) * (sums + 1.5 * reads) + 57;
   const double busy = instructions * real(tile.items()) / real(device.lanes_per_unit);
-  const double step = std::hypot(busy, (instructions + 500) / resident);
-  const double ends = (1000 / resident) + real(tile.rows * tile.columns) / 8;
-  return real(per_unit) * (real(ceil_div(size.k, tile.depth)) * step + ends);
-}
-
-}  // namespace
-
-double estimate_seconds(const ProductSize& size, const TileChoice& choice,
-                        const DeviceProfile& device) {
-  const int64_t parts = ceil_div(size.k, choice.part_length);
-  const ProductSize cut{size.b * parts, size.m, size.n, choice.part_length};
-  const Tile& tile = choice.tile;
-  const double cycles =
-      tile.depth == 0 ? direct_cycles(cut, tile, device) : staged_cycles(cut, tile, device);
-  const double compute = cycles / device.cycles_per_second;
-  if (device.is_cpu) return compute;
-  // Tiles that are read again mostly come from the cache.
-  const double read =
-      4 * real(size.b * size.k) *
-      real(size.m * ceil_div(size.n, tile.columns) + size.n * ceil_div(size.m, tile.rows));
-  const double seconds = std::max(compute, read / (2 * device.bytes_per_second));
-  if (parts == 1) return seconds;
-  return seconds + device.seconds_per_launch +
-         8 * real(cut.b * size.m * size.n) / device.bytes_per_second;
-}
-
-int64_t Tile::local_bytes() const { return 2 * depth * (rows + columns + 2 * kTilePadding) * 4; }
-
-std::vector<Tile> candidate_tiles(const DeviceProfile& device) {
-  const std::vector<Tile> staged = device.is_cpu ? std::vector<Tile>() : staged_tiles(device);
-  return staged.empty() ? direct_tiles(device) : staged;
-}
-
-Tile small_tile(const DeviceProfile& device) {
-  return std::ranges::min(candidate_tiles(device), {}, [](const Tile& tile) {
-    return std::tuple(tile.item_rows * tile.item_columns, tile.rows + tile.columns, tile.depth);
-  });
+  const double stages = real(ceil_div(size.k, tile.depth * tile.terms_per_word()));
+  const auto wave = [&](int64_t count) {
+    return count == 0 ? 0
+                      : stages * std::hypot(real(count) * busy, 1.4 * instructions + 255) + 3500;
+  };
+  return real(per_unit / resident) * wave(resident) + wave(per_unit % resident);
 }
 
 std::vector<int64_t> candidate_part_lengths(const ProductSize& size, const Tile& tile,
@@ -122,20 +100,86 @@ std::vector<int64_t> candidate_part_lengths(const ProductSize& size, const Tile&
   return lengths;
 }
 
-TileChoice choose_tile(const ProductSize& size, Splitting splitting, const DeviceProfile& device) {
-  TileChoice best;
-  double least = std::numeric_limits<double>::infinity();
-  for (const Tile& tile : candidate_tiles(device)) {
-    for (const int64_t length : candidate_part_lengths(size, tile, device)) {
-      const double seconds = estimate_seconds(size, {tile, length}, device);
-      if (seconds < least) {
-        least = seconds;
-        best = {tile, length};
-      }
-      if (splitting == Splitting::Done) break;
+struct Estimated {
+  TileChoice choice;
+  double seconds;
+};
+
+std::vector<Estimated> estimated_choices(const ProductSize& size, Splitting splitting,
+                                         const DeviceProfile& device) {
+  std::vector<Estimated> all;
+  for (const Tile& tile : candidate_tiles(device, size.operands)) {
+    for (const int64_t length :
+         splitting == Splitting::Done ? Ints{size.k} : candidate_part_lengths(size, tile, device)) {
+      all.push_back({{tile, length}, estimate_seconds(size, {tile, length}, device)});
     }
   }
-  return best;
+  return all;
+}
+
+}  // namespace
+
+double estimate_seconds(const ProductSize& size, const TileChoice& choice,
+                        const DeviceProfile& device) {
+  const int64_t parts = ceil_div(size.k, choice.part_length);
+  const ProductSize cut = split_size(size, choice.part_length);
+  const Tile& tile = choice.tile;
+  const double cycles =
+      tile.depth == 0 ? direct_cycles(cut, tile, device) : staged_cycles(cut, tile, device);
+  const double compute = cycles / device.cycles_per_second;
+  if (device.is_cpu) return compute;
+  // Tiles that are read again come partly from the cache.
+  const double width = size.operands == Operands::Float32 ? 4 : 2;
+  const double results = 4 * real(cut.b * size.m * size.n);
+  const double once = width * real(size.b * size.k) * real(size.m + size.n) + results;
+  const double again =
+      width * real(size.b * size.k) *
+      real(size.m * ceil_div(size.n, tile.columns) + size.n * ceil_div(size.m, tile.rows));
+  const double memory = std::max(once, again / 1.33) / device.bytes_per_second;
+  const double seconds = std::cbrt(std::pow(compute, 3) + std::pow(memory, 3));
+  return parts == 1 ? seconds
+                    : seconds + 0.6 * device.seconds_per_launch + results / device.bytes_per_second;
+}
+
+Operands operands_of(const Graph& graph, Value lhs, Value rhs) {
+  const DType dtype = source_type(graph, lhs);
+  if (!is_half(dtype) || source_type(graph, rhs) != dtype) return Operands::Float32;
+  return dtype == DType::F16 ? Operands::Float16 : Operands::BFloat16;
+}
+
+ProductSize size_of(const Graph& graph, const MatrixForm& form) {
+  return {form.b.size(), form.m.size(), form.n.size(), form.k.size(),
+          operands_of(graph, form.rows, form.columns)};
+}
+
+std::vector<Tile> candidate_tiles(const DeviceProfile& device, Operands operands) {
+  std::vector<Tile> tiles;
+  if (operands != Operands::Float32 && device.has_matrix_units) tiles = staged_tiles(device, true);
+  if (tiles.empty() && !device.is_cpu) tiles = staged_tiles(device, false);
+  return tiles.empty() ? direct_tiles(device) : tiles;
+}
+
+Tile small_tile(const DeviceProfile& device) {
+  return std::ranges::min(candidate_tiles(device), {}, [](const Tile& tile) {
+    return std::tuple(tile.item_rows * tile.item_columns, tile.rows + tile.columns, tile.depth);
+  });
+}
+
+ProductSize split_size(const ProductSize& size, int64_t part_length) {
+  return {size.b * ceil_div(size.k, part_length), size.m, size.n, std::min(part_length, size.k),
+          size.operands};
+}
+
+std::vector<TileChoice> ranked_choices(const ProductSize& size, Splitting splitting,
+                                       const DeviceProfile& device) {
+  auto all = estimated_choices(size, splitting, device);
+  std::ranges::stable_sort(all, {}, &Estimated::seconds);
+  return each(all, [](const Estimated& one) { return one.choice; });
+}
+
+TileChoice choose_tile(const ProductSize& size, Splitting splitting, const DeviceProfile& device) {
+  return std::ranges::min(estimated_choices(size, splitting, device), {}, &Estimated::seconds)
+      .choice;
 }
 
 }  // namespace anygpu

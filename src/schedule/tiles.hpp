@@ -3,14 +3,21 @@
 #include <functional>
 #include <vector>
 
+#include "ir/contraction.hpp"
 #include "target/device_profile.hpp"
+#include "target/matrix_units.hpp"
 
 namespace anygpu {
 
 struct ProductSize {
   int64_t b = 1, m = 1, n = 1, k = 1;
+  Operands operands = Operands::Float32;
   auto operator<=>(const ProductSize&) const = default;
 };
+
+/// Both operands must be of one 16-bit type to count as such.
+Operands operands_of(const Graph& graph, Value lhs, Value rhs);
+ProductSize size_of(const Graph& graph, const MatrixForm& form);
 
 /// The parameters of the contraction template.
 struct Tile {
@@ -18,15 +25,16 @@ struct Tile {
   int64_t columns = 1;
   int64_t item_rows = 1;  ///< The share of it that an item keeps in registers.
   int64_t item_columns = 1;
-  int64_t depth = 0;  ///< Terms staged in local memory at a time; 0 reads operands directly.
+  int64_t depth = 0;  ///< Words along k that are staged at a time; 0 reads operands directly.
+  bool on_units = false;
 
   int64_t items() const { return rows / item_rows * (columns / item_columns); }
-  int64_t local_bytes() const;
+  int64_t terms_per_word() const { return on_units ? 2 : 1; }
+  /// Words between the lines of a staged tile, against conflicts of banks.
+  int64_t padding() const { return on_units ? 8 : 4; }
+  int64_t local_bytes() const { return 2 * depth * (rows + columns + 2 * padding()) * 4; }
   bool operator==(const Tile&) const = default;
 };
-
-/// Floats between rows of a staged tile, so that a transposing write meets no bank twice.
-constexpr int64_t kTilePadding = 4;
 
 struct TileChoice {
   Tile tile;
@@ -38,20 +46,24 @@ enum class Splitting : uint8_t { Allowed, Done };
 using TileChooser = std::function<TileChoice(const ProductSize&, Splitting)>;
 
 /// Every tile worth trying that fits the device.
-std::vector<Tile> candidate_tiles(const DeviceProfile& device);
+std::vector<Tile> candidate_tiles(const DeviceProfile& device,
+                                  Operands operands = Operands::Float32);
 
 /// The one tile of all small products whose sizes come at run time. It is quick to build.
 Tile small_tile(const DeviceProfile& device);
 
-/// Every length of part worth trying with the tile, from k down.
-std::vector<int64_t> candidate_part_lengths(const ProductSize& size, const Tile& tile,
-                                            const DeviceProfile& device);
+/// The batch of shorter products that a split one becomes.
+ProductSize split_size(const ProductSize& size, int64_t part_length);
 
 /// The cost model.
 double estimate_seconds(const ProductSize& size, const TileChoice& choice,
                         const DeviceProfile& device);
 
-/// The candidate that the cost model expects to be fastest.
+/// Every tile with every length of part worth trying, in the order that the cost model expects.
+std::vector<TileChoice> ranked_choices(const ProductSize& size, Splitting splitting,
+                                       const DeviceProfile& device);
+
+/// The first of them.
 TileChoice choose_tile(const ProductSize& size, Splitting splitting, const DeviceProfile& device);
 
 }  // namespace anygpu

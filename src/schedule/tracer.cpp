@@ -61,9 +61,9 @@ int Tracer::make_view(const Node& node, const Coordinates& at, const Guard& guar
   const int source = read(node.operands[0], map.coordinates, inside);
   if (inside == guard) return source;
   const auto fill = graph_.splat_value(node.operands[1]);
-  const bool is_zero_outside =
-      body.steps[source].kind == Kind::Load && body.steps[source].guard == inside;
-  if (fill && fill->bits == 0 && is_zero_outside) return source;
+  const Step* made = &body.steps[source];
+  if (made->kind == Kind::Apply && made->fn == Fn::Convert) made = &body.steps[made->operands[0]];
+  if (fill && fill->bits == 0 && made->kind == Kind::Load && made->guard == inside) return source;
   const int test = body.add({.kind = Kind::Test, .dtype = DType::Pred, .guard = map.guard});
   return apply(Fn::Select, graph_.dtype(node.operands[0]),
                {test, source, read(node.operands[1], at, guard)});

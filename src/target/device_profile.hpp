@@ -16,6 +16,10 @@ struct DeviceProfile {
   int64_t vector_width = 4;     ///< The widest float32 load worth making.
   int64_t max_group_size = 256;
   int64_t local_bytes = int64_t{32} * 1024;  ///< 0 where local memory is no faster than global.
+  int64_t local_bytes_per_unit = int64_t{64} * 1024;
+  /// Terms of a product's inner loop that are written out. LLVM's AMD back end loads all their
+  /// operands early, and with eight it takes 215 registers instead of 105.
+  int64_t unrolled_terms = 4;
   int64_t max_argument_bytes = 1024;
   int64_t max_allocation_bytes = int64_t{1} << 30;
   int64_t memory_bytes = int64_t{4} << 30;
@@ -23,6 +27,7 @@ struct DeviceProfile {
   double bytes_per_second = 200e9;  ///< An estimate: OpenCL does not report it.
   double seconds_per_launch = 5e-6;
   bool has_float64 = false;
+  bool has_matrix_units = false;  ///< See target/matrix_units.hpp.
 
   double operations_per_second() const {
     return static_cast<double>(compute_units * lanes_per_unit) * cycles_per_second;

@@ -137,3 +137,33 @@ def test_install_backend(python):
     assert python("-c", program).stdout == "ocl:0\n"
     late = python("-c", f"import keras; {program}", KERAS_BACKEND="numpy", status=1)
     assert "already loaded with the backend 'numpy'" in late.stderr
+
+
+PRODUCT = """
+import anygpu, jax, numpy as np
+x = np.ones((256, 256), "float32")
+print(jax.jit(jax.named_scope("my_layer")(lambda x: x @ x))(x)[0, 0])
+print(anygpu.stats()["tuning_milliseconds"] > 0)
+"""
+
+
+def test_profile_prints_a_table_and_writes_a_trace(command, tmp_path):
+    (tmp_path / "product.py").write_text(PRODUCT)
+    done = command("profile", "--trace", "trace.json", "product.py")
+    assert done.stdout.startswith("256.0")
+    assert "measured ceilings" in done.stderr
+    assert "contract, my_layer/dot_general" in done.stderr
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [e["args"]["flops"] for e in events if e["name"] == "contract"] == [2 * 256**3]
+
+
+def test_tuning_results_travel_to_another_cache(command, tmp_path):
+    (tmp_path / "product.py").write_text(PRODUCT)
+    here, there = ({"ANYGPU_CACHE_DIR": tmp_path / name} for name in ("here", "there"))
+    assert command("tune", "product.py", **here).stdout == "256.0\nTrue\n"
+    command("cache", "clear", **here)
+    assert command("tune", "--export", "mine.txt", **here).stdout == "exported 1 results\n"
+    assert command("tune", "--import", "mine.txt", **there).stdout == "imported 1 results\n"
+    assert command("tune", "product.py", **there).stdout == "256.0\nFalse\n"
+    assert "expected 'anygpu tuning" in command("tune", "--export", "product.py", status=1).stderr
+    assert (tmp_path / "product.py").read_text() == PRODUCT

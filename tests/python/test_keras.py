@@ -42,7 +42,7 @@ def test_a_cnn_with_normalisation_and_dropout(on_device):
             layers.ReLU(6.0),
             layers.SeparableConv2D(8, 3, padding="same", activation="swish"),
             layers.SpatialDropout2D(0.2),
-            layers.AveragePooling2D(),
+            layers.AveragePooling2D(2),
             layers.GlobalMaxPooling2D(),
             layers.Dropout(0.3),
             layers.Dense(5, activation="softmax", kernel_regularizer="l2"),

@@ -1,4 +1,4 @@
-"""Whole networks against JAX on the CPU, on small images. `anygpu bench` does the same at size."""
+"""Whole networks against JAX on the CPU."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,11 @@ from anygpu import _check, _cli, _models
 
 @pytest.mark.parametrize("name", ["vgg19", "mobilenet", "resnet50"])
 def test_logits_and_gradients_agree_with_the_cpu(name, on_device):
-    model = _models.build(name, input_shape=(64, 64, 3), classes=16)
+    # At full size. A gradient jumps where rounding takes a ReLU's input across zero; on small
+    # images that happens to one side and not to the other, and decides the comparison.
+    model = _models.build(name)
     with on_device():
-        found = _check.compare_with_cpu(model, *_models.batch_for(model, 4))
+        found = _check.compare_with_cpu(model, *_models.batch_for(model, 2))
     assert set(found) == {"logits", "gradients"}
     assert all(agreement.holds for agreement in found.values()), found
 

@@ -10,10 +10,17 @@ namespace {
 
 constexpr std::string_view kMemoryKind = "device";
 
+bool is_switched_off(const char* variable) {
+  const std::string word = lower_case(trim(environment(variable).value_or("on")));
+  require(word == "on" || word == "off", "{} is on or off, not '{}'", variable, word);
+  return word == "off";
+}
+
 /// A built program with the lists that PJRT asks for.
 struct Compiled {
   Compiled(Device& device, const Program& program, std::string_view bytecode)
-      : executable(device, program), fingerprint(digest(bytecode)) {
+      : executable(device, program, {.allow_winograd = !is_switched_off("ANYGPU_WINOGRAD")}),
+        fingerprint(digest(bytecode)) {
     for (const Type& type : executable.result_types()) {
       element_codes.push_back(element_code(type.dtype));
       ranks.push_back(type.shape.size());
@@ -75,8 +82,7 @@ void execute(abi::LoadedExecutable_Execute& call) {
 
   Outcome outcome = executable.run(arguments);
   for (size_t i = 0; i < buffers.size(); ++i) {
-    if (arguments[i].may_donate && executable.plan().is_donated[i])
-      buffers[i]->contents.memory.reset();
+    if (arguments[i].may_donate && executable.is_donated()[i]) buffers[i]->contents.memory.reset();
   }
   for (size_t i = 0; i < outcome.results.size(); ++i) {
     asked.output_lists[0][i] = new Buffer{client, std::move(outcome.results[i])};
@@ -130,7 +136,7 @@ void serve_executables(abi::Api& api) {
   answer<abi::Executable_OutputMemoryKinds>(
       api, [](Executable& it) { return memory_kinds(it.alive(), it.alive().ranks.size()); });
   answer<abi::Executable_ParameterMemoryKinds>(api, [](Executable& it) {
-    return memory_kinds(it.alive(), it.alive().executable.plan().is_donated.size());
+    return memory_kinds(it.alive(), it.alive().executable.is_donated().size());
   });
 }
 

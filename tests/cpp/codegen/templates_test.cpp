@@ -328,5 +328,30 @@ TEST_P(Templates, RandomGraphs) {
 
 ANYGPU_ON_EVERY_TARGET(Templates);
 
+TEST(MatrixUnits, EveryTileAgreesWithTheInterpreter) {
+  Device device(test_device_info());
+  if (!device.profile().has_matrix_units) GTEST_SKIP() << "the device has none";
+  Random random(6);
+  for (const Tile& tile : candidate_tiles(device.profile(), Operands::Float16)) {
+    const auto size = [&] { return random.choice<int64_t>({5, 20, 33, 64, 72, 136}); };
+    const Shape sizes{size(), size(), size()};
+    const auto shuffled = [&](const Ints& labels) { return pick(labels, random.permutation(2)); };
+    const Contraction labels{shuffled({0, 2}), shuffled({1, 2}), shuffled({0, 1})};
+    const DType dtype = random.one_in(2) ? DType::F16 : DType::BF16;
+    Graph g;
+    const Value lhs = g.add_parameter({dtype, pick(sizes, labels.lhs)});
+    g.results = {
+        contract(g, lhs, g.add_parameter({dtype, pick(sizes, labels.rhs)}), labels, DType::F32)};
+    const CompileOptions options{.specialization = Specialization::Always,
+                                 .choose_tile = [&](const ProductSize& asked, Splitting) {
+                                   return TileChoice{tile, asked.k};
+                                 }};
+    const std::vector<Tensor> arguments = random.arguments(g);
+    EXPECT_TRUE(are_close(run_on(device, Executable(device, {"test", g}, options), arguments)[0],
+                          interpret(g, arguments)[0], 1e-5))
+        << show(g);
+  }
+}
+
 }  // namespace
 }  // namespace anygpu

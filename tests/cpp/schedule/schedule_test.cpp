@@ -92,6 +92,20 @@ TEST(Kernels, ALayersNameStaysAComment) {
   EXPECT_THAT(program_text(for_rx580(g).kernels), HasSubstr("// conv_/_kernel void evil() __ _\n"));
 }
 
+TEST(Kernels, OnlyHalvesOnADeviceThatHasThemUseMatrixUnits) {
+  for (const DType dtype : {DType::F16, DType::F32}) {
+    for (const bool has_units : {true, false}) {
+      DeviceProfile device = known_profile("rx580");
+      device.has_matrix_units = has_units;
+      Graph g;
+      const Value x = g.add_parameter({dtype, {512, 512}});
+      g.results = {contract(g, x, x, {{0, 1}, {1, 2}, {0, 2}}, dtype)};
+      const std::string source = program_text(compile({"test", g}, device).kernels);
+      EXPECT_EQ(source.find("asm") != std::string::npos, has_units && dtype == DType::F16);
+    }
+  }
+}
+
 TEST(Kernels, Float64NeedsADeviceThatHasIt) {
   Graph g;
   g.results = {apply(g, Fn::Neg, {g.add_parameter({DType::F64, {4}})})};

@@ -1,0 +1,132 @@
+#include "codegen/inner_tiles.hpp"
+
+namespace anygpu {
+namespace {
+
+/// The instruction fixes which item holds which element of a block, but not which of the tile's
+/// rows and columns make up a block. We deal them out so that every read is a run of four: item
+/// (eighth, quarter) holds rows 4 * eighth + 0..3 and columns 8 * quarter + 0..7 of each 32 x 32.
+class UnitBlocks : public InnerTile {
+ public:
+  UnitBlocks(Builder& builder, const ProductWork& work, const Index& item)
+      : b_(builder), work_(work), tile_(work.tile), eighth_(item / 4 % 8), quarter_(item % 4) {
+    const int64_t teams_down = tile_.rows / (8 * tile_.item_rows);
+    first_row_ = item / 32 % teams_down * (8 * tile_.item_rows);
+    first_column_ = item / 32 / teams_down * (4 * tile_.item_columns);
+    const Reg zero = b_.spread(b_.literal({DType::F32, 0}), 4);
+    for (int64_t i = 0; i < tile_.item_rows * tile_.item_columns / 4; ++i)
+      blocks_.push_back(b_.variable(zero));
+  }
+
+  Index row(int64_t number) const override {
+    return first_row_ + number / 4 * 32 + eighth_ * 4 + number % 4;
+  }
+  Index column_run(int64_t number) const override {
+    return first_column_ + number / 2 * 32 + quarter_ * 8 + number % 2 * 4;
+  }
+
+  void multiply_stage(const Reader& rows, const Reader& columns) override {
+    for (int64_t first = 0; first < tile_.depth; first += 8) {
+      // For each row or column that the item supplies, two words.
+      const auto words = [&](const Reader& read, const Index& origin, int64_t runs) {
+        std::vector<std::pair<Reg, Reg>> pairs;
+        for (int64_t run = 0; run < runs; ++run) {
+          const Index position = origin + run * 32 + eighth_ * 4;
+          const Reg low = read(first + quarter_, position, 4);
+          const Reg high = read(first + quarter_ + 4, position, 4);
+          for (int64_t lane = 0; lane < 4; ++lane)
+            pairs.emplace_back(b_.lane(low, lane), b_.lane(high, lane));
+        }
+        return pairs;
+      };
+      const auto a = words(rows, first_row_, tile_.item_rows / 4);
+      const auto b = words(columns, first_column_, tile_.item_columns / 8);
+      auto block = blocks_.begin();
+      for (size_t row = 0; row < a.size(); row += 2) {
+        const Reg two_rows =
+            b_.pack({a[row].first, a[row + 1].first, a[row].second, a[row + 1].second});
+        for (const auto& [low, high] : b) {
+          b_.assign(*block, b_.on_matrix_unit(work_.operands, two_rows, b_.pack({low, high}),
+                                              b_.read(*block)));
+          ++block;
+        }
+      }
+    }
+  }
+
+  Reg sums(int64_t row, int64_t run) override {
+    return b_.pack(each(sequence(4), [&](int64_t column) {
+      const Reg block = blocks_[row / 2 * (tile_.item_columns / 2) + run / 2 * 4 + column];
+      return b_.lane(b_.read(block), row % 2 * 2 + run % 2);
+    }));
+  }
+
+ private:
+  Builder& b_;
+  const ProductWork& work_;
+  const Tile& tile_;
+  Index eighth_;
+  Index quarter_;
+  Index first_row_;
+  Index first_column_;
+  Regs blocks_;
+};
+
+}  // namespace
+
+OuterProducts::OuterProducts(Builder& builder, const ProductWork& work, const Index& item)
+    : b_(builder),
+      work_(work),
+      row_run_(work.tile.depth > 0 ? std::min<int64_t>(work.tile.item_rows, 4)
+                                   : work.tile.item_rows),
+      column_runs_(work.tile.item_columns / work.finish_lanes) {
+  // Items that run in step form a patch eight wide, which reads the fewest distinct runs.
+  const Tile& tile = work.tile;
+  const int64_t down = tile.rows / tile.item_rows;
+  const int64_t patch = std::min<int64_t>(tile.columns / tile.item_columns, 8);
+  across_ = item % patch + item / (patch * down) * patch;
+  down_ = item / patch % down;
+  const Reg zero = b_.spread(b_.literal({DType::F32, 0}), work.finish_lanes);
+  for (int64_t i = 0; i < tile.item_rows * column_runs_; ++i) sums_.push_back(b_.variable(zero));
+}
+
+// An item's share comes in runs that lie apart, so that neighbours read neighbouring runs.
+Index OuterProducts::row(int64_t number) const {
+  const int64_t runs = work_.tile.item_rows / row_run_;
+  return down_ * row_run_ + number / row_run_ * (work_.tile.rows / runs) + number % row_run_;
+}
+
+Index OuterProducts::column_run(int64_t number) const {
+  return across_ * work_.finish_lanes + number * (work_.tile.columns / column_runs_);
+}
+
+void OuterProducts::multiply(const Regs& rows, const Regs& column_runs) {
+  auto sum = sums_.begin();
+  for (const Reg row : rows) {
+    for (const Reg run : column_runs) {
+      b_.assign(*sum, b_.multiply_add(row, run, b_.read(*sum)));
+      ++sum;
+    }
+  }
+}
+
+void OuterProducts::multiply_stage(const Reader& rows, const Reader& columns) {
+  b_.loop(0, work_.tile.depth, 1, work_.unrolled_terms, [&](const Index& k) {
+    const int64_t count = work_.tile.item_rows;
+    const Regs row_runs = each(sequence(count / row_run_),
+                               [&](int64_t run) { return rows(k, row(run * row_run_), row_run_); });
+    const Regs column_runs = each(sequence(column_runs_), [&](int64_t run) {
+      return columns(k, column_run(run), work_.finish_lanes);
+    });
+    multiply(each(sequence(count),
+                  [&](int64_t i) { return b_.lane(row_runs[i / row_run_], i % row_run_); }),
+             column_runs);
+  });
+}
+
+std::unique_ptr<InnerTile> on_matrix_units(Builder& builder, const ProductWork& work,
+                                           const Index& item) {
+  return std::make_unique<UnitBlocks>(builder, work, item);
+}
+
+}  // namespace anygpu

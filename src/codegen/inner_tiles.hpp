@@ -1,0 +1,53 @@
+#pragma once
+
+#include "codegen/builder.hpp"
+
+namespace anygpu {
+
+/// The part of the contraction template that multiplies: which results of the group's tile an item
+/// holds, and how it adds terms to them.
+class InnerTile {
+ public:
+  /// Reads a run of staged rows or columns: (word along k, position in the tile, lanes).
+  using Reader = std::function<Reg(const Index&, const Index&, int64_t)>;
+
+  InnerTile() = default;
+  InnerTile(const InnerTile&) = delete;
+  InnerTile& operator=(const InnerTile&) = delete;
+  virtual ~InnerTile() = default;
+
+  /// Where the item's rows, and its runs of `finish_lanes` columns, lie in the tile.
+  virtual Index row(int64_t number) const = 0;
+  virtual Index column_run(int64_t number) const = 0;
+  virtual void multiply_stage(const Reader& rows, const Reader& columns) = 0;
+  virtual Reg sums(int64_t row, int64_t run) = 0;
+};
+
+/// Plain multiply-adds: each item's rows times its columns.
+class OuterProducts : public InnerTile {
+ public:
+  OuterProducts(Builder& builder, const ProductWork& work, const Index& item);
+
+  Index row(int64_t number) const override;
+  Index column_run(int64_t number) const override;
+  void multiply_stage(const Reader& rows, const Reader& columns) override;
+  Reg sums(int64_t row, int64_t run) override { return b_.read(sums_[row * column_runs_ + run]); }
+
+  /// Adds one term.
+  void multiply(const Regs& rows, const Regs& column_runs);
+
+ private:
+  Builder& b_;
+  const ProductWork& work_;
+  int64_t row_run_;
+  int64_t column_runs_;
+  Index down_;
+  Index across_;
+  Regs sums_;
+};
+
+/// A matrix unit: 32 items multiply blocks together.
+std::unique_ptr<InnerTile> on_matrix_units(Builder& builder, const ProductWork& work,
+                                           const Index& item);
+
+}  // namespace anygpu

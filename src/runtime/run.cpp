@@ -1,0 +1,165 @@
+#include "runtime/run.hpp"
+
+#include "base/error.hpp"
+#include "runtime/stats.hpp"
+
+namespace anygpu {
+namespace {
+
+/// The host runs at most this many programs ahead of the device.
+constexpr size_t kMostRunsInFlight = 32;
+/// Some drivers start nothing until they are told to.
+constexpr int64_t kLaunchesBetweenFlushes = 64;
+
+}  // namespace
+
+/// One execution of a plan.
+class Run {
+ public:
+  Run(Device& device, const LoadedPlan& loaded)
+      : loaded_(loaded), plan_(loaded.plan), device_(device), context_(device.context_) {}
+
+  Outcome run(const std::vector<Argument>& arguments) {
+    const std::lock_guard lock(device_.run_mutex_);
+    for (auto& runs = device_.recent_runs_; runs.size() >= kMostRunsInFlight;) {
+      const EventPtr oldest = std::move(runs.front());
+      runs.pop_front();
+      oldest->wait();
+    }
+    try {
+      bind(arguments);
+    } catch (const Error& error) {
+      if (error.fault() != Fault::OutOfMemory) throw;
+      explain_shortage(error);
+    }
+    execute(plan_.commands);
+    Outcome outcome{.done = std::make_shared<opencl::Event>(context_.mark())};
+    device_.recent_runs_.push_back(outcome.done);
+    outcome.results.reserve(plan_.results.size());
+    for (size_t i = 0; i < plan_.results.size(); ++i) {
+      outcome.results.push_back({loaded_.result_types[i], memory_[plan_.results[i]], outcome.done});
+    }
+    return outcome;
+  }
+
+ private:
+  void bind(const std::vector<Argument>& arguments) {
+    require(arguments.size() == plan_.is_donated.size(), "{} takes {} arguments, not {}",
+            loaded_.name, plan_.is_donated.size(), arguments.size());
+    const auto arenas =
+        each(plan_.arena_bytes, [&](int64_t bytes) { return device_.allocator_.allocate(bytes); });
+    memory_.reserve(plan_.slots.size());
+    for (const Slot& slot : plan_.slots) {
+      switch (slot.kind) {
+        case Slot::Kind::Argument:
+          memory_.push_back(checked(arguments[slot.number], slot).memory);
+          break;
+        case Slot::Kind::Constant: memory_.push_back(loaded_.constants[slot.number].memory); break;
+        case Slot::Kind::Result:
+          memory_.push_back(device_.allocator_.allocate(slot.type.bytes()));
+          break;
+        case Slot::Kind::Temporary: memory_.push_back(arenas[slot.number]); break;
+      }
+    }
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      // Its owners should be the caller's buffer and this one slot.
+      if (!plan_.is_donated[i] || (arguments[i].may_donate && memory_[i].use_count() == 2))
+        continue;
+      const int64_t bytes = plan_.slots[i].type.bytes();
+      const Allocator::Block shared = std::exchange(memory_[i], device_.allocator_.allocate(bytes));
+      if (bytes > 0) context_.copy(*shared, 0, *memory_[i], 0, bytes);
+    }
+  }
+
+  const Buffer& checked(const Argument& argument, const Slot& slot) const {
+    if (argument.buffer->type != slot.type) {
+      fail(Fault::InvalidInput, "argument {} of {} should be {}, not {}", slot.number, loaded_.name,
+           show(slot.type), show(argument.buffer->type));
+    }
+    return *argument.buffer;
+  }
+
+  [[noreturn]] void explain_shortage(const Error& error) const {
+    int64_t needed = std::reduce(plan_.arena_bytes.begin(), plan_.arena_bytes.end());
+    for (const Slot& slot : plan_.slots)
+      needed += slot.kind == Slot::Kind::Result ? slot.type.bytes() : 0;
+    const Type largest =
+        std::ranges::max(plan_.slots, {}, [](const Slot& slot) { return slot.type.bytes(); }).type;
+    fail(Fault::OutOfMemory,
+         "out of memory on {}: {} needs {} (largest tensor {}, {}); {}. Try a smaller batch.",
+         device_.profile().name, loaded_.name, show_bytes(needed), show(largest),
+         show_bytes(largest.bytes()), error.what());
+  }
+
+  void execute(const Commands& commands) {
+    for (const Command& command : commands) {
+      std::visit([&](const auto& action) { execute(action); }, command.action);
+    }
+  }
+
+  void execute(const Launch& launch) {
+    const opencl::Function& function = *loaded_.functions[launch.kernel];
+    int number = 0;
+    for (const BufferArgument& buffer : launch.buffers)
+      function.set_argument(number++, *memory_[buffer.slot]);
+    for (const BufferArgument& buffer : launch.buffers) {
+      const auto offset =
+          static_cast<uint32_t>(plan_.slots[buffer.slot].offset / buffer.element_bytes);
+      function.set_argument(number++, &offset, sizeof offset);
+    }
+    for (const Scalar& scalar : launch.scalars)
+      function.set_argument(number++, &scalar.bits, bytes_of(scalar.dtype));
+    const KernelSource& kernel = plan_.kernels[launch.kernel];
+    if (auto event = context_.launch(function, launch.groups, kernel.items)) {
+      int64_t bytes = 0;
+      for (const BufferArgument& buffer : launch.buffers)
+        bytes += plan_.slots[buffer.slot].type.bytes();
+      device_.timed_launches_.push_back({loaded_.name, kernel.name, launch.origin, launch.flops,
+                                         bytes,
+                                         std::make_shared<opencl::Event>(std::move(*event))});
+    }
+    ++stats().kernels_launched;
+    if (++launches_ % kLaunchesBetweenFlushes == 0) context_.flush();
+  }
+
+  void execute(const Copy& copy) {
+    const Slot& from = plan_.slots[copy.from];
+    context_.copy(*memory_[copy.from], from.offset, *memory_[copy.to], plan_.slots[copy.to].offset,
+                  from.type.bytes());
+  }
+
+  void execute(const Repeat& loop) {
+    if (loop.trips) {
+      for (int64_t trip = 0; trip < *loop.trips; ++trip) execute(loop.body);
+      return;
+    }
+    for (execute(loop.condition); read_scalar(loop.flag) != 0; execute(loop.condition))
+      execute(loop.body);
+  }
+
+  void execute(const Choose& choice) {
+    execute(choice.branches[std::min<size_t>(read_scalar(choice.selector),
+                                             choice.branches.size() - 1)]);
+  }
+
+  uint64_t read_scalar(int slot) const {
+    uint64_t bits = 0;
+    const std::span bytes(reinterpret_cast<char*>(&bits), plan_.slots[slot].type.bytes());
+    context_.read(*memory_[slot], plan_.slots[slot].offset, bytes).wait();
+    stats().bytes_downloaded += std::ssize(bytes);
+    return bits;
+  }
+
+  const LoadedPlan& loaded_;
+  const Plan& plan_;
+  Device& device_;
+  const opencl::Context& context_;
+  std::vector<Allocator::Block> memory_;  ///< By slot.
+  int64_t launches_ = 0;
+};
+
+Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments) {
+  return Run(device, loaded).run(arguments);
+}
+
+}  // namespace anygpu
