@@ -83,6 +83,7 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", default=DEFAULT_ROWS)
     parser.add_argument("--peer", default="cuda", help="a JAX platform")
     parser.add_argument("--tuned", action="store_true", help="tune first; else use the cost model")
+    parser.add_argument("--cold", action="store_true", help="start with no compiled kernels")
     parser.add_argument("--results", type=Path, help="a folder that keeps the results")
     options = parser.parse_args()
     folder = options.results or Path(tempfile.mkdtemp(prefix="anygpu-benchmarks-"))
@@ -93,6 +94,11 @@ def main() -> int:
         parser.error(f"the rows are {', '.join(known)}")
     our_side = "tuned" if options.tuned else "untuned"
     our_settings = {"JAX_PLATFORMS": "ocl,cpu", "ANYGPU_TUNE": "now" if options.tuned else "off"}
+    if options.cold:
+        # NVIDIA's driver has a cache of its own.
+        empty = tempfile.mkdtemp(dir=folder)
+        our_side += "-cold"
+        our_settings |= {"ANYGPU_CACHE_DIR": empty, "CUDA_CACHE_PATH": empty}
     peer_settings = {"JAX_PLATFORMS": ",".join(dict.fromkeys([options.peer, "cpu"]))}
 
     print("|", " | ".join(HEADINGS), "|\n" + "|---" * len(HEADINGS) + "|", flush=True)

@@ -94,6 +94,10 @@ Reg Builder::multiply_add(Reg a, Reg b, Reg c) {
   return shared({Code::MultiplyAdd, type(operands[0]), operands});
 }
 
+Reg Builder::round_to_float16(Reg value) {
+  return shared({Code::RoundToFloat16, type(value), {value}});
+}
+
 Reg Builder::on_matrix_unit(Operands operands, Reg a, Reg b, Reg c) {
   return append({Code::OnMatrixUnit, type(c), {a, b, c}, static_cast<int64_t>(operands)});
 }
@@ -203,11 +207,18 @@ Reg Builder::load(int memory, const Index& address, int64_t lanes, const Guard& 
   Instruction load{Code::Load, {arithmetic_type(from.dtype), lanes}, {emit(address)}, memory};
   if (const auto condition = emit(guard)) load.operands.push_back(*condition);
   load.aligned = address.divisor() % lanes == 0;
-  return from.written ? append(load) : shared(load);
+  if (from.local_elements > 0) return append(load);
+  // Equal loads are one, unless there may have been a store between them.
+  if (from.written) load.literal.bits = stores_[memory] + loops_;
+  return shared(load);
 }
 
 void Builder::store(int memory, const Index& address, Reg value, const Guard& guard) {
   if (guard.never()) return;
+  // Storing a float16 rounds it anyway.
+  if (code_.memories[memory].dtype == DType::F16 && instruction(value).code == Code::RoundToFloat16)
+    value = instruction(value).operands[0];
+  ++stores_[memory];
   Instruction store{Code::Store, type(value), {emit(address), value}, memory};
   if (const auto condition = emit(guard)) store.operands.push_back(*condition);
   store.aligned = address.divisor() % store.type.lanes == 0;
@@ -234,6 +245,13 @@ void Builder::loop(const Index& first, const Index& limit, int64_t step, int64_t
     when(Guard().below(first, limit), [&] { body(narrow(first, limit)); });
     return;
   }
+  if (const int64_t trips = limit.constant() / step;
+      step > 1 && limit.is_constant() && trips <= unroll && trips * step == limit.constant() &&
+      first.range().high < step) {
+    for (int64_t trip = 0; trip < trips; ++trip) body(first + trip * step);
+    return;
+  }
+  ++loops_;
   const Reg counter =
       append({Code::For, {index_type_}, {emit(first), emit(limit), emit(step)}, unroll});
   block([&] { body(Index::axis(counter, limit.range().high)); });

@@ -31,6 +31,7 @@ class Builder {
   /// A bitcast to a wider type joins lanes.
   Reg cast(Fn convert_or_bitcast, Reg operand, DType dtype);
   Reg multiply_add(Reg a, Reg b, Reg c);
+  Reg round_to_float16(Reg value);
   Reg on_matrix_unit(Operands operands, Reg a, Reg b, Reg c);
   Reg pack(const Regs& lanes);
   Reg spread(Reg reg, int64_t lanes);
@@ -60,6 +61,8 @@ class Builder {
   void assign(Reg variable, Reg value);
 
   // Control.
+  /// Where items share a few whole trips, no more than `unroll`, those are written out and share
+  /// their loads with later code.
   void loop(const Index& first, const Index& limit, int64_t step, int64_t unroll,
             const std::function<void(const Index&)>& body);
   /// Counts through a shape in nested loops and hands the body the row-major position. The last
@@ -90,6 +93,8 @@ class Builder {
   std::vector<int> written_slots_;
   Regs arguments_;
   Ints argument_values_;
+  std::map<int, int64_t> stores_;  ///< How many there have been so far, by memory.
+  int64_t loops_ = 0;
   int64_t groups_ = 0;
   bool looks_at_half_bits_ = false;
 };

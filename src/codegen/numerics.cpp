@@ -73,19 +73,11 @@ class Numerics {
 
   /// To the nearest, and to even on a tie.
   Reg round_to_half(Reg value, DType dtype) {
-    const int dropped = dtype == DType::F16 ? 13 : 16;
+    if (dtype == DType::F16) return b_.round_to_float16(value);
     const Reg bits = as(value, DType::U32);
-    const Reg odd = with(Fn::And, with(Fn::ShiftRight, bits, dropped), 1);
-    const Reg raised = with(Fn::Add, b_.apply(Fn::Add, {bits, odd}), (1U << (dropped - 1)) - 1);
-    Reg rounded = with(Fn::And, raised, ~0U << dropped);
-    if (dtype == DType::F16) {
-      const Reg size = b_.apply(Fn::Abs, {value});
-      // Beside 0.5, float32 has the spacing of float16's subnormals.
-      const Reg tiny = as(with(Fn::Sub, with(Fn::Add, size, 0.5), 0.5), DType::U32);
-      const Reg finite = select(with(Fn::Lt, size, kSmallestNormalF16), tiny, rounded);
-      const Reg whole = select(with(Fn::Lt, size, 65520), finite, b_.literal_like(bits, 255 << 23));
-      rounded = b_.apply(Fn::Or, {whole, with(Fn::And, bits, 0x80000000U)});
-    }
+    const Reg odd = with(Fn::And, with(Fn::ShiftRight, bits, 16), 1);
+    const Reg rounded =
+        with(Fn::And, with(Fn::Add, b_.apply(Fn::Add, {bits, odd}), 0x7FFF), 0xFFFF0000U);
     return as(select(is_nan(value), b_.literal_like(bits, 0x7FC00000), rounded), DType::F32);
   }
 

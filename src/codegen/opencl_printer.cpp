@@ -75,6 +75,20 @@ MatrixUnit unit_of(const Instruction& instruction) {
   return matrix_unit(static_cast<Operands>(instruction.number));
 }
 
+/// Several kernels of one program may bring the same helper.
+std::string once(const std::string& name, const std::string& source) {
+  return text("#ifndef has_{0}\n#define has_{0}\n{1}#endif\n", name, source);
+}
+
+/// Without the extension, a store and a load are the only way to the device's own conversions.
+std::string rounding_helper(int64_t lanes) {
+  return once("round_half" + width(lanes),
+              text("float{0} round_half{0}(float{0} x) {{\n  ushort{0} bits;\n  vstore_half{0}(x, "
+                   "0, (half*)&bits);\n"
+                   "  return vload_half{0}(0, (half*)&bits);\n}}\n",
+                   width(lanes)));
+}
+
 bool has_effect(Code code) { return code >= Code::Assign; }
 
 class Printer {
@@ -209,6 +223,8 @@ class Printer {
       case Code::MultiplyAdd:
         if (result.dtype != DType::F32) return {text("mad({})", list(in))};
         return {text("madd{}({})", width(result.lanes), list(in))};
+      case Code::RoundToFloat16:
+        return {text("round_half{}({})", width(result.lanes), bare(in[0]))};
       case Code::OnMatrixUnit: return {text("{}({})", unit_of(instruction).name, list(in))};
       case Code::Pack:
         return {text("{}({})({})", is_truth ? "-" : "", type_name(result), list(in)), true};
@@ -322,8 +338,14 @@ class Printer {
 }  // namespace
 
 std::string print_opencl(const KernelCode& code, std::string_view name) {
-  const auto unit = std::ranges::find(code.instructions, Code::OnMatrixUnit, &Instruction::code);
-  return (unit == code.instructions.end() ? "" : unit_of(*unit).source) + Printer(code).print(name);
+  std::vector<std::string> helpers;
+  for (const Instruction& instruction : code.instructions) {
+    if (instruction.code == Code::OnMatrixUnit)
+      add_once(helpers, once(unit_of(instruction).name, unit_of(instruction).source));
+    if (instruction.code == Code::RoundToFloat16)
+      add_once(helpers, rounding_helper(instruction.type.lanes));
+  }
+  return join(helpers, "") + Printer(code).print(name);
 }
 
 std::string opencl_prelude() {

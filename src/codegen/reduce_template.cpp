@@ -84,7 +84,7 @@ class ReduceTemplate {
       return;
     }
     // Unrolled, several loads are on their way at once.
-    const bool is_short = work_.element.cost() * std::ssize(positions_) <= 16;
+    const bool is_short = work_.element.cost() * std::ssize(positions_) <= 32;
     const int64_t unroll = is_short && work_.terms.is_constant() ? 4 : 1;
     b_.loop(term_item_, b_.size(work_.terms) / term_lanes, layout_.term_items, unroll, take);
   }

@@ -16,7 +16,7 @@ void emit_stage(Builder& builder, const RowWork& work, const MapSection& stage) 
   builder.when(Guard().below(row, work.rows), [&] {
     const Index first = builder.narrow(row, work.rows) * vectors;
     builder.loop(
-        item % work.items_per_row, vectors, work.items_per_row, 1, [&](const Index& vector) {
+        item % work.items_per_row, vectors, work.items_per_row, 4, [&](const Index& vector) {
           const Index position = (first + vector) * stage.lanes + Builder::lane_index(stage.lanes);
           emit_body(builder, stage.body, {{position}, stage.lanes});
         });

@@ -140,8 +140,7 @@ class Planner {
   void plan_kernel(Scope& scope, const Task& task, const Kernel& kernel) {
     for (size_t i = 0; i < task.writes.size(); ++i) {
       const Value write = task.writes[i];
-      if (task.leader != nullptr && task.leader->is<Scatter>()) {
-        const Value target = task.leader->operands[0];
+      if (const Value target = task.targets[i]; target >= 0) {
         scope.put(write,
                   writable_copy(scope, target, write, !contains(task.may_overwrite[i], target)));
       } else {

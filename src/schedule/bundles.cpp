@@ -49,10 +49,16 @@ class Bundler {
     return tensors <= device_.max_kernel_buffers();
   }
 
+  /// A scatter is a map over its updates.
   bool is_short_map(const Group& group) const {
-    const auto bytes = static_cast<double>(4 * group.elements * tensor_count(group));
-    return group.leaders.empty() &&
-           bytes < 4 * device_.seconds_per_launch * device_.bytes_per_second;
+    int64_t elements = group.elements;
+    if (!group.leaders.empty()) {
+      const Node& node = graph_.nodes()[group.leaders[0]];
+      if (!node.is<Scatter>()) return false;
+      elements = graph_.elements(node.operands[1]);
+    }
+    const auto bytes = static_cast<double>(4 * elements * tensor_count(group));
+    return bytes < 4 * device_.seconds_per_launch * device_.bytes_per_second;
   }
 
   /// The length of the rows, if the group reduces a tensor's last dimensions; else 0.

@@ -240,13 +240,12 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
   } else if (node.is<Contraction>()) {
     const ProductWork& work = kernel.work.emplace<ProductWork>(describer.contraction(first));
     kernel.flops = 2 * static_cast<double>(first.elements) * static_cast<double>(work.k.constant());
-  } else if (node.is<Scatter>()) {
-    kernel.work = MapWork{{describer.scatter(node, device)}};
   } else {
     kernel.work = MapWork{each(bundle.groups, [&](const Group& group) {
-      return MapSection{describer.finish(group), group.elements};
+      if (group.leaders.empty()) return MapSection{describer.finish(group), group.elements};
+      return describer.scatter(graph.nodes()[group.leaders[0]], device);
     })};
-    kernel.name = "map";
+    if (!node.is<Scatter>()) kernel.name = "map";
   }
   kernel.name = name_after_ops(kernel.name, kernel.bodies());
   kernel.wide_indices = needs_wide_indices(kernel);

@@ -10,6 +10,8 @@ namespace {
 
 /// A contraction's epilogue is unrolled over the whole register tile.
 constexpr int kMostEpilogueCost = 80;
+/// Enough to add a product to a running total, and too little for an optimizer's update.
+constexpr int kMostAccumulationCost = 4;
 constexpr int kMostGroupCost = 1000;
 constexpr size_t kMostSiblings = 4;
 constexpr size_t kMostSiblingsTried = 32;
@@ -127,7 +129,8 @@ class Grouper {
     int most = kMostGroupCost;
     if (!group.leaders.empty()) {
       if (!leader(group).is<Reduce, Contraction, Transform>()) return false;
-      if (!leader(group).is<Reduce>()) most = unit.overwrites ? 0 : kMostEpilogueCost;
+      if (!leader(group).is<Reduce>())
+        most = unit.overwrites ? kMostAccumulationCost : kMostEpilogueCost;
     }
     return group.cost + unit.cost <= most && can_merge(unit, id);
   }

@@ -91,10 +91,10 @@ void choose_parameters(RowWork& work, const DeviceProfile& device) {
                     extent / (variable == 0 ? work.rows : 1));
   };
   if (!device.is_cpu) {
-    // An item takes about two vectors of a row. A stage's items meet in local memory.
+    // An item takes about four vectors of a row. A stage's items meet in local memory.
     const int64_t most =
         std::min(map_items(device), power_below(device.local_bytes / 32 / std::ssize(work.stages)));
-    work.items_per_row = std::min(most, power_above(length / 8));
+    work.items_per_row = std::min(most, power_above(length / 16));
     work.rows_per_group = std::max<int64_t>(std::min<int64_t>(most, 64) / work.items_per_row, 1);
   }
   for (auto& stage : work.stages) {

@@ -72,6 +72,8 @@ Task connect(const Graph& graph, const std::vector<Group>& groups) {
     for (const Value write : group.writes) {
       task.writes.push_back(write);
       task.may_overwrite.push_back(in_step);
+      task.targets.push_back(graph.producer(write).is<Scatter>() ? graph.producer(write).operands[0]
+                                                                 : -1);
     }
   }
   return task;

@@ -25,6 +25,8 @@ struct Task {
   Values writes;
   /// For each write, the reads whose buffers it could overwrite as it goes.
   std::vector<Values> may_overwrite;
+  /// For each write, the tensor that a scatter changes into it, or -1.
+  Values targets;
 };
 
 /// Fuses a graph into tasks, in the order they run. The tasks point into the graph.

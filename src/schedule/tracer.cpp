@@ -63,7 +63,9 @@ int Tracer::make_view(const Node& node, const Coordinates& at, const Guard& guar
   const auto fill = graph_.splat_value(node.operands[1]);
   const Step* made = &body.steps[source];
   if (made->kind == Kind::Apply && made->fn == Fn::Convert) made = &body.steps[made->operands[0]];
-  if (fill && fill->bits == 0 && made->kind == Kind::Load && made->guard == inside) return source;
+  const bool is_zero_outside =
+      made->kind == Kind::Load && Guard(made->guard).also(inside) == made->guard;
+  if (fill && fill->bits == 0 && is_zero_outside) return source;
   const int test = body.add({.kind = Kind::Test, .dtype = DType::Pred, .guard = map.guard});
   return apply(Fn::Select, graph_.dtype(node.operands[0]),
                {test, source, read(node.operands[1], at, guard)});

@@ -56,6 +56,7 @@ def draws(seed):
     return (
         jax.random.bits(first, (7,), "uint8"),
         jax.random.uniform(first, (5, 3)),
+        jax.random.normal(first, (50,)),
         jax.random.truncated_normal(second, -2, 2, (33,)),
         jax.random.randint(second, (9,), 0, 100),
         jax.random.permutation(first, 20),
@@ -102,6 +103,7 @@ CASES = {
         normal(16),
     ),
     "activations": (with_gradients(lambda x: sum(f(x) for f in ACTIVATIONS)), 5 * normal(101)),
+    "powers_of_two": (lambda x: (jnp.exp2(x), jnp.log2(abs(x))), normal(40)),
     "argmax_and_cumsum": (lambda x: (x.argmax(1), x.argmin(0), x.cumsum(1)), normal(6, 50).round()),
     "embedding": (with_gradients(lambda table: table[np.array([[1, 3], [1, -2]])]), normal(5, 4)),
     "indexing": (
