@@ -44,7 +44,7 @@ def _measure(rows: list[str], side: str, settings: dict[str, str], folder: Path)
 
 
 def _yardstick(theirs: Report) -> dict[str, float]:
-    return dict(theirs.get("copy", theirs["on_device"]))
+    return dict(theirs["copy" if "copy" in theirs else "on_device"])
 
 
 def _times(ours: dict[str, float], theirs: dict[str, float]) -> list[str]:
@@ -52,20 +52,32 @@ def _times(ours: dict[str, float], theirs: dict[str, float]) -> list[str]:
     return [*times, f"{ours['median'] / theirs['median']:.2f}"]
 
 
-def _print_row(row: str, ours: Report, theirs: Report) -> bool:
-    """Returns whether the results agree."""
-    difference = np.linalg.norm(ours["result"] - theirs["result"].astype("float64"))
-    error = difference / np.linalg.norm(theirs["result"].astype("float64"))
-    agrees = bool(error <= ours["tolerance"]) and ours["launches"] > 0
+def _distance(side: Report, reference: Report) -> float:
+    expected = reference["result"].astype("float64")
+    return float(np.linalg.norm(side["result"] - expected) / np.linalg.norm(expected))
+
+
+def _check(row: str, ours: Report, theirs: Report, folder: Path) -> tuple[bool, str]:
+    """Where the two differ, JAX on the CPU decides which of them is off."""
+    error = _distance(ours, theirs)
+    words = f"{error:.0e}"
+    if error > ours["tolerance"]:
+        (judge,) = _measure([row], "cpu", {"JAX_PLATFORMS": "cpu"}, folder)
+        error = _distance(ours, judge)
+        words += f"; from the CPU {error:.0e}, peer {_distance(theirs, judge):.0e}"
+    is_right = error <= ours["tolerance"] and ours["launches"] > 0
+    return is_right, words if is_right else f"{words} WRONG"
+
+
+def _print_row(row: str, ours: Report, theirs: Report, verdict: str) -> None:
     is_network = "call" in ours
     cells = [row, *(_times(ours["call"], theirs["call"]) if is_network else [""] * 3)]
     cells += _times(ours["on_device"], _yardstick(theirs))
-    cells += [str(ours["launches"]), f"{error:.0e}" + ("" if agrees else " WRONG")]
+    cells += [str(ours["launches"]), verdict]
     starts = [f"{side['first_result'] - side['started']:.1f}" for side in (ours, theirs)]
     peaks = [f"{(side['peak_bytes'] or 0) / 2**20:.0f}" for side in (ours, theirs)]
     cells += [", ".join(starts), ", ".join(peaks)] if is_network else ["", ""]
     print("|", " | ".join(cells), f"| {ours['tuning_seconds']:.0f} |", flush=True)
-    return agrees
 
 
 def _known_rows() -> list[str]:
@@ -111,7 +123,9 @@ def main() -> int:
             our_reports = _measure(group, our_side, our_settings, folder)
             peer_reports = _measure(group, options.peer, peer_settings, folder)
             for row, ours, theirs in zip(group, our_reports, peer_reports, strict=True):
-                all_agree &= _print_row(row, ours, theirs)
+                is_right, verdict = _check(row, ours, theirs, folder)
+                all_agree &= is_right
+                _print_row(row, ours, theirs, verdict)
                 ratios.append(ours["on_device"]["median"] / _yardstick(theirs)["median"])
                 notes.append(f"Ours on {ours['device']}; {options.peer} on {theirs['device']}.")
         if len(ratios) > 1:

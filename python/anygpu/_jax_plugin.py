@@ -12,7 +12,7 @@ from anygpu import _core
 from anygpu._devices import open_device, say
 
 PLATFORM = "ocl"
-_PRIORITY = 500
+_PRIORITY = 600  # Above the vendors' plugins, whose ties JAX breaks by chance.
 
 
 def _make_client() -> Any:

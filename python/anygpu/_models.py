@@ -59,9 +59,9 @@ def seed_weights(model: Any) -> Any:
     return model
 
 
-def batch_for(model: Any, size: int) -> tuple[Any, Any]:
+def batch_for(model: Any, size: int, seed: int = 1) -> tuple[Any, Any]:
     """Seeded images, and labels in one-hot form."""
-    random = np.random.default_rng(1)
+    random = np.random.default_rng(seed)
     shape = [224 if extent is None else extent for extent in model.input_shape[1:]]
     classes = model.output_shape[-1]
     labels = np.eye(classes, dtype="float32")[random.integers(classes, size=size)]

@@ -49,7 +49,7 @@ std::vector<Item> part(const std::vector<Item>& items, size_t first, size_t last
 }
 
 template <class List, class Function>
-auto each(const List& list, Function function) {
+auto each(const List& list, const Function& function) {
   std::vector<std::decay_t<decltype(function(*list.begin()))>> results;
   results.reserve(list.size());
   for (const auto& item : list) results.push_back(function(item));

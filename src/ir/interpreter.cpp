@@ -13,7 +13,10 @@ void for_each_point(const Shape& shape, Visit visit) {
   Ints point(shape.size(), 0);
   for (int64_t position = 0, count = product(shape); position < count; ++position) {
     visit(position, point);
-    for (size_t dim = shape.size(); dim-- > 0 && ++point[dim] == shape[dim];) point[dim] = 0;
+    for (size_t dim = shape.size(); dim-- > 0;) {
+      if (++point[dim] < shape[dim]) break;
+      point[dim] = 0;
+    }
   }
 }
 

@@ -12,8 +12,10 @@ namespace anygpu::opencl {
 void* find_function(const char* name);
 
 // The loader is opened at run time, so that the library loads where there is none.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define ANYGPU_CL(name) \
   decltype(&::cl##name) name = reinterpret_cast<decltype(&::cl##name)>(find_function("cl" #name))
+// NOLINTEND(bugprone-macro-parentheses)
 struct Api {
   ANYGPU_CL(GetPlatformIDs);
   ANYGPU_CL(GetPlatformInfo);

@@ -40,7 +40,7 @@ void Function::set_argument(int number, const void* value, int64_t bytes) const 
 
 void Function::set_argument(int number, const Memory& memory) const {
   cl_mem raw = memory.get();
-  set_argument(number, &raw, sizeof(cl_mem));
+  set_argument(number, static_cast<const void*>(&raw), sizeof(cl_mem));
 }
 
 Function Module::function(const std::string& name) const {
@@ -59,8 +59,8 @@ std::string Module::binary() const {
   api().GetProgramInfo(program_.get(), CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr);
   std::string bytes(size, '\0');
   char* start = bytes.data();
-  const cl_int status =
-      api().GetProgramInfo(program_.get(), CL_PROGRAM_BINARIES, sizeof start, &start, nullptr);
+  const cl_int status = api().GetProgramInfo(program_.get(), CL_PROGRAM_BINARIES, sizeof start,
+                                             static_cast<void*>(&start), nullptr);
   return status == CL_SUCCESS ? bytes : "";
 }
 

@@ -33,10 +33,9 @@ Allocator::Block Allocator::allocate(int64_t bytes) {
 
 opencl::Memory Allocator::obtain(int64_t size) {
   // The one freed last is likeliest to be in the device's cache.
-  if (auto spare = spares_.upper_bound(size);
-      spare != spares_.begin() && (--spare)->first == size) {
+  if (const auto [first, last] = spares_.equal_range(size); first != last) {
     spare_bytes_ -= size;
-    return std::move(spares_.extract(spare).mapped().memory);
+    return std::move(spares_.extract(std::prev(last)).mapped().memory);
   }
   const int64_t free = device_.memory_bytes - in_use_;
   if (size > free) {

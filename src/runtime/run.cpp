@@ -93,7 +93,7 @@ class Run {
 
   void execute(const Commands& commands) {
     for (const Command& command : commands) {
-      std::visit([&](const auto& action) { execute(action); }, command.action);
+      std::visit([this](const auto& action) { this->execute(action); }, command.action);
     }
   }
 

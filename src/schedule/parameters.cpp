@@ -76,7 +76,8 @@ void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device)
     const int64_t count = section.count.constant();
     // Too few elements to fill a GPU are better spread over items than over lanes.
     const bool is_few = count < device.compute_units * device.lanes_per_unit * device.vector_width;
-    if (section.rounds == 1 && !(is_few && (generic || !device.is_cpu))) {
+    const bool stays_scalar = is_few && (generic || !device.is_cpu);
+    if (section.rounds == 1 && !stays_scalar) {
       section.lanes = choose_lanes({&section.body}, 0, count, generic, device);
       section.row_length = generic ? 0 : transposed_row_length(section.body, count);
       if (section.row_length > 0) section.lanes = std::gcd(section.row_length, 4);

@@ -10,13 +10,13 @@ namespace {
 constexpr uint64_t kVersion = 6;
 
 enum SectionId : uint8_t {
-  kStrings,
-  kDialects,
-  kEncoded,
-  kEncodedSizes,
-  kCode,
+  kStrings = 0,
+  kDialects = 1,
+  kEncoded = 2,
+  kEncodedSizes = 3,
+  kCode = 4,
   kProperties = 8,
-  kSections
+  kSections = 9
 };
 
 /// What follows an operation's location.

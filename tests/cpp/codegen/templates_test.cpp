@@ -12,7 +12,7 @@ namespace {
 class Templates : public OnEveryTarget {
  protected:
   /// Several results to a program, as a build costs more by the program than by the kernel.
-  void check(int count, const std::function<Value(Graph&)>& make, double tolerance = 1e-5) {
+  static void check(int count, const std::function<Value(Graph&)>& make, double tolerance = 1e-5) {
     for (const auto mode : {Specialization::Always, Specialization::Never}) {
       Graph graph;
       for (int i = 0; i < (mode == Specialization::Always ? count : (count + 2) / 3); ++i) {
@@ -88,7 +88,7 @@ TEST_P(Templates, Reductions) {
                                             random_.permutation(2))
                             : random_.shape(random_.between(1, 4), 8000);
     // Integers are summed exactly, so one lost term shows.
-    const DType dtype = random_.choice<DType>({DType::S32, DType::F32});
+    const auto dtype = random_.choice<DType>({DType::S32, DType::F32});
     const Value x = convert(g, g.add_parameter({DType::S32, shape}), dtype);
     const Value total = sum(g, apply(g, Fn::Mul, {x, x}), some_dims(std::ssize(shape)));
     return with_epilogue(g, convert(g, total, DType::F32));
@@ -143,7 +143,7 @@ TEST_P(Templates, DepthwiseConvolutionAndItsFilterGradient) {
       2,
       [&](Graph& g) {
         const int64_t stride = random_.between(1, 2);
-        const int64_t channels = random_.choice<int64_t>({6, 16});
+        const auto channels = random_.choice<int64_t>({6, 16});
         const Value x = f32(g, {2, 12, 12, channels});
         const Window window{3, stride, 1, 1};
         const Convolution forward{
@@ -179,7 +179,7 @@ TEST_P(Templates, ProductsWithAnyTileAndSplit) {
 
 TEST_P(Templates, ProductsOfOtherTypesAndThinShapes) {
   check(6, [&](Graph& g) {
-    const DType dtype = random_.choice<DType>({DType::F32, DType::F16, DType::BF16, DType::S32});
+    const auto dtype = random_.choice<DType>({DType::F32, DType::F16, DType::BF16, DType::S32});
     const Shape sizes{random_.choice<int64_t>({1, 2, 9}), random_.choice<int64_t>({1, 12, 32}),
                       random_.choice<int64_t>({1, 37, 64})};
     const Contraction labels{{0, 2}, random_.one_in(2) ? Ints{1, 2} : Ints{2, 1}, {0, 1}};
@@ -251,7 +251,7 @@ TEST_P(Templates, Transposes) {
 TEST_P(Templates, GathersAndScatters) {
   check(6, [&](Graph& g) {
     const Shape shape{random_.between(2, 18), random_.choice<int64_t>({1, 5, 16})};
-    const int64_t count = random_.choice<int64_t>({1, 7, 64});
+    const auto count = random_.choice<int64_t>({1, 7, 64});
     const bool has_windows = random_.one_in(2);
     const Indexing how{
         has_windows ? Ints{1, 2} : Ints{1}, has_windows ? Ints{} : Ints{0}, {}, {}, {0}, 1};
