@@ -126,6 +126,7 @@ CASES = {
         integers(-(2**31), 2**31, 3, 400),
     ),
     "empty": (lambda x, y: (x.sum(0) + y, x.T @ x, x * 2), normal(0, 3), normal(3)),
+    "truth_values": (lambda a: lax.clamp(a > 1, a > 0, a > -1), normal(40)),
     "constants": (
         lambda x: jnp.where(np.arange(11) % 3 == 0, x, np.linspace(0, 1, 11)),
         normal(11),

@@ -99,7 +99,10 @@ std::optional<Value> translate_elementwise(const Call& call) {
   if (call.name == "bitcast_convert") return reinterpret(graph, x, call.result());
   if (call.name == "select") return apply(graph, Fn::Select, {whole(0), whole(1), whole(2)});
   if (call.name == "clamp") {
-    return apply(graph, Fn::Min, {apply(graph, Fn::Max, {whole(1), whole(0)}), whole(2)});
+    const auto bound = [&](std::string_view name, Value value, size_t limit) {
+      return apply(graph, *plain_function(name, graph.dtype(x)), {value, whole(limit)});
+    };
+    return bound("minimum", bound("maximum", whole(1), 0), 2);
   }
   if (call.name == "is_finite") {
     return apply(graph, Fn::Lt,
