@@ -9,6 +9,15 @@
 
 namespace anygpu {
 
+namespace {
+
+void replace_all(std::string& contents, std::string_view from, std::string_view to) {
+  for (size_t at = contents.find(from); at != std::string::npos; at = contents.find(from, at))
+    contents.replace(at, from.size(), to);
+}
+
+}  // namespace
+
 std::optional<std::string> read_file(const std::filesystem::path& path) {
   const std::ifstream file(path, std::ios::binary);
   if (!file) return std::nullopt;
@@ -23,6 +32,9 @@ std::vector<Line> read_lines(const std::filesystem::path& path) {
   require(contents.find('\0') == std::string::npos, "{} is not UTF-8 text: save it as UTF-8",
           path.string());
   if (contents.starts_with(byte_order_mark)) contents.erase(0, byte_order_mark.size());
+  replace_all(contents, "\r\n", "\n");
+  replace_all(contents, "\r", "\n");
+  replace_all(contents, "\xC2\xA0", " ");  // A space that does not break, as web pages have.
   std::vector<Line> lines;
   std::istringstream stream(contents);
   int number = 1;

@@ -9,10 +9,12 @@ namespace {
 
 constexpr std::string_view kVersion = "1";
 
+/// What stands between quotes, or else before a comment.
 std::string_view unquote(std::string_view value) {
-  const bool quoted = value.size() >= 2 && value.front() == value.back() &&
-                      (value.front() == '"' || value.front() == '\'');
-  return quoted ? value.substr(1, value.size() - 2) : value;
+  const bool opens = value.starts_with('"') || value.starts_with('\'');
+  if (const size_t close = opens ? value.rfind(value.front()) : 0; close > 0)
+    return value.substr(1, close - 1);
+  return trim(value.substr(0, std::min(value.find(" #"), value.find(" ;"))));
 }
 
 }  // namespace
@@ -41,7 +43,7 @@ Settings load_settings(const std::filesystem::path& path) {
 void save_settings(const std::filesystem::path& path, const Settings& settings) {
   require(settings.device.find_first_of("\r\n") == std::string::npos,
           "a device's name cannot hold a line break");
-  require(replace_file(path, text("version = {}\ndevice = {}\n", kVersion, settings.device)),
+  require(replace_file(path, text("version = {}\ndevice = \"{}\"\n", kVersion, settings.device)),
           "cannot write {}", path.string());
 }
 

@@ -29,6 +29,10 @@ TEST(Settings, ReadsWhatPeopleType) {
   EXPECT_EQ(parse("\xEF\xBB\xBF# mine\r\n\r\n  Device\t=  \"RX 580\" \r\n").device, "RX 580");
 }
 
+TEST(Settings, ReadsCommentsAfterValuesAndOddSpaces) {
+  EXPECT_EQ(parse("version = 1  # checked\rdevice =\xC2\xA0vega ; mine\r").device, "vega");
+}
+
 TEST(Settings, NamesTheLineThatIsWrong) {
   EXPECT_THAT([] { parse("version = 1\ndevise = 0"); },
               fails_with("line 2: there is no setting 'devise'"));
