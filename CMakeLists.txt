@@ -41,6 +41,7 @@ if(SKBUILD)
   target_link_libraries(_core PRIVATE anygpu)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
   install(TARGETS anygpu _core LIBRARY DESTINATION anygpu RUNTIME DESTINATION anygpu)
+  install(FILES python/anygpu.pth DESTINATION .)
 endif()
 
 if(ANYGPU_TESTS)

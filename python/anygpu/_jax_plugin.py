@@ -1,4 +1,4 @@
-"""JAX's entry point. All use of JAX's private interfaces is in this module."""
+"""JAX's entry point. All use of JAX's private interfaces is here and in _jax_lowerings."""
 
 import contextlib
 from typing import Any
@@ -6,9 +6,8 @@ from typing import Any
 import jax
 from jax._src import xla_bridge
 from jax._src.interpreters import mlir
-from jax.extend.core import primitives
 
-from anygpu import _core
+from anygpu import _core, _jax_lowerings
 from anygpu._devices import open_device, say
 
 PLATFORM = "ocl"
@@ -35,13 +34,6 @@ def _lacks_a_gpu() -> bool:
     return False
 
 
-def _lower_newer_operations() -> None:
-    """JAX 0.12 emits an op that it cannot write in the version of StableHLO that we read."""
-    if hasattr(primitives, "fmuladd_p"):
-        unfused = mlir.lower_fun(lambda a, b, c: a * b + c, multiple_results=False)
-        mlir.register_lowering(primitives.fmuladd_p, unfused, platform=PLATFORM)
-
-
 def initialize() -> None:
     """Registers the platform. A choice that cannot be met is an error, never a quiet CPU."""
     # Where the program lists its platforms, JAX opens just those.
@@ -50,7 +42,7 @@ def initialize() -> None:
     xla_bridge.register_plugin(
         PLATFORM, priority=_PRIORITY, c_api=_core.pjrt_api(), factory=_make_client
     )
-    _lower_newer_operations()
+    _jax_lowerings.register(PLATFORM)
     # Without these we lose only quiet and donation, so a JAX that moves them still works.
     with contextlib.suppress(AttributeError, KeyError):
         xla_bridge._backend_factories[PLATFORM].experimental = False

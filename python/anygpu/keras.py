@@ -26,3 +26,5 @@ def install_backend(backend: str = "auto") -> None:
     if importlib.util.find_spec("jax") is None:
         raise RuntimeError("JAX is not installed: run `pip install 'anygpu[keras]'`")
     os.environ["KERAS_BACKEND"] = "jax"
+    os.environ["_ANYGPU_KERAS"] = "1"
+    importlib.import_module("anygpu._keras_gpu")

@@ -7,7 +7,7 @@
 namespace anygpu {
 
 /// Whose fault a failure is. Front ends turn it into their framework's error class.
-enum class Fault { InvalidInput, Unsupported, OutOfMemory, Driver, Internal };
+enum class Fault { InvalidInput, Unsupported, OutOfMemory, Driver, Interrupted, Internal };
 
 class Error : public std::runtime_error {
  public:

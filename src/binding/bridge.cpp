@@ -1,12 +1,14 @@
 #include "binding/bridge.hpp"
 
 #include "base/error.hpp"
+#include "base/interrupt.hpp"
 #include "base/settings.hpp"
 #include "base/system.hpp"
 #include "frontends/pjrt/plugin.hpp"
 #include "frontends/stablehlo/import.hpp"
 #include "runtime/ceilings.hpp"
 #include "runtime/device_choice.hpp"
+#include "runtime/host_calls.hpp"
 #include "runtime/self_test.hpp"
 #include "runtime/stats.hpp"
 
@@ -53,14 +55,21 @@ void self_test(int index) {
 }
 
 Record open_device() {
-  if (shared_device_if_open() == nullptr) opening_process = process_id();
+  if (open_devices().empty()) opening_process = process_id();
   return describe(shared_device().info());
 }
 
 void finish() {
-  if (shared_device_if_open() != nullptr && opening_process == process_id())
-    shared_device().finish();
+  if (opening_process != process_id()) return;
+  for (const Device* device : open_devices()) device->finish();
 }
+
+void set_hooks(const Hooks& hooks) {
+  set_interrupt_test(hooks.is_interrupted);
+  host_dispatcher() = hooks.call_host;
+}
+
+void refuse(const std::string& message) { fail(Fault::InvalidInput, "{}", message); }
 
 const void* pjrt_api() { return pjrt::api_table(); }
 
@@ -79,7 +88,7 @@ Record stats() {
 }
 
 std::vector<Record> take_timed_launches() {
-  if (shared_device_if_open() == nullptr) return {};
+  if (open_devices().empty()) return {};
   return each(shared_device().take_timed_launches(), [](const TimedLaunch& launch) {
     const auto [start, end] = launch.event->times();
     return Record{{"program", launch.program},

@@ -35,6 +35,15 @@ ANYGPU_EXPORT Record open_device();
 ANYGPU_EXPORT void finish();
 ANYGPU_EXPORT const void* pjrt_api();
 
+/// How the library calls back into Python: see base/interrupt.hpp and runtime/host_calls.hpp.
+struct Hooks {
+  bool (*is_interrupted)() = nullptr;
+  std::vector<std::string> (*call_host)(int64_t, const std::vector<std::string>&) = nullptr;
+};
+ANYGPU_EXPORT void set_hooks(const Hooks& hooks);
+/// Throws the library's own kind of error, for a hook that fails.
+[[noreturn]] ANYGPU_EXPORT void refuse(const std::string& message);
+
 ANYGPU_EXPORT Record stats();
 ANYGPU_EXPORT void take_times();
 ANYGPU_EXPORT std::vector<Record> take_timed_launches();

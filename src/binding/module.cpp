@@ -3,13 +3,56 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <memory>
 
 #include "binding/bridge.hpp"
 
 namespace nb = nanobind;
 namespace bridge = anygpu::bridge;
 
+namespace {
+
+/// A framework's error is about to pass through the library. This raises the pending exception
+/// after it, in the main thread.
+void raise_later(nb::python_error&& error) {
+  const auto raise = [](void* kept) {
+    std::unique_ptr<nb::python_error>(static_cast<nb::python_error*>(kept))->restore();
+    return -1;
+  };
+  Py_AddPendingCall(raise, new nb::python_error(std::move(error)));
+}
+
+bool is_interrupted() {
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_CheckSignals() == 0) return false;
+  raise_later(nb::python_error());
+  return true;
+}
+
+std::vector<std::string> call_host(int64_t function, const std::vector<std::string>& operands) {
+  const nb::gil_scoped_acquire lock;
+  try {
+    nb::list given;
+    for (const std::string& operand : operands)
+      given.append(nb::bytes(operand.data(), operand.size()));
+    std::vector<std::string> results;
+    for (const nb::handle result :
+         nb::module_::import_("anygpu._host_calls").attr("call")(function, given)) {
+      const auto bytes = nb::cast<nb::bytes>(result);
+      results.emplace_back(bytes.c_str(), bytes.size());
+    }
+    return results;
+  } catch (nb::python_error& error) {
+    const std::string message = std::string("a callback failed: ") + error.what();
+    if (error.matches(PyExc_KeyboardInterrupt)) raise_later(std::move(error));
+    bridge::refuse(message);
+  }
+}
+
+}  // namespace
+
 NB_MODULE(_core, module) {
+  bridge::set_hooks({is_interrupted, call_host});
   // A message may quote a file's bytes, which need not be UTF-8.
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*state*/) {
     try {

@@ -36,7 +36,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
     graph = std::move(next);
     if (debugging("graph")) say(text("{} after {}:\n{}", program.name, stage, show(graph)));
   };
-  after("import", program.graph);
+  after("import", erase_encodings(program.graph));
   after("simplify", simplify(graph, options.fold_constants));
   after("analyze_loops", analyze_loops(graph));
   after("factor_sums", factor_sums(graph));

@@ -28,6 +28,10 @@ std::string show_commands(const Plan& plan, const Commands& commands, const std:
             join(launch.buffers, ", ", [&](const auto& buffer) { return slot(buffer.slot); }));
       },
       [&](const Copy& copy) { return text("copy {} to {}\n", slot(copy.from), slot(copy.to)); },
+      [&](const CallHost& call) {
+        return text("call the host with ({}) for ({})\n", join(call.operands, ", ", slot),
+                    join(call.results, ", ", slot));
+      },
       [&](const Repeat& loop) {
         if (loop.trips) return text("repeat {} times\n{}", *loop.trips, inner(loop.body));
         return text("while {} after\n{}{}do\n{}", slot(loop.flag), inner(loop.condition), indent,

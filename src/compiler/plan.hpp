@@ -44,8 +44,15 @@ struct Choose {
   std::vector<Commands> branches;
 };
 
+/// Reads slots, calls a function on the host, and writes slots.
+struct CallHost {
+  int64_t function = 0;
+  std::vector<int> operands;
+  std::vector<int> results;
+};
+
 struct Command {
-  std::variant<Launch, Copy, Repeat, Choose> action;
+  std::variant<Launch, Copy, Repeat, Choose, CallHost> action;
 };
 
 /// A compiled program: a plain value, with no tie to a driver.

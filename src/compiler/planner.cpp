@@ -101,6 +101,8 @@ class Planner {
         plan_kernel(scope, task, *task.kernel);
       } else if (const auto* loop = task.leader->as<Loop>()) {
         plan_loop(scope, *task.leader, *loop);
+      } else if (const auto* call = task.leader->as<HostCall>()) {
+        plan_host_call(scope, *task.leader, *call);
       } else {
         plan_branch(scope, *task.leader);
       }
@@ -208,6 +210,14 @@ class Planner {
     }
     tick(concat(operands, destinations));
     scope.commands.push_back({std::move(choose)});
+  }
+
+  void plan_host_call(Scope& scope, const Node& node, const HostCall& op) {
+    for (const Value result : node.results) scope.put(result, slot_for(scope, result, {}));
+    CallHost call{op.function, pick(scope.slot_of, node.operands),
+                  pick(scope.slot_of, node.results)};
+    tick(concat(call.operands, call.results));
+    scope.commands.push_back({std::move(call)});
   }
 
   void pack(int64_t arena_limit) {

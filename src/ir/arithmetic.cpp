@@ -134,6 +134,7 @@ int arity(Fn fn) {
 }
 
 bool accepts(Fn fn, DType operand) {
+  if (is_encoded(operand)) return fn == Fn::Select || fn == Fn::Bitcast;
   if (operand == DType::Pred) return (facts(fn).domain & kPred) != 0;
   return (facts(fn).domain & (is_float(operand) ? kFloat : kInteger)) != 0;
 }

@@ -1,6 +1,8 @@
 #include "ir/build.hpp"
 
 #include "base/error.hpp"
+#include "ir/complex.hpp"
+#include "ir/narrow.hpp"
 #include "ir/verifier.hpp"
 
 namespace anygpu {
@@ -8,10 +10,48 @@ namespace {
 
 template <class Product>
 Value sum_of_products(Graph& graph, Value lhs, Value rhs, const Product& op, DType dtype) {
+  if (is_complex(dtype)) {
+    const auto real = [&](const Expr& a, const Expr& b) {
+      return a.with(sum_of_products(graph, a.value(), b.value(), op, DType::F32));
+    };
+    return multiply_in_parts({graph, lhs}, {graph, rhs}, real).value();
+  }
   const DType inner = dtype == DType::Pred ? DType::S32 : arithmetic_type(dtype);
   const Shape shape = result_shape(op, graph.shape(lhs), graph.shape(rhs));
   const Values operands{convert(graph, lhs, inner), convert(graph, rhs, inner)};
   return convert(graph, graph.add(op, operands, {inner, shape}), dtype);
+}
+
+Expr apply_to_narrow(Fn fn, const Exprs& operands) {
+  const DType dtype = operands[0].dtype();
+  if (fn == Fn::Clz || (dtype <= DType::S4 && (fn == Fn::Popcount || fn == Fn::ShiftRight)) ||
+      (dtype > DType::S4 && fn == Fn::ShiftRightSigned)) {
+    fail(Fault::Unsupported, "{} of {} is not supported", name(fn), name(dtype));
+  }
+  const Expr wide =
+      anygpu::apply(fn, each(operands, [](const Expr& x) { return Operand(widened(x)); }));
+  return is_comparison(fn) ? wide : narrowed(wide, dtype);
+}
+
+/// By squaring. A negative power is 1 over the positive one, rounded towards zero.
+Expr whole_power(const Expr& base, const Expr& exponent) {
+  Expr result = base.filled(1);
+  Expr square = base;
+  for (int bit = 0; bit < bits_of(base.dtype()); ++bit, square = square * square) {
+    result = where(equal(exponent >> bit & 1, 1), result * square, result);
+  }
+  if (is_unsigned(base.dtype())) return result;
+  return where((exponent >= 0) | equal(magnitude(base), 1), result, 0);
+}
+
+Expr convert_encoded(const Expr& x, DType dtype) {
+  if (is_narrow(x.dtype())) return widened(x).to(dtype);
+  if (is_complex(x.dtype())) {
+    return dtype == DType::Pred ? !equal(x, 0) : real_part(x).to(dtype);
+  }
+  if (is_narrow(dtype)) return narrowed(x, dtype);
+  const Expr real = x.to(DType::F32);
+  return complex_of(real, real.filled(0));
 }
 
 }  // namespace
@@ -40,12 +80,24 @@ Value iota(Graph& graph, const Type& type, const Index& value) {
 Value apply(Graph& graph, Fn fn, const Values& operands) {
   require(!operands.empty(), "{} needs operands", name(fn));
   Type type = graph.type(operands.back());
+  const DType dtype = graph.dtype(operands[0]);
+  if (is_complex(dtype)) return apply_to_complex(fn, exprs_of(graph, operands)).value();
+  if (is_narrow(dtype) &&
+      std::ranges::all_of(operands, [&](Value v) { return graph.type(v) == type; })) {
+    return apply_to_narrow(fn, exprs_of(graph, operands)).value();
+  }
+  if (fn == Fn::Pow && is_integer(dtype)) {
+    return whole_power({graph, operands[0]}, {graph, operands.back()}).value();
+  }
   if (is_comparison(fn)) type.dtype = DType::Pred;
   return graph.add(Elementwise{fn}, operands, type);
 }
 
 Value convert(Graph& graph, Value operand, DType dtype) {
   if (graph.dtype(operand) == dtype) return operand;
+  if (is_encoded(graph.dtype(operand)) || is_encoded(dtype)) {
+    return convert_encoded({graph, operand}, dtype).value();
+  }
   return graph.add(Elementwise{Fn::Convert}, {operand}, {dtype, graph.shape(operand)});
 }
 

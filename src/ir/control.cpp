@@ -5,22 +5,32 @@
 
 namespace anygpu {
 
-Values counted_loop(Graph& graph, int64_t trips, const Values& state, const Trip& trip) {
-  const Values operands = concat({splat(graph, {DType::S32, 0}, {})}, state);
-  const std::vector<Type> types = graph.types(operands);
-  Graph condition;
-  condition.origin = graph.origin;
-  for (const Type& type : types) condition.add_parameter(type);
-  Graph body = condition;
-  const Value counter = body.parameters()[0];
-  const Value limit = splat(condition, Scalar::of_integer(DType::S32, trips), {});
-  condition.results = {apply(condition, Fn::Lt, {counter, limit})};
+Values loop_while(Graph& graph, const Values& state, const LoopRegion& condition,
+                  const LoopRegion& body) {
+  const std::vector<Type> types = graph.types(state);
+  std::vector<Graph> regions(2);
+  for (Graph& region : regions) {
+    region.origin = graph.origin;
+    for (const Type& type : types) region.add_parameter(type);
+  }
+  const Values before = regions[0].parameters();
+  regions[0].results = condition(regions[0], before);
+  const Values after = body(regions[1], before);
+  regions[1].results = concat(after, part(before, after.size()));
+  return graph.add(Loop{}, state, types, std::move(regions));
+}
 
-  const Values before = part(body.parameters(), 1);
-  const Values after = trip(body, counter, before);
-  body.results = concat({apply(body, Fn::Add, {counter, splat_like(body, counter, 1)})},
-                        concat(after, part(before, after.size())));
-  return part(graph.add(Loop{}, operands, types, {std::move(condition), std::move(body)}), 1);
+Values counted_loop(Graph& graph, int64_t trips, const Values& state, const Trip& trip) {
+  const auto condition = [&](Graph& region, const Values& in) {
+    const Value limit = splat(region, Scalar::of_integer(DType::S32, trips), {});
+    return Values{apply(region, Fn::Lt, {in[0], limit})};
+  };
+  const auto body = [&](Graph& region, const Values& in) {
+    const Values after = trip(region, in[0], part(in, 1));
+    return concat({apply(region, Fn::Add, {in[0], splat_like(region, in[0], 1)})}, after);
+  };
+  return part(
+      loop_while(graph, concat({splat(graph, {DType::S32, 0}, {})}, state), condition, body), 1);
 }
 
 std::optional<Values> apply_region(Graph& graph, const Graph& region, const Values& arguments) {

@@ -11,6 +11,13 @@ using Trip = std::function<Values(Graph&, Value counter, const Values& state)>;
 /// Appends a loop whose counter runs from 0 to `trips - 1`, and returns the last state.
 Values counted_loop(Graph& graph, int64_t trips, const Values& state, const Trip& trip);
 
+/// Writes a region of a loop from the state.
+using LoopRegion = std::function<Values(Graph&, const Values& state)>;
+
+/// Appends a loop that runs while the condition gives true. The body may leave tensors out, too.
+Values loop_while(Graph& graph, const Values& state, const LoopRegion& condition,
+                  const LoopRegion& body);
+
 /// Runs a region of scalars on tensors of one shape, element by element. Nothing if the region
 /// has more than arithmetic in it.
 std::optional<Values> apply_region(Graph& graph, const Graph& region, const Values& arguments);

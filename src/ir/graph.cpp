@@ -9,8 +9,8 @@ namespace anygpu {
 std::string_view name(const Op& op) {
   if (const auto* elementwise = std::get_if<Elementwise>(&op)) return name(elementwise->fn);
   constexpr std::array<std::string_view, std::variant_size_v<Op>> names{
-      "parameter", "splat",    "constant",    "iota",      "",        "view", "materialize",
-      "reduce",    "contract", "convolution", "transform", "scatter", "loop", "branch"};
+      "parameter", "splat",       "constant",  "iota",    "",     "view",   "materialize", "reduce",
+      "contract",  "convolution", "transform", "scatter", "loop", "branch", "host_call"};
   return names.at(op.index());
 }
 
@@ -24,6 +24,13 @@ int64_t Window::positions(int64_t input_size) const {
 Shape Transform::outcome(Shape operand) const {
   operand.at(0) = operand.at(1) = std::ssize(matrix);
   return operand;
+}
+
+bool Node::has_effect() const {
+  if (const auto* call = as<HostCall>()) return call->has_effect;
+  return is_control() && std::ranges::any_of(regions, [](const Graph& region) {
+           return std::ranges::any_of(region.nodes(), &Node::has_effect);
+         });
 }
 
 Values Graph::add(Op op, Values operands, const std::vector<Type>& types,

@@ -31,6 +31,10 @@ struct Node {
     return (std::holds_alternative<Kinds>(op) || ...);
   }
   bool is(Fn fn) const { return is<Elementwise>() && as<Elementwise>()->fn == fn; }
+  /// Whether the host carries it out, and no kernel.
+  bool is_control() const { return is<Loop, Branch, HostCall>(); }
+  /// Such nodes run even if nothing uses their results, and keep their order.
+  bool has_effect() const;
 };
 
 /// A function on tensors of known shapes, in SSA form. Nodes stand in an order they can run in.

@@ -12,6 +12,7 @@ enum class Outside { Clamp, Skip };
 
 /// Saturates, so that a huge index stays out of range.
 Value as_index(Graph& graph, Value index) {
+  index = convert(graph, index, arithmetic_type(graph.dtype(index)));
   const DType dtype = graph.dtype(index);
   require(is_integer(dtype), "an index must be an integer, not {}", name(dtype));
   if (bytes_of(dtype) == 8 || dtype == DType::U32) {

@@ -65,6 +65,9 @@ class Meaning {
   Tensors operator()(const Parameter& /*op*/) const {
     fail(Fault::Internal, "a parameter has no value of its own");
   }
+  Tensors operator()(const HostCall& /*op*/) const {
+    fail(Fault::Internal, "the interpreter calls no function of the user's");
+  }
   Tensors operator()(const Constant& op) const { return {*op.tensor}; }
   Tensors operator()(const Materialize& /*op*/) const { return in_; }
 

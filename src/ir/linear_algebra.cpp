@@ -1,143 +1,151 @@
 #include "ir/linear_algebra.hpp"
 
+#include <limits>
+
 #include "base/error.hpp"
-#include "ir/build.hpp"
-#include "ir/control.hpp"
-#include "ir/indexing.hpp"
+#include "ir/complex.hpp"
 #include "ir/movement.hpp"
 
 namespace anygpu {
 namespace {
 
-/// Arithmetic on matrices [batch, rows, columns] in one trip of a loop over column `j`. A dimension
-/// of size 1 is broadcast.
-class Columns {
- public:
-  Columns(Graph& graph, Value j) : graph_(graph), j_(j) {}
+/// Larger triangles are halved, so that matrix products do most of the work.
+constexpr int64_t kMostColumnsInLoop = 64;
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-  Value operator()(Fn fn, const Values& operands) const {
-    Shape shape(3, 1);
-    for (const Value operand : operands) {
-      std::ranges::transform(shape, graph_.shape(operand), shape.begin(), std::ranges::max);
-    }
-    return apply(graph_, fn,
-                 each(operands, [&](Value v) { return broadcast(graph_, v, shape, {0, 1, 2}); }));
-  }
-
-  Value number(Value like, double value) const {
-    return splat(graph_, Scalar::of(graph_.dtype(like), value), {1, 1, 1});
-  }
-
-  /// Compares j with the position along a dimension of `like`.
-  Value j_is(Fn fn, Value like, int dim) const {
-    Shape shape(3, 1);
-    shape[dim] = graph_.shape(like)[dim];
-    return apply(
-        graph_, fn,
-        {broadcast(graph_, j_, shape), iota(graph_, {DType::S32, shape}, axes_of(shape)[dim])});
-  }
-
-  Value at_j(Value matrix, int dim) const {
-    Shape sizes = graph_.shape(matrix);
-    sizes[dim] = 1;
-    Values starts(3, splat_like(graph_, j_, 0));
-    starts[dim] = j_;
-    return dynamic_slice(graph_, matrix, starts, sizes);
-  }
-
-  Value below_j(Value column) const {
-    return (*this)(Fn::Select, {j_is(Fn::Lt, column, 1), column, number(column, 0)});
-  }
-
-  Value over_rows(Fn fn, Value matrix) const {
-    const Type type = graph_.type(matrix);
-    const Value zero = splat(graph_, {type.dtype, 0}, {});
-    const Value all = reduce(graph_, {matrix}, {zero}, {{1}}, binary_region(fn, type.dtype))[0];
-    return reshape(graph_, all, {type.shape[0], 1, type.shape[2]});
-  }
-
-  /// (1 - factor v v') matrix, where v is 1 at row j and `tail` below it.
-  Value reflect(Value matrix, Value tail, Value factor) const {
-    const Columns& f = *this;
-    const Value v = f(Fn::Select, {j_is(Fn::Eq, tail, 1), number(tail, 1), tail});
-    const Value shares = f(Fn::Mul, {factor, over_rows(Fn::Add, f(Fn::Mul, {v, matrix}))});
-    return f(Fn::Sub, {matrix, f(Fn::Mul, {v, shares})});
-  }
-
- private:
-  Graph& graph_;
-  Value j_;
-};
-
-Value as_batch(Graph& graph, Value matrix) {
-  const Shape shape = graph.shape(matrix);
-  require(shape.size() >= 2, "a matrix has two dimensions");
-  return reshape(
-      graph, matrix,
-      concat({product(part(shape, 0, shape.size() - 2))}, part(shape, shape.size() - 2)));
+Expr block(const Expr& matrix, int64_t top, int64_t bottom, int64_t left, int64_t right) {
+  return matrix.sliced(1, top, bottom).sliced(2, left, right);
 }
 
-Values eliminate_column(Graph& graph, Value j, const Values& state) {
-  const Columns f(graph, j);
-  const Value matrix = state[0];
-  const Value zero = f.number(matrix, 0);
-  const Value column = f.at_j(matrix, 2);
-  const Value head = f.at_j(column, 1);
-  const Value rest = f.below_j(column);
-  const Value largest = f.over_rows(Fn::Max, f(Fn::Abs, {rest}));
-  const Value is_done = f(Fn::Eq, {largest, zero});
-  // Scaled, so that the squares neither overflow nor vanish.
-  const Value scale = f(Fn::Max, {largest, f(Fn::Abs, {head})});
-  const auto square = [&](Value v) {
-    return f(Fn::Mul, {f(Fn::Div, {v, scale}), f(Fn::Div, {v, scale})});
-  };
-  const Value length =
-      f(Fn::Mul,
-        {scale, f(Fn::Sqrt, {f(Fn::Add, {square(head), f.over_rows(Fn::Add, square(rest))})})});
-  const Value away = f(Fn::Select, {f(Fn::Lt, {head, zero}), length, f(Fn::Neg, {length})});
-  const Value diagonal = f(Fn::Select, {is_done, head, away});
-  const Value factor =
-      f(Fn::Select, {is_done, zero, f(Fn::Div, {f(Fn::Sub, {diagonal, head}), diagonal})});
-  const Value tail =
-      f(Fn::Select, {is_done, zero, f(Fn::Div, {rest, f(Fn::Sub, {head, diagonal})})});
+Expr solve_lower(const Expr& matrix, const Expr& b, Diagonal diagonal) {
+  const int64_t size = matrix.size(1);
+  if (size > kMostColumnsInLoop) {
+    const int64_t half = power_below(size - 1);
+    const Expr top = solve_lower(block(matrix, 0, half, 0, half), b.sliced(1, 0, half), diagonal);
+    const Expr rest =
+        b.sliced(1, half, size) - matrix_product(block(matrix, half, size, 0, half), top);
+    return joined({top, solve_lower(block(matrix, half, size, half, size), rest, diagonal)}, 1);
+  }
+  return repeat(size, {b, matrix}, [&](const Expr& j, const Exprs& state) {
+    const Expr& x = state[0];
+    const Expr column = state[1].taken(2, j);
+    const Expr row =
+        diagonal == Diagonal::Ones ? x.taken(1, j) : x.taken(1, j) / column.taken(1, j);
+    const Expr i = x.positions(1);
+    return Exprs{where(i > j, x - column * row, where(equal(i, j), row, x))};
+  })[0];
+}
 
-  const Value upper = f(Fn::Select, {f.j_is(Fn::Eq, column, 1), diagonal, column});
-  const Value finished = f(Fn::Select, {f.j_is(Fn::Lt, column, 1), tail, upper});
-  const Value left = f(Fn::Select, {f.j_is(Fn::Eq, matrix, 2), finished, matrix});
-  return {f(Fn::Select, {f.j_is(Fn::Lt, matrix, 2), f.reflect(matrix, tail, factor), left}),
-          f(Fn::Select, {f.j_is(Fn::Eq, state[1], 2), factor, state[1]})};
+Expr factor_lower(const Expr& matrix) {
+  const int64_t size = matrix.size(1);
+  if (size > kMostColumnsInLoop) {
+    const int64_t half = power_below(size - 1);
+    const Expr top = factor_lower(block(matrix, 0, half, 0, half));
+    const Expr side =
+        adjoint(solve_lower(top, adjoint(block(matrix, half, size, 0, half)), Diagonal::Given));
+    const Expr rest = block(matrix, half, size, half, size) - matrix_product(side, adjoint(side));
+    return joined({top.padded(2, 0, size - half), joined({side, factor_lower(rest)}, 2)}, 1);
+  }
+  return repeat(size, {matrix}, [](const Expr& j, const Exprs& state) {
+    const Expr& a = state[0];
+    const Expr pivot = root(real_part(a.taken(2, j).taken(1, j)));
+    const Expr i = a.positions(1);
+    const Expr column = where(i > j, a.taken(2, j) / pivot, where(equal(i, j), pivot, 0));
+    const Expr k = a.positions(2);
+    return Exprs{where(k > j, a - column * adjoint(column), where(equal(k, j), column, a))};
+  })[0];
+}
+
+void require_square(const Expr& matrix) {
+  require(matrix.size(1) == matrix.size(2), "the matrix must be square");
 }
 
 }  // namespace
 
-Values householder_qr(Graph& graph, Value matrix) {
-  const Type type = graph.type(matrix);
-  const Value batch = as_batch(graph, matrix);
-  const Shape shape = graph.shape(batch);
-  const int64_t steps = std::min(shape[1], shape[2]);
-  Values state{batch, splat(graph, {type.dtype, 0}, {shape[0], 1, steps})};
-  if (product(shape) > 0) state = counted_loop(graph, steps, state, eliminate_column);
-  return {reshape(graph, state[0], type.shape),
-          reshape(graph, state[1], concat(part(type.shape, 0, type.shape.size() - 2), {steps}))};
+Expr as_matrices(const Expr& tensor) {
+  const Shape shape = tensor.shape();
+  require(shape.size() >= 2, "a matrix has two dimensions");
+  const DType dtype = arithmetic_type(tensor.dtype());
+  require(is_float(dtype) || is_complex(dtype), "a matrix to factor holds floats");
+  const size_t rows = shape.size() - 2;
+  return tensor.to(dtype).reshaped(concat({product(part(shape, 0, rows))}, part(shape, rows)));
 }
 
-Value householder_product(Graph& graph, Value reflectors, Value factors) {
-  const Value batch = as_batch(graph, reflectors);
-  const Shape shape = graph.shape(batch);
-  if (product(shape) == 0) return reflectors;
-  const int64_t steps = graph.elements(factors) / shape[0];
-  const auto position = [&](int dim) {
-    return iota(graph, {DType::S32, shape}, axes_of(shape)[dim]);
+Expr adjoint(const Expr& matrix) { return conjugate(matrix.transposed({0, 2, 1})); }
+
+Expr matrix_product(const Expr& a, const Expr& b) {
+  return a.with(
+      contract(a.graph(), a.value(), b.value(), {{0, 1, 2}, {0, 2, 3}, {0, 1, 3}}, a.dtype()));
+}
+
+Expr identity_like(const Expr& matrix) {
+  return equal(matrix.positions(1), matrix.positions(2)).to(matrix.dtype()).spread(matrix.shape());
+}
+
+Expr diagonal_of(const Expr& matrix) {
+  const Shape shape{matrix.size(0), 1, std::min(matrix.size(1), matrix.size(2))};
+  const Coordinates at = axes_of(shape);
+  return matrix.with(view(matrix.graph(), matrix.value(), shape, {{at[0], at[2], at[2]}}));
+}
+
+Reflection Reflection::of(const Expr& column, const Expr& head) {
+  const Expr i = column.positions(1);
+  const Expr first = column.taken(1, head);
+  const Expr tail = where(i > head, column, 0);
+  const Expr largest = magnitude(tail).reduced(Fn::Max, {1});
+  const Expr is_done = equal(largest, 0) & equal(imag_part(first), 0);
+  // Scaled, so that the squares neither overflow nor vanish.
+  const Expr scale = larger(largest, magnitude(first));
+  const Expr length = scale * root(squared_magnitude(first / scale) +
+                                   squared_magnitude(tail / scale).reduced(Fn::Add, {1}));
+  const Expr away = where(real_part(first) < 0, length, -length);
+  return {
+      where(i > head, where(is_done, 0, tail / (first - away)), equal(i, head).to(tail.dtype())),
+      where(is_done, 0, (away - first) / away), where(is_done, first, away)};
+}
+
+Expr Reflection::reflect(const Expr& matrix) const {
+  return matrix - vector * (conjugate(factor) * (conjugate(vector) * matrix).reduced(Fn::Add, {1}));
+}
+
+Exprs householder_qr(const Expr& matrix) {
+  const Expr no_factors = diagonal_of(matrix).filled(0);
+  return repeat(no_factors.size(2), {matrix, no_factors}, [](const Expr& j, const Exprs& state) {
+    const Expr& a = state[0];
+    const Expr column = a.taken(2, j);
+    const Reflection reflection = Reflection::of(column, j);
+    const Expr i = a.positions(1);
+    const Expr k = a.positions(2);
+    const Expr done = where(i > j, reflection.vector, where(equal(i, j), reflection.rest, column));
+    return Exprs{where(k > j, reflection.reflect(a), where(equal(k, j), done, a)),
+                 where(equal(state[1].positions(2), j), reflection.factor, state[1])};
+  });
+}
+
+Expr householder_product(const Expr& reflectors, const Expr& factors) {
+  const int64_t steps = factors.size(2);
+  const auto last_first = [&](const Expr& trip, const Exprs& state) {
+    const Expr j = static_cast<double>(steps - 1) - trip;
+    const Expr i = state[0].positions(1);
+    const Expr vector = where(i > j, state[1].taken(2, j), equal(i, j).to(state[1].dtype()));
+    return Exprs{Reflection{vector, conjugate(state[2].taken(2, j)), vector}.reflect(state[0])};
   };
-  Values state{convert(graph, apply(graph, Fn::Eq, {position(1), position(2)}), graph.dtype(batch)),
-               batch, reshape(graph, factors, {shape[0], 1, steps})};
-  const auto last_first = [&](Graph& body, Value trip, const Values& in) {
-    const Columns f(
-        body, apply(body, Fn::Sub, {splat_like(body, trip, static_cast<double>(steps - 1)), trip}));
-    return Values{f.reflect(in[0], f.below_j(f.at_j(in[1], 2)), f.at_j(in[2], 2))};
-  };
-  if (steps > 0) state = counted_loop(graph, steps, state, last_first);
-  return reshape(graph, state[0], graph.shape(reflectors));
+  return repeat(steps, {identity_like(reflectors), reflectors, factors}, last_first)[0];
+}
+
+Expr cholesky(const Expr& matrix) {
+  require_square(matrix);
+  const Expr lower = factor_lower(matrix);
+  const Expr least = real_part(diagonal_of(lower)).reduced(Fn::Min, {2});
+  const Expr nan = least.filled(kNan);
+  return where(least > 0, lower, is_complex(matrix.dtype()) ? complex_of(nan, nan) : nan);
+}
+
+Expr solve_triangular(const Expr& matrix, const Expr& b, Triangle triangle, Diagonal diagonal) {
+  require_square(matrix);
+  require(part(matrix.shape(), 0, 2) == part(b.shape(), 0, 2), "the two sides do not fit");
+  if (triangle == Triangle::Lower) return solve_lower(matrix, b, diagonal);
+  return solve_lower(matrix.reversed({1, 2}), b.reversed({1}), diagonal).reversed({1});
 }
 
 }  // namespace anygpu

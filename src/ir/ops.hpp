@@ -128,8 +128,15 @@ struct Branch {
   bool operator==(const Branch&) const = default;
 };
 
+/// Hands its operands to a function of the user's on the host, and takes the results from it.
+struct HostCall {
+  int64_t function = 0;  ///< See runtime/host_calls.hpp.
+  bool has_effect = false;
+  bool operator==(const HostCall&) const = default;
+};
+
 using Op = std::variant<Parameter, Splat, Constant, Iota, Elementwise, View, Materialize, Reduce,
-                        Contraction, Convolution, Transform, Scatter, Loop, Branch>;
+                        Contraction, Convolution, Transform, Scatter, Loop, Branch, HostCall>;
 
 std::string_view name(const Op& op);
 

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "ir/build.hpp"
 #include "ir/movement.hpp"
+#include "ir/scanning.hpp"
 #include "ir/verifier.hpp"
 
 namespace anygpu {
@@ -65,6 +66,18 @@ Value chosen_taps(Graph& graph, Value operand, const Unfolded& unfolded, const G
                 choosing_region(keep, dtype))[1];
 }
 
+/// The dimension along which each window takes all elements up to its own, or from its own on.
+std::optional<int64_t> running_dim(const Shape& input, const std::vector<Window>& windows) {
+  const Ints dims =
+      those(sequence(std::ssize(input)), [&](int64_t dim) { return windows[dim] != Window{}; });
+  if (dims.size() != 1) return std::nullopt;
+  const int64_t size = input[dims[0]];
+  const Window& window = windows[dims[0]];
+  const bool runs = window == Window{.size = size, .pad_low = size - 1} ||
+                    window == Window{.size = size, .pad_high = size - 1};
+  return runs ? std::optional(dims[0]) : std::nullopt;
+}
+
 }  // namespace
 
 Values reduce_windows(Graph& graph, const Values& operands, const Values& starts,
@@ -75,6 +88,13 @@ Values reduce_windows(Graph& graph, const Values& operands, const Values& starts
   for (size_t i = 0; i < operands.size(); ++i) {
     require(graph.shape(operands[i]) == input, "the operands differ in shape");
     views.push_back(view(graph, operands[i], unfolded.shape, unfolded.map, starts.at(i)));
+  }
+  if (const auto dim = running_dim(input, windows)) {
+    const auto in_order = [&](const Values& values) {
+      const Ints backwards = windows[*dim].pad_high > 0 ? Ints{*dim} : Ints{};
+      return each(values, [&](Value value) { return reverse(graph, value, backwards); });
+    };
+    return in_order(running_totals(graph, in_order(operands), starts, *dim, region));
   }
   return reduce(graph, views, starts, {sequence(std::ssize(input))}, std::move(region));
 }

@@ -47,7 +47,10 @@ uint64_t all_ones(DType dtype) { return ~uint64_t{0} >> (64 - bits_of(dtype)); }
 
 Scalar Scalar::of(DType dtype, double value) {
   if (dtype == DType::F64) return {dtype, std::bit_cast<uint64_t>(value)};
-  if (dtype == DType::F32) return {dtype, std::bit_cast<uint32_t>(static_cast<float>(value))};
+  ensure(!is_narrow(dtype), "narrow types are made by conversion");
+  if (dtype == DType::F32 || is_complex(dtype)) {
+    return {dtype, std::bit_cast<uint32_t>(static_cast<float>(value))};
+  }
   if (is_half(dtype)) return {dtype, HalfFormat(dtype).encode(value)};
   if (dtype == DType::Pred) return {dtype, value != 0 ? 1U : 0U};
   if (std::isnan(value)) return {dtype, 0};

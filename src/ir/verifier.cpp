@@ -45,7 +45,9 @@ class Rules {
     if (op.fn == Fn::Bitcast) {
       require(accepts(op.fn, out_[0].dtype) && out_[0].bytes() == data.bytes(),
               "the widths differ");
-    } else if (op.fn != Fn::Convert) {
+    } else if (op.fn == Fn::Convert) {
+      require(accepts(op.fn, out_[0].dtype), "it cannot give {}", name(out_[0].dtype));
+    } else {
       require(out_[0].dtype == (is_comparison(op.fn) ? DType::Pred : data.dtype),
               "the result has the wrong type");
     }
@@ -111,6 +113,10 @@ class Rules {
     for (const Graph& region : regions_) signature(region, part(in_, 1), out_);
   }
 
+  void operator()(const HostCall& /*op*/) const {
+    require(!out_.empty() && regions_.empty(), "it needs a result, and takes no region");
+  }
+
  private:
   void counts(size_t operands, size_t results, size_t regions) const {
     require(in_.size() == operands && out_.size() == results && regions_.size() == regions,
@@ -131,7 +137,8 @@ class Rules {
     counts(2, 1, 0);
     const DType dtype = out_[0].dtype;
     require(in_[0].dtype == dtype && in_[1].dtype == dtype, "the element types differ");
-    require(dtype != DType::Pred && !is_half(dtype), "sums are not made in {}", name(dtype));
+    require(dtype != DType::Pred && !is_half(dtype) && !is_encoded(dtype),
+            "sums are not made in {}", name(dtype));
     require(out_[0].shape == result_shape(op, in_[0].shape, in_[1].shape), "the shape is wrong");
   }
 

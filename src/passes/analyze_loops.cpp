@@ -18,6 +18,7 @@ std::optional<int64_t> count_trips(const Graph& graph, const Draft& loop) {
                ? graph.splat_value(loop.operands[parameter->number])
                : region.splat_value(value);
   };
+  if (std::ranges::any_of(condition.nodes(), &Node::has_effect)) return std::nullopt;
   const Node& test = condition.producer(condition.results[0]);
   if (!test.is(Fn::Lt) || !is_signed(condition.dtype(test.operands[0]))) return std::nullopt;
   const auto* counter = condition.producer(test.operands[0]).as<Parameter>();

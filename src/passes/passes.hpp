@@ -9,6 +9,10 @@
 
 namespace anygpu {
 
+/// Gives complex numbers and narrow types the integer types that hold their bits. No later stage
+/// knows of them.
+Graph erase_encodings(Graph graph);
+
 /// Removes what costs time and changes no result: constant work, identities, chains of views,
 /// arithmetic after a broadcast that could come before it, empty tensors.
 Graph simplify(const Graph& graph, bool fold_constants);

@@ -13,7 +13,8 @@ std::vector<bool> live_nodes(const Graph& graph) {
     live[graph.producer_number(value)] = true;
   }
   for (size_t number = live.size(); number-- > 0;) {
-    if (!live[number]) continue;
+    if (!live[number] && !graph.nodes()[number].has_effect()) continue;
+    live[number] = true;
     for (const Value value : graph.nodes()[number].operands) {
       live[graph.producer_number(value)] = true;
     }
@@ -42,7 +43,7 @@ class Deduplicator {
     std::vector<size_t>& alike = seen_[hash_of(draft)];
     for (const size_t number : alike) {
       const Node& node = graph.nodes()[number];
-      if (node.op == draft.op && node.operands == draft.operands &&
+      if (node.op == draft.op && !node.has_effect() && node.operands == draft.operands &&
           graph.types(node.results) == draft.types &&
           std::ranges::equal(node.regions, draft.regions, same_structure)) {
         return node.results;

@@ -35,7 +35,7 @@ Replacement drop_empty(Graph& graph, const Draft& draft) {
   const auto zeros = [&] {
     return each(draft.types, [&](const Type& t) { return splat(graph, {t.dtype, 0}, t.shape); });
   };
-  if (draft.is<Splat, Loop, Branch>()) return std::nullopt;
+  if (draft.is<Splat>() || draft.is_control()) return std::nullopt;
   if (draft.types[0].elements() == 0) return zeros();
   if (draft.operands.empty() || graph.elements(draft.operands[0]) > 0) return std::nullopt;
   if (!draft.is<Reduce>()) return draft.is<Convolution, Contraction>() ? zeros() : Replacement();

@@ -1,5 +1,8 @@
 #include "runtime/device_choice.hpp"
 
+#include <map>
+#include <mutex>
+#include <sstream>
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "base/system.hpp"
@@ -9,7 +12,17 @@ namespace {
 
 using opencl::DeviceInfo;
 
-std::atomic<Device*> opened = nullptr;
+/// Never destroyed: frameworks free their arrays late, and drivers unload in no fixed order.
+struct Opened {
+  std::mutex mutex;
+  std::map<int, Device*> devices;
+};
+
+Opened& opened() {
+  static auto* const all = new Opened;
+  return *all;
+}
+
 std::atomic<bool> takes_times = false;
 
 bool matches(const DeviceInfo& device, int64_t index, const std::string& request) {
@@ -37,7 +50,9 @@ DeviceInfo with_requested_profile(DeviceInfo info) {
 
 }  // namespace
 
-int choose_device(const std::vector<DeviceInfo>& devices, std::string_view request) {
+namespace {
+
+int best_match(const std::vector<DeviceInfo>& devices, std::string_view request) {
   const std::string wanted = lower_case(trim(request));
   const Ints all = sequence(std::ssize(devices));
   const Ints found = those(all, [&](int64_t i) { return matches(devices[i], i, wanted); });
@@ -59,28 +74,62 @@ int choose_device(const std::vector<DeviceInfo>& devices, std::string_view reque
        trim(request), listed);
 }
 
+}  // namespace
+
+std::vector<int> choose_devices(const std::vector<DeviceInfo>& devices, std::string_view request) {
+  std::vector<int> chosen;
+  if (request.find(',') != std::string_view::npos &&
+      request.find_first_not_of("0123456789, \t") == std::string_view::npos) {
+    std::istringstream list{std::string(request)};
+    for (std::string index; std::getline(list, index, ',');) {
+      if (!trim(index).empty()) add_once(chosen, best_match(devices, index));
+    }
+    if (!chosen.empty()) return chosen;
+  }
+  chosen = {best_match(devices, request)};
+  for (int i = 0; i < std::ssize(devices); ++i) {
+    if (devices[i].platform == devices[chosen[0]].platform &&
+        matches(devices[i], i, lower_case(trim(request))))
+      add_once(chosen, i);
+  }
+  return chosen;
+}
+
+int choose_device(const std::vector<DeviceInfo>& devices, std::string_view request) {
+  return choose_devices(devices, request)[0];
+}
+
 std::string requested_device() {
   const auto variable = environment("ANYGPU_DEVICE");
   return variable ? *variable : load_settings(settings_path()).device;
 }
 
-Device& shared_device() {
-  // Never destroyed: frameworks free their arrays late, and drivers unload in no fixed order.
-  static Device* const device = [] {
+const std::vector<DeviceInfo>& shared_devices() {
+  static const std::vector<DeviceInfo> chosen = [] {
     const std::vector<DeviceInfo> devices = opencl::discover_devices();
-    const DeviceInfo& chosen = devices[choose_device(devices, requested_device())];
-    const DeviceOptions options{.take_times = takes_times, .tuning = requested_tuning()};
-    opened = new Device(with_requested_profile(chosen), options);
-    return opened.load();
+    return each(pick(devices, choose_devices(devices, requested_device())), with_requested_profile);
   }();
-  return *device;
+  return chosen;
+}
+
+Device& shared_device(int number) {
+  const std::lock_guard lock(opened().mutex);
+  auto& devices = opened().devices;
+  if (!devices.contains(number)) {
+    const DeviceOptions options{.take_times = takes_times, .tuning = requested_tuning()};
+    devices.emplace(number, new Device(shared_devices().at(number), options));
+  }
+  return *devices.at(number);
 }
 
 void time_shared_device() {
-  require(opened == nullptr, "the device is open already, and does not take times");
+  require(open_devices().empty(), "the device is open already, and does not take times");
   takes_times = true;
 }
 
-Device* shared_device_if_open() { return opened; }
+std::vector<Device*> open_devices() {
+  const std::lock_guard lock(opened().mutex);
+  return each(opened().devices, [](const auto& entry) { return entry.second; });
+}
 
 }  // namespace anygpu

@@ -9,15 +9,21 @@ namespace anygpu {
 /// request never gives a CPU. Errors say what there is, and what to do.
 int choose_device(const std::vector<opencl::DeviceInfo>& devices, std::string_view request);
 
+/// That device, and then the other matches under the same driver. A list of indices, as in "1,0",
+/// gives just those.
+std::vector<int> choose_devices(const std::vector<opencl::DeviceInfo>& devices,
+                                std::string_view request);
+
 /// ANYGPU_DEVICE, or else the saved choice; empty if there is neither.
 std::string requested_device();
 
-/// The process's device, which all front ends share. It is opened by the first call, and stays
-/// open.
-Device& shared_device();
-/// Null before that.
-Device* shared_device_if_open();
-/// Makes it time each launch. Call it before the device is opened.
+/// The process's devices, which all front ends share.
+const std::vector<opencl::DeviceInfo>& shared_devices();
+/// One of those. It is opened by the first call, and stays open.
+Device& shared_device(int number = 0);
+/// The ones that are open.
+std::vector<Device*> open_devices();
+/// Makes them time each launch. Call it before one is opened.
 void time_shared_device();
 
 }  // namespace anygpu

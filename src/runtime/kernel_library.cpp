@@ -1,6 +1,8 @@
 #include "runtime/kernel_library.hpp"
 
+#include <chrono>
 #include "base/hash.hpp"
+#include "base/interrupt.hpp"
 #include "base/text.hpp"
 #include "runtime/stats.hpp"
 
@@ -23,8 +25,20 @@ std::vector<const opencl::Function*> KernelLibrary::get(const std::vector<Kernel
   const std::vector<KernelSource> missing = those(kernels, [&](const KernelSource& kernel) {
     return !functions_.contains(kernel.name) && !load(kernel.name, modules);
   });
-  if (!missing.empty()) build(missing);
-  built += std::ssize(missing);
+  // A driver's build cannot be stopped, so each is sized to take a few seconds.
+  for (size_t first = 0; first < missing.size();) {
+    stop_if_interrupted();
+    const std::vector<KernelSource> batch = part(missing, first, first + batch_size_);
+    const auto start = std::chrono::steady_clock::now();
+    build(batch);
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    if (batch.size() == batch_size_) {
+      batch_size_ = static_cast<size_t>(std::clamp(
+          kSecondsPerBuild / taken.count() * static_cast<double>(batch_size_), 8.0, 512.0));
+    }
+    first += batch.size();
+    built += std::ssize(batch);
+  }
   return each(kernels, [&](const KernelSource& kernel) {
     return &std::as_const(functions_.at(kernel.name));
   });

@@ -10,8 +10,8 @@
 
 namespace anygpu {
 
-/// A device's kernels. Each is built once: those not in memory or on disk go to the driver in one
-/// program, since much of a build's cost is paid by the program.
+/// A device's kernels. Each is built once: those not in memory or on disk go to the driver many
+/// to a program, since much of a build's cost is paid by the program.
 class KernelLibrary {
  public:
   KernelLibrary(const opencl::Context& context, const opencl::DeviceInfo& info, DiskCache cache);
@@ -24,11 +24,14 @@ class KernelLibrary {
   bool load(const std::string& name, std::map<std::string, std::optional<opencl::Module>>& modules);
   void build(const std::vector<KernelSource>& kernels);
 
+  static constexpr double kSecondsPerBuild = 4;
+
   const opencl::Context& context_;
   std::string key_prefix_;
   DiskCache cache_;
   std::mutex mutex_;
   std::map<std::string, opencl::Function> functions_;
+  size_t batch_size_ = 32;
 };
 
 }  // namespace anygpu

@@ -1,6 +1,9 @@
 #include "runtime/run.hpp"
 
+#include <chrono>
 #include "base/error.hpp"
+#include "base/interrupt.hpp"
+#include "runtime/host_calls.hpp"
 #include "runtime/stats.hpp"
 
 namespace anygpu {
@@ -10,6 +13,9 @@ namespace {
 constexpr size_t kMostRunsInFlight = 32;
 /// Some drivers start nothing until they are told to.
 constexpr int64_t kLaunchesBetweenFlushes = 64;
+/// A long loop would otherwise fill the driver's queue, and could not be stopped.
+constexpr int64_t kMostLaunchesAhead = 4096;
+constexpr std::chrono::seconds kPatience(2);
 
 }  // namespace
 
@@ -17,10 +23,13 @@ constexpr int64_t kLaunchesBetweenFlushes = 64;
 class Run {
  public:
   Run(Device& device, const LoadedPlan& loaded)
-      : loaded_(loaded), plan_(loaded.plan), device_(device), context_(device.context_) {}
+      : loaded_(loaded),
+        plan_(loaded.plan),
+        device_(device),
+        context_(device.context_),
+        lock_(device.run_mutex_) {}
 
   Outcome run(const std::vector<Argument>& arguments) {
-    const std::lock_guard lock(device_.run_mutex_);
     for (auto& runs = device_.recent_runs_; runs.size() >= kMostRunsInFlight;) {
       const EventPtr oldest = std::move(runs.front());
       runs.pop_front();
@@ -32,7 +41,11 @@ class Run {
       if (error.fault() != Fault::OutOfMemory) throw;
       explain_shortage(error);
     }
-    execute(plan_.commands);
+    try {
+      execute(plan_.commands);
+    } catch (const Error& error) {
+      throw BrokenRun(error);
+    }
     Outcome outcome{.done = std::make_shared<opencl::Event>(context_.mark())};
     device_.recent_runs_.push_back(outcome.done);
     outcome.results.reserve(plan_.results.size());
@@ -72,7 +85,7 @@ class Run {
   }
 
   const Buffer& checked(const Argument& argument, const Slot& slot) const {
-    if (argument.buffer->type != slot.type) {
+    if (stored_as(argument.buffer->type) != slot.type) {
       fail(Fault::InvalidInput, "argument {} of {} should be {}, not {}", slot.number, loaded_.name,
            show(slot.type), show(argument.buffer->type));
     }
@@ -120,6 +133,30 @@ class Run {
     }
     ++stats().kernels_launched;
     if (++launches_ % kLaunchesBetweenFlushes == 0) context_.flush();
+    if (launches_ % kMostLaunchesAhead == 0) {
+      if (const auto earlier = std::exchange(milestone_, context_.mark())) earlier->wait();
+    }
+  }
+
+  void execute(const CallHost& call) {
+    const HostDispatcher dispatch = host_dispatcher();
+    require(dispatch != nullptr, "{} calls a function on the host, and there is none",
+            loaded_.name);
+    const auto operands = each(call.operands, [&](int slot) { return read(slot); });
+    // The function may use the device itself.
+    lock_.unlock();
+    const std::vector<std::string> results = dispatch(call.function, operands);
+    lock_.lock();
+    require(results.size() == call.results.size(), "a function on the host gave {} results, not {}",
+            results.size(), call.results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Slot& slot = plan_.slots[call.results[i]];
+      require(std::ssize(results[i]) == slot.type.bytes(), "a function on the host gave no {}",
+              show(slot.type));
+      if (!results[i].empty())
+        context_.write(*memory_[call.results[i]], slot.offset, results[i]).wait();
+      stats().bytes_uploaded += slot.type.bytes();
+    }
   }
 
   void execute(const Copy& copy) {
@@ -129,12 +166,17 @@ class Run {
   }
 
   void execute(const Repeat& loop) {
-    if (loop.trips) {
-      for (int64_t trip = 0; trip < *loop.trips; ++trip) execute(loop.body);
-      return;
-    }
-    for (execute(loop.condition); read_scalar(loop.flag) != 0; execute(loop.condition))
+    const auto goes_on = [&](int64_t trip) {
+      if (loop.trips) return trip < *loop.trips;
+      execute(loop.condition);
+      return read_scalar(loop.flag) != 0;
+    };
+    for (int64_t trip = 0; goes_on(trip); ++trip) {
       execute(loop.body);
+      // Stopping costs what was donated, such as a model's weights, so short runs are finished.
+      if (trip % 16 == 15 && std::chrono::steady_clock::now() - start_ > kPatience)
+        stop_if_interrupted();
+    }
   }
 
   void execute(const Choose& choice) {
@@ -142,12 +184,15 @@ class Run {
                                              choice.branches.size() - 1)]);
   }
 
-  uint64_t read_scalar(int slot) const {
-    uint64_t bits = 0;
-    const std::span bytes(reinterpret_cast<char*>(&bits), plan_.slots[slot].type.bytes());
-    context_.read(*memory_[slot], plan_.slots[slot].offset, bytes).wait();
+  std::string read(int slot) const {
+    std::string bytes(plan_.slots[slot].type.bytes(), '\0');
+    if (!bytes.empty()) context_.read(*memory_[slot], plan_.slots[slot].offset, bytes).wait();
     stats().bytes_downloaded += std::ssize(bytes);
-    return bits;
+    return bytes;
+  }
+
+  uint64_t read_scalar(int slot) const {
+    return Tensor{plan_.slots[slot].type, read(slot)}.at(0).bits;
   }
 
   const LoadedPlan& loaded_;
@@ -155,7 +200,10 @@ class Run {
   Device& device_;
   const opencl::Context& context_;
   std::vector<Allocator::Block> memory_;  ///< By slot.
+  std::unique_lock<std::mutex> lock_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   int64_t launches_ = 0;
+  std::optional<opencl::Event> milestone_;
 };
 
 Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/error.hpp"
 #include "compiler/plan.hpp"
 #include "runtime/device.hpp"
 
@@ -25,8 +26,15 @@ struct LoadedPlan {
   std::vector<Buffer> constants;
 };
 
-/// Queues the work and returns. It waits only to read the condition of a loop or a branch. All
-/// memory is taken before anything is overwritten, so if that fails the arguments are intact.
+/// A run failed once it had begun: what was donated to it may be overwritten.
+class BrokenRun : public Error {
+ public:
+  explicit BrokenRun(const Error& cause) : Error(cause) {}
+};
+
+/// Queues the work and returns. It waits only to read the condition of a loop or a branch, or the
+/// operands of a call to the host. All memory is taken before anything is overwritten, so if that
+/// fails the arguments are intact.
 Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments);
 
 }  // namespace anygpu

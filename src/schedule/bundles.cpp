@@ -22,7 +22,7 @@ class Bundler {
     int first = 0;
     for (int position = 0; position < std::ssize(groups); ++position) {
       const Group& group = groups[position];
-      if (group.writes.empty()) continue;
+      if (group.writes.empty() && !group.has_effect) continue;
       const bool is_independent =
           std::ranges::all_of(group.predecessors, [&](int other) { return other < first; });
       if (has_room(group) && is_independent && is_short_map(last().groups[0]) &&

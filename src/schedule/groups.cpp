@@ -33,11 +33,18 @@ class Grouper {
   }
 
   std::vector<Group> form() {
+    int last_effect = -1;
     for (int number = 0; number < std::ssize(graph_.nodes()); ++number) {
       const Node& node = graph_.nodes()[number];
       if (node.is<Parameter, Constant>() || !stored_[node.results[0]]) continue;
-      const OpenGroup unit = describe(number);
+      OpenGroup unit = describe(number);
+      const bool has_effect = node.has_effect();
+      if (has_effect && last_effect >= 0) add_once(unit.predecessors, last_effect);
       admit(unit, is_pointwise(node) ? find_host(unit) : find_sibling(unit));
+      if (has_effect) {
+        groups_.back().has_effect = true;
+        last_effect = static_cast<int>(groups_.size()) - 1;
+      }
     }
     find_writes();
     std::vector<int> positions(groups_.size(), -1);
@@ -70,7 +77,7 @@ class Grouper {
       unit.leaders = {number};
       for (size_t i = 0; i < node.operands.size(); ++i) {
         const Value operand = node.operands[i];
-        if (node.is<Loop, Branch>() || (node.is<Scatter>() && i == 0)) {
+        if (node.is_control() || (node.is<Scatter>() && i == 0)) {
           add_once(unit.reads, operand);
         } else {
           tracer.read(operand, axes_of(graph_.shape(operand)));

@@ -8,7 +8,7 @@ namespace anygpu {
 /// Stored values that are made in one pass over the same positions.
 struct Group {
   /// Nodes that shape the kernel: none for a map; a contraction; a transform; reductions over the
-  /// same points; a scatter; or a loop or branch, which is no kernel.
+  /// same points; a scatter; or a loop, branch or host call, which is no kernel.
   std::vector<int> leaders;
   /// Pointwise values with as many elements as the leaders' results, in the graph's order.
   Values followers;
@@ -17,7 +17,8 @@ struct Group {
   Values reads;
   /// Of `reads`, those that some position reads elsewhere than at its own element.
   Values scattered_reads;
-  Values writes;                  ///< What other groups or the caller need.
+  Values writes;  ///< What other groups or the caller need.
+  bool has_effect = false;
   std::vector<int> predecessors;  ///< Positions in the list of groups.
 };
 

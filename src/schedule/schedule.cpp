@@ -102,7 +102,7 @@ std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const Dev
                         bundles.size() <= kMostKernelsInSmallProgram;
   return each(bundles, [&](const Bundle& one) {
     Task task = connect(graph, one.groups);
-    if (task.leader != nullptr && task.leader->is<Loop, Branch>()) return task;
+    if (task.leader != nullptr && task.leader->is_control()) return task;
     Kernel kernel = describe_kernel(graph, stored, one, device);
     if (options.specialization == Specialization::Never ||
         (is_small && is_cheap_to_generalize(kernel))) {

@@ -17,7 +17,7 @@ struct ScheduleOptions {
   TileChooser choose_tile;
 };
 
-/// A kernel, or a loop or branch.
+/// A kernel, or a loop, branch or host call.
 struct Task {
   std::optional<Kernel> kernel;
   const Node* leader = nullptr;  ///< Null for a map.

@@ -64,7 +64,7 @@ class StorageChooser {
       for (const Value result : node.results) stored_[result] = true;
       for (size_t i = 0; i < node.operands.size(); ++i) {
         const Value operand = node.operands[i];
-        if (node.is<Loop, Branch>() || (node.is<Scatter>() && i == 0)) stored_[operand] = true;
+        if (node.is_control() || (node.is<Scatter>() && i == 0)) stored_[operand] = true;
         const bool in_product = node.is<Contraction>();
         add_use(operand,
                 {mix(number, in_product ? i : 0), real(graph_.elements(operand)), in_product});
@@ -95,7 +95,7 @@ class StorageChooser {
     gather_inputs(node, value);
     // Storing the operand that reads most brings a kernel back under the limits.
     while (inputs_[value].size() > most_inputs || depth_[value] > kDeepestChain) {
-      if (node.is<Loop, Branch>() || !store_largest_operand(node)) break;
+      if (node.is_control() || !store_largest_operand(node)) break;
       gather_inputs(node, value);
     }
     if (!stored_[value] && is_shared_[value]) stored_[value] = !is_cheaper_to_repeat(value);
@@ -104,7 +104,7 @@ class StorageChooser {
   void gather_inputs(const Node& node, Value value) {
     inputs_[value].clear();
     depth_[value] = 0;
-    if (node.is<Loop, Branch>()) return;
+    if (node.is_control()) return;
     for (const Value operand : node.operands) {
       if (graph_.splat_value(operand)) continue;
       for (const Value input : stored_[operand] ? Values{operand} : inputs_[operand]) {
@@ -155,7 +155,8 @@ class StorageChooser {
     // The kernel that writes an input of the same size can compute this value on its way out.
     const auto host = std::ranges::find_if(inputs, [&](Value input) {
       return graph_.elements(input) == graph_.elements(value) &&
-             !graph_.producer(input).is<Parameter, Constant, Loop, Branch, Scatter>();
+             !graph_.producer(input).is<Parameter, Constant, Scatter>() &&
+             !graph_.producer(input).is_control();
     });
     double storing = compute(elements) + traffic(value, elements);
     storing += host == inputs.end() ? device_.seconds_per_launch : -traffic(*host, elements);

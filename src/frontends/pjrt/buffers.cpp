@@ -1,4 +1,5 @@
 #include <cstring>
+#include <map>
 
 #include "base/error.hpp"
 #include "frontends/pjrt/objects.hpp"
@@ -6,10 +7,36 @@
 namespace anygpu::pjrt {
 namespace {
 
-/// PJRT's element types, from 1 on.
-constexpr std::array kElementTypes{DType::Pred, DType::S8,  DType::S16, DType::S32, DType::S64,
-                                   DType::U8,   DType::U16, DType::U32, DType::U64, DType::F16,
-                                   DType::F32,  DType::F64, DType::BF16};
+/// PJRT's numbers for the types of elements.
+const std::map<int, DType>& element_types() {
+  using enum DType;
+  // clang-format off
+  static const std::map<int, DType> table{
+      {1, Pred}, {2, S8}, {3, S16}, {4, S32}, {5, S64}, {6, U8}, {7, U16}, {8, U32}, {9, U64},
+      {10, F16}, {11, F32}, {12, F64}, {13, BF16}, {14, C64}, {16, F8E5M2}, {17, F8E4M3FN},
+      {18, F8E4M3B11FNUZ}, {19, F8E5M2FNUZ}, {20, F8E4M3FNUZ}, {21, S4}, {22, U4}, {24, S2},
+      {25, U2}, {26, F8E4M3}, {27, F8E3M4}, {28, F8E8M0FNU}, {29, F4E2M1FN}};
+  // clang-format on
+  return table;
+}
+
+Type type_of(int code, const Shape& shape) {
+  constexpr int complex128 = 15;
+  constexpr int token = 23;
+  if (code == token) return {DType::Pred, {0}};
+  if (code == complex128) fail(Fault::Unsupported, "complex128 is not supported: use complex64");
+  if (!element_types().contains(code))
+    fail(Fault::Unsupported, "PJRT's element type {} is not supported", code);
+  check_shape(shape);
+  return {element_types().at(code), shape};
+}
+
+/// Memory that is shared is never overwritten, so a copy on the same device can share it.
+Buffer* copy_to(Place* place, const Buffer& buffer) {
+  if (place == buffer.place) return new Buffer{place, buffer.alive()};
+  const Tensor tensor = buffer.place->device().download(buffer.alive());
+  return new Buffer{place, place->device().upload(tensor.type, tensor.bytes)};
+}
 
 Ints to_ints(const abi::List<int64_t>& list) { return {list.items, list.items + list.count}; }
 
@@ -40,12 +67,7 @@ void pack(const char* from, char*& to, const Shape& shape, const Ints& strides, 
 
 void upload(abi::Client_BufferFromHostBuffer& call) {
   abi::Upload& asked = call.answer;
-  if (asked.type < 1 || asked.type > std::ssize(kElementTypes)) {
-    fail(Fault::Unsupported,
-         "complex numbers, and types narrower than a byte or float16, are not supported");
-  }
-  const Type type{kElementTypes.at(asked.type - 1), to_ints(asked.dims)};
-  check_shape(type.shape);
+  const Type type = type_of(asked.type, to_ints(asked.dims));
   require_row_major(asked.device_layout, type);
   const Ints strides = to_ints(asked.byte_strides);
   Shape outer = strides.empty() || type.elements() == 0 ? Shape() : type.shape;
@@ -57,9 +79,10 @@ void upload(abi::Client_BufferFromHostBuffer& call) {
   std::string packed(outer.empty() ? 0 : type.bytes(), '\0');
   if (char* to = packed.data(); !outer.empty()) pack(asked.data, to, outer, strides, 0, run);
 
-  Device& device = call.subject->device;
+  Place* place = asked.memory != nullptr ? asked.memory->place : asked.device;
+  Device& device = place->device();
   const std::span bytes(outer.empty() ? asked.data : packed.data(), type.bytes());
-  asked.buffer = new Buffer{call.subject, device.upload(type, bytes)};
+  asked.buffer = new Buffer{place, device.upload(type, bytes)};
   asked.done_with_host_buffer = new Event{&device};
 }
 
@@ -67,7 +90,7 @@ void download(abi::Buffer_ToHostBuffer& call) {
   abi::Download& asked = call.answer;
   const anygpu::Buffer& buffer = call.subject->alive();
   const size_t size = buffer.type.bytes();
-  Device& device = call.subject->client->device;
+  Device& device = call.subject->place->device();
   if (asked.dst == nullptr) {
     asked.dst_size = size;
     asked.event = size == 0 ? new Event{&device} : nullptr;
@@ -80,7 +103,10 @@ void download(abi::Buffer_ToHostBuffer& call) {
 
 }  // namespace
 
-int element_code(DType dtype) { return position_of(kElementTypes, dtype) + 1; }
+int element_code(DType dtype) {
+  return std::ranges::find(element_types(), dtype, [](const auto& entry) { return entry.second; })
+      ->first;
+}
 
 const anygpu::Buffer& Buffer::alive() const {
   require(contents.memory != nullptr, "the buffer has been deleted or donated");
@@ -100,8 +126,8 @@ void serve_buffers(abi::Api& api) {
       api, [](Buffer& buffer) { return element_code(buffer.contents.type.dtype); });
   answer<abi::Buffer_OnDeviceSizeInBytes>(
       api, [](Buffer& buffer) { return buffer.contents.type.bytes(); });
-  answer<abi::Buffer_Device>(api, [](Buffer& buffer) { return buffer.client; });
-  answer<abi::Buffer_Memory>(api, [](Buffer& buffer) { return &buffer.client->memory; });
+  answer<abi::Buffer_Device>(api, [](Buffer& buffer) { return buffer.place; });
+  answer<abi::Buffer_Memory>(api, [](Buffer& buffer) { return &buffer.place->memory; });
   answer<abi::Buffer_IsOnCpu>(api, [](Buffer& /*buffer*/) { return false; });
   answer<abi::Buffer_IsDeleted>(api,
                                 [](Buffer& buffer) { return buffer.contents.memory == nullptr; });
@@ -113,18 +139,20 @@ void serve_buffers(abi::Api& api) {
     return abi::Layout{.header = {sizeof(abi::Layout)},
                        .minor_to_major = as_list(buffer.minor_to_major)};
   });
-  answer<abi::Buffer_ReadyEvent>(
-      api, [](Buffer& buffer) { return new Event{&buffer.client->device, buffer.contents.ready}; });
+  answer<abi::Buffer_ReadyEvent>(api, [](Buffer& buffer) {
+    return new Event{&buffer.place->device(), buffer.contents.ready};
+  });
   // Tells buffers apart, but is no address.
   answer<abi::Buffer_UnsafePointer>(api, [](Buffer& buffer) {
     return reinterpret_cast<uintptr_t>(buffer.alive().memory->get());
   });
-  // Memory that is shared is never overwritten, so a copy can share it.
-  const auto copy = [](auto& call) {
-    call.answer.dst_buffer = new Buffer{call.subject->client, call.subject->alive()};
-  };
-  serve<abi::Buffer_CopyToDevice>(api, copy);
-  serve<abi::Buffer_CopyToMemory>(api, copy);
+  serve<abi::Buffer_CopyToDevice>(api, [](abi::Buffer_CopyToDevice& call) {
+    call.answer.dst_buffer = copy_to(static_cast<Place*>(call.answer.destination), *call.subject);
+  });
+  serve<abi::Buffer_CopyToMemory>(api, [](abi::Buffer_CopyToMemory& call) {
+    call.answer.dst_buffer =
+        copy_to(static_cast<Memory*>(call.answer.destination)->place, *call.subject);
+  });
 }
 
 }  // namespace anygpu::pjrt

@@ -25,56 +25,71 @@ void answer_all(abi::Api& api, Function function) {
 }
 
 void serve_device(abi::Api& api) {
-  answer<abi::Device_GetDescription>(api, [](Client& client) { return &client; });
-  answer<abi::Device_IsAddressable>(api, [](Client& /*client*/) { return true; });
-  answer<abi::Device_DefaultMemory>(api, [](Client& client) { return &client.memory; });
+  answer_all<abi::DeviceDescription_Id, abi::Device_LocalHardwareId>(
+      api, [](Place& place) { return place.number; });
+  answer<abi::Device_GetDescription>(api, [](Place& place) { return &place; });
+  answer<abi::Device_IsAddressable>(api, [](Place& /*place*/) { return true; });
+  answer<abi::Device_DefaultMemory>(api, [](Place& place) { return &place.memory; });
   answer<abi::DeviceDescription_Kind>(
-      api, [](Client& client) { return as_list(client.device.profile().name); });
-  answer<abi::DeviceDescription_DebugString>(api,
-                                             [](Client& /*client*/) { return words("ocl:0"); });
-  answer<abi::DeviceDescription_ToString>(
-      api, [](Client& /*client*/) { return words("OclDevice(id=0)"); });
+      api, [](Place& place) { return as_list(shared_devices()[place.number].profile.name); });
+  answer<abi::DeviceDescription_DebugString>(
+      api, [](Place& place) { return as_list(place.short_name); });
+  answer<abi::DeviceDescription_ToString>(api,
+                                          [](Place& place) { return as_list(place.long_name); });
   answer<abi::DeviceDescription_Attributes>(api,
-                                            [](Client& /*client*/) { return abi::Attributes{}; });
-  answer<abi::Device_GetAttributes>(api, [](Client& /*client*/) {
+                                            [](Place& /*place*/) { return abi::Attributes{}; });
+  answer<abi::Device_GetAttributes>(api, [](Place& /*place*/) {
     return abi::Lent<abi::List<abi::NamedValue>>{.deleter = [](void* /*owner*/) {}};
   });
-  answer<abi::Device_MemoryStats>(api, [](Client& client) {
-    const Allocator& allocator = client.device.allocator();
+  answer<abi::Device_MemoryStats>(api, [](Place& place) {
+    const Allocator& allocator = place.device().allocator();
     return abi::MemoryStats{.bytes_in_use = allocator.bytes_in_use(),
                             .peak = {allocator.peak_bytes(), true},
-                            .limit = {client.device.profile().memory_bytes, true}};
+                            .limit = {place.device().profile().memory_bytes, true}};
   });
 }
 
 void serve_memory(abi::Api& api) {
-  answer_all<abi::Client_AddressableMemories, abi::Device_AddressableMemories>(
-      api, [](Client& client) { return abi::List<Memory*>{&client.memories, 1}; });
+  answer<abi::Client_AddressableMemories>(api,
+                                          [](Client& client) { return as_list(client.memories); });
+  answer<abi::Device_AddressableMemories>(
+      api, [](Place& place) { return abi::List<Memory*>{&place.memories, 1}; });
+  answer<abi::Memory_Id>(api, [](Memory& memory) { return memory.place->number; });
   answer_all<abi::Memory_Kind, abi::Memory_DebugString, abi::Memory_ToString>(
       api, [](Memory& /*memory*/) { return words("device"); });
   answer<abi::Memory_AddressableByDevices>(
-      api, [](Memory& memory) { return abi::List<Client*>{&memory.client->self, 1}; });
+      api, [](Memory& memory) { return abi::List<Place*>{&memory.place->self, 1}; });
 }
 
 }  // namespace
 
-Client::Client(Device& opened) : device(opened), memory{&kMemoryTable, this} {}
+Place::Place(int number)
+    : number(number),
+      memory{&kMemoryTable, this},
+      short_name(text("ocl:{}", number)),
+      long_name(text("OclDevice(id={})", number)) {}
+
+Device& Place::device() const { return shared_device(number); }
+
+Client::Client() {
+  for (int number = 0; number < std::ssize(shared_devices()); ++number) {
+    places.push_back(&owned.emplace_back(number));
+    memories.push_back(places.back()->memories);
+  }
+}
 
 void serve_client(abi::Api& api) {
-  serve<abi::Client_Create>(
-      api, [](abi::Client_Create& call) { call.answer.client = new Client(shared_device()); });
+  serve<abi::Client_Create>(api, [](abi::Client_Create& call) { call.answer.client = new Client; });
   serve_destructors<abi::Client_Destroy>(api);
   answer<abi::Client_PlatformName>(api, [](Client& /*client*/) { return words("ocl"); });
   answer<abi::Client_PlatformVersion>(
-      api, [](Client& client) { return as_list(client.device.info().driver); });
-  answer_all<abi::Client_ProcessIndex, abi::DeviceDescription_Id,
-             abi::DeviceDescription_ProcessIndex, abi::Device_LocalHardwareId, abi::Memory_Id,
-             abi::Memory_Kind_Id>(api, [](auto& /*subject*/) { return 0; });
+      api, [](Client& /*client*/) { return as_list(shared_devices()[0].driver); });
+  answer_all<abi::Client_ProcessIndex, abi::DeviceDescription_ProcessIndex, abi::Memory_Kind_Id>(
+      api, [](auto& /*subject*/) { return 0; });
   answer_all<abi::Client_Devices, abi::Client_AddressableDevices>(
-      api, [](Client& client) { return abi::List<Client*>{&client.self, 1}; });
+      api, [](Client& client) { return as_list(client.places); });
   const auto look_up = [](auto& call) {
-    require(call.answer.number == 0, "there is no device {}", call.answer.number);
-    call.answer.found = call.subject;
+    call.answer.found = &call.subject->place(call.answer.number);
   };
   serve<abi::Client_LookupDevice>(api, look_up);
   serve<abi::Client_LookupAddressableDevice>(api, look_up);
@@ -87,6 +102,11 @@ void serve_client(abi::Api& api) {
   });
   serve_device(api);
   serve_memory(api);
+}
+
+Place& Client::place(int64_t number) const {
+  require(number >= 0 && number < std::ssize(places), "there is no device {}", number);
+  return *places[number];
 }
 
 }  // namespace anygpu::pjrt

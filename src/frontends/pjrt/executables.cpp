@@ -1,6 +1,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
+#include "base/protobuf.hpp"
 #include "base/system.hpp"
 #include "frontends/pjrt/objects.hpp"
 #include "frontends/stablehlo/import.hpp"
@@ -19,7 +20,9 @@ bool is_switched_off(const char* variable) {
 /// A built program with the lists that PJRT asks for.
 struct Compiled {
   Compiled(Device& device, const Program& program, std::string_view bytecode)
-      : executable(device, program, {.allow_winograd = !is_switched_off("ANYGPU_WINOGRAD")}),
+      : executable(device, program,
+                   {.fold_constants = !is_switched_off("ANYGPU_DEV_FOLD"),
+                    .allow_winograd = !is_switched_off("ANYGPU_WINOGRAD")}),
         fingerprint(digest(bytecode)) {
     for (const Type& type : executable.result_types()) {
       element_codes.push_back(element_code(type.dtype));
@@ -44,8 +47,11 @@ struct Compiled {
 
 /// Serves as both of PJRT's kinds, the loaded and the plain.
 struct Executable {
-  Client* client;
+  Place* place;
   std::shared_ptr<const Compiled> compiled;
+  /// XLA's DeviceAssignmentProto for one replica of one computation.
+  std::array<char, 9> assignment{
+      0x08, 1, 0x10, 1, 0x1A, 3, 0x0A, 1, static_cast<char>(place->number)};
 
   const Compiled& alive() const {
     require(compiled != nullptr, "the executable has been deleted");
@@ -55,7 +61,18 @@ struct Executable {
 
 namespace {
 
+/// From XLA's CompileOptionsProto.
+int64_t assigned_device(const abi::Text& options) {
+  const Message build_options = Message({options.items, options.count}).message(3);
+  const int64_t count =
+      std::max(build_options.integer(4).value_or(1), build_options.integer(5).value_or(1));
+  if (count > 1)
+    fail(Fault::Unsupported, "a program runs on one device, and this one is spread over {}", count);
+  return build_options.message(9).message(3).integer(1).value_or(0);
+}
+
 void compile(abi::Client_Compile& call) {
+  Place& place = call.subject->place(assigned_device(call.answer.compile_options));
   const abi::Program& given = *call.answer.program;
   const std::string_view format(given.format.items, given.format.count);
   const std::string_view bytecode(given.code.items, given.code.count);
@@ -65,30 +82,43 @@ void compile(abi::Client_Compile& call) {
     replace_file(std::filesystem::path(*folder) / (digest(bytecode) + ".mlirbc"), bytecode);
   }
   const Program program = stablehlo::import_program(bytecode);
-  call.answer.executable = new Executable{
-      call.subject, std::make_shared<Compiled>(call.subject->device, program, bytecode)};
+  call.answer.executable =
+      new Executable{&place, std::make_shared<Compiled>(place.device(), program, bytecode)};
 }
 
 void execute(abi::LoadedExecutable_Execute& call) {
   const abi::Execution& asked = call.answer;
   require(asked.num_devices == 1, "a program runs on one device");
-  Client* client = call.subject->client;
+  Place* place = call.subject->place;
   const anygpu::Executable& executable = call.subject->alive().executable;
   const std::span buffers(asked.argument_lists[0], asked.num_args);
-  std::vector<Argument> arguments =
-      each(buffers, [](const Buffer* buffer) { return Argument{&buffer->alive(), true}; });
+  std::vector<Argument> arguments = each(buffers, [&](const Buffer* buffer) {
+    require(buffer->place == place, "an argument lies on {}, not on {}", buffer->place->short_name,
+            place->short_name);
+    return Argument{&buffer->alive(), true};
+  });
   const auto [kept, kept_count] = asked.options->non_donatable_input_indices;
   for (const int64_t number : std::span(kept, kept_count)) arguments.at(number).may_donate = false;
 
-  Outcome outcome = executable.run(arguments);
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    if (arguments[i].may_donate && executable.is_donated()[i]) buffers[i]->contents.memory.reset();
+  const auto drop_donations = [&] {
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      if (arguments[i].may_donate && executable.is_donated()[i])
+        buffers[i]->contents.memory.reset();
+    }
+  };
+  Outcome outcome;
+  try {
+    outcome = executable.run(arguments);
+  } catch (const BrokenRun&) {
+    drop_donations();
+    throw;
   }
+  drop_donations();
   for (size_t i = 0; i < outcome.results.size(); ++i) {
-    asked.output_lists[0][i] = new Buffer{client, std::move(outcome.results[i])};
+    asked.output_lists[0][i] = new Buffer{place, std::move(outcome.results[i])};
   }
   if (asked.device_complete_events != nullptr)
-    *asked.device_complete_events = new Event{&client->device, outcome.done};
+    *asked.device_complete_events = new Event{&place->device(), outcome.done};
 }
 
 abi::Kinds memory_kinds(const Compiled& compiled, size_t count) {
@@ -109,15 +139,13 @@ void serve_executables(abi::Api& api) {
   answer<abi::LoadedExecutable_GetExecutable>(api,
                                               [](Executable& it) { return new Executable(it); });
   answer<abi::LoadedExecutable_AddressableDevices>(
-      api, [](Executable& it) { return abi::List<Client*>{&it.client->self, 1}; });
+      api, [](Executable& it) { return abi::List<Place*>{&it.place->self, 1}; });
   answer<abi::LoadedExecutable_AddressableDeviceLogicalIds>(api, [](Executable& /*it*/) {
     static constexpr abi::LogicalIds only{0, 0};
     return abi::List<abi::LogicalIds>{&only, 1};
   });
-  answer<abi::LoadedExecutable_GetDeviceAssignment>(api, [](Executable& /*it*/) {
-    // XLA's DeviceAssignmentProto for one replica of one computation, on device 0.
-    static constexpr std::array<char, 9> message{0x08, 1, 0x10, 1, 0x1A, 3, 0x0A, 1, 0};
-    return abi::Lent<abi::Text>{as_list(message), nullptr, [](void* /*owner*/) {}};
+  answer<abi::LoadedExecutable_GetDeviceAssignment>(api, [](Executable& it) {
+    return abi::Lent<abi::Text>{as_list(it.assignment), nullptr, [](void* /*owner*/) {}};
   });
   const auto one = [](Executable& /*it*/) { return 1; };
   answer<abi::Executable_NumReplicas>(api, one);

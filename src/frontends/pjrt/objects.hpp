@@ -2,6 +2,7 @@
 
 // What PJRT's handles point to, and how a C++ function becomes one of its slots.
 
+#include <deque>
 #include <map>
 
 #include "frontends/pjrt/abi.hpp"
@@ -20,18 +21,32 @@ Failure* to_failure(const std::exception_ptr& exception) noexcept;
 
 struct Memory {
   const abi::MemoryTable* table;
-  Client* client;
+  Place* place;
   std::map<const void*, std::unique_ptr<void, void (*)(void*)>> user_data;
 };
 
-struct Client {
-  explicit Client(Device& opened);
+/// One of shared_devices(), as PJRT sees it.
+struct Place {
+  explicit Place(int number);
+  /// Opens it, if this is its first use.
+  Device& device() const;
 
-  Device& device;
+  int number;
   Memory memory;
+  std::string short_name;
+  std::string long_name;
   // Lists of one, for the calls that want lists.
-  Client* self = this;
+  Place* self = this;
   Memory* memories = &memory;
+};
+
+struct Client {
+  Client();
+  Place& place(int64_t number) const;
+
+  std::deque<Place> owned;
+  std::vector<Place*> places;
+  std::vector<Memory*> memories;
 };
 
 struct Event {
@@ -40,7 +55,7 @@ struct Event {
 };
 
 struct Buffer {
-  Client* client;
+  Place* place;
   anygpu::Buffer contents;  ///< Has no memory once it is deleted or donated.
   Ints minor_to_major;
 

@@ -1,5 +1,6 @@
 #include "frontends/stablehlo/attributes.hpp"
 
+#include <map>
 #include "base/error.hpp"
 #include "base/lists.hpp"
 
@@ -26,25 +27,22 @@ Cursor open_type(const Module& module, uint64_t type) {
 }
 
 DType decode_element(const Module& module, uint64_t type) {
-  switch (open_type(module, type).number()) {
-    case 0: return DType::Pred;
-    case 2: return DType::BF16;
-    case 3: return DType::F16;
-    case 4: return DType::F32;
-    case 5: return DType::F64;
-    case 11: return DType::S8;
-    case 12: return DType::S16;
-    case 13: return DType::S32;
-    case 14: return DType::S64;
-    case 16: return DType::U8;
-    case 17: return DType::U16;
-    case 18: return DType::U32;
-    case 19: return DType::U64;
-    case kComplex: fail(Fault::Unsupported, "complex numbers are not supported");
-    default:
-      fail(Fault::Unsupported,
-           "floats of 8 bits or fewer, and integers of fewer, are not supported");
-  }
+  using enum DType;
+  // clang-format off
+  static const std::map<uint64_t, DType> codes{
+      {0, Pred}, {2, BF16}, {3, F16}, {4, F32}, {5, F64}, {6, F8E4M3FN}, {7, F8E5M2}, {10, S4},
+      {11, S8}, {12, S16}, {13, S32}, {14, S64}, {15, U4}, {16, U8}, {17, U16}, {18, U32},
+      {19, U64}, {27, F8E4M3FNUZ}, {28, F8E5M2FNUZ}, {29, F8E4M3B11FNUZ}, {31, S2}, {32, U2},
+      {35, F8E4M3}, {36, F8E3M4}, {37, F4E2M1FN}, {40, F8E8M0FNU}};
+  // clang-format on
+  Cursor in = open_type(module, type);
+  const uint64_t code = in.number();
+  const auto found = codes.find(code == kComplex ? open_type(module, in.number()).number() : code);
+  if (found == codes.end())
+    fail(Fault::Unsupported, "quantised types and floats of six bits are not supported");
+  if (code != kComplex) return found->second;
+  if (found->second != F32) fail(Fault::Unsupported, "complex128 is not supported: use complex64");
+  return C64;
 }
 
 /// Truth values are packed eight to a byte, and a byte of ones stands for all true.
@@ -65,8 +63,8 @@ Tensor unpack_truths(const Type& type, std::string_view bytes) {
 Type decode_type(const Module& module, uint64_t type) {
   Cursor in = open_type(module, type);
   const uint64_t code = in.number();
-  if (code == kToken)
-    fail(Fault::Unsupported, "tokens (callbacks and ordered effects) are not supported");
+  // Effects keep their order anyway, so a token carries nothing.
+  if (code == kToken) return {DType::Pred, {0}};
   if (code == kTuple) fail(Fault::Unsupported, "tuples are not supported");
   if (code != kRankedTensor) fail(Fault::Unsupported, "only tensors of known shape are supported");
   Shape shape(in.count());

@@ -129,6 +129,8 @@ class Importer {
     // On one device, sharding says nothing.
     if (call.name == "sharding_constraint" || call.name == "unrealized_conversion_cast")
       return call.operands;
+    if (call.name == "manual_computation")
+      return walk(entry(op.regions, 0), {frame.graph, origin, frame.depth + 1}, call.operands);
     if (op.dialect != "vhlo")
       fail(Fault::Unsupported, "the dialect '{}' is not supported", op.dialect);
     call.results = types(op.results);
@@ -203,14 +205,19 @@ class Importer {
   }
 
   Values import_branch(const Operation& op, const Frame& frame, const Call& call) {
-    if (call.results.empty()) return {};
     Graph& graph = frame.graph;
     const std::vector<ValueId> captures = captured_tensors(op, frame);
     Value selector = call.operand(0);
     if (call.name == "if") selector = convert(graph, apply(graph, Fn::Not, {selector}), DType::S32);
-    return graph.add(
-        Branch{}, concat({selector}, frame[captures]), call.results,
-        each(op.regions, [&](const Region& region) { return close(region, op, frame, captures); }));
+    std::vector<Graph> regions =
+        each(op.regions, [&](const Region& region) { return close(region, op, frame, captures); });
+    // A node has at least one result, even if it runs for its effects alone.
+    for (Graph& region : regions) {
+      if (call.results.empty()) region.results = {splat(region, {DType::Pred}, {0})};
+    }
+    const std::vector<Type> types = entry(regions, 0).types(regions[0].results);
+    return part(graph.add(Branch{}, concat({selector}, frame[captures]), types, std::move(regions)),
+                0, call.results.size());
   }
 
   Module module_;

@@ -1,11 +1,11 @@
 #include "frontends/stablehlo/translate.hpp"
 
+#include <charconv>
 #include <map>
 
 #include "base/error.hpp"
 #include "ir/build.hpp"
 #include "ir/indexing.hpp"
-#include "ir/linear_algebra.hpp"
 #include "ir/movement.hpp"
 #include "ir/pooling.hpp"
 #include "ir/sorting.hpp"
@@ -138,16 +138,30 @@ Values make_scatter(const Call& call) {
                   call.integer(6) != 0, call.region(0))};
 }
 
-/// 2: call_target_name
+/// 2: call_target_name, 4: has_side_effect
 Values make_custom_call(const Call& call) {
+  constexpr std::string_view host_call = "anygpu.host_call.";
   const std::string_view target = entry(call.attributes, 2).string();
-  if (target == "Sharding" || target == "LayoutConstraint") return call.operands;
-  if (target == "Qr") return householder_qr(call.graph, call.operand(0));
-  if (target == "ProductOfElementaryHouseholderReflectors") {
-    return {householder_product(call.graph, call.operand(0), call.operand(1))};
+  if (target == "Sharding" || target == "LayoutConstraint" || target == "annotate_device_placement")
+    return call.operands;
+  if (target.starts_with(host_call)) {
+    HostCall op{.has_effect = call.integer(4) != 0};
+    std::from_chars(std::to_address(target.begin() + host_call.size()),
+                    std::to_address(target.end()), op.function);
+    return call.graph.add(op, call.operands, call.results, {});
   }
-  fail(Fault::Unsupported, "the custom call '{}' is not supported", target);
+  const std::optional<Values> results = translate_numerics(call, target);
+  if (!results) fail(Fault::Unsupported, "the custom call '{}' is not supported", target);
+  return *results;
 }
+
+Values make_zeros(const Call& call) {
+  return each(call.results,
+              [&](const Type& type) { return splat(call.graph, {type.dtype}, type.shape); });
+}
+
+/// What devices exchange stays as it is where there is only one.
+Values pass_through(const Call& call) { return call.operands; }
 
 Values make_barrier(const Call& call) {
   return each(call.operands,
@@ -158,6 +172,18 @@ using Translator = Values (*)(const Call&);
 
 const std::map<std::string_view, Translator>& translators() {
   static const std::map<std::string_view, Translator> table{
+      {"after_all", make_zeros},
+      {"all_gather", pass_through},
+      {"all_reduce", pass_through},
+      {"all_to_all", pass_through},
+      {"collective_broadcast", pass_through},
+      {"create_token", make_zeros},
+      {"partition_id", make_zeros},
+      {"reduce_scatter", pass_through},
+      {"replica_id", make_zeros},
+      // channel_id, source_target_pairs
+      {"collective_permute",
+       [](const Call& c) { return c.integers(1).empty() ? make_zeros(c) : c.operands; }},
       {"constant", make_constant},
       {"convolution", make_convolution},
       {"custom_call", make_custom_call},
@@ -210,7 +236,7 @@ std::optional<Values> translate(const Call& call) {
   if (const auto found = translators().find(call.name); found != translators().end())
     return found->second(call);
   const std::optional<Value> value = translate_elementwise(call);
-  return value ? std::optional(Values{*value}) : std::nullopt;
+  return value ? std::optional(Values{*value}) : translate_numerics(call, call.name);
 }
 
 }  // namespace anygpu::stablehlo

@@ -27,4 +27,7 @@ std::optional<Values> translate(const Call& call);
 /// The part of `translate` for arithmetic.
 std::optional<Value> translate_elementwise(const Call& call);
 
+/// And that for algorithms of many steps. The name is the operation's, or a custom call's target.
+std::optional<Values> translate_numerics(const Call& call, std::string_view name);
+
 }  // namespace anygpu::stablehlo

@@ -3,7 +3,9 @@
 #include "base/error.hpp"
 #include "frontends/stablehlo/translate.hpp"
 #include "ir/build.hpp"
+#include "ir/complex.hpp"
 #include "ir/movement.hpp"
+#include "ir/narrow.hpp"
 
 namespace anygpu::stablehlo {
 namespace {
@@ -49,6 +51,7 @@ Value compare(const Call& call) {
   constexpr int64_t total_order = 2;
   Graph& graph = call.graph;
   const auto key = [&](Value value) {
+    if (is_narrow(graph.dtype(value))) value = widened({graph, value}).value();
     if (graph.dtype(value) == DType::Pred) return convert(graph, value, DType::U8);
     return call.integer(0) == total_order && is_float(graph.dtype(value))
                ? total_order_key(graph, value)
@@ -66,20 +69,28 @@ Value compare(const Call& call) {
 /// Between widths, the narrow type has one more dimension, least significant part first.
 Value reinterpret(Graph& graph, Value value, const Type& to) {
   const Type from = graph.type(value);
-  if (bytes_of(from.dtype) == bytes_of(to.dtype)) return bitcast(graph, value, to.dtype);
-  const bool splits = bytes_of(from.dtype) > bytes_of(to.dtype);
+  if (bits_of(from.dtype) == bits_of(to.dtype)) return bitcast(graph, value, to.dtype);
+  const bool splits = bits_of(from.dtype) > bits_of(to.dtype);
   const Type& narrow = splits ? to : from;
   const DType wide = integer_type(std::max(bytes_of(from.dtype), bytes_of(to.dtype)), false);
   require(narrow.rank() > 0, "the narrow type must have one more dimension");
   const int64_t last = narrow.rank() - 1;
   const Value shifts =
       iota(graph, {wide, narrow.shape}, axes_of(narrow.shape).back() * bits_of(narrow.dtype));
-  const Value bits =
-      convert(graph, bitcast(graph, value, integer_type(bytes_of(from.dtype), false)), wide);
+  // A type of less than a byte uses its low bits alone.
+  const auto own_bits = [&](Value bits, DType dtype) {
+    return bits_of(dtype) < 8 ? with(graph, Fn::And, bits, (int64_t{1} << bits_of(dtype)) - 1)
+                              : bits;
+  };
+  const Value bits = own_bits(
+      convert(graph, bitcast(graph, value, integer_type(bytes_of(from.dtype), false)), wide),
+      from.dtype);
   const Value parts = splits ? apply(graph, Fn::ShiftRight,
                                      {broadcast(graph, bits, to.shape, sequence(last)), shifts})
                              : sum(graph, apply(graph, Fn::ShiftLeft, {bits, shifts}), {last});
-  return bitcast(graph, convert(graph, parts, integer_type(bytes_of(to.dtype), false)), to.dtype);
+  return bitcast(graph,
+                 convert(graph, own_bits(parts, to.dtype), integer_type(bytes_of(to.dtype), false)),
+                 to.dtype);
 }
 
 }  // namespace
@@ -104,18 +115,17 @@ std::optional<Value> translate_elementwise(const Call& call) {
     };
     return bound("minimum", bound("maximum", whole(1), 0), 2);
   }
-  if (call.name == "is_finite") {
-    return apply(graph, Fn::Lt,
-                 {apply(graph, Fn::Abs, {x}),
-                  splat_like(graph, x, std::numeric_limits<double>::infinity())});
-  }
-  if (call.name == "logistic") {
-    const Value wide = convert(graph, x, arithmetic_type(graph.dtype(x)));
-    const Value one = splat_like(graph, wide, 1);
-    const Value decay = apply(graph, Fn::Exp, {apply(graph, Fn::Neg, {wide})});
-    return convert(graph, apply(graph, Fn::Div, {one, apply(graph, Fn::Add, {one, decay})}),
-                   graph.dtype(x));
-  }
+  const Expr first(graph, x);
+  const auto wide = [&] { return first.to(arithmetic_type(first.dtype())); };
+  if (call.name == "is_finite") return is_finite(wide()).value();
+  if (call.name == "logistic")
+    return (1 / (1 + apply(Fn::Exp, {-wide()}))).to(first.dtype()).value();
+  if (call.name == "real") return real_part(first).value();
+  if (call.name == "imag") return imag_part(first).value();
+  if (call.name == "complex") return complex_of(first, first.with(call.operand(1))).value();
+  // exponent_bits, mantissa_bits
+  if (call.name == "reduce_precision")
+    return reduce_precision(first, call.integer(0), call.integer(1)).value();
   return std::nullopt;
 }
 

@@ -1,0 +1,65 @@
+#include "base/protobuf.hpp"
+
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace anygpu {
+namespace {
+
+std::string_view take(std::string_view& rest, uint64_t size) {
+  require(size <= rest.size(), "a protocol buffer ends too early");
+  return std::exchange(rest, rest.substr(size)).substr(0, size);
+}
+
+uint64_t take_number(std::string_view& rest) {
+  uint64_t number = 0;
+  for (unsigned shift = 0; shift < 64; shift += 7) {
+    const uint64_t byte = static_cast<uint8_t>(take(rest, 1)[0]);
+    number |= (byte & 0x7FU) << shift;
+    if (byte < 0x80) return number;
+  }
+  fail(Fault::InvalidInput, "a number in a protocol buffer is too long");
+}
+
+}  // namespace
+
+Message::Message(std::string_view bytes) {
+  enum Encoding : uint8_t { kNumber = 0, kEightBytes = 1, kWithLength = 2, kFourBytes = 5 };
+  while (!bytes.empty()) {
+    const uint64_t tag = take_number(bytes);
+    Field& field = fields_.emplace_back(Field{tag >> 3U});
+    switch (tag & 7U) {
+      case kNumber: field.integer = static_cast<int64_t>(take_number(bytes)); break;
+      case kEightBytes: field.bytes = take(bytes, 8); break;
+      case kWithLength: field.bytes = take(bytes, take_number(bytes)); break;
+      case kFourBytes: field.bytes = take(bytes, 4); break;
+      default: fail(Fault::InvalidInput, "a field of a protocol buffer has an unknown encoding");
+    }
+  }
+}
+
+Message Message::message(int field) const {
+  for (const Field& one : fields_) {
+    if (std::cmp_equal(one.number, field)) return Message(one.bytes);
+  }
+  return Message();
+}
+
+Ints Message::integers(int field) const {
+  Ints numbers;
+  for (const Field& one : fields_) {
+    if (std::cmp_not_equal(one.number, field)) continue;
+    if (one.integer) numbers.push_back(*one.integer);
+    for (std::string_view rest = one.bytes; !rest.empty();)
+      numbers.push_back(static_cast<int64_t>(take_number(rest)));
+  }
+  return numbers;
+}
+
+std::optional<int64_t> Message::integer(int field) const {
+  const Ints numbers = integers(field);
+  return numbers.empty() ? std::nullopt : std::optional(numbers.back());
+}
+
+}  // namespace anygpu

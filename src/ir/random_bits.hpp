@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/expression.hpp"
+
+// Appends the counter-based generators of Salmon and others (2011), with the bits laid out as XLA
+// has them. The state is u64: a key, and a counter. Each gives the next state and the bits.
+namespace anygpu {
+
+Exprs threefry_bits(const Expr& state, const Type& type);
+Exprs philox_bits(const Expr& state, const Type& type);
+
+}  // namespace anygpu

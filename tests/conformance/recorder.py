@@ -1,0 +1,67 @@
+"""The pytest plugin of scripts/conformance: picks a shard's cases, and records each one's fate."""
+
+import json
+import os
+import random
+import re
+import time
+from pathlib import Path
+
+import anygpu
+import jax
+import pytest
+
+JOB = json.loads(Path(os.environ["CONFORMANCE_JOB"]).read_text())
+OUTCOMES = {}  # Of the parts of the case that is running, with their messages.
+MOST_CASES = 1500  # JAX keeps every program that it compiled, so a process takes only so many.
+
+
+def record(case, outcome, **more):
+    with Path(JOB["log"]).open("a") as log:
+        log.write(
+            json.dumps({"case": case, "outcome": outcome, "time": time.time(), **more}) + "\n"
+        )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "ignore")
+
+
+def pytest_collectreport(report):
+    if report.failed and report.nodeid not in JOB["done"]:
+        record(report.nodeid, "failed", message=report.longreprtext[-300:])
+
+
+def pytest_collection_modifyitems(items):
+    # In a shuffled order, the cases of a run that is not through are a fair sample too.
+    chosen = sorted((i for i in items if re.search(JOB["only"], i.nodeid)), key=lambda i: i.nodeid)
+    random.Random(JOB["seed"]).shuffle(chosen)
+    done = set(JOB["done"])
+    share = chosen[: JOB["sample"]][JOB["shard"] :: JOB["shards"]]
+    if "cases" in JOB:
+        share = [item for item in items if item.nodeid in JOB["cases"]]
+    items[:] = [item for item in share if item.nodeid not in done]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    launched = anygpu.stats()["kernels_launched"]
+    record(item.nodeid, "started")
+    OUTCOMES.clear()
+    result = yield
+    outcome = next((o for o in ("failed", "skipped") if o in OUTCOMES), "passed")
+    record(
+        item.nodeid,
+        outcome,
+        launches=anygpu.stats()["kernels_launched"] - launched,
+        device=jax.devices()[0].device_kind,
+        message=OUTCOMES.get("failed", ""),
+    )
+    if item is item.session.items[min(MOST_CASES, len(item.session.items)) - 1]:
+        os._exit(3 if len(item.session.items) > MOST_CASES else 0)
+    return result
+
+
+def pytest_runtest_logreport(report):
+    crash = getattr(report.longrepr, "reprcrash", None)
+    OUTCOMES.setdefault(report.outcome, (crash.message if crash else report.longreprtext)[:1000])
