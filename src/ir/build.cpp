@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "ir/complex.hpp"
+#include "ir/interpreter.hpp"
 #include "ir/narrow.hpp"
 #include "ir/verifier.hpp"
 
@@ -113,9 +114,43 @@ Graph binary_region(Fn fn, DType dtype) {
   return region;
 }
 
+namespace {
+
+/// A scalar that is made from splats alone, in a few steps.
+std::optional<Tensor> known_scalar(const Graph& graph, Value value, int steps) {
+  const Node& node = graph.producer(value);
+  if (steps == 0 || !graph.shape(value).empty() || !node.is<Splat, Elementwise, View>())
+    return std::nullopt;
+  std::vector<Tensor> operands;
+  for (const Value operand : node.operands) {
+    std::optional<Tensor> known = known_scalar(graph, operand, steps - 1);
+    if (!known) return std::nullopt;
+    operands.push_back(std::move(*known));
+  }
+  return interpret_node(node.op, operands, {graph.type(value)}, {})[0];
+}
+
+}  // namespace
+
+bool may_repeat(const Graph& graph, const Values& starts, const Graph& region) {
+  if (region.types(region.parameters()) != graph.types(concat(starts, starts))) return false;
+  if (std::ranges::any_of(region.nodes(), &Node::is_control)) return false;
+  for (const Fn fn : {Fn::Max, Fn::Min}) {
+    if (region.nodes().size() == 3 && region.nodes().back().is(fn)) return true;
+  }
+  std::vector<Tensor> values;
+  for (const Value start : starts) {
+    std::optional<Tensor> known = known_scalar(graph, start, 12);
+    if (!known) return false;
+    values.push_back(std::move(*known));
+  }
+  return interpret(region, concat(values, values)) == values;
+}
+
 Values reduce(Graph& graph, const Values& operands, const Values& starts, Reduce how,
               Graph region) {
   std::ranges::sort(how.dims);
+  how.ordered = how.ordered || !may_repeat(graph, starts, region);
   const auto types = each(graph.types(operands), [&](const Type& type) {
     return Type{type.dtype, pick(type.shape, other_dims(type.rank(), how.dims))};
   });

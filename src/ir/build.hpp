@@ -21,6 +21,9 @@ Value bitcast(Graph& graph, Value operand, DType dtype);
 /// A region that applies `fn` to two scalars.
 Graph binary_region(Fn fn, DType dtype);
 
+/// Whether the start values are known to change nothing if the region takes them in again.
+bool may_repeat(const Graph& graph, const Values& starts, const Graph& region);
+/// The start values count once, even if they are not the region's identity.
 Values reduce(Graph& graph, const Values& operands, const Values& starts, Reduce how, Graph region);
 Value sum(Graph& graph, Value operand, const Ints& dims);
 

@@ -89,7 +89,7 @@ Values reduce_windows(Graph& graph, const Values& operands, const Values& starts
     require(graph.shape(operands[i]) == input, "the operands differ in shape");
     views.push_back(view(graph, operands[i], unfolded.shape, unfolded.map, starts.at(i)));
   }
-  if (const auto dim = running_dim(input, windows)) {
+  if (const auto dim = running_dim(input, windows); dim && may_repeat(graph, starts, region)) {
     const auto in_order = [&](const Values& values) {
       const Ints backwards = windows[*dim].pad_high > 0 ? Ints{*dim} : Ints{};
       return each(values, [&](Value value) { return reverse(graph, value, backwards); });

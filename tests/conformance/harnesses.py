@@ -85,7 +85,43 @@ def check_eig(harness, matrix, ours, theirs):
         assert_zero(side @ columns - columns * factors[..., None, :], matrix)
 
 
-FACTORISATIONS = {"eigh": check_eigh, "svd": check_svd, "eig": check_eig}
+# These leave a part of their result open: the upper triangle, and the order of ties.
+
+
+def check_cholesky(harness, matrix, ours, theirs):
+    assert_close(np.tril(ours[0]), np.tril(theirs[0]))
+
+
+def check_top_k(harness, operand, ours, theirs):
+    values, indices = ours
+    np.testing.assert_array_equal(values, theirs[0])
+    np.testing.assert_array_equal(np.take_along_axis(operand, indices, -1), values)
+    assert np.diff(np.sort(indices)).all()
+
+
+def check_sort(harness, operand, ours, theirs):
+    keys = harness.params["num_keys"]
+    if not harness.params["is_stable"] and keys < len(ours):
+        order = [
+            np.lexsort(results[::-1], harness.params["dimension"]) for results in (ours, theirs)
+        ]
+        ours, theirs = (
+            results[:keys]
+            + [np.take_along_axis(r, by, harness.params["dimension"]) for r in results[keys:]]
+            for results, by in zip((ours, theirs), order, strict=True)
+        )
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, expected)
+
+
+CHECKS = {
+    "approx_top_k": check_top_k,
+    "cholesky": check_cholesky,
+    "eig": check_eig,
+    "eigh": check_eigh,
+    "sort": check_sort,
+    "svd": check_svd,
+}
 
 
 @pytest.mark.parametrize("harness", test_harnesses.all_harnesses, ids=lambda h: h.fullname)
@@ -100,7 +136,7 @@ def test(harness):
     theirs = run_on(cpu, harness, arguments)
     ours = run_on(jax.devices()[0], harness, arguments)
     assert [(r.dtype, r.shape) for r in ours] == [(r.dtype, r.shape) for r in theirs]
-    if check := FACTORISATIONS.get(harness.group_name):
+    if check := CHECKS.get(harness.group_name):
         check(harness, np.asarray(arguments[0]), ours, theirs)
         return
     for actual, expected in zip(ours, theirs, strict=True):

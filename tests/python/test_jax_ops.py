@@ -126,6 +126,41 @@ CASES = {
         integers(-(2**31), 2**31, 3, 400),
     ),
     "empty": (lambda x, y: (x.sum(0) + y, x.T @ x, x * 2), normal(0, 3), normal(3)),
+    "start_counts_once": (
+        lambda x, s: [lax.reduce(x, i, lax.add, [0]) for i in (3, s)],
+        integers(0, 9, 900),
+        5,
+    ),
+    "running_totals": (
+        lambda x: (x.cumsum(1), lax.cummax(x, 1, reverse=True)),
+        integers(-9, 9, 3, 5000),
+    ),
+    "fourier": (
+        lambda x: [
+            jnp.fft.fft(x).real,
+            jnp.fft.fft(x[:, :97]).imag,
+            jnp.fft.irfft2(jnp.fft.rfft2(x) * 1j),
+        ],
+        normal(6, 360),
+    ),
+    "solvers": (
+        lambda a, b: (jnp.linalg.solve(a, b), jnp.linalg.cholesky(a @ a.mT), jnp.linalg.slogdet(a)),
+        normal(3, 20, 20) + 9 * np.eye(20, dtype="float32"),
+        normal(3, 20, 2),
+    ),
+    "spectra": (lambda a: (jnp.linalg.eigvalsh(a @ a.mT), jnp.linalg.pinv(a)), normal(2, 7, 12)),
+    "float8": (
+        lambda x: [
+            x.astype(t).view("uint8")
+            for t in (jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float8_e4m3fnuz)
+        ],
+        normal(3000) * np.exp(3 * normal(3001)[1:]).clip(0, 50),
+    ),
+    "int4": (
+        lambda x: (x.astype(jnp.int4), (x.astype(jnp.int4) * 3).astype("int32")),
+        integers(-8, 8, 33),
+    ),
+    "rbg": (lambda s: jax.random.bits(jax.random.key(s, impl="rbg"), (5, 7)), 11),
     "truth_values": (lambda a: lax.clamp(a > 1, a > 0, a > -1), normal(40)),
     "constants": (
         lambda x: jnp.where(np.arange(11) % 3 == 0, x, np.linspace(0, 1, 11)),
@@ -185,9 +220,9 @@ def test_a_missing_op_names_itself_and_its_layer():
     @jax.jit
     def program(x):
         with jax.named_scope("my_layer"):
-            return lax.reduce_precision(x, 5, 2)
+            return jax.ffi.ffi_call("of_another_library", x)(x)
 
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"reduce_precision from '.*my_layer"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"from '.*my_layer.*of_another_library"):
         program(normal(3))
     assert jnp.ones(3).sum() == 3
 

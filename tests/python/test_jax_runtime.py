@@ -1,0 +1,133 @@
+"""What JAX programs lean on besides ops: callbacks, several devices, threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from jax import lax
+from jax.experimental import io_callback
+
+
+def test_prints_keep_their_order_in_loops_and_branches(capsys, on_device):
+    @jax.jit
+    def count(n):
+        def step(i, total):
+            jax.debug.print("step {}", i, ordered=True)
+            lax.cond(i == 1, lambda: jax.debug.print("total {}", total), lambda: None)
+            return total + 10
+
+        return lax.fori_loop(0, n, step, 0)
+
+    with on_device():
+        assert count(3) == 30
+    jax.effects_barrier()
+    assert capsys.readouterr().out.splitlines() == ["step 0", "step 1", "total 10", "step 2"]
+
+
+def test_callbacks_give_results_and_may_use_the_device(on_device):
+    seen = []
+
+    @jax.jit
+    def program(x):
+        y = jax.pure_callback(lambda a: jnp.sort(jax.device_put(a, jax.devices()[0])), x, x * 2)
+        io_callback(lambda a: seen.append(a.tolist()), None, y, ordered=True)
+        return y + 1
+
+    with on_device():
+        assert program(jnp.array([3.0, 1, 2])).tolist() == [3, 5, 7]
+    assert seen == [[2, 4, 6]]
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [(lambda x: 1 // 0, "ZeroDivisionError"), (lambda x: x[:2], r"gave float32\[2\]")],
+)
+def test_a_failing_callback_is_an_error_to_recover_from(function, words):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=words):
+        jax.jit(lambda x: jax.pure_callback(function, x, x))(jnp.ones(3))
+    assert jnp.ones(3).sum() == 3
+
+
+def test_memory_stats_follow_arrays():
+    device = jax.devices()[0]
+    x = jax.device_put(np.ones(2**20, "float32")).block_until_ready()
+    held = device.memory_stats()
+    x.delete()
+    assert held["bytes_in_use"] - device.memory_stats()["bytes_in_use"] == 2**22
+    assert held["bytes_limit"] >= held["peak_bytes_in_use"] >= held["bytes_in_use"]
+
+
+def test_threads_share_the_device(on_device):
+    def work(n):
+        step = jax.jit(lambda x: lax.while_loop(lambda y: y[0] % 7 > 0, lambda y: y + 1, x + n))
+        x = jnp.zeros(100 + n, "int32")
+        for _ in range(20):
+            x = step(x)
+        return int(x.sum())
+
+    with on_device(), ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(work, range(1, 7))) == [140 * (100 + n) for n in range(1, 7)]
+
+
+def test_a_mesh_of_one_device(on_device):
+    mesh = jax.make_mesh((1,), ("i",))
+    total = jax.shard_map(
+        lambda x: lax.psum(x, "i") + 1, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P()
+    )
+    x = jax.device_put(np.arange(3), jax.NamedSharding(mesh, jax.P("i")))
+    with on_device():
+        assert jax.jit(total)(x).tolist() == [1, 2, 3]
+
+
+def test_each_of_several_devices_is_usable(python):
+    program = """
+import jax, numpy as np, pytest
+first, second = jax.devices()
+x = jax.device_put(np.ones(2**18, "float32"), second) * 2
+assert x.device == second and first.memory_stats()["bytes_in_use"] == 0
+y = jax.device_put(x, first) + 1
+assert y.device == first and (x.sum(), y.sum()) == (2**19, 3 * 2**18)
+spread = jax.device_put(np.ones(4), jax.NamedSharding(jax.make_mesh((2,), ("i",)), jax.P("i")))
+with pytest.raises(Exception, match="runs on one device"):
+    spread + 1
+"""
+    python("-c", program, POCL_DEVICES="pthread pthread", ANYGPU_DEVICE="portable computing")
+
+
+def test_a_flax_model_trains_with_optax_as_on_the_cpu(on_device):
+    class Net(nnx.Module):
+        def __init__(self, rngs):
+            self.conv = nnx.Conv(1, 4, (3, 3), rngs=rngs)
+            self.norm = nnx.BatchNorm(4, rngs=rngs)
+            self.drop = nnx.Dropout(0.1, rngs=rngs)
+            self.out = nnx.Linear(4 * 36, 2, rngs=rngs)
+
+        def __call__(self, x):
+            return self.out(self.drop(nnx.relu(self.norm(self.conv(x)))).reshape(len(x), -1))
+
+    images = np.random.default_rng(0).standard_normal((32, 6, 6, 1), "float32")
+    labels = (images.mean((1, 2, 3)) > 0).astype("int32")
+
+    @nnx.jit
+    def step(net, optimizer):
+        def loss(net):
+            return optax.softmax_cross_entropy_with_integer_labels(net(images), labels).mean()
+
+        value, gradients = nnx.value_and_grad(loss)(net)
+        optimizer.update(net, gradients)
+        return value
+
+    def train():
+        net = Net(nnx.Rngs(0))
+        optimizer = nnx.Optimizer(net, optax.adamw(0.01), wrt=nnx.Param)
+        return [float(step(net, optimizer)) for _ in range(15)]
+
+    with on_device():
+        ours = train()
+    with jax.default_device(jax.devices("cpu")[0]):
+        np.testing.assert_allclose(ours, train(), 1e-3)
+    assert ours[-1] < ours[0] / 2
