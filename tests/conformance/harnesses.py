@@ -38,8 +38,8 @@ def adjoint(matrix):
     return matrix.conj().swapaxes(-1, -2)
 
 
-def assert_zero(difference, like):
-    limit = 1e-5 * np.linalg.norm(like, axis=(-1, -2))
+def assert_zero(difference, like, tolerance=1e-5):
+    limit = tolerance * np.linalg.norm(like, axis=(-1, -2))
     assert np.all(np.linalg.norm(difference, axis=(-1, -2)) <= limit)
 
 
@@ -85,11 +85,16 @@ def check_eig(harness, matrix, ours, theirs):
         assert_zero(side @ columns - columns * factors[..., None, :], matrix)
 
 
-# These leave a part of their result open: the upper triangle, and the order of ties.
-
-
 def check_cholesky(harness, matrix, ours, theirs):
-    assert_close(np.tril(ours[0]), np.tril(theirs[0]))
+    """The inputs are so ill-conditioned that two right factors differ, but not their products."""
+    factor, expected = (np.tril(results[0].astype("complex128")) for results in (ours, theirs))
+    np.testing.assert_array_equal(np.isnan(factor), np.isnan(expected))
+    factor, expected = np.nan_to_num(factor), np.nan_to_num(expected)
+    product = expected @ adjoint(expected)
+    assert_zero(factor @ adjoint(factor) - product, product, TOLERANCES[matrix.dtype.name])
+
+
+# These leave the order of ties open.
 
 
 def check_top_k(harness, operand, ours, theirs):
