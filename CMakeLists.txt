@@ -54,6 +54,11 @@ if(ANYGPU_TESTS)
   include(GoogleTest)
   gtest_discover_tests(anygpu_tests NO_PRETTY_VALUES)
 
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    add_library(faulty_driver MODULE tests/driver/faulty_driver.cpp)
+    target_link_libraries(faulty_driver PRIVATE anygpu_headers ${CMAKE_DL_LIBS})
+  endif()
+
   add_executable(sweep_tiles benchmarks/sweep_tiles.cpp)
   target_link_libraries(sweep_tiles PRIVATE anygpu_core)
 endif()

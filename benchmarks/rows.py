@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import keras
 import numpy as np
 from anygpu import _models
+from networks import NETWORKS, Network, normal
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,7 @@ class Work:
     """If given, the yardstick is a copy that moves as many bytes."""
 
 
-def _normal(*shape: int) -> Any:
-    return np.random.default_rng(sum(shape)).standard_normal(shape, dtype="float32")
+
 
 
 def _function(function: Callable[..., Any], *arguments: Any) -> Work:
@@ -38,14 +37,14 @@ def _function(function: Callable[..., Any], *arguments: Any) -> Work:
 
 def _streaming(function: Callable[[Any], Any], columns: int, passes: int = 2) -> Work:
     """On 1 GiB, which the function must move `passes` times."""
-    block = _normal(2**22 // columns, columns)
+    block = normal(2**22 // columns, columns)
     work = _function(function, np.tile(block, (64, 1)))
     return replace(work, bytes_moved=passes * 2**30)
 
 
 def _layer_norm(x: Any) -> Any:
     centred = x - x.mean(-1, keepdims=True)
-    scale, shift = _normal(2, x.shape[-1])
+    scale, shift = normal(2, x.shape[-1])
     return (
         centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-5) * scale + shift
     )
@@ -68,85 +67,48 @@ def _layer(
         result, pull_back = jax.vjp(forward, x, w)
         return result, pull_back(back)
 
-    x, w = _normal(batch, side, side, channels), _normal(taps, taps, channels // groups, features)
-    return _function(all_three, x, w, _normal(*jax.eval_shape(forward, x, w).shape))
+    x, w = normal(batch, side, side, channels), normal(taps, taps, channels // groups, features)
+    return _function(all_three, x, w, normal(*jax.eval_shape(forward, x, w).shape))
 
 
-def _values(variables: Any) -> list[Any]:
-    return [jnp.array(variable.value) for variable in variables]
-
-
-def _predict(model: Any, inputs: Any) -> Work:
-    forward = jax.jit(lambda *arguments: model.stateless_call(*arguments)[0])
-    state = _values(model.trainable_variables), _values(model.non_trainable_variables)
-    placed = jax.device_put(inputs)
+def _predict(network: Network) -> Work:
+    model, inputs = network.model, network.inputs
+    forward, state, placed = jax.jit(network.step()), network.state(), jax.device_put(inputs)
     return Work(
         model.predict_on_batch(inputs),
-        lambda: forward(*state, placed),
+        lambda: forward(state, placed),
         lambda: model.predict_on_batch(inputs),
     )
 
 
-def _train(model: Any, inputs: Any, labels: Any, optimizer: str = "adam") -> Work:
-    losses = keras.losses
-    is_sparse = labels.dtype.kind == "i"
-    loss = losses.SparseCategoricalCrossentropy if is_sparse else losses.CategoricalCrossentropy
-    model.compile(optimizer=optimizer, loss=loss(from_logits=True), metrics=["accuracy"])
-    first_loss = model.train_on_batch(inputs, labels)[0]
-    step = jax.jit(model.train_step, donate_argnums=0)
-    groups = (
-        model.trainable_variables,
-        model.non_trainable_variables,
-        model.optimizer.variables,
-        model.metrics_variables,
-    )
-    state, batch = tuple(map(_values, groups)), jax.device_put((inputs, labels))
+def _train(network: Network) -> Work:
+    model, data = network.model, (network.inputs, network.labels)
+    first_loss = model.train_on_batch(*data)[0]
+    step = jax.jit(network.step(), donate_argnums=0)
+    state, batch = network.state(), jax.device_put(data)
 
     def on_device() -> Any:
         nonlocal state
         logs, state = step(state, batch)
         return logs
 
-    return Work(np.asarray([first_loss]), on_device, lambda: model.train_on_batch(inputs, labels))
+    work = Work(np.asarray([first_loss]), on_device, lambda: model.train_on_batch(*data))
+    return replace(work, tolerance=1e-2) if model.compute_dtype == "float16" else work
 
 
-def _application(name: str, batch_size: int, *, train: bool) -> Work:
-    model = _models.build(name)
-    images, labels = _models.batch_for(model, batch_size)
-    return _train(model, images, labels) if train else _predict(model, images)
+def _network(name: str) -> Work:
+    network = NETWORKS[name]()
+    return _predict(network) if network.labels is None else _train(network)
 
 
 def _mnist_fit() -> Work:
-    model, steps = _models.build("mnist_cnn"), 300
-    images, labels = _models.batch_for(model, 32 * steps)
-    work = _train(model, images[:32], labels[:32], "rmsprop")
-    return Work(work.result, work.on_device, lambda: model.fit(images, labels, verbose=0), steps)
-
-
-def _gpt() -> Work:
-    layers, width, heads, vocabulary = keras.layers, 768, 12, 8192
-    keras.utils.set_random_seed(0)
-    tokens = keras.Input((512,), dtype="int32")
-    x = layers.Embedding(vocabulary, width)(tokens) + _normal(1, 512, width) / 50
-    for _ in range(12):
-        y = layers.LayerNormalization()(x)
-        x = x + layers.MultiHeadAttention(heads, width // heads)(y, y, use_causal_mask=True)
-        y = layers.Dense(4 * width, "gelu")(layers.LayerNormalization()(x))
-        x = x + layers.Dense(width)(y)
-    model = keras.Model(tokens, layers.Dense(vocabulary)(layers.LayerNormalization()(x)))
-    text = np.random.default_rng(0).integers(vocabulary, size=(8, 513), dtype="int32")
-    return _train(model, text[:, :-1].copy(), text[:, 1:].copy())
-
-
-def _lstm() -> Work:
-    keras.utils.set_random_seed(0)
-    stack = [keras.Input((200, 128)), keras.layers.LSTM(256), keras.layers.Dense(10)]
-    return _train(keras.Sequential(stack), _normal(64, 200, 128), np.arange(64, dtype="int32") % 10)
-
-
-def _mixed(make: Callable[[], Work]) -> Work:
-    keras.mixed_precision.set_global_policy("mixed_float16")
-    return replace(make(), tolerance=1e-2)
+    network, steps = NETWORKS["mnist_cnn_fit"](), 300
+    images, labels = _models.batch_for(network.model, 32 * steps)
+    return replace(
+        _train(network),
+        call=lambda: network.model.fit(images, labels, verbose=0),
+        steps_per_call=steps,
+    )
 
 
 # Batch, side, taps, stride, channels, features and groups.
@@ -174,16 +136,9 @@ LAYERS = {
 }
 
 ROWS: dict[str, Callable[[], Work]] = {
-    "matmul_4096": lambda: _function(jnp.matmul, _normal(4096, 4096), _normal(4096, 4096).T.copy()),
-    "vgg19_predict_8": lambda: _application("vgg19", 8, train=False),
-    "mobilenet_train_16": lambda: _application("mobilenet", 16, train=True),
+    "matmul_4096": lambda: _function(jnp.matmul, normal(4096, 4096), normal(4096, 4096).T.copy()),
+    **{name: partial(_network, name) for name in NETWORKS},
     "mnist_cnn_fit": _mnist_fit,
-    "mobilenet_predict_1": lambda: _application("mobilenet", 1, train=False),
-    "resnet50_train_64": lambda: _application("resnet50", 64, train=True),
-    "gpt_train": _gpt,
-    "lstm_train": _lstm,
-    "resnet50_train_64_mixed": lambda: _mixed(ROWS["resnet50_train_64"]),
-    "gpt_train_mixed": lambda: _mixed(_gpt),
     "stream_chain": lambda: _streaming(lambda x: jnp.tanh(x * 2 + 1) * x - jnp.abs(x), 1024),
     "stream_softmax": lambda: _streaming(jax.nn.softmax, 1024),
     "stream_layer_norm": lambda: _streaming(_layer_norm, 1024),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from anygpu import _core, _profile, _run, _setup
+from anygpu import _core, _doctor, _profile, _run, _setup
 from anygpu._devices import describe, devices, say
 from anygpu.keras import _BACKENDS
 
@@ -73,6 +73,9 @@ def _parser() -> argparse.ArgumentParser:
     setup.add_argument("-y", "--yes", action="store_true", help="ask nothing; take the defaults")
     setup.set_defaults(run=_setup.main)
 
+    doctor = commands.add_parser("doctor", help="examine the drivers, and test each device")
+    doctor.set_defaults(run=_doctor.main)
+
     run = commands.add_parser("run", help="run a Python program with Keras on our device")
     run.set_defaults(run=_run.run)
 
@@ -110,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     cache.add_argument("action", choices=["info", "clear"])
     cache.set_defaults(run=_cache)
 
-    for command in (listing, setup, bench, cache):
+    for command in (listing, setup, doctor, bench, cache):
         command.add_argument("--json", action="store_true", help="print JSON")
     return parser
 

@@ -1,6 +1,7 @@
 """Listing the devices, and opening the chosen one."""
 
 import atexit
+import contextlib
 import functools
 import sys
 from dataclasses import dataclass
@@ -42,11 +43,20 @@ def say(line: str) -> None:
     print(f"anygpu: {line}", file=sys.stderr, flush=True)
 
 
+def _finish() -> None:
+    """Drivers may crash if the process exits under their queued work.
+
+    A script that Ctrl-C has ended need not wait: Python dies of the signal, and does not exit.
+    """
+    if hasattr(sys, "ps1") or not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        with contextlib.suppress(RuntimeError):  # The device is lost.
+            _core.finish()
+
+
 @functools.cache
 def open_device() -> str:
     """Opens the chosen device, says so once, and returns its name."""
     device = _core.open_device()
-    # Drivers may crash if the process ends under their queued work.
-    atexit.register(_core.finish)
+    atexit.register(_finish)
     say(f"using {device['name']} ({device['platform']})")
     return str(device["name"])

@@ -56,7 +56,7 @@ def main(options: argparse.Namespace) -> int:
     else:
         index = _core.choose_device(options.device or os.environ.get("ANYGPU_DEVICE", ""))
     device = found[index]
-    _core.self_test(index)
+    _core.self_test(index, True)
     saved = _core.save_device(_lasting_name(device))
     if not options.json:
         print(f"{device.name} passed the self-test. The choice is saved in {saved}.")

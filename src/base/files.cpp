@@ -18,6 +18,15 @@ void replace_all(std::string& contents, std::string_view from, std::string_view 
 
 }  // namespace
 
+std::filesystem::path path_of(std::string_view utf8) {
+  return std::u8string(utf8.begin(), utf8.end());
+}
+
+std::string show_path(const std::filesystem::path& path) {
+  const std::u8string utf8 = path.u8string();
+  return {utf8.begin(), utf8.end()};
+}
+
 std::optional<std::string> read_file(const std::filesystem::path& path) {
   const std::ifstream file(path, std::ios::binary);
   if (!file) return std::nullopt;
@@ -30,7 +39,7 @@ std::vector<Line> read_lines(const std::filesystem::path& path) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   std::string contents = read_file(path).value_or("");
   require(contents.find('\0') == std::string::npos, "{} is not UTF-8 text: save it as UTF-8",
-          path.string());
+          show_path(path));
   if (contents.starts_with(byte_order_mark)) contents.erase(0, byte_order_mark.size());
   replace_all(contents, "\r\n", "\n");
   replace_all(contents, "\r", "\n");
@@ -41,7 +50,7 @@ std::vector<Line> read_lines(const std::filesystem::path& path) {
   for (std::string raw; std::getline(stream, raw); ++number) {
     const std::string_view line = trim(raw);
     if (line.empty() || line.front() == '#' || line.front() == ';') continue;
-    lines.push_back({text("{}, line {}", path.string(), number), std::string(line)});
+    lines.push_back({text("{}, line {}", show_path(path), number), std::string(line)});
   }
   return lines;
 }

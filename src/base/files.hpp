@@ -8,6 +8,10 @@
 
 namespace anygpu {
 
+/// Our text is UTF-8, which a path's own conversions are not on Windows.
+std::filesystem::path path_of(std::string_view utf8);
+std::string show_path(const std::filesystem::path& path);
+
 std::optional<std::string> read_file(const std::filesystem::path& path);
 
 struct Line {

@@ -44,7 +44,7 @@ void save_settings(const std::filesystem::path& path, const Settings& settings) 
   require(settings.device.find_first_of("\r\n") == std::string::npos,
           "a device's name cannot hold a line break");
   require(replace_file(path, text("version = {}\ndevice = \"{}\"\n", kVersion, settings.device)),
-          "cannot write {}", path.string());
+          "cannot write {}", show_path(path));
 }
 
 }  // namespace anygpu

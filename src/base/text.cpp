@@ -1,6 +1,8 @@
 #include "base/text.hpp"
 
 #include <array>
+#include <cmath>
+#include <sstream>
 
 namespace anygpu {
 
@@ -21,6 +23,22 @@ std::string_view trim(std::string_view original) {
   const size_t first = original.find_first_not_of(blank);
   if (first == std::string_view::npos) return {};
   return original.substr(first, original.find_last_not_of(blank) - first + 1);
+}
+
+std::optional<int64_t> read_bytes(std::string_view amount) {
+  const std::string word = lower_case(trim(amount));
+  const size_t end = std::min(word.find_first_not_of("0123456789."), word.size());
+  std::istringstream digits(word.substr(0, end));
+  digits.imbue(std::locale::classic());
+  double bytes = 0;
+  if (!(digits >> bytes) || !digits.eof()) return std::nullopt;
+  std::string_view unit = trim(std::string_view(word).substr(end));
+  if (const size_t power = std::string_view("kmgt").find(unit.empty() ? ' ' : unit[0]); power < 4) {
+    bytes = std::ldexp(bytes, 10 * static_cast<int>(power + 1));
+    unit.remove_prefix(unit.substr(1).starts_with('i') ? 2 : 1);
+  }
+  if ((!unit.empty() && unit != "b") || bytes >= 0x1p62) return std::nullopt;
+  return static_cast<int64_t>(bytes);
 }
 
 std::string show_bytes(int64_t bytes) {

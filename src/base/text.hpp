@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -38,5 +39,7 @@ std::string_view trim(std::string_view original);
 
 /// "784 MiB", "4.6 GiB".
 std::string show_bytes(int64_t bytes);
+/// Reads "900M", "1.5 GiB", "2gb" or a plain count. All units are powers of 1,024.
+std::optional<int64_t> read_bytes(std::string_view amount);
 
 }  // namespace anygpu

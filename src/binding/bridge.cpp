@@ -1,6 +1,7 @@
 #include "binding/bridge.hpp"
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/interrupt.hpp"
 #include "base/settings.hpp"
 #include "base/system.hpp"
@@ -11,12 +12,10 @@
 #include "runtime/host_calls.hpp"
 #include "runtime/self_test.hpp"
 #include "runtime/stats.hpp"
+#include "target/families.hpp"
 
 namespace anygpu::bridge {
 namespace {
-
-/// A forked child has the device's handles but not the driver's threads.
-int opening_process = 0;
 
 Record describe(const opencl::DeviceInfo& info) {
   const char* other = info.profile.is_cpu ? "cpu" : "other";
@@ -24,7 +23,7 @@ Record describe(const opencl::DeviceInfo& info) {
           {"type", std::string(info.is_gpu ? "gpu" : other)},
           {"platform", info.platform},
           {"driver", info.driver},
-          {"compute_units", info.profile.compute_units},
+          {"compute_units", info.reported_units},
           {"memory_bytes", info.profile.memory_bytes}};
 }
 
@@ -46,21 +45,35 @@ std::string requested_device() { return anygpu::requested_device(); }
 
 std::string save_device(const std::string& request) {
   save_settings(settings_path(), {request});
-  return settings_path().string();
+  return show_path(settings_path());
 }
 
-void self_test(int index) {
-  Device device(opencl::discover_devices().at(index));
-  anygpu::self_test(device);
+std::vector<Record> self_test(int index, bool must_pass) {
+  const SelfTest test =
+      anygpu::self_test(with_requested_limits(opencl::discover_devices().at(index)),
+                        DiskCache::default_folder(), Recheck::All);
+  if (must_pass) trusted_profile(test);
+  return each(test.verdicts, [](const Verdict& verdict) {
+    return Record{
+        {"check", verdict.check}, {"problem", verdict.problem}, {"dropped", verdict.dropped}};
+  });
 }
 
-Record open_device() {
-  if (open_devices().empty()) opening_process = process_id();
-  return describe(shared_device().info());
+Record limits(int index) {
+  const opencl::DeviceInfo info = opencl::discover_devices().at(index);
+  const DeviceProfile& profile = info.profile;
+  return {{"registered", info.is_registered},
+          {"group_size", profile.max_group_size},
+          {"local_bytes", profile.local_bytes},
+          {"argument_bytes", profile.max_argument_bytes},
+          {"allocation_bytes", profile.max_allocation_bytes},
+          {"float64", profile.has_float64}};
 }
+
+Record open_device() { return describe(shared_device().info()); }
 
 void finish() {
-  if (opening_process != process_id()) return;
+  if (opencl::is_forked_child()) return;
   for (const Device* device : open_devices()) device->finish();
 }
 
@@ -110,17 +123,17 @@ Record ceilings() {
 }
 
 int64_t import_tuning(const std::string& path) {
-  require(std::filesystem::is_regular_file(path), "there is no file {}", path);
-  return copy_tuning(path, tuning_path(DiskCache::default_folder()));
+  require(std::filesystem::is_regular_file(path_of(path)), "there is no file {}", path);
+  return copy_tuning(path_of(path), tuning_path(DiskCache::default_folder()));
 }
 
 int64_t export_tuning(const std::string& path) {
-  return copy_tuning(tuning_path(DiskCache::default_folder()), path);
+  return copy_tuning(tuning_path(DiskCache::default_folder()), path_of(path));
 }
 
 Record cache_info() {
   const DiskCache::Usage usage = DiskCache(DiskCache::default_folder()).usage();
-  return {{"folder", DiskCache::default_folder().string()},
+  return {{"folder", show_path(DiskCache::default_folder())},
           {"files", usage.files},
           {"bytes", usage.bytes},
           {"limit_bytes", DiskCache::kDefaultLimit}};
@@ -129,7 +142,8 @@ Record cache_info() {
 void cache_clear() { DiskCache(DiskCache::default_folder()).clear(); }
 
 std::vector<Record> kernels_for(const std::string& bytecode, const std::string& profile) {
-  const Plan plan = compile(stablehlo::import_program(bytecode), known_profile(profile));
+  const Plan plan = compile(stablehlo::import_program(bytecode),
+                            profile.empty() ? shared_devices()[0].profile : known_profile(profile));
   return each(plan.kernels, [](const KernelSource& kernel) {
     return Record{{"name", kernel.name},
                   {"source", program_text({kernel})},

@@ -27,7 +27,11 @@ ANYGPU_EXPORT int choose_device(const std::string& request);
 ANYGPU_EXPORT std::string requested_device();
 /// Returns the path of the settings.
 ANYGPU_EXPORT std::string save_device(const std::string& request);
-ANYGPU_EXPORT void self_test(int index);
+/// Runs all known-answer tests anew, and lists their verdicts. If `must_pass`, warns and fails as
+/// opening the device would.
+ANYGPU_EXPORT std::vector<Record> self_test(int index, bool must_pass);
+/// What the compiler makes of a device.
+ANYGPU_EXPORT Record limits(int index);
 
 /// Opens the process's device if need be, and describes it.
 ANYGPU_EXPORT Record open_device();
@@ -54,7 +58,8 @@ ANYGPU_EXPORT int64_t export_tuning(const std::string& path);
 ANYGPU_EXPORT Record cache_info();
 ANYGPU_EXPORT void cache_clear();
 
-/// Compiles StableHLO for a known profile, with no device. Each kernel is a whole program.
+/// Compiles StableHLO for a known card, with no device; or for the chosen one, if that is empty.
+/// Each kernel is a whole program.
 ANYGPU_EXPORT std::vector<Record> kernels_for(const std::string& bytecode,
                                               const std::string& profile);
 

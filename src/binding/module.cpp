@@ -70,6 +70,7 @@ NB_MODULE(_core, module) {
   module.def("requested_device", &bridge::requested_device);
   module.def("save_device", &bridge::save_device);
   module.def("self_test", &bridge::self_test, WithoutLock());
+  module.def("limits", &bridge::limits, WithoutLock());
   module.def("open_device", &bridge::open_device, WithoutLock());
   module.def("finish", &bridge::finish, WithoutLock());
   module.def("pjrt_api", [] { return nb::capsule(bridge::pjrt_api(), "pjrt_c_api"); });

@@ -5,7 +5,9 @@
 namespace anygpu {
 
 Builder::Builder(const Kernel& kernel, std::function<int(Value)> slot_of)
-    : slot_of_(std::move(slot_of)), index_type_(kernel.wide_indices ? DType::S64 : DType::S32) {
+    : is_in_pieces_(kernel.pieces > 1),
+      slot_of_(std::move(slot_of)),
+      index_type_(kernel.wide_indices ? DType::S64 : DType::S32) {
   for (const RuntimeArgument& argument : kernel.arguments) {
     const DType dtype = argument.is_size ? index_type_ : argument.value.dtype;
     arguments_.push_back(append({Code::Argument, {dtype}, {}, std::ssize(arguments_)}));
@@ -40,7 +42,8 @@ Index Builder::item_id(int64_t items) {
 
 Index Builder::group_id(const Index& groups) {
   groups_ = groups.evaluate(argument_values_);
-  return Index::axis(shared({Code::GroupId, {index_type_}}), groups.range().high);
+  return Index::axis(shared({Code::GroupId, {index_type_}, {}, is_in_pieces_ ? 1 : 0}),
+                     groups.range().high);
 }
 
 Index Builder::argument_index(const Atom& variable) const {

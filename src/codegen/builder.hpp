@@ -84,6 +84,7 @@ class Builder {
   Regs same_width(Regs operands);
   void block(const std::function<void()>& body);
 
+  bool is_in_pieces_;
   std::function<int(Value)> slot_of_;
   DType index_type_;
   KernelCode code_;

@@ -20,7 +20,7 @@ struct RegType {
 enum class Code : uint8_t {
   Literal,
   Argument,  ///< Scalar argument `number`.
-  GroupId,
+  GroupId,   ///< With `number` 1, the launch may start at a later group.
   ItemId,
   Apply,
   MultiplyAdd,     ///< a * b + c, rounded once or twice, whichever is faster.

@@ -53,7 +53,9 @@ void emit_kernel(Builder& builder, const MapWork& work) {
   Index groups;
   for (const MapSection& section : work.sections)
     groups = groups + Dealing(builder, section, work.items).groups();
-  const Index group = builder.group_id(groups);
+  const Index number = builder.group_id(groups * work.turns);
+  const Index group = work.turns == 1 ? number : number % groups;
+  const Index turn = work.turns == 1 ? 0 : number / groups;
   const Index item = builder.item_id(work.items);
 
   Index first_group;
@@ -64,8 +66,15 @@ void emit_kernel(Builder& builder, const MapWork& work) {
     builder.when(is_mine, [&] {
       const Index position = builder.narrow(vector, dealing.vectors()) * section.lanes +
                              Builder::lane_index(section.lanes);
-      builder.loop(0, builder.size(section.rounds), 1, 0, [&](const Index& round) {
-        emit_body(builder, section.body, {{position, round}, section.lanes});
+      const Index rounds = builder.size(section.rounds);
+      const Index length = ceil_div(rounds, work.turns);
+      builder.loop(0, length, 1, 0, [&](const Index& step) {
+        const Index round = turn * length + step;
+        const auto emit = [&](const Index& at) {
+          emit_body(builder, section.body, {{position, at}, section.lanes});
+        };
+        if (work.turns == 1) return emit(round);
+        builder.when(Guard().below(round, rounds), [&] { emit(builder.narrow(round, rounds)); });
       });
     });
     first_group = first_group + dealing.groups();

@@ -87,6 +87,11 @@ class Numerics {
       const Reg rest = select(b_.apply(Fn::Lt, {b_.literal_like(a, 0), a}), one, a);
       return select(with(Fn::Lt, a, 0), b_.literal_like(a, -1), rest);
     }
+    if (fn == Fn::Tanh) {
+      // PoCL's stops one step short of 1, which would leave a saturated unit a gradient.
+      const Reg rest = select(with(Fn::Lt, a, -20), b_.literal_like(a, -1), b_.apply(fn, {a}));
+      return select(b_.apply(Fn::Lt, {b_.literal_like(a, 20), a}), b_.literal_like(a, 1), rest);
+    }
     if (fn == Fn::Rem) {
       // PoCL's fmod of vectors of doubles is wrong for large quotients.
       const Ints lanes = sequence(std::max(b_.type(a).lanes, b_.type(b).lanes));

@@ -217,7 +217,9 @@ class Printer {
     switch (instruction.code) {
       case Code::Literal: return {print_literal(instruction.literal)};
       case Code::Argument: return {text("arg{}", instruction.number)};
-      case Code::GroupId: return {"get_group_id(0)"};
+      case Code::GroupId:
+        return {instruction.number == 0 ? "get_group_id(0)"
+                                        : text("(get_global_id(0) / {})", code_.items)};
       case Code::ItemId: return {"get_local_id(0)"};
       case Code::Apply: return apply(instruction);
       case Code::MultiplyAdd:

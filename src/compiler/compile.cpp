@@ -40,11 +40,15 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
   after("simplify", simplify(graph, options.fold_constants));
   after("analyze_loops", analyze_loops(graph));
   after("factor_sums", factor_sums(graph));
-  if (options.allow_winograd) after("use_winograd", use_winograd(graph, device));
+  if (options.allow_winograd && !options.is_lean)
+    after("use_winograd", use_winograd(graph, device));
   after("lower_convolutions", simplify(lower_convolutions(graph, device), false));
   after("lower_contractions", simplify(lower_contractions(graph, device), false));
   if (options.products != nullptr) *options.products = isolate_products(graph);
-  after("split_sums", split_sums(graph, device, choose));
+  const TileChooser unsplit = [&](const ProductSize& size, Splitting /*splitting*/) {
+    return TileChoice{choose(size, Splitting::Done).tile, size.k};
+  };
+  after("split_sums", split_sums(graph, device, options.is_lean ? unsplit : choose));
 
   Plan plan = make_plan(graph, usable_aliases(program), device, {options.specialization, choose},
                         std::min(options.arena_limit, device.max_allocation_bytes));

@@ -16,6 +16,7 @@ struct Program {
 struct CompileOptions {
   bool fold_constants = true;
   bool allow_winograd = true;
+  bool is_lean = false;  ///< Leaves out the algorithms that buy speed with memory.
   Specialization specialization = Specialization::Automatic;
   TileChooser choose_tile;  ///< Instead of the cost model.
   int64_t arena_limit = int64_t{1} << 30;

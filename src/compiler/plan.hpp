@@ -20,6 +20,8 @@ struct Launch {
   std::vector<Scalar> scalars;
   Origin origin;
   double flops = 0;
+  double seconds = 0;  ///< A cautious estimate.
+  int64_t pieces = 1;  ///< Runs of groups, each launched by itself.
 };
 
 struct Copy {
@@ -64,6 +66,8 @@ struct Plan {
   std::vector<bool> is_donated;  ///< For each argument: the plan may overwrite it.
   std::vector<std::shared_ptr<const Tensor>> constants;
   Ints arena_bytes;
+
+  int64_t temporary_bytes() const { return std::reduce(arena_bytes.begin(), arena_bytes.end()); }
 };
 
 std::string show(const Plan& plan);

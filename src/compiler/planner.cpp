@@ -156,7 +156,8 @@ class Planner {
         kernel_numbers_.emplace(generated.source.name, plan_.kernels.size());
     if (is_new) plan_.kernels.push_back(std::move(generated.source));
     scope.commands.push_back({Launch{entry->second, generated.groups, std::move(generated.buffers),
-                                     std::move(generated.scalars), kernel.origin, kernel.flops}});
+                                     std::move(generated.scalars), kernel.origin, kernel.flops,
+                                     kernel.seconds, kernel.pieces}});
   }
 
   /// Brings results to their destinations as if all moved at once.

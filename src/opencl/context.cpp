@@ -3,36 +3,6 @@
 #include "base/error.hpp"
 
 namespace anygpu::opencl {
-namespace {
-
-cl_int status_of(cl_event event) {
-  cl_int status = CL_COMPLETE;
-  const cl_int asked =
-      api().GetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, nullptr);
-  return asked == CL_SUCCESS ? status : asked;
-}
-
-}  // namespace
-
-bool Event::is_done() const { return status_of(event_.get()) <= CL_COMPLETE; }
-
-void Event::wait() const {
-  cl_event event = event_.get();
-  const cl_int waited = api().WaitForEvents(1, &event);
-  check(waited == CL_SUCCESS ? waited : std::min(status_of(event), cl_int{-1}),
-        "waiting for the device");
-}
-
-std::pair<uint64_t, uint64_t> Event::times() const {
-  const auto time = [&](cl_profiling_info which) {
-    cl_ulong nanoseconds = 0;
-    check(
-        api().GetEventProfilingInfo(event_.get(), which, sizeof nanoseconds, &nanoseconds, nullptr),
-        "reading a kernel's time");
-    return nanoseconds;
-  };
-  return {time(CL_PROFILING_COMMAND_START), time(CL_PROFILING_COMMAND_END)};
-}
 
 void Function::set_argument(int number, const void* value, int64_t bytes) const {
   check(api().SetKernelArg(kernel_.get(), number, bytes, value), "setting a kernel's argument");
@@ -77,6 +47,7 @@ Context::Context(const DeviceInfo& info, bool take_times)
 }
 
 Context::~Context() {
+  if (is_forked_child()) return;
   for (const auto& [memory, mapped] : pinned_) {
     api().EnqueueUnmapMemObject(queue_.get(), memory.get(), mapped, 0, nullptr, nullptr);
   }
@@ -86,7 +57,12 @@ Context::~Context() {
 Memory Context::allocate(int64_t bytes) const {
   cl_int status = CL_SUCCESS;
   Memory memory(api().CreateBuffer(context_.get(), CL_MEM_READ_WRITE, bytes, nullptr, &status));
-  check(status, "allocating " + show_bytes(bytes));
+  // Many drivers find the memory only at its first use, when a failure would break a run.
+  if (status == CL_SUCCESS)
+    status = api().EnqueueCopyBuffer(queue_.get(), memory.get(), memory.get(), 0, 4, 4, 0, nullptr,
+                                     nullptr);
+  check(status == CL_OUT_OF_RESOURCES ? CL_MEM_OBJECT_ALLOCATION_FAILURE : status,
+        "allocating " + show_bytes(bytes));
   return memory;
 }
 
@@ -136,15 +112,16 @@ std::optional<Module> Context::load(std::string_view binary) const {
   return Module(std::move(program), device_);
 }
 
-std::optional<Event> Context::launch(const Function& function, int64_t groups,
-                                     int64_t items) const {
+EventPtr Context::launch(const Function& function, int64_t first_group, int64_t groups,
+                         int64_t items) const {
+  const size_t offset = first_group * items;
   const size_t local = items;
   const size_t global = groups * items;
   cl_event event = nullptr;
-  check(api().EnqueueNDRangeKernel(queue_.get(), function.get(), 1, nullptr, &global, &local, 0,
-                                   nullptr, take_times_ ? &event : nullptr),
+  check(api().EnqueueNDRangeKernel(queue_.get(), function.get(), 1, offset == 0 ? nullptr : &offset,
+                                   &global, &local, 0, nullptr, take_times_ ? &event : nullptr),
         "launching a kernel");
-  return take_times_ ? std::optional(Event(event)) : std::nullopt;
+  return take_times_ ? std::make_shared<Event>(event, health_) : nullptr;
 }
 
 void Context::copy(const Memory& from, int64_t from_offset, const Memory& to, int64_t to_offset,
@@ -154,35 +131,37 @@ void Context::copy(const Memory& from, int64_t from_offset, const Memory& to, in
         "copying on the device");
 }
 
-Event Context::write(const Memory& to, int64_t offset, std::span<const char> bytes) const {
+template <class Enqueue>
+EventPtr Context::send(std::string_view doing, const Enqueue& enqueue) const {
+  health_->check();
   cl_event event = nullptr;
-  check(api().EnqueueWriteBuffer(queue_.get(), to.get(), CL_FALSE, offset, bytes.size(),
-                                 bytes.data(), 0, nullptr, &event),
-        "copying to the device");
-  Event done(event);
+  check(enqueue(&event), doing);
+  EventPtr done = std::make_shared<Event>(event, health_);
   flush();
   return done;
 }
 
-Event Context::read(const Memory& from, int64_t offset, std::span<char> bytes) const {
-  cl_event event = nullptr;
-  check(api().EnqueueReadBuffer(queue_.get(), from.get(), CL_FALSE, offset, bytes.size(),
-                                bytes.data(), 0, nullptr, &event),
-        "copying from the device");
-  Event done(event);
-  flush();
-  return done;
+EventPtr Context::write(const Memory& to, int64_t offset, std::span<const char> bytes) const {
+  return send("copying to the device", [&](cl_event* event) {
+    return api().EnqueueWriteBuffer(queue_.get(), to.get(), CL_FALSE, offset, bytes.size(),
+                                    bytes.data(), 0, nullptr, event);
+  });
 }
 
-Event Context::mark() const {
-  cl_event event = nullptr;
-  check(api().EnqueueMarkerWithWaitList(queue_.get(), 0, nullptr, &event), "queueing work");
-  Event done(event);
-  flush();
-  return done;
+EventPtr Context::read(const Memory& from, int64_t offset, std::span<char> bytes) const {
+  return send("copying from the device", [&](cl_event* event) {
+    return api().EnqueueReadBuffer(queue_.get(), from.get(), CL_FALSE, offset, bytes.size(),
+                                   bytes.data(), 0, nullptr, event);
+  });
+}
+
+EventPtr Context::mark() const {
+  return send("queueing work", [&](cl_event* event) {
+    return api().EnqueueMarkerWithWaitList(queue_.get(), 0, nullptr, event);
+  });
 }
 
 void Context::flush() const { check(api().Flush(queue_.get()), "queueing work"); }
-void Context::finish() const { check(api().Finish(queue_.get()), "waiting for the device"); }
+void Context::finish() const { health_->check(api().Finish(queue_.get())); }
 
 }  // namespace anygpu::opencl

@@ -3,26 +3,12 @@
 #include <optional>
 #include <span>
 
-#include "opencl/api.hpp"
 #include "opencl/discovery.hpp"
+#include "opencl/event.hpp"
 
 namespace anygpu::opencl {
 
 using Memory = Handle<cl_mem>;
-
-/// The completion of a command.
-class Event {
- public:
-  explicit Event(cl_event event) : event_(event) {}
-  bool is_done() const;
-  /// Throws if the command failed.
-  void wait() const;
-  /// When it started and ended, in the device's nanoseconds, if the queue takes times.
-  std::pair<uint64_t, uint64_t> times() const;
-
- private:
-  Handle<cl_event> event_;
-};
 
 /// Arguments stay set from one launch to the next, so one thread at a time may use it.
 class Function {
@@ -57,6 +43,7 @@ class Context {
  public:
   Context(const DeviceInfo& info, bool take_times);
 
+  /// Of at least eight bytes. If this succeeds the memory is there, even under a lazy driver.
   Memory allocate(int64_t bytes) const;
   /// Host memory that the device can read at full speed. It lasts as long as the context.
   std::span<char> allocate_pinned(int64_t bytes);
@@ -66,13 +53,14 @@ class Context {
   std::optional<Module> load(std::string_view binary) const;
 
   /// Gives an event only if the queue takes times.
-  std::optional<Event> launch(const Function& function, int64_t groups, int64_t items) const;
+  EventPtr launch(const Function& function, int64_t first_group, int64_t groups,
+                  int64_t items) const;
   void copy(const Memory& from, int64_t from_offset, const Memory& to, int64_t to_offset,
             int64_t bytes) const;
-  Event write(const Memory& to, int64_t offset, std::span<const char> bytes) const;
-  Event read(const Memory& from, int64_t offset, std::span<char> bytes) const;
+  EventPtr write(const Memory& to, int64_t offset, std::span<const char> bytes) const;
+  EventPtr read(const Memory& from, int64_t offset, std::span<char> bytes) const;
   /// Completes after all that is queued, and sends that on its way.
-  Event mark() const;
+  EventPtr mark() const;
   void flush() const;
   void finish() const;
 
@@ -81,6 +69,11 @@ class Context {
   Context& operator=(const Context&) = delete;
 
  private:
+  /// Queues a command that gives an event, and sends it on its way.
+  template <class Enqueue>
+  EventPtr send(std::string_view doing, const Enqueue& enqueue) const;
+
+  std::shared_ptr<Health> health_ = std::make_shared<Health>();
   cl_device_id device_;
   std::string build_options_;
   bool take_times_;

@@ -6,11 +6,13 @@
 #include "base/numbers.hpp"
 #include "base/system.hpp"
 #include "opencl/api.hpp"
+#include "target/families.hpp"
 
 namespace anygpu::opencl {
 namespace {
 
 constexpr cl_device_info kBoardNameAmd = 0x4038;
+constexpr cl_device_info kWavefrontAmd = 0x4043;
 constexpr cl_device_info kComputeCapabilityNvidia = 0x4000;
 
 template <class Number>
@@ -30,14 +32,23 @@ std::string words(Query query, Object object, cl_uint what) {
   return std::string(trim(value));
 }
 
-/// OpenCL counts compute units but does not say how wide they are.
-int64_t lanes_per_unit(const std::string& vendor) {
-  const auto has = [&](const char* word) {
-    return lower_case(vendor).find(word) != std::string::npos;
+bool mentions(const std::string& words, std::initializer_list<const char*> parts) {
+  const std::string lowered = lower_case(words);
+  return std::ranges::any_of(
+      parts, [&](const char* part) { return lowered.find(part) != std::string::npos; });
+}
+
+/// Layers such as Microsoft's give their own name as the vendor's, so the device's counts too.
+Family family_of(const std::string& vendor_and_name) {
+  const auto has = [&](std::initializer_list<const char*> parts) {
+    return mentions(vendor_and_name, parts);
   };
-  if (has("nvidia") || has("apple")) return 128;
-  if (has("intel")) return 8;
-  return has("arm") ? 16 : 64;
+  if (has({"nvidia"})) return Family::Nvidia;
+  if (has({"amd", "advanced micro", "radeon"}))
+    return has({"navi", "gfx1"}) ? Family::Rdna : Family::Gcn;
+  if (has({"intel"})) return Family::Intel;
+  if (has({"apple"})) return Family::Apple;
+  return has({"mali"}) ? Family::Mali : Family::Unknown;
 }
 
 DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
@@ -45,14 +56,20 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   const auto type = static_cast<cl_device_type>(number<cl_device_type>(device, CL_DEVICE_TYPE));
   const std::string extensions = device_words(CL_DEVICE_EXTENSIONS);
   DeviceInfo info{.id = device};
+  // Windows has a renderer in software that calls itself a GPU.
+  info.is_gpu =
+      (type & CL_DEVICE_TYPE_GPU) != 0 && !mentions(device_words(CL_DEVICE_NAME), {"basic render"});
+  const Family family =
+      info.is_gpu ? family_of(device_words(CL_DEVICE_VENDOR) + device_words(CL_DEVICE_NAME))
+                  : Family::Unknown;
   DeviceProfile& profile = info.profile;
+  if (info.is_gpu) profile = family_profile(family);
   if (extensions.find("cl_amd_device_attribute_query") != std::string::npos) {
     profile.name = device_words(kBoardNameAmd);
   }
   if (profile.name.empty()) profile.name = device_words(CL_DEVICE_NAME);
   info.platform = words(api().GetPlatformInfo, platform, CL_PLATFORM_NAME);
   info.driver = text("{}, {}", device_words(CL_DRIVER_VERSION), device_words(CL_DEVICE_VERSION));
-  info.is_gpu = (type & CL_DEVICE_TYPE_GPU) != 0;
   info.is_integrated = number<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
   if ((number<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) &
        CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
@@ -63,12 +80,20 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   api().GetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof item_limits, item_limits.data(),
                       nullptr);
   profile.is_cpu = !info.is_gpu && (type & CL_DEVICE_TYPE_CPU) != 0;
-  profile.compute_units =
+  profile.compute_units = info.reported_units =
       std::max<int64_t>(number<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS), 1);
+  // AMD's driver counts RDNA's units in pairs, and Intel's counts their parts.
+  if (family == Family::Rdna && number<cl_uint>(device, kWavefrontAmd) == 32)
+    profile.compute_units *= 2;
+  if (family == Family::Intel && info.platform != "rusticl")
+    profile.compute_units = ceil_div(profile.compute_units, 8);
   profile.max_group_size =
       std::clamp<int64_t>(number<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), 1,
                           std::max<int64_t>(static_cast<int64_t>(item_limits[0]), 1));
-  const bool has_local = number<cl_uint>(device, CL_DEVICE_LOCAL_MEM_TYPE) == CL_LOCAL;
+  // Rusticl calls the local memory of every device global.
+  const bool has_local = family == Family::Unknown
+                             ? number<cl_uint>(device, CL_DEVICE_LOCAL_MEM_TYPE) == CL_LOCAL
+                             : profile.local_bytes_per_unit > 0;
   // Some drivers keep a little for themselves.
   profile.local_bytes = has_local ? number<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE) - 256 : 0;
   profile.max_argument_bytes = number<size_t>(device, CL_DEVICE_MAX_PARAMETER_SIZE);
@@ -84,13 +109,9 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
     profile.bytes_per_second = 30e9;
     profile.seconds_per_launch = 20e-6;
   } else {
-    profile.lanes_per_unit = lanes_per_unit(device_words(CL_DEVICE_VENDOR));
-    if (extensions.find("cl_nv_") != std::string::npos) {
-      profile.unrolled_terms = 32;
-      profile.has_matrix_units = number<cl_uint>(device, kComputeCapabilityNvidia) >= 8 &&
-                                 environment("ANYGPU_PORTABLE").value_or("0") == "0";
-      profile.local_bytes_per_unit = 4 * profile.local_bytes;
-    }
+    profile.has_matrix_units = mentions(extensions, {"cl_nv_"}) &&
+                               number<cl_uint>(device, kComputeCapabilityNvidia) >= 8 &&
+                               environment("ANYGPU_PORTABLE").value_or("0") == "0";
     // From an RX 570 to an H100, cards move about a byte for ten multiply-adds.
     profile.bytes_per_second = profile.operations_per_second() / 10;
   }
@@ -99,13 +120,15 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
 
 }  // namespace
 
+std::string DeviceInfo::identity() const {
+  return text("{}\n{}\n{}\n{}\n", profile.name, platform, driver, build_options);
+}
+
 std::vector<DeviceInfo> discover_devices() {
   constexpr cl_uint most = 64;
-  std::array<cl_platform_id, most> platforms{};
-  cl_uint platform_count = 0;
-  if (api().GetPlatformIDs(most, platforms.data(), &platform_count) != CL_SUCCESS) return {};
+  const std::vector<cl_platform_id>& platforms = drivers().platforms;
   std::vector<DeviceInfo> found;
-  for (cl_uint p = 0; p < std::min(platform_count, most); ++p) {
+  for (size_t p = 0; p < platforms.size(); ++p) {
     std::array<cl_device_id, most> devices{};
     cl_uint count = 0;
     if (api().GetDeviceIDs(platforms.at(p), CL_DEVICE_TYPE_ALL, most, devices.data(), &count) !=
@@ -113,9 +136,9 @@ std::vector<DeviceInfo> discover_devices() {
       continue;
     }
     for (cl_uint d = 0; d < std::min(count, most); ++d) {
-      if (number<cl_bool>(devices.at(d), CL_DEVICE_AVAILABLE) != 0) {
-        found.push_back(describe(platforms.at(p), devices.at(d)));
-      }
+      if (number<cl_bool>(devices.at(d), CL_DEVICE_AVAILABLE) == 0) continue;
+      found.push_back(describe(platforms.at(p), devices.at(d)));
+      found.back().is_registered = p < drivers().registered;
     }
   }
   return found;

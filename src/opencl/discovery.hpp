@@ -14,6 +14,11 @@ struct DeviceInfo {
   bool is_integrated = false;
   std::string build_options;
   void* id = nullptr;
+  int64_t reported_units = 0;  ///< Drivers do not agree on what a compute unit is.
+  bool is_registered = true;   ///< Whether the loader knows of its driver.
+
+  /// All that a compiled kernel depends on, besides its source.
+  std::string identity() const;
 };
 
 /// The devices of all platforms, in the loader's order. A broken platform is passed over.

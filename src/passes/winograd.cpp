@@ -208,6 +208,7 @@ class Rewriter {
 }  // namespace
 
 Graph use_winograd(const Graph& graph, const DeviceProfile& device) {
+  if (device.avoids(kWinograd)) return graph;
   return rewrite(graph, [&](Graph& out, const Draft& draft) {
     return draft.is<Convolution>() ? Rewriter(out, draft).rewrite(device) : std::nullopt;
   });

@@ -12,6 +12,7 @@ Device::Device(opencl::DeviceInfo info, const DeviceOptions& options)
       tuner_(*this, options.tuning, tuning_path(options.cache_folder)) {}
 
 Buffer Device::upload(const Type& type, std::span<const char> bytes) {
+  opencl::refuse_forked_child();
   ensure(std::ssize(bytes) == type.bytes(), "an upload has its tensor's size");
   try {
     Buffer buffer{type, allocator_.allocate(type.bytes())};
@@ -26,10 +27,10 @@ Buffer Device::upload(const Type& type, std::span<const char> bytes) {
 
 EventPtr Device::download(const Buffer& buffer, std::span<char> bytes) {
   ensure(std::ssize(bytes) == buffer.type.bytes(), "a download has its tensor's size");
+  opencl::refuse_forked_child();
   if (bytes.empty()) return nullptr;
-  if (buffer.ready && buffer.ready->is_done()) buffer.ready->wait();  // Passes on its error.
   stats().bytes_downloaded += std::ssize(bytes);
-  return std::make_shared<opencl::Event>(context_.read(*buffer.memory, 0, bytes));
+  return context_.read(*buffer.memory, 0, bytes);
 }
 
 Tensor Device::download(const Buffer& buffer) {

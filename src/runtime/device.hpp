@@ -2,6 +2,7 @@
 
 #include "runtime/allocator.hpp"
 #include "runtime/kernel_library.hpp"
+#include "runtime/pacer.hpp"
 #include "runtime/tuner.hpp"
 #include "runtime/waiter.hpp"
 
@@ -64,7 +65,7 @@ class Device {
   Tuner tuner_;
 
   std::mutex run_mutex_;  ///< One plan is queued at a time. Guards the two below.
-  std::deque<EventPtr> recent_runs_;
+  Pacer pacer_{context_, info_.profile.seconds_per_submission};
   std::vector<TimedLaunch> timed_launches_;
 };
 

@@ -6,6 +6,8 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "base/system.hpp"
+#include "runtime/self_test.hpp"
+#include "target/families.hpp"
 
 namespace anygpu {
 namespace {
@@ -36,16 +38,13 @@ bool matches(const DeviceInfo& device, int64_t index, const std::string& request
          std::string::npos;
 }
 
-/// Compiling for a known card on another device lets its kernels be tested there.
-DeviceInfo with_requested_profile(DeviceInfo info) {
-  if (const auto name = environment("ANYGPU_DEV_PROFILE")) {
-    const DeviceProfile real = std::exchange(info.profile, known_profile(*name));
-    info.profile.name = text("{}, as {}", real.name, info.profile.name);
-    info.profile.memory_bytes = real.memory_bytes;
-    info.profile.max_allocation_bytes =
-        std::min(info.profile.max_allocation_bytes, real.max_allocation_bytes);
-  }
-  return info;
+/// One card may show under several drivers. Mesa's old one, and layers over other interfaces, come
+/// last; rusticl comes after a vendor's own, which has more features.
+double merit(const DeviceInfo& device) {
+  static const std::map<std::string, double> weights{
+      {"rusticl", 0.9}, {"Clover", 0.3}, {"clvk", 0.3}, {"OpenCLOn12", 0.3}};
+  const auto weight = weights.find(device.platform);
+  return device.profile.operations_per_second() * (weight == weights.end() ? 1 : weight->second);
 }
 
 }  // namespace
@@ -58,16 +57,17 @@ int best_match(const std::vector<DeviceInfo>& devices, std::string_view request)
   const Ints found = those(all, [&](int64_t i) { return matches(devices[i], i, wanted); });
   if (!found.empty()) {
     return static_cast<int>(std::ranges::max(found, {}, [&](int64_t i) {
-      return std::tuple(devices[i].is_gpu, !devices[i].is_integrated,
-                        devices[i].profile.operations_per_second());
+      return std::tuple(devices[i].is_gpu, !devices[i].is_integrated, merit(devices[i]));
     }));
   }
   const std::string listed =
       join(all, ", ", [&](int64_t i) { return text("{}: {}", i, devices[i].profile.name); });
-  require(!devices.empty(), "no OpenCL device was found: install your GPU's OpenCL driver");
+  require(
+      !devices.empty(),
+      "no OpenCL device was found: install your GPU's OpenCL driver (`anygpu doctor` says which)");
   require(!wanted.empty(),
-          "no OpenCL GPU was found: install your GPU's OpenCL driver, or set ANYGPU_DEVICE to one "
-          "of {}",
+          "no OpenCL GPU was found: install your GPU's OpenCL driver (`anygpu doctor` says which), "
+          "or set ANYGPU_DEVICE to one of {}",
           listed);
   fail(Fault::InvalidInput,
        "no OpenCL device matches '{}': set ANYGPU_DEVICE, or run `anygpu setup`, to choose from {}",
@@ -99,6 +99,26 @@ int choose_device(const std::vector<DeviceInfo>& devices, std::string_view reque
   return choose_devices(devices, request)[0];
 }
 
+DeviceInfo with_requested_limits(DeviceInfo info) {
+  DeviceProfile& profile = info.profile;
+  // Compiling for a known card on another device lets its kernels be tested there.
+  if (const auto card = environment("ANYGPU_DEV_PROFILE")) {
+    const DeviceProfile real = std::exchange(profile, known_profile(*card));
+    profile.name = text("{}, as {}", real.name, profile.name);
+    profile.memory_bytes = std::min(profile.memory_bytes, real.memory_bytes);
+    profile.max_allocation_bytes =
+        std::min(profile.max_allocation_bytes, real.max_allocation_bytes);
+    profile.has_float64 &= real.has_float64;
+  }
+  if (const auto word = environment("ANYGPU_MEMORY_LIMIT")) {
+    const int64_t limit = read_bytes(*word).value_or(0);
+    require(limit >= int64_t{1} << 20,
+            "ANYGPU_MEMORY_LIMIT is a size of 1M or more, as in 900M or 2GiB; not '{}'", *word);
+    profile.memory_bytes = std::min(profile.memory_bytes, limit);
+  }
+  return info;
+}
+
 std::string requested_device() {
   const auto variable = environment("ANYGPU_DEVICE");
   return variable ? *variable : load_settings(settings_path()).device;
@@ -107,7 +127,7 @@ std::string requested_device() {
 const std::vector<DeviceInfo>& shared_devices() {
   static const std::vector<DeviceInfo> chosen = [] {
     const std::vector<DeviceInfo> devices = opencl::discover_devices();
-    return each(pick(devices, choose_devices(devices, requested_device())), with_requested_profile);
+    return each(pick(devices, choose_devices(devices, requested_device())), with_requested_limits);
   }();
   return chosen;
 }
@@ -117,7 +137,9 @@ Device& shared_device(int number) {
   auto& devices = opened().devices;
   if (!devices.contains(number)) {
     const DeviceOptions options{.take_times = takes_times, .tuning = requested_tuning()};
-    devices.emplace(number, new Device(shared_devices().at(number), options));
+    DeviceInfo info = shared_devices().at(number);
+    info.profile = trusted_profile(self_test(info, options.cache_folder, Recheck::NewOnes));
+    devices.emplace(number, new Device(info, options));
   }
   return *devices.at(number);
 }

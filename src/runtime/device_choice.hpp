@@ -14,12 +14,15 @@ int choose_device(const std::vector<opencl::DeviceInfo>& devices, std::string_vi
 std::vector<int> choose_devices(const std::vector<opencl::DeviceInfo>& devices,
                                 std::string_view request);
 
+/// The device under the limits of ANYGPU_MEMORY_LIMIT and ANYGPU_DEV_PROFILE.
+opencl::DeviceInfo with_requested_limits(opencl::DeviceInfo info);
+
 /// ANYGPU_DEVICE, or else the saved choice; empty if there is neither.
 std::string requested_device();
 
 /// The process's devices, which all front ends share.
 const std::vector<opencl::DeviceInfo>& shared_devices();
-/// One of those. It is opened by the first call, and stays open.
+/// One of those. It is tested and opened by the first call, and stays open.
 Device& shared_device(int number = 0);
 /// The ones that are open.
 std::vector<Device*> open_devices();

@@ -35,7 +35,7 @@ std::vector<File> list_files(const fs::path& folder) {
 
 fs::path DiskCache::default_folder() {
   const auto chosen = environment("ANYGPU_CACHE_DIR");
-  return chosen ? fs::path(*chosen) : user_cache_folder() / "anygpu";
+  return chosen ? path_of(*chosen) : user_cache_folder() / "anygpu";
 }
 
 DiskCache::DiskCache(const fs::path& folder, int64_t limit_bytes)
@@ -55,8 +55,11 @@ std::optional<std::string> DiskCache::get(std::string_view key) const {
 void DiskCache::put(std::string_view key, std::string_view value) {
   const std::string contents = digest(value).append(value);
   if (!replace_file(folder_ / digest(key), contents)) return;
-  bytes_ = bytes_ ? *bytes_ + std::ssize(contents) : usage().bytes;
-  if (*bytes_ > limit_bytes_) bytes_ = shrink_to(limit_bytes_ * 3 / 4);
+  // The last quarter is for what many processes write between two looks at the folder.
+  unchecked_bytes_ += std::ssize(contents);
+  if (unchecked_bytes_ < limit_bytes_ / 256) return;
+  unchecked_bytes_ = 0;
+  shrink_to(limit_bytes_ * 3 / 4);
 }
 
 DiskCache::Usage DiskCache::usage() const {
@@ -67,17 +70,15 @@ DiskCache::Usage DiskCache::usage() const {
 
 void DiskCache::clear() const { shrink_to(-1); }
 
-int64_t DiskCache::shrink_to(int64_t bytes) const {
+void DiskCache::shrink_to(int64_t bytes) const {
   std::vector<File> files = list_files(folder_);
   std::ranges::sort(files, std::greater<>(), &File::used);
   int64_t seen = 0;
-  int64_t kept = 0;
   for (const File& file : files) {
     seen += file.bytes;
     std::error_code ignored;
-    if (seen <= bytes || !fs::remove(file.path, ignored)) kept += file.bytes;
+    if (seen > bytes) fs::remove(file.path, ignored);
   }
-  return kept;
 }
 
 }  // namespace anygpu

@@ -29,12 +29,12 @@ class DiskCache {
   void clear() const;
 
  private:
-  /// Removes the entries used longest ago until the rest fit, and returns their size.
-  int64_t shrink_to(int64_t bytes) const;
+  /// Removes the entries used longest ago until the rest fit.
+  void shrink_to(int64_t bytes) const;
 
   std::filesystem::path folder_;
   int64_t limit_bytes_;
-  std::optional<int64_t> bytes_;
+  int64_t unchecked_bytes_ = limit_bytes_;  ///< Written since the folder was last measured.
 };
 
 }  // namespace anygpu

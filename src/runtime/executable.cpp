@@ -9,8 +9,9 @@ namespace anygpu {
 Executable::Executable(Device& device, Program program, CompileOptions options, Purpose purpose)
     : device_(device),
       program_(std::move(program)),
-      options_(std::move(options)),
-      result_types_(program_.graph.types(program_.graph.results)) {
+      result_types_(program_.graph.types(program_.graph.results)),
+      options_(std::move(options)) {
+  opencl::refuse_forked_child();
   Tuner& tuner = device.tuner();
   const bool is_tunable = purpose == Purpose::Work && !options_.choose_tile;
   if (is_tunable)
@@ -30,7 +31,6 @@ Executable::Executable(Device& device, Program program, CompileOptions options, 
     say(text("tuning {} products of {}", untuned_.size(), name()));
     while (!untuned_.empty()) tune_one();
   }
-  if (untuned_.empty()) program_.graph = {};
 }
 
 std::shared_ptr<const LoadedPlan> Executable::load(Purpose purpose,
@@ -74,12 +74,34 @@ void Executable::tune_one() const {
   }
 }
 
+bool Executable::become_leaner(const Plan& tried) const {
+  const std::lock_guard lock(mutex_);
+  if (!options_.is_lean) {
+    CompileOptions lean = options_;
+    lean.is_lean = true;
+    if (compile(program_, device_.profile(), lean).temporary_bytes() >= tried.temporary_bytes())
+      return false;
+    say(text("{} is short of memory, and changes to slower algorithms that need less", name()));
+    options_ = lean;
+    loaded_ = load(Purpose::Work, nullptr);
+  }
+  return loaded_->plan.temporary_bytes() < tried.temporary_bytes();
+}
+
 Outcome Executable::run(const std::vector<Argument>& arguments) const {
+  opencl::refuse_forked_child();
   std::unique_lock lock(mutex_);
   if (!untuned_.empty() && device_.tuner().earn(seconds_per_run_)) tune_one();
   const std::shared_ptr<const LoadedPlan> loaded = loaded_;
   lock.unlock();
-  return run_plan(device_, *loaded, arguments);
+  try {
+    return run_plan(device_, *loaded, arguments);
+  } catch (const BrokenRun&) {
+    throw;
+  } catch (const Error& error) {
+    if (error.fault() != Fault::OutOfMemory || !become_leaner(loaded->plan)) throw;
+  }
+  return run(arguments);
 }
 
 }  // namespace anygpu

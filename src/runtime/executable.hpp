@@ -9,7 +9,7 @@ namespace anygpu {
 enum class Purpose : uint8_t { Work, Measuring };
 
 /// A program, compiled and built for a device. It runs on the cost model's tiles at once, and
-/// changes to a new plan when the tuner is through with its products.
+/// changes to a new plan when the tuner is through with its products, or when memory is short.
 class Executable {
  public:
   Executable(Device& device, Program program, CompileOptions options = {},
@@ -26,15 +26,17 @@ class Executable {
  private:
   std::shared_ptr<const LoadedPlan> load(Purpose purpose, Tuner::Products* products) const;
   void tune_one() const;
+  /// Changes to a plan with fewer temporaries than `tried`, if there is one.
+  bool become_leaner(const Plan& tried) const;
 
   Device& device_;
-  Program program_;  ///< Keeps its graph only while it may be compiled again.
-  CompileOptions options_;
+  Program program_;
   std::vector<Type> result_types_;
   std::vector<bool> is_donated_;
   double seconds_per_run_ = 0;
 
-  mutable std::mutex mutex_;  ///< Guards the two below.
+  mutable std::mutex mutex_;  ///< Guards the three below.
+  mutable CompileOptions options_;
   mutable std::shared_ptr<const LoadedPlan> loaded_;
   mutable Tuner::Products untuned_;
 };

@@ -13,19 +13,16 @@ namespace anygpu {
 
 KernelLibrary::KernelLibrary(const opencl::Context& context, const opencl::DeviceInfo& info,
                              DiskCache cache)
-    : context_(context),
-      key_prefix_(text("{}\n{}\n{}\n{}\n", info.profile.name, info.platform, info.driver,
-                       info.build_options)),
-      cache_(std::move(cache)) {}
+    : context_(context), key_prefix_(info.identity()), cache_(std::move(cache)) {}
 
-std::vector<const opencl::Function*> KernelLibrary::get(const std::vector<KernelSource>& kernels,
+std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& kernels,
                                                         std::atomic<int64_t>& built) {
   const std::lock_guard lock(mutex_);
   std::map<std::string, std::optional<opencl::Module>> modules;
   const std::vector<KernelSource> missing = those(kernels, [&](const KernelSource& kernel) {
     return !functions_.contains(kernel.name) && !load(kernel.name, modules);
   });
-  // A driver's build cannot be stopped, so each is sized to take a few seconds.
+  // A driver's build cannot be stopped, so each is sized to take about a second.
   for (size_t first = 0; first < missing.size();) {
     stop_if_interrupted();
     const std::vector<KernelSource> batch = part(missing, first, first + batch_size_);
@@ -33,15 +30,16 @@ std::vector<const opencl::Function*> KernelLibrary::get(const std::vector<Kernel
     build(batch);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     if (batch.size() == batch_size_) {
-      batch_size_ = static_cast<size_t>(std::clamp(
-          kSecondsPerBuild / taken.count() * static_cast<double>(batch_size_), 8.0, 512.0));
+      batch_size_ = static_cast<size_t>(static_cast<double>(batch_size_) *
+                                        std::min(kSecondsPerBuild / taken.count(), 2.0));
+      batch_size_ = std::clamp<size_t>(batch_size_, 4, 128);
     }
     first += batch.size();
     built += std::ssize(batch);
   }
-  return each(kernels, [&](const KernelSource& kernel) {
-    return &std::as_const(functions_.at(kernel.name));
-  });
+  auto found = each(kernels, [&](const KernelSource& kernel) { return functions_.at(kernel.name); });
+  if (functions_.size() > kMostKernels) std::erase_if(functions_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  return found;
 }
 
 bool KernelLibrary::load(const std::string& name,
@@ -53,7 +51,7 @@ bool KernelLibrary::load(const std::string& name,
   if (const auto binary = is_new ? cache_.get(*binary_key) : std::nullopt)
     module = context_.load(*binary);
   if (!module) return false;
-  functions_.emplace(name, module->function(name));
+  functions_.emplace(name, std::make_shared<opencl::Function>(module->function(name)));
   ++stats().kernels_loaded;
   return true;
 }
@@ -61,7 +59,7 @@ bool KernelLibrary::load(const std::string& name,
 void KernelLibrary::build(const std::vector<KernelSource>& kernels) {
   const opencl::Module module = context_.build(program_text(kernels));
   for (const KernelSource& kernel : kernels)
-    functions_.emplace(kernel.name, module.function(kernel.name));
+    functions_.emplace(kernel.name, std::make_shared<opencl::Function>(module.function(kernel.name)));
   const std::string binary = module.binary();
   if (binary.empty()) return;
   const std::string binary_key = digest(binary);

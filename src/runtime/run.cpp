@@ -9,13 +9,7 @@
 namespace anygpu {
 namespace {
 
-/// The host runs at most this many programs ahead of the device.
-constexpr size_t kMostRunsInFlight = 32;
-/// Some drivers start nothing until they are told to.
-constexpr int64_t kLaunchesBetweenFlushes = 64;
-/// A long loop would otherwise fill the driver's queue, and could not be stopped.
-constexpr int64_t kMostLaunchesAhead = 4096;
-constexpr std::chrono::seconds kPatience(2);
+constexpr std::chrono::seconds kPatience(1);
 
 }  // namespace
 
@@ -30,24 +24,19 @@ class Run {
         lock_(device.run_mutex_) {}
 
   Outcome run(const std::vector<Argument>& arguments) {
-    for (auto& runs = device_.recent_runs_; runs.size() >= kMostRunsInFlight;) {
-      const EventPtr oldest = std::move(runs.front());
-      runs.pop_front();
-      oldest->wait();
-    }
     try {
       bind(arguments);
     } catch (const Error& error) {
       if (error.fault() != Fault::OutOfMemory) throw;
       explain_shortage(error);
     }
+    Outcome outcome;
     try {
       execute(plan_.commands);
+      outcome.done = device_.pacer_.submit();
     } catch (const Error& error) {
       throw BrokenRun(error);
     }
-    Outcome outcome{.done = std::make_shared<opencl::Event>(context_.mark())};
-    device_.recent_runs_.push_back(outcome.done);
     outcome.results.reserve(plan_.results.size());
     for (size_t i = 0; i < plan_.results.size(); ++i) {
       outcome.results.push_back({loaded_.result_types[i], memory_[plan_.results[i]], outcome.done});
@@ -93,7 +82,7 @@ class Run {
   }
 
   [[noreturn]] void explain_shortage(const Error& error) const {
-    int64_t needed = std::reduce(plan_.arena_bytes.begin(), plan_.arena_bytes.end());
+    int64_t needed = plan_.temporary_bytes();
     for (const Slot& slot : plan_.slots)
       needed += slot.kind == Slot::Kind::Result ? slot.type.bytes() : 0;
     const Type largest =
@@ -122,20 +111,27 @@ class Run {
     }
     for (const Scalar& scalar : launch.scalars)
       function.set_argument(number++, &scalar.bits, bytes_of(scalar.dtype));
+    const int64_t step = ceil_div(launch.groups, launch.pieces);
+    for (int64_t first = 0; first < launch.groups; first += step) {
+      launch_piece(launch, first, std::min(step, launch.groups - first));
+    }
+  }
+
+  void launch_piece(const Launch& launch, int64_t first, int64_t groups) {
+    const double share = static_cast<double>(groups) / static_cast<double>(launch.groups);
+    if (device_.pacer_.admit(launch.seconds * share) && !contains(plan_.is_donated, true))
+      stop_if_interrupted();
     const KernelSource& kernel = plan_.kernels[launch.kernel];
-    if (auto event = context_.launch(function, launch.groups, kernel.items)) {
+    if (EventPtr event =
+            context_.launch(*loaded_.functions[launch.kernel], first, groups, kernel.items)) {
       int64_t bytes = 0;
       for (const BufferArgument& buffer : launch.buffers)
         bytes += plan_.slots[buffer.slot].type.bytes();
-      device_.timed_launches_.push_back({loaded_.name, kernel.name, launch.origin, launch.flops,
-                                         bytes,
-                                         std::make_shared<opencl::Event>(std::move(*event))});
+      device_.timed_launches_.push_back({loaded_.name, kernel.name, launch.origin,
+                                         launch.flops * share, bytes * groups / launch.groups,
+                                         std::move(event)});
     }
     ++stats().kernels_launched;
-    if (++launches_ % kLaunchesBetweenFlushes == 0) context_.flush();
-    if (launches_ % kMostLaunchesAhead == 0) {
-      if (const auto earlier = std::exchange(milestone_, context_.mark())) earlier->wait();
-    }
   }
 
   void execute(const CallHost& call) {
@@ -154,7 +150,7 @@ class Run {
       require(std::ssize(results[i]) == slot.type.bytes(), "a function on the host gave no {}",
               show(slot.type));
       if (!results[i].empty())
-        context_.write(*memory_[call.results[i]], slot.offset, results[i]).wait();
+        context_.write(*memory_[call.results[i]], slot.offset, results[i])->wait();
       stats().bytes_uploaded += slot.type.bytes();
     }
   }
@@ -186,7 +182,7 @@ class Run {
 
   std::string read(int slot) const {
     std::string bytes(plan_.slots[slot].type.bytes(), '\0');
-    if (!bytes.empty()) context_.read(*memory_[slot], plan_.slots[slot].offset, bytes).wait();
+    if (!bytes.empty()) context_.read(*memory_[slot], plan_.slots[slot].offset, bytes)->wait();
     stats().bytes_downloaded += std::ssize(bytes);
     return bytes;
   }
@@ -202,8 +198,6 @@ class Run {
   std::vector<Allocator::Block> memory_;  ///< By slot.
   std::unique_lock<std::mutex> lock_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  int64_t launches_ = 0;
-  std::optional<opencl::Event> milestone_;
 };
 
 Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments) {

@@ -22,7 +22,7 @@ struct LoadedPlan {
   std::string name;
   std::vector<Type> result_types;
   Plan plan;
-  std::vector<const opencl::Function*> functions;
+  std::vector<FunctionPtr> functions;
   std::vector<Buffer> constants;
 };
 

@@ -58,7 +58,7 @@ void add_tuning(const std::filesystem::path& path, TuningResults results) {
                      tile.columns, tile.item_rows, tile.item_columns, tile.depth, tile.on_units,
                      choice.part_length, device);
   }
-  require(replace_file(path, contents), "cannot write {}", path.string());
+  require(replace_file(path, contents), "cannot write {}", show_path(path));
 }
 
 }  // namespace anygpu

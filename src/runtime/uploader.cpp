@@ -22,7 +22,7 @@ EventPtr Uploader::upload(const opencl::Memory& to, std::span<const char> bytes)
   for (size_t offset = 0; offset < bytes.size(); offset += kPieceBytes) {
     const std::span<char> piece = reserve(std::min(kPieceBytes, bytes.size() - offset));
     std::memcpy(piece.data(), &bytes[offset], piece.size());
-    done = std::make_shared<opencl::Event>(context_.write(to, static_cast<int64_t>(offset), piece));
+    done = context_.write(to, static_cast<int64_t>(offset), piece);
     in_flight_.push_back({piece.data(), done});
   }
   stats().bytes_uploaded += std::ssize(bytes);

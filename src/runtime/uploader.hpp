@@ -7,7 +7,7 @@
 
 namespace anygpu {
 
-using EventPtr = std::shared_ptr<const opencl::Event>;
+using opencl::EventPtr;
 
 /// Copies to the device through a ring of pinned memory. The caller's data is free when `upload`
 /// returns, and the caller waits for the device only when the ring is full.

@@ -19,6 +19,7 @@ struct MapSection {
 struct MapWork {
   std::vector<MapSection> sections;
   int64_t items = 1;
+  int64_t turns = 1;  ///< The rounds are cut into so many parts, each with groups of its own.
 };
 
 /// The parameters of the reduction template.
@@ -102,6 +103,8 @@ struct Kernel {
   Origin origin;
   bool wide_indices = false;
   double flops = 0;
+  double seconds = 0;  ///< See cautious_seconds().
+  int64_t pieces = 1;  ///< Its groups are launched in so many runs, one after the other.
 
   std::vector<Body*> bodies();
   std::vector<const Body*> bodies() const;

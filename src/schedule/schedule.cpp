@@ -1,6 +1,8 @@
 #include "schedule/schedule.hpp"
 
+#include <cmath>
 #include "schedule/describe.hpp"
+#include "schedule/duration.hpp"
 #include "schedule/generalize.hpp"
 #include "schedule/parameters.hpp"
 #include "schedule/reduction_layout.hpp"
@@ -57,6 +59,20 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
   return std::ranges::max(work.sections, {}, &MapSection::lanes).lanes;
 }
 
+/// Cuts a kernel that a watchdog might end. A CPU has none.
+void cut_into_pieces(Kernel& kernel, const DeviceProfile& device) {
+  kernel.seconds = cautious_seconds(kernel, device);
+  if (device.is_cpu || kernel.seconds <= device.seconds_per_submission) return;
+  kernel.pieces = static_cast<int64_t>(
+      std::min(std::ceil(kernel.seconds / device.seconds_per_submission), 1e6));
+  if (auto* work = std::get_if<MapWork>(&kernel.work)) {
+    const auto is_serial = [&](const MapSection& one) {
+      return one.rounds.constant() >= kernel.pieces;
+    };
+    if (std::ranges::any_of(work->sections, is_serial)) work->turns = kernel.pieces;
+  }
+}
+
 Task connect(const Graph& graph, const std::vector<Group>& groups) {
   Task task;
   if (!groups[0].leaders.empty()) task.leader = &graph.nodes()[groups[0].leaders[0]];
@@ -82,7 +98,7 @@ Task connect(const Graph& graph, const std::vector<Group>& groups) {
 /// The kernel with its sizes as arguments, if its template can take them and the device has room.
 std::optional<Kernel> generic_form(Kernel kernel, const Graph& graph, const Task& task,
                                    const DeviceProfile& device, const ScheduleOptions& options) {
-  if (std::holds_alternative<RowWork>(kernel.work) ||
+  if (kernel.pieces > 1 || std::holds_alternative<RowWork>(kernel.work) ||
       std::holds_alternative<TransformWork>(kernel.work))
     return std::nullopt;
   generalize(kernel, parameterize(kernel, graph, task.leader, true, device, options));
@@ -104,6 +120,7 @@ std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const Dev
     Task task = connect(graph, one.groups);
     if (task.leader != nullptr && task.leader->is_control()) return task;
     Kernel kernel = describe_kernel(graph, stored, one, device);
+    cut_into_pieces(kernel, device);
     if (options.specialization == Specialization::Never ||
         (is_small && is_cheap_to_generalize(kernel))) {
       task.kernel = generic_form(kernel, graph, task, device, options);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/lists.hpp"
+#include "base/text.hpp"
 
 namespace anygpu {
 namespace {
@@ -23,7 +24,8 @@ std::vector<Tile> staged_tiles(const DeviceProfile& device, bool on_units) {
           const int64_t staged = (rows + columns) * depth / tile.items();
           if (tile.items() >= 64 && tile.items() <= std::min<int64_t>(device.max_group_size, 256) &&
               staged >= 4 && staged <= (on_units ? 32 : 20) &&
-              tile.local_bytes() <= device.local_bytes) {
+              tile.local_bytes() <= device.local_bytes &&
+              tile.registers() <= real(device.registers_per_item)) {
             tiles.push_back(tile);
           }
         }
@@ -36,13 +38,15 @@ std::vector<Tile> staged_tiles(const DeviceProfile& device, bool on_units) {
 std::vector<Tile> direct_tiles(const DeviceProfile& device) {
   const int64_t width = device.vector_width;
   // Accumulators leave room for the operands among 32 vector registers, or among 16.
-  const int64_t accumulators = width >= 16 ? 24 : 12;
+  const int64_t accumulators =
+      std::min<int64_t>(width >= 16 ? 24 : 12, device.registers_per_item / 8);
   std::vector<Tile> tiles;
   for (int64_t columns = 4; columns <= 4 * width; columns *= 2) {
     for (const int64_t rows : {3, 4, 5, 6, 8, 12}) {
       if (rows * ceil_div(columns, width) > accumulators) continue;
       Tile tile{rows, columns, rows, columns, 0};
-      if (!device.is_cpu) tile.rows *= power_below(std::min<int64_t>(device.max_group_size, 64));
+      if (!device.is_cpu)
+        tile.rows *= power_below(std::min(device.max_group_size, device.wavefront));
       tiles.push_back(tile);
     }
   }
@@ -70,8 +74,8 @@ double staged_cycles(const ProductSize& size, const Tile& tile, const DeviceProf
   const int64_t per_unit = ceil_div(groups, device.compute_units);
   const double sums = real(tile.item_rows * tile.item_columns);
   const double staged = real((tile.rows + tile.columns) * tile.depth) / real(tile.items());
-  const double registers = tile.on_units ? sums + staged + 48 : 1.85 * sums + 0.26 * staged + 29;
-  const auto by_registers = static_cast<int64_t>(65536 / registers) / tile.items();
+  const auto by_registers =
+      static_cast<int64_t>(real(device.registers_per_unit) / tile.registers()) / tile.items();
   const int64_t resident = std::clamp<int64_t>(
       std::min(by_registers, device.local_bytes_per_unit / tile.local_bytes()), 1, 16);
   const double reads = real(tile.item_rows + tile.item_columns);
@@ -119,6 +123,17 @@ std::vector<Estimated> estimated_choices(const ProductSize& size, Splitting spli
 
 }  // namespace
 
+double Tile::registers() const {
+  const double sums = real(item_rows * item_columns);
+  const double staged = real((rows + columns) * depth) / real(items());
+  return on_units ? sums + staged + 48 : 1.85 * sums + 0.26 * staged + 29;
+}
+
+std::string Tile::variant() const {
+  return depth == 0 ? text("direct blocks {} wide", item_columns)
+                    : text("staged blocks of {}x{}", item_rows, item_columns);
+}
+
 double estimate_seconds(const ProductSize& size, const TileChoice& choice,
                         const DeviceProfile& device) {
   const int64_t parts = ceil_div(size.k, choice.part_length);
@@ -155,8 +170,11 @@ ProductSize size_of(const Graph& graph, const MatrixForm& form) {
 std::vector<Tile> candidate_tiles(const DeviceProfile& device, Operands operands) {
   std::vector<Tile> tiles;
   if (operands != Operands::Float32 && device.has_matrix_units) tiles = staged_tiles(device, true);
-  if (tiles.empty() && !device.is_cpu) tiles = staged_tiles(device, false);
-  return tiles.empty() ? direct_tiles(device) : tiles;
+  const auto is_trusted = [&](const Tile& tile) {
+    return device.avoided.empty() || !device.avoids(tile.variant());
+  };
+  if (tiles.empty() && !device.is_cpu) tiles = those(staged_tiles(device, false), is_trusted);
+  return tiles.empty() ? those(direct_tiles(device), is_trusted) : tiles;
 }
 
 Tile small_tile(const DeviceProfile& device) {

@@ -33,6 +33,10 @@ struct Tile {
   /// Words between the lines of a staged tile, against conflicts of banks.
   int64_t padding() const { return on_units ? 8 : 4; }
   int64_t local_bytes() const { return 2 * depth * (rows + columns + 2 * padding()) * 4; }
+  /// What a GPU item needs, by a fit to the counts of compilers.
+  double registers() const;
+  /// Tiles of one variant have the same inner loop: "staged blocks of 8x4".
+  std::string variant() const;
   bool operator==(const Tile&) const = default;
 };
 
@@ -45,7 +49,7 @@ enum class Splitting : uint8_t { Allowed, Done };
 
 using TileChooser = std::function<TileChoice(const ProductSize&, Splitting)>;
 
-/// Every tile worth trying that fits the device.
+/// Every tile worth trying that fits the device, but for variants that it avoids.
 std::vector<Tile> candidate_tiles(const DeviceProfile& device,
                                   Operands operands = Operands::Float32);
 

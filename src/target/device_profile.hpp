@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace anygpu {
 
@@ -12,8 +13,11 @@ struct DeviceProfile {
   /// A CPU runs a group's items one after another, so its kernels use wide vectors and no barriers.
   bool is_cpu = false;
   int64_t compute_units = 1;
-  int64_t lanes_per_unit = 64;  ///< float32 multiply-adds that a unit starts in a cycle.
-  int64_t vector_width = 4;     ///< The widest float32 load worth making.
+  int64_t lanes_per_unit = 64;       ///< float32 multiply-adds that a unit starts in a cycle.
+  int64_t wavefront = 64;            ///< Items that run in step.
+  int64_t registers_per_item = 256;  ///< Of 32 bits. A kernel that wants more spills.
+  int64_t registers_per_unit = 65536;
+  int64_t vector_width = 4;  ///< The widest float32 load worth making.
   int64_t max_group_size = 256;
   int64_t local_bytes = int64_t{32} * 1024;  ///< 0 where local memory is no faster than global.
   int64_t local_bytes_per_unit = int64_t{64} * 1024;
@@ -26,9 +30,14 @@ struct DeviceProfile {
   double cycles_per_second = 1e9;
   double bytes_per_second = 200e9;  ///< An estimate: OpenCL does not report it.
   double seconds_per_launch = 5e-6;
+  /// Longer work is cut up. Windows resets a GPU that spends two seconds on one submission.
+  double seconds_per_submission = 0.25;
   bool has_float64 = false;
   bool has_matrix_units = false;  ///< See target/matrix_units.hpp.
 
+  std::vector<std::string> avoided;  ///< Variants of kernels that failed the self-test.
+
+  bool avoids(std::string_view variant) const;
   double operations_per_second() const {
     return static_cast<double>(compute_units * lanes_per_unit) * cycles_per_second;
   }
@@ -38,7 +47,7 @@ struct DeviceProfile {
   int64_t max_kernel_buffers() const;
 };
 
-/// A card that we know by its data sheet, such as "rx580".
-DeviceProfile known_profile(std::string_view name);
+/// In `avoided`, stands for the transform template. A tile's variant has a name of its own.
+constexpr const char* kWinograd = "Winograd's algorithm";
 
 }  // namespace anygpu

@@ -4,7 +4,9 @@ import json
 import os
 import random
 import re
+import sys
 import time
+import types
 from pathlib import Path
 
 import anygpu
@@ -25,6 +27,10 @@ def record(case, outcome, **more):
 
 def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore")
+    # Keras's tests import this from a file of its repository that its package lacks.
+    sys.modules["conftest"] = types.SimpleNamespace(
+        skip_if_backend=lambda backend, reason: pytest.mark.skipif(backend == "jax", reason=reason)
+    )
 
 
 def pytest_collectreport(report):
@@ -49,6 +55,7 @@ def pytest_runtest_protocol(item):
     record(item.nodeid, "started")
     OUTCOMES.clear()
     result = yield
+    anygpu._core.finish()  # A driver's crash belongs to the case that queued the work.
     outcome = next((o for o in ("failed", "skipped") if o in OUTCOMES), "passed")
     record(
         item.nodeid,

@@ -102,11 +102,19 @@ testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected,
 opencl::DeviceInfo test_device_info() {
   static const opencl::DeviceInfo info = [] {
     const auto devices = opencl::discover_devices();
-    opencl::DeviceInfo chosen =
-        devices.at(choose_device(devices, environment("ANYGPU_DEVICE").value_or("0")));
+    opencl::DeviceInfo chosen = with_requested_limits(
+        devices.at(choose_device(devices, environment("ANYGPU_DEVICE").value_or("0"))));
     std::cout << "Testing on " << chosen.profile.name << '\n';
     return chosen;
   }();
+  return info;
+}
+
+opencl::DeviceInfo test_device_as(const DeviceProfile& profile) {
+  opencl::DeviceInfo info = test_device_info();
+  const DeviceProfile real = std::exchange(info.profile, profile);
+  info.profile.has_float64 = real.has_float64;
+  info.platform += real.name;
   return info;
 }
 
@@ -135,11 +143,8 @@ Device& device_as(Target target) {
   static std::array<Device*, 4> devices{};
   Device*& device = devices.at(static_cast<size_t>(target));
   if (device == nullptr) {
-    opencl::DeviceInfo info = test_device_info();
-    const bool has_float64 = std::exchange(info.profile, profile_of(target)).has_float64;
-    info.profile.has_float64 = has_float64;
-    info.platform += test_device_info().profile.name;
-    device = new Device(info);
+    const bool is_replaced = target == Target::Rx580 && environment("ANYGPU_DEV_PROFILE");
+    device = new Device(is_replaced ? test_device_info() : test_device_as(profile_of(target)));
   }
   return *device;
 }
@@ -155,11 +160,10 @@ std::vector<Tensor> run_on(Device& device, const Executable& executable,
   return each(outcome.results, [&](const Buffer& buffer) { return device.download(buffer); });
 }
 
-void expect_as_interpreted(Target target, const Graph& graph, Comparison how) {
+void expect_as_interpreted(Device& device, const Graph& graph, Comparison how) {
   if (how.arguments.empty()) how.arguments = Random(graph.nodes().size()).arguments(graph);
   how.options.fold_constants = false;
   how.options.arena_limit = 0;  // A buffer a tensor, so that Oclgrind sees every stray access.
-  Device& device = device_as(target);
   const std::vector<Tensor> actual =
       run_on(device, Executable(device, {"test", graph}, how.options), how.arguments);
   const std::vector<Tensor> expected = interpret(graph, how.arguments);

@@ -11,6 +11,7 @@
 #include "ir/movement.hpp"
 #include "ir/printer.hpp"
 #include "runtime/executable.hpp"
+#include "target/families.hpp"
 
 namespace anygpu {
 
@@ -50,9 +51,12 @@ testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected,
 /// The device of ANYGPU_DEVICE, or the first.
 opencl::DeviceInfo test_device_info();
 
+/// That device, to be compiled for as if it had the profile.
+opencl::DeviceInfo test_device_as(const DeviceProfile& profile);
+
 /// Kinds of device to compile for. All their kernels run on the one test device.
 enum class Target : uint8_t {
-  Rx580,
+  Rx580,     ///< Its kernels are those of another card if ANYGPU_DEV_PROFILE names one.
   SmallGpu,  ///< One narrow compute unit, so that small tensors get the schedules of large ones.
   NoLocal,   ///< Groups of 16 and no local memory.
   Cpu,
@@ -70,7 +74,10 @@ struct Comparison {
   double tolerance = 1e-5;
   std::vector<Tensor> arguments;  ///< Random if empty.
 };
-void expect_as_interpreted(Target target, const Graph& graph, Comparison how = {});
+void expect_as_interpreted(Device& device, const Graph& graph, Comparison how = {});
+inline void expect_as_interpreted(Target target, const Graph& graph, Comparison how = {}) {
+  expect_as_interpreted(device_as(target), graph, std::move(how));
+}
 
 class OnEveryTarget : public testing::TestWithParam<Target> {};
 #define ANYGPU_ON_EVERY_TARGET(Suite)                                                             \

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -61,3 +62,55 @@ def command(python):
     """The installed command `anygpu`."""
     script = Path(sys.executable).with_name("anygpu")
     return lambda *arguments, **options: python(script, *arguments, **options)
+
+
+class FaultyDriver:
+    """A copy of tests/driver/faulty_driver.cpp, which poses as a GPU and computes on PoCL."""
+
+    def __init__(self, library, folder, file_name="driver.so", **settings):
+        folder.mkdir()
+        self.folder, self.path = folder, folder / file_name
+        shutil.copy(library, self.path)
+        self.set(
+            real=Path("/etc/OpenCL/vendors/pocl.icd").read_text().strip(),
+            name="Pretend GPU",
+            vendor="AMD",
+            platform="Pretend",
+            version="1",
+            type=4,
+            units=8,
+            megahertz=1000,
+            integrated=0,
+            memory=2**30,
+            allocation=2**28,
+        )
+        self.set(**settings)
+
+    def set(self, **settings):
+        for name, value in settings.items():
+            (self.folder / name).write_text(str(value))
+
+    def take_log(self):
+        calls = (self.folder / "log").read_text().split()
+        self.set(log="")
+        return calls
+
+
+@pytest.fixture
+def install_driver(root, tmp_path, monkeypatch):
+    """Adds a faulty driver. Later processes see only those, and start with no choice or cache."""
+    vendors = tmp_path / "vendors"
+    vendors.mkdir()
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(vendors))
+    monkeypatch.setenv("ANYGPU_CACHE_DIR", str(tmp_path / "cache"))
+    for name in ("ANYGPU_DEVICE", "ANYGPU_DEV_PROFILE", "RUSTICL_ENABLE"):
+        monkeypatch.delenv(name, raising=False)
+
+    def install(**settings):
+        folder = tmp_path / f"driver{len(list(vendors.iterdir()))}"
+        driver = FaultyDriver(root / "build/main/libfaulty_driver.so", folder, **settings)
+        (vendors / f"{folder.name}.icd").write_text(f"{driver.path}\n")
+        monkeypatch.setenv("FAULT_FILES", str(folder))
+        return driver
+
+    return install

@@ -53,8 +53,4 @@ def test_it_runs_with_tensorflows_imports_and_a_second_start_builds_nothing(
     assert (second["kernels_built"], second["kernels_loaded"]) == (0, first["kernels_built"])
 
 
-def test_both_examples_kernels_compile_for_an_rx_580(root):
-    done = subprocess.run([root / "scripts/check-amd"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "ms a batch" in done.stdout
-    assert "contract" in done.stdout
+

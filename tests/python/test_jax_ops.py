@@ -126,11 +126,6 @@ CASES = {
         integers(-(2**31), 2**31, 3, 400),
     ),
     "empty": (lambda x, y: (x.sum(0) + y, x.T @ x, x * 2), normal(0, 3), normal(3)),
-    "start_counts_once": (
-        lambda x, s: [lax.reduce(x, i, lax.add, [0]) for i in (3, s)],
-        integers(0, 9, 900),
-        5,
-    ),
     "running_totals": (
         lambda x: (x.cumsum(1), lax.cummax(x, 1, reverse=True)),
         integers(-9, 9, 3, 5000),
@@ -183,6 +178,13 @@ def test_agrees_with_the_cpu(name, on_device):
             np.testing.assert_allclose(actual, expected, 1e-5, 1e-5 * scale, False, strict=True)
         else:
             np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_a_reductions_start_counts_once(on_device):
+    # XLA leaves this open, and its CPU backend counts it once for each part of the sum.
+    total = jax.jit(lambda x, start: [lax.reduce(x, i, lax.add, [0]) for i in (3, start)])
+    with on_device():
+        assert total(np.ones(900, "int32"), 5) == [903, 905]
 
 
 def test_uploads_take_any_strides():

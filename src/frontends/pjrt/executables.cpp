@@ -79,7 +79,7 @@ void compile(abi::Client_Compile& call) {
   if (format != "mlir")
     fail(Fault::Unsupported, "programs in the format '{}' are not supported", format);
   if (const auto folder = environment("ANYGPU_DEV_DUMP")) {
-    replace_file(std::filesystem::path(*folder) / (digest(bytecode) + ".mlirbc"), bytecode);
+    replace_file(path_of(*folder) / (digest(bytecode) + ".mlirbc"), bytecode);
   }
   const Program program = stablehlo::import_program(bytecode);
   call.answer.executable =

@@ -28,6 +28,12 @@ TEST(DeviceChoice, TakesAnIndexAKindOrPartOfAName) {
   EXPECT_EQ(choose_device(machine(), "Ryzen 9 (PoCL)"), 0);
 }
 
+TEST(DeviceChoice, ListsTheOtherMatchesOrJustTheIndicesGiven) {
+  EXPECT_THAT(choose_devices(machine(), ""), testing::ElementsAre(2, 1, 3));
+  EXPECT_THAT(choose_devices(machine(), "3, 0,3"), testing::ElementsAre(3, 0));
+  EXPECT_THAT([] { choose_devices(machine(), "1,7"); }, fails_with("matches '7'"));
+}
+
 TEST(DeviceChoice, NeverSettlesForSomethingElse) {
   EXPECT_THAT([] { choose_device(part(machine(), 0, 1), ""); },
               fails_with("no OpenCL GPU was found"));

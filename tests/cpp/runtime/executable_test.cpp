@@ -126,11 +126,22 @@ TEST(Uploads, SurviveManyLapsOfTheRing) {
   for (const auto& [bytes, buffer] : sent) EXPECT_TRUE(device.download(buffer).bytes == bytes);
 }
 
-TEST(SelfTest, PassesOnTheTestDevice) {
-  Device device(test_device_info());
-  const int64_t launched = stats().kernels_launched;
-  self_test(device);
-  EXPECT_GT(stats().kernels_launched, launched);
+TEST(SelfTest, PassesAndRunsAgainOnlyForANewDriver) {
+  const ScratchFolder folder;
+  opencl::DeviceInfo info = test_device_info();
+  const auto checks_run = [&](Recheck recheck) {
+    const int64_t launched = stats().kernels_launched;
+    const SelfTest test = self_test(info, folder.path, recheck);
+    for (const Verdict& verdict : test.verdicts) EXPECT_EQ(verdict.problem, "") << verdict.check;
+    EXPECT_GE(stats().kernels_launched - launched, std::ssize(test.verdicts));
+    return test.verdicts.size();
+  };
+  const size_t all = checks_run(Recheck::NewOnes);
+  EXPECT_GE(all, 5);
+  EXPECT_EQ(checks_run(Recheck::NewOnes), 0);
+  EXPECT_EQ(checks_run(Recheck::All), all);
+  info.driver += " updated";
+  EXPECT_EQ(checks_run(Recheck::NewOnes), all);
 }
 
 }  // namespace

@@ -1,0 +1,92 @@
+"""What LLVM's and Mesa's compilers for AMD cards make of kernels."""
+
+import ctypes
+import os
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+
+_CLANG = [
+    *["clang-19", "-x", "cl", "-cl-std=CL1.2", "-O3", "-S", "-o", "-", "-w", "-nogpulib"],
+    *["-target", "amdgcn-mesa-mesa3d", "-Xclang", "-mlink-builtin-bitcode"],
+    *["-Xclang", "/usr/lib/clc/tahiti-amdgcn-mesa-mesa3d.bc"],  # All cards' files link to this one.
+]
+_KERNEL = "\n__attribute__((reqd_work_group_size"
+
+
+@dataclass(frozen=True)
+class Usage:
+    registers: int = 0
+    scratch: int = 0
+    waves: int = 0
+    """How many wavefronts a SIMD has room for."""
+    share: float = 0
+    """Of multiply-adds among the inner loop's vector instructions, those for memory included."""
+    problem: str = ""
+
+
+def _inner_share(assembly: str) -> float:
+    """The inner loop is the one whose own blocks hold the most multiply-adds."""
+    loops: dict[str, Counter[str]] = {}
+    for block in re.split(r"\n(?=\.LBB\w+:|; %bb\.)", assembly):
+        if header := re.search(r"in Loop: Header=(\w+)", block) or (
+            "Loop Header" in block and re.match(r"\.L(BB\w+)", block)
+        ):
+            counts = loops.setdefault(header[1], Counter())
+            counts["all"] += len(re.findall(r"(?:\t|:: )(?:v|ds|flat|global|buffer)_", block))
+            counts["madd"] += len(re.findall(r"v_(?:dual_)?(?:mac|mad|fma|fmac)_f32", block))
+    most = max(loops.values(), key=lambda counts: counts["madd"], default=Counter())
+    return round(most["madd"] / max(most["all"], 1), 3)
+
+
+def _figure(report: str, name: str) -> int:
+    return int(re.findall(rf"\b{name}: (\d+)", report)[0])
+
+
+def with_llvm(sources: list[str], target: str) -> list[Usage]:
+    """Each source is the same prelude and one kernel. Together they build faster."""
+    program = sources[0] + "".join(source[source.index(_KERNEL) :] for source in sources[1:])
+    command = [*_CLANG, f"-mcpu={target}", "-"]
+    built = subprocess.run(command, input=program, capture_output=True, text=True)
+    if built.returncode != 0:
+        if len(sources) > 1:
+            return [with_llvm([source], target)[0] for source in sources]
+        return [Usage(problem=f"does not compile:\n{built.stderr}")]
+    usages = []
+    for source in sources:
+        name = re.findall(r"kernel void (\w+)", source)[0]
+        code, notes = built.stdout.split(f"\n{name}:")[1].split("; Kernel info:")[:2]
+        figures = [_figure(notes, figure) for figure in ("NumVgprs", "ScratchSize", "Occupancy")]
+        problem = "calls a function" if "s_swappc" in code else ""
+        usages.append(Usage(figures[0], figures[1], figures[2], _inner_share(code), problem))
+    return usages
+
+
+def with_mesa(sources: list[str]) -> list[Usage]:
+    """On the first OpenCL device, whose driver writes its figures to standard error."""
+    cl, pointer = ctypes.CDLL("libOpenCL.so.1"), ctypes.c_void_p
+    cl.clCreateContext.restype = cl.clCreateProgramWithSource.restype = pointer
+    platform, device = pointer(), pointer()
+    cl.clGetPlatformIDs(1, ctypes.byref(platform), None)
+    cl.clGetDeviceIDs(platform, ctypes.c_uint64(4), 1, ctypes.byref(device), None)
+    context = pointer(cl.clCreateContext(None, 1, ctypes.byref(device), None, None, None))
+    usages, standard_error = [], os.dup(2)
+    for source in sources:
+        text = ctypes.c_char_p(source.encode())
+        program = pointer(cl.clCreateProgramWithSource(context, 1, ctypes.byref(text), None, None))
+        with tempfile.TemporaryFile("w+") as said:
+            os.dup2(said.fileno(), 2)
+            status = cl.clBuildProgram(program, 0, None, b"-w", None, None)
+            os.dup2(standard_error, 2)
+            said.seek(0)
+            report = said.read()
+        cl.clReleaseProgram(program)
+        if status != 0 or "SHADER STATS" not in report:
+            usages.append(Usage(problem=f"does not compile: OpenCL error {status}"))
+            continue
+        report = report[report.index("SHADER STATS") :]
+        figures = [_figure(report, figure) for figure in ("VGPRS", "Scratch", "Max Waves")]
+        usages.append(Usage(figures[0], figures[1], figures[2]))
+    return usages

@@ -1,0 +1,28 @@
+"""Writes the benchmarks' programs as StableHLO, without running them: export.py FOLDER [NAME...]"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.extend.mlir.dialects import stablehlo
+from networks import NETWORKS
+
+
+def lower(name: str) -> Any:
+    if name == "matmul_4096":
+        return jax.jit(jax.numpy.matmul).lower(*2 * [jax.ShapeDtypeStruct((4096, 4096), "float32")])
+    with jax.default_device(jax.devices("cpu")[0]):
+        network = NETWORKS[name]()
+        trains = network.labels is not None
+        batch = (network.inputs, network.labels) if trains else network.inputs
+        if trains:
+            network.model._symbolic_build(data_batch=batch)
+        shapes = jax.eval_shape(lambda *given: given, network.state(), batch)
+    return jax.jit(network.step(), donate_argnums=(0,) if trains else ()).lower(*shapes)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[2:] or ["matmul_4096", *NETWORKS]:
+        bytecode = stablehlo.serialize_portable_artifact(lower(name).compiler_ir(), "1.13.0", True)
+        Path(sys.argv[1], f"{name}.mlirbc").write_bytes(bytecode)

@@ -1,0 +1,65 @@
+#include "schedule/duration.hpp"
+
+namespace anygpu {
+namespace {
+
+constexpr double kShareOfPeak = 0.25;
+/// A scatter's item waits for memory in each of its rounds.
+constexpr double kCyclesPerRound = 250;
+
+class Estimator {
+ public:
+  explicit Estimator(const DeviceProfile& device) : device_(device) {}
+
+  double operator()(const MapSection& section) const {
+    const double rounds = count(section.rounds);
+    return std::max(count(section.count) * rounds * once(section.body),
+                    rounds * kCyclesPerRound / device_.cycles_per_second);
+  }
+  double operator()(const MapWork& work) const {
+    double seconds = 0;
+    for (const MapSection& section : work.sections) seconds += (*this)(section);
+    return seconds;
+  }
+  double operator()(const ReduceWork& work) const {
+    return count(work.results) *
+           (count(work.terms) * (once(work.element) + once(work.combine)) + once(work.finish));
+  }
+  double operator()(const RowWork& work) const {
+    double seconds = 0;
+    for (const auto& stage : work.stages) seconds += std::visit(*this, stage);
+    return seconds;
+  }
+  double operator()(const TransformWork& work) const {
+    const double side = count(std::max(std::ssize(work.matrix), std::ssize(work.matrix[0])));
+    return count(work.tiles) * side * side * (once(work.element) + once(work.finish));
+  }
+  double operator()(const ProductWork& work) const {
+    // A side is padded to a tile, and a tile's operands are fetched once for all of it.
+    const auto padded = [](const Index& side) { return std::max(count(side), 16.0); };
+    const double term =
+        1 / device_.operations_per_second() + (once(work.rows) + once(work.columns)) / 32;
+    return count(work.b) * padded(work.m) * padded(work.n) *
+           (count(work.k) * term + once(work.finish));
+  }
+
+ private:
+  static double count(const Index& size) { return static_cast<double>(size.constant()); }
+
+  double once(const Body& body) const {
+    int64_t bytes = 0;
+    for (const Step& step : body.steps) bytes += step.is_access() ? bytes_of(step.dtype) : 0;
+    return std::max(body.cost() / device_.operations_per_second(),
+                    count(bytes) / device_.bytes_per_second);
+  }
+
+  const DeviceProfile& device_;
+};
+
+}  // namespace
+
+double cautious_seconds(const Kernel& kernel, const DeviceProfile& device) {
+  return std::visit(Estimator(device), kernel.work) / kShareOfPeak;
+}
+
+}  // namespace anygpu

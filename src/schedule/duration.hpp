@@ -1,0 +1,12 @@
+#pragma once
+
+#include "schedule/kernel.hpp"
+#include "target/device_profile.hpp"
+
+namespace anygpu {
+
+/// How long a kernel of constant sizes may be expected to take at worst, with no help from caches
+/// and at a quarter of the device's rates. It is for staying clear of watchdogs, not for choosing.
+double cautious_seconds(const Kernel& kernel, const DeviceProfile& device);
+
+}  // namespace anygpu

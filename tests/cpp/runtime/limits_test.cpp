@@ -1,0 +1,89 @@
+// Kernels under the limits of real cards: small groups, few registers, watchdogs.
+
+#include "ir/indexing.hpp"
+#include "ir/sorting.hpp"
+#include "runtime/stats.hpp"
+#include "support.hpp"
+
+namespace anygpu {
+namespace {
+
+Value softmax(Graph& g, Value x) {
+  const Value raised = apply(g, Fn::Exp, {x});
+  return apply(g, Fn::Div, {raised, broadcast(g, sum(g, raised, {1}), g.shape(x), {0})});
+}
+
+/// Returns the plan.
+Plan expect_right_on(const DeviceProfile& profile, const Graph& graph) {
+  Device device(test_device_as(profile));
+  expect_as_interpreted(device, graph, {.options = {}});
+  return compile({"test", graph}, profile);
+}
+
+class GroupsOf : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Limits, GroupsOf, testing::Values(256, 64, 1));
+
+TEST_P(GroupsOf, SortAndSoftmaxOverLongRows) {
+  DeviceProfile profile = profile_of(Target::Rx580);
+  profile.max_group_size = GetParam();
+  Graph g;
+  for (const int64_t length : {1024, 5000}) {
+    const Value x = f32(g, {2, length});
+    const Value shares = softmax(g, x);
+    g.results.push_back(apply(g, Fn::Mul, {shares, splat_like(g, x, static_cast<double>(length))}));
+    g.results.push_back(sort(g, {x}, 1, binary_region(Fn::Lt, DType::F32))[0]);
+  }
+  for (const KernelSource& kernel : expect_right_on(profile, g).kernels)
+    EXPECT_LE(kernel.items, GetParam());
+}
+
+TEST(Limits, EveryKnownCardGetsTilesThatFitAndAreRight) {
+  for (const std::string& card : known_cards()) {
+    SCOPED_TRACE(card);
+    const DeviceProfile profile = known_profile(card);
+    const Tile tile = choose_tile({1, 4096, 4096, 4096}, Splitting::Done, profile).tile;
+    EXPECT_LE(tile.items(), profile.max_group_size);
+    EXPECT_EQ(tile.items() % profile.wavefront, 0);
+    EXPECT_EQ(tile.depth > 0, profile.local_bytes > 0);
+    EXPECT_EQ(tile.item_rows * tile.item_columns >= 64, profile.registers_per_item > 128);
+    Graph g;
+    g.results = {
+        contract(g, f32(g, {33, 40}), f32(g, {40, 36}), {{0, 1}, {1, 2}, {0, 2}}, DType::F32)};
+    Device device(test_device_as(profile));
+    const auto fixed = [&](const ProductSize& size, Splitting /*how*/) {
+      return TileChoice{tile, size.k};
+    };
+    expect_as_interpreted(device, g,
+                          {{.specialization = Specialization::Always, .choose_tile = fixed}});
+  }
+}
+
+TEST(Limits, EveryTemplateIsCutIntoPiecesForAWatchdog) {
+  DeviceProfile profile = profile_of(Target::SmallGpu);
+  profile.seconds_per_submission = 1e-5;
+  Graph g;
+  const Value a = f32(g, {150, 40});
+  const Value rows = g.add_parameter({DType::S32, {150, 1}});
+  const Indexing by_row{
+      .window_dims = {1}, .collapsed_dims = {0}, .indexed_dims = {0}, .vector_dim = 1};
+  const Type tiles{DType::F32, {2, 2, 999}};
+  g.results = {
+      contract(g, a, f32(g, {40, 70}), {{0, 1}, {1, 2}, {0, 2}}, DType::F32),
+      apply(g, Fn::Sin, {f32(g, {9001})}),
+      softmax(g, f32(g, {200, 50})),
+      sum(g, f32(g, {5, 3001}), {0}),
+      g.add(Transform{{{1, 2}, {3, 4}}, {axes_of(tiles.shape)}}, {g.add_parameter(tiles)}, tiles),
+      scatter(g, f32(g, {20, 40}), rows, a, by_row, false, binary_region(Fn::Add, DType::F32))};
+  const int64_t before = stats().kernels_launched;
+  const Plan plan = expect_right_on(profile, g);
+  for (const Command& command : plan.commands) {
+    if (const auto* launch = std::get_if<Launch>(&command.action)) {
+      EXPECT_GT(std::min(launch->pieces, launch->groups), 1) << plan.kernels[launch->kernel].name;
+      EXPECT_LE(launch->seconds / static_cast<double>(launch->pieces), 1e-5);
+    }
+  }
+  EXPECT_GT(stats().kernels_launched - before, 2 * std::ssize(plan.commands));
+}
+
+}  // namespace
+}  // namespace anygpu

@@ -1,0 +1,10 @@
+// StableHLO bytecode, through the whole compiler.
+
+#include "compiler/compile.hpp"
+#include "frontends/stablehlo/import.hpp"
+#include "fuzz.hpp"
+#include "target/families.hpp"
+
+void anygpu::read_outside_bytes(std::string_view bytes) {
+  compile(stablehlo::import_program(bytes), known_profile("rx580"));
+}

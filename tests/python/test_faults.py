@@ -1,0 +1,125 @@
+"""What a user sees when the driver fails. tests/driver/faulty_driver.cpp injects the faults."""
+
+import json
+
+import pytest
+
+START = """
+import os, pathlib, anygpu, jax, jax.numpy as jnp, numpy as np, pytest
+def inject(**settings):
+    for name, value in settings.items():
+        (pathlib.Path(os.environ["FAULT_FILES"]) / name).write_text(value)
+def raises(words):
+    return pytest.raises(jax.errors.JaxRuntimeError, match=words)
+step = jax.jit(lambda w, n: (w + 1, jnp.outer(w, jnp.ones(n))), donate_argnums=0, static_argnums=1)
+weights = step(jnp.zeros(256), 2)[0]
+"""
+PRODUCT = """
+import anygpu, jax, numpy as np
+a = np.random.default_rng(0).integers(-3, 4, (1024, 1024)).astype("float32")
+np.testing.assert_array_equal(jax.jit(lambda a: a @ a - a.sum(1))(a), a @ a - a.sum(1))
+assert anygpu.stats()["kernels_launched"] > 0
+"""
+
+
+@pytest.mark.parametrize("when", ["creation", "enqueue"])
+def test_a_failed_allocation_costs_no_weights(when, install_driver, python):
+    install_driver()
+    program = f"""
+inject(fault="no memory at {when}")
+with raises(r"RESOURCE_EXHAUSTED.*out of memory on Pretend GPU.*needs 4.0 MiB.*f32.256,4096"):
+    step(weights, 4096)
+with raises("RESOURCE_EXHAUSTED.*4.0 MiB"):
+    jax.device_put(np.ones(2**20, "f"))
+weights, small = step(weights, 8)
+assert (weights.sum(), small.sum()) == (512, 2048)
+inject(fault="")
+assert step(weights, 4096)[1].sum() == 2**21
+"""
+    python("-c", START + program)
+
+
+def test_a_failed_build_raises_with_the_drivers_words(install_driver, python):
+    install_driver()
+    program = """
+inject(replace="kernel void", by="kernel nonsense")
+with raises("(?s)could not build.*nonsense"):
+    jnp.cos(weights)
+inject(replace="")
+assert jnp.cos(weights - 1).sum() == 256
+"""
+    python("-c", START + program)
+
+
+@pytest.mark.parametrize("fault", ["lost", "dropped launch"])
+def test_a_lost_device_never_gives_a_stale_result(fault, install_driver, python):
+    install_driver()
+    program = f"""
+inject(fault="{fault}")
+for attempt in range(2):
+    with raises("lost"):
+        weights = step(weights if attempt == 0 else jnp.zeros(256), 2)[0]
+        inject(fault="")
+        print(np.asarray(weights))
+"""
+    python("-c", START + program)
+
+
+def test_a_wrong_variant_of_the_contraction_is_caught_and_not_used(install_driver, python, command):
+    # Only the largest block has a sixteenth vector of sums.
+    install_driver(replace="r15 = madd4(", by="r15 = 1 + madd4(")
+    for _ in range(2):
+        said = python("-c", PRODUCT).stderr
+        assert "warning: Pretend GPU failed the self-test" in said
+        assert said.count("runs without") == said.count("runs without staged blocks of 8x8") == 1
+    report = json.loads(command("doctor", "--json").stdout)
+    assert [t["dropped"] for t in report["devices"][0]["tests"] if t["problem"]] == [
+        "staged blocks of 8x8"
+    ]
+
+
+def test_broken_local_memory_is_done_without(install_driver, python):
+    install_driver(replace="barrier(CLK_LOCAL_MEM_FENCE);", by="")
+    assert "runs without local memory" in python("-c", PRODUCT).stderr
+
+
+def test_a_device_with_no_safe_variant_is_refused(install_driver, python, command):
+    install_driver(replace="tanh(", by="sin(")
+    assert "failed the self-test 'map': it gave" in python("-c", PRODUCT, status=1).stderr
+    assert "FAILED" in command("doctor", status=1).stdout
+
+
+def test_after_an_update_of_the_driver_no_old_binary_is_used(install_driver, python):
+    driver = install_driver()
+
+    def start():
+        python("-c", START)
+        return {"build", "load"} & set(driver.take_log())
+
+    assert "build" in start()
+    assert start() == {"load"}
+    driver.set(version=2)
+    assert start() == {"build"}
+
+
+def test_long_work_is_split_and_flushed(install_driver, python):
+    # At 6.4 GMAC/s and a quarter of that, the product is worth some seconds.
+    driver = install_driver(units=1, megahertz=100)
+    python("-c", START)
+    driver.take_log()
+    python("-c", PRODUCT)
+    submissions = "".join(call[0] for call in driver.take_log()).split("f")
+    assert sum("l" in submission for submission in submissions) >= 4
+
+
+def test_a_tensor_beyond_the_largest_allocation_is_named(install_driver, python):
+    install_driver(allocation=2**24)
+    program = """
+with raises("a tensor of 32 MiB is larger than the largest allocation, 16 MiB"):
+    step(weights, 2**15)
+# Temporaries of 12 MiB each, which are all alive at once.
+parts = lambda x: [jnp.sort(x + i, 0) for i in range(3)]
+assert jax.jit(lambda x: sum(p[::-1] for p in parts(x)).max())(jnp.zeros((2, 3 * 2**19))) == 3
+assert anygpu.stats()["peak_bytes"] > 2**25
+"""
+    python("-c", START + program)

@@ -1,0 +1,58 @@
+"""With no variable set, the best device is found and chosen."""
+
+import json
+
+import pytest
+
+SUM = "import jax; x = jax.numpy.arange(4).sum(); print(x, x.device.device_kind)"
+
+
+def chosen(command, **variables):
+    listed = json.loads(command("devices", "--json", **variables).stdout)
+    return [(row["name"], row["platform"]) for row in listed if row["chosen"]]
+
+
+def test_a_device_that_rusticl_hides(install_driver, command, python):
+    install_driver(fault="hidden", platform="rusticl")
+    assert chosen(command) == [("Pretend GPU", "rusticl")]
+    assert chosen(command, RUSTICL_ENABLE="llvmpipe") == []
+    python(
+        "-c",
+        "import anygpu, os; anygpu.devices(); assert os.system('test -z $RUSTICL_ENABLE') == 0",
+    )
+
+
+def test_a_driver_that_is_not_registered(install_driver, python, command):
+    driver = install_driver(file_name="libnvidia-opencl.so.1", vendor="NVIDIA", units=999)
+    found = {"OCL_ICD_VENDORS": None, "LD_LIBRARY_PATH": driver.folder}
+    assert python("-c", SUM, **found).stdout == "6 Pretend GPU\n"
+    assert "launch" in driver.take_log()
+    assert python("-c", SUM, **found, ANYGPU_DEVICE="cpu").stdout.startswith("6 ")
+    assert "launch" not in driver.take_log()
+    # Registered too, it is still listed once.
+    assert command("devices", LD_LIBRARY_PATH=driver.folder).stdout.count("Pretend GPU") == 1
+
+
+def test_empty_and_broken_platforms_beside_a_good_one(install_driver, command, tmp_path):
+    install_driver(fault="empty", units=64)
+    install_driver(fault="broken", units=64)
+    install_driver(name="Good GPU")
+    (tmp_path / "vendors/removed.icd").write_text(f"{tmp_path}/removed.so\n")
+    assert chosen(command) == [("Good GPU", "Pretend")]
+
+
+@pytest.mark.parametrize(
+    "ranking",
+    [("rusticl", "Clover"), ("AMD Accelerated Parallel Processing", "rusticl", "OpenCLOn12")],
+)
+def test_one_card_under_several_drivers(ranking, install_driver, command):
+    for platform in ranking[1:] + ranking[:1] + ranking[1:]:
+        install_driver(platform=platform)
+    assert chosen(command) == [("Pretend GPU", ranking[0])]
+
+
+def test_a_discrete_card_beats_graphics_that_count_more_units(install_driver, command):
+    install_driver(name="Iris Xe", vendor="Intel", units=96, integrated=1)
+    install_driver(name="Radeon RX 550")
+    install_driver(name="Microsoft Basic Render Driver", vendor="Microsoft", units=99)
+    assert chosen(command) == [("Radeon RX 550", "Pretend")]

@@ -1,0 +1,44 @@
+import pytest
+
+FIT = """
+import anygpu, jax, keras, numpy as np, pytest
+layers = keras.layers
+stack = [layers.Conv2D(16, 3), layers.Conv2D(16, 3), layers.GlobalAveragePooling2D()]
+model = keras.Sequential([keras.Input((64, 64, 1)), *stack, layers.Dense(1)])
+model.compile("adam", "mse")
+x, y = np.ones((256, 64, 64, 1), "f"), np.ones((256, 1), "f")
+before = model.get_weights()
+with pytest.raises(Exception, match=r"RESOURCE_EXHAUSTED.* needs \\d+ MiB.* of 32 MiB are free"):
+    model.fit(x, y, 256, verbose=0)
+for old, new in zip(before, model.get_weights(), strict=True):
+    np.testing.assert_array_equal(old, new)
+losses = model.fit(x[:32], y[:32], 8, 2, verbose=0).history["loss"]
+assert losses[1] < losses[0] and anygpu.stats()["peak_bytes"] <= 2**25
+"""
+CONVOLUTION = """
+import jax, numpy as np
+layout = ("NHWC", "HWIO", "NHWC")
+convolve = lambda x, w: jax.lax.conv_general_dilated(x, w, (1, 1), "VALID", None, None, layout)
+y = convolve(np.ones((4, 50, 50, 128), "f"), np.ones((3, 3, 128, 128), "f"))
+np.testing.assert_allclose(y, 9 * 128, 1e-5)
+"""
+
+
+def test_after_running_out_the_weights_are_intact_and_a_smaller_batch_works(python):
+    python("-c", FIT, KERAS_BACKEND="jax", ANYGPU_MEMORY_LIMIT="32M")
+
+
+def test_leaner_algorithms_come_before_giving_up(python):
+    def says(limit):
+        return python(
+            "-c", CONVOLUTION, ANYGPU_MEMORY_LIMIT=limit, ANYGPU_DEV_PROFILE="rx580"
+        ).stderr
+
+    assert "short of memory" not in says("1GiB")
+    assert "short of memory" in says(" 16 mb")
+
+
+@pytest.mark.parametrize("limit", ["lots", "900", "-1G"])
+def test_a_limit_that_makes_no_sense_is_named(limit, python):
+    said = python("-c", CONVOLUTION, ANYGPU_MEMORY_LIMIT=limit, status=1).stderr
+    assert f"ANYGPU_MEMORY_LIMIT is a size of 1M or more, as in 900M or 2GiB; not '{limit}'" in said
