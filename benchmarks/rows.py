@@ -26,9 +26,6 @@ class Work:
     """If given, the yardstick is a copy that moves as many bytes."""
 
 
-
-
-
 def _function(function: Callable[..., Any], *arguments: Any) -> Work:
     jitted, placed = jax.jit(function), jax.device_put(arguments)
     results = [np.asarray(leaf).ravel()[:1_000_000] for leaf in jax.tree.leaves(jitted(*placed))]

@@ -1,10 +1,12 @@
 """JAX's entry point. All use of JAX's private interfaces is here and in _jax_lowerings."""
 
 import contextlib
+import importlib
+import os
 from typing import Any
 
 import jax
-from jax._src import xla_bridge
+from jax._src import compiler, xla_bridge
 from jax._src.interpreters import mlir
 
 from anygpu import _core, _jax_lowerings
@@ -14,8 +16,23 @@ PLATFORM = "ocl"
 _PRIORITY = 600  # Above the vendors' plugins, whose ties JAX breaks by chance.
 
 
+def _refuse_to_compile() -> None:
+    """In a forked child JAX would wait forever for its compiler's threads, and never reach us."""
+    original = compiler.compile_or_get_cached
+
+    def refusing(backend: Any, *arguments: Any, **options: Any) -> Any:
+        if backend.platform == PLATFORM:
+            _core.open_device()  # Raises, and says why.
+        return original(backend, *arguments, **options)
+
+    compiler.compile_or_get_cached = refusing
+
+
 def _make_client() -> Any:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_refuse_to_compile)
     open_device()
+    importlib.import_module("anygpu._keras_weights")
     return xla_bridge.make_pjrt_c_api_client(PLATFORM)
 
 

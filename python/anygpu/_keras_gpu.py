@@ -1,12 +1,9 @@
 """Makes Keras's name "gpu" mean our devices. anygpu.pth imports this in child processes."""
 
-import importlib.abc
-import importlib.util
 import sys
-from importlib.machinery import ModuleSpec
 from typing import Any
 
-_MODULE = "keras.src.backend.jax.distribution_lib"
+from anygpu._imports import when_imported
 
 
 def _ours(name: Any) -> Any:
@@ -26,25 +23,4 @@ def _adapt(module: Any) -> None:
             setattr(module, function, translating(getattr(module, function)))
 
 
-class _Finder(importlib.abc.MetaPathFinder):
-    """Adapts the module when Keras imports it."""
-
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if fullname != _MODULE:
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(fullname)
-        execute = spec.loader.exec_module
-
-        def execute_and_adapt(module: Any) -> None:
-            execute(module)
-            _adapt(module)
-
-        spec.loader.exec_module = execute_and_adapt
-        return spec  # type: ignore[no-any-return]
-
-
-if _MODULE in sys.modules:
-    _adapt(sys.modules[_MODULE])
-else:
-    sys.meta_path.insert(0, _Finder())
+when_imported("keras.src.backend.jax.distribution_lib", _adapt)

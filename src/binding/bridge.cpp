@@ -70,11 +70,17 @@ Record limits(int index) {
           {"float64", profile.has_float64}};
 }
 
-Record open_device() { return describe(shared_device().info()); }
+Record open_device() {
+  opencl::refuse_forked_child();
+  return describe(shared_device().info());
+}
 
 void finish() {
   if (opencl::is_forked_child()) return;
-  for (const Device* device : open_devices()) device->finish();
+  for (Device* device : open_devices()) {
+    device->library().abandon_builds();
+    device->finish();
+  }
 }
 
 void set_hooks(const Hooks& hooks) {

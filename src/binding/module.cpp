@@ -22,7 +22,11 @@ void raise_later(nb::python_error&& error) {
   Py_AddPendingCall(raise, new nb::python_error(std::move(error)));
 }
 
+unsigned long main_thread = 0;
+
 bool is_interrupted() {
+  // Only that thread sees signals, and another that asked for the lock at exit would be killed.
+  if (PyThread_get_thread_ident() != main_thread) return false;
   const nb::gil_scoped_acquire lock;
   if (PyErr_CheckSignals() == 0) return false;
   raise_later(nb::python_error());
@@ -52,6 +56,8 @@ std::vector<std::string> call_host(int64_t function, const std::vector<std::stri
 }  // namespace
 
 NB_MODULE(_core, module) {
+  main_thread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   bridge::set_hooks({is_interrupted, call_host});
   // A message may quote a file's bytes, which need not be UTF-8.
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*state*/) {

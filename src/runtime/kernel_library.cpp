@@ -1,6 +1,7 @@
 #include "runtime/kernel_library.hpp"
 
 #include <chrono>
+#include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/interrupt.hpp"
 #include "base/text.hpp"
@@ -16,7 +17,7 @@ KernelLibrary::KernelLibrary(const opencl::Context& context, const opencl::Devic
     : context_(context), key_prefix_(info.identity()), cache_(std::move(cache)) {}
 
 std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& kernels,
-                                                        std::atomic<int64_t>& built) {
+                                            std::atomic<int64_t>& built) {
   const std::lock_guard lock(mutex_);
   std::map<std::string, std::optional<opencl::Module>> modules;
   const std::vector<KernelSource> missing = those(kernels, [&](const KernelSource& kernel) {
@@ -25,6 +26,7 @@ std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& ker
   // A driver's build cannot be stopped, so each is sized to take about a second.
   for (size_t first = 0; first < missing.size();) {
     stop_if_interrupted();
+    if (is_abandoned_) fail(Fault::Interrupted, "the build was abandoned");
     const std::vector<KernelSource> batch = part(missing, first, first + batch_size_);
     const auto start = std::chrono::steady_clock::now();
     build(batch);
@@ -37,9 +39,17 @@ std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& ker
     first += batch.size();
     built += std::ssize(batch);
   }
-  auto found = each(kernels, [&](const KernelSource& kernel) { return functions_.at(kernel.name); });
-  if (functions_.size() > kMostKernels) std::erase_if(functions_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  auto found =
+      each(kernels, [&](const KernelSource& kernel) { return functions_.at(kernel.name); });
+  if (functions_.size() > kMostKernels)
+    std::erase_if(functions_, [](const auto& entry) { return entry.second.use_count() == 1; });
   return found;
+}
+
+void KernelLibrary::abandon_builds() {
+  is_abandoned_ = true;
+  const std::lock_guard lock(mutex_);
+  is_abandoned_ = false;
 }
 
 bool KernelLibrary::load(const std::string& name,
@@ -59,7 +69,8 @@ bool KernelLibrary::load(const std::string& name,
 void KernelLibrary::build(const std::vector<KernelSource>& kernels) {
   const opencl::Module module = context_.build(program_text(kernels));
   for (const KernelSource& kernel : kernels)
-    functions_.emplace(kernel.name, std::make_shared<opencl::Function>(module.function(kernel.name)));
+    functions_.emplace(kernel.name,
+                       std::make_shared<opencl::Function>(module.function(kernel.name)));
   const std::string binary = module.binary();
   if (binary.empty()) return;
   const std::string binary_key = digest(binary);

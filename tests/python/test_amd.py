@@ -32,7 +32,9 @@ def test_a_sample_of_the_benchmarks_kernels_compiles_for_every_card(check_amd):
 def test_mesas_hidden_card_is_found_and_its_local_memory_used(root, monkeypatch):
     for name in ("RUSTICL_ENABLE", "ANYGPU_DEV_PROFILE"):
         monkeypatch.delenv(name, raising=False)
-    program = "import anygpu; print(anygpu.devices()[0].name, anygpu._core.limits(0)['local_bytes'])"
+    program = (
+        "import anygpu; print(anygpu.devices()[0].name, anygpu._core.limits(0)['local_bytes'])"
+    )
     command = [root / "scripts/with-mesa", "polaris10", root / ".venv/bin/python", "-c", program]
     said = subprocess.check_output(command, text=True)
     assert "Radeon RX 580" in said

@@ -1,7 +1,6 @@
 """The example programs, run as users run them."""
 
 import json
-import subprocess
 
 import numpy as np
 
@@ -51,6 +50,3 @@ def test_it_runs_with_tensorflows_imports_and_a_second_start_builds_nothing(
     _, second = run_counting(command, tmp_path, *program, ANYGPU_CACHE_DIR=cache)
     assert first["kernels_built"] > 0
     assert (second["kernels_built"], second["kernels_loaded"]) == (0, first["kernels_built"])
-
-
-

@@ -10,7 +10,8 @@ def inject(**settings):
     for name, value in settings.items():
         (pathlib.Path(os.environ["FAULT_FILES"]) / name).write_text(value)
 def raises(words):
-    return pytest.raises(jax.errors.JaxRuntimeError, match=words)
+    # JAX raises the second from a function that has run before.
+    return pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=words)
 step = jax.jit(lambda w, n: (w + 1, jnp.outer(w, jnp.ones(n))), donate_argnums=0, static_argnums=1)
 weights = step(jnp.zeros(256), 2)[0]
 """

@@ -47,6 +47,19 @@ def test_ctrl_c_stops_it(program, tmp_path, monkeypatch):
     assert said.splitlines()[-1].startswith("KeyboardInterrupt")
 
 
+def test_exit_after_catching_ctrl_c_while_compiling(python, tmp_path):
+    interrupted = """
+import os, signal, threading
+threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    lowered.compile()
+except KeyboardInterrupt:
+    print("caught")
+"""
+    program = COMPILING.replace("lowered.compile()", interrupted)
+    assert "caught" in python("-c", program, ANYGPU_CACHE_DIR=tmp_path).stdout
+
+
 def test_exit_with_work_queued(python):
     program = """
 import jax.numpy as jnp
@@ -72,7 +85,7 @@ def attempt(number):
         return str(error)
 with multiprocessing.get_context("fork").Pool(2) as pool:
     assert pool.map(np.sum, [[1, 2], [3, 4]]) == [3, 7]
-    for said in pool.map(attempt, range(4)):
+    for said in pool.map_async(attempt, range(4)).get(60):
         assert "was forked" in said and "spawn" in said, said
 if os.fork() == 0:
     del x

@@ -8,10 +8,14 @@ model = keras.Sequential([keras.Input((64, 64, 1)), *stack, layers.Dense(1)])
 model.compile("adam", "mse")
 x, y = np.ones((256, 64, 64, 1), "f"), np.ones((256, 1), "f")
 before = model.get_weights()
-with pytest.raises(Exception, match=r"RESOURCE_EXHAUSTED.* needs \\d+ MiB.* of 32 MiB are free"):
-    model.fit(x, y, 256, verbose=0)
-for old, new in zip(before, model.get_weights(), strict=True):
-    np.testing.assert_array_equal(old, new)
+# The last one fails at its second step.
+batches = ((x[:n], y[:n]) for n in (2, 256))
+runs = [model.fit, model.evaluate, lambda x, y, n: model.predict(x, n)]
+for run in [*runs, lambda *_: model.evaluate(batches)]:
+    with pytest.raises(Exception, match=r"RESOURCE_EXHAUSTED.*needs \\d+ MiB.*of 32 MiB are free"):
+        run(x, y, 256)
+    for old, new in zip(before, model.get_weights(), strict=True):
+        np.testing.assert_array_equal(old, new)
 losses = model.fit(x[:32], y[:32], 8, 2, verbose=0).history["loss"]
 assert losses[1] < losses[0] and anygpu.stats()["peak_bytes"] <= 2**25
 """

@@ -58,6 +58,7 @@ TEST(DiskCache, WritersThatAreKilledLeaveNothingWrongAndNothingForever) {
     EXPECT_FALSE(succeeds(start([&] {
       const rlimit no_core{0, 0};
       const rlimit half{kLimit / 2, kLimit / 2};
+      std::signal(SIGXFSZ, SIG_DFL);  // A driver may have taken it.
       setrlimit(RLIMIT_CORE, &no_core);
       setrlimit(RLIMIT_FSIZE, &half);
       cache.put("large", std::string(kLimit, 'x'));

@@ -66,7 +66,7 @@ TEST(Limits, EveryTemplateIsCutIntoPiecesForAWatchdog) {
   const Value rows = g.add_parameter({DType::S32, {150, 1}});
   const Indexing by_row{
       .window_dims = {1}, .collapsed_dims = {0}, .indexed_dims = {0}, .vector_dim = 1};
-  const Type tiles{DType::F32, {2, 2, 999}};
+  const Type tiles{DType::F32, {2, 2, 9999}};
   g.results = {
       contract(g, a, f32(g, {40, 70}), {{0, 1}, {1, 2}, {0, 2}}, DType::F32),
       apply(g, Fn::Sin, {f32(g, {9001})}),
