@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import os
 from typing import Any
 
 import jax
@@ -16,16 +15,20 @@ PLATFORM = "ocl"
 _PRIORITY = 600  # Above the vendors' plugins, whose ties JAX breaks by chance.
 
 
-def _refuse_to_compile() -> None:
-    """In a forked child JAX would wait forever for its compiler's threads, and never reach us."""
+def _guard_compiling() -> None:
+    """JAX compiles on threads of its own, which see no signals, and which a forked child lacks."""
     original = compiler.compile_or_get_cached
 
-    def refusing(backend: Any, *arguments: Any, **options: Any) -> Any:
+    def guarded(backend: Any, *arguments: Any, **options: Any) -> Any:
         if backend.platform == PLATFORM:
-            _core.open_device()  # Raises, and says why.
-        return original(backend, *arguments, **options)
+            _core.open_device()  # Raises in a forked child, where JAX would wait forever.
+        try:
+            return original(backend, *arguments, **options)
+        except KeyboardInterrupt:
+            _core.abandon_compiles()
+            raise
 
-    compiler.compile_or_get_cached = refusing
+    compiler.compile_or_get_cached = guarded
 
 
 def _make_client() -> Any:
@@ -60,7 +63,9 @@ def initialize() -> None:
         PLATFORM, priority=_PRIORITY, c_api=_core.pjrt_api(), factory=_make_client
     )
     _jax_lowerings.register(PLATFORM)
-    # Without these we lose only quiet and donation, so a JAX that moves them still works.
+    # A JAX that moves any of these still works.
+    with contextlib.suppress(AttributeError):
+        _guard_compiling()
     with contextlib.suppress(AttributeError, KeyError):
         xla_bridge._backend_factories[PLATFORM].experimental = False
     with contextlib.suppress(AttributeError):

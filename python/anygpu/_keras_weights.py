@@ -24,7 +24,7 @@ def _syncing_on_error(method: Any) -> Any:
 
 
 def _adapt(module: Any) -> None:
-    trainer: Any = getattr(module, "JAXTrainer", None)
+    trainer: Any = getattr(module, "JAXTrainer", None) or getattr(module, "Trainer", None)
     if hasattr(trainer, "_purge_model_variables") and hasattr(trainer, "jax_state_sync"):
         trainer._purge_model_variables = lambda *arguments, **options: None
         for name in ("fit", "evaluate", "predict"):

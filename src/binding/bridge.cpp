@@ -77,11 +77,10 @@ Record open_device() {
 
 void finish() {
   if (opencl::is_forked_child()) return;
-  for (Device* device : open_devices()) {
-    device->library().abandon_builds();
-    device->finish();
-  }
+  for (const Device* device : open_devices()) device->finish();
 }
+
+void abandon_compiles() { Abandonable::abandon_all(); }
 
 void set_hooks(const Hooks& hooks) {
   set_interrupt_test(hooks.is_interrupted);

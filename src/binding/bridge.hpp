@@ -35,7 +35,8 @@ ANYGPU_EXPORT Record limits(int index);
 
 /// Opens the process's device if need be, and describes it.
 ANYGPU_EXPORT Record open_device();
-/// Waits for all queued work, and stops the builds of other threads.
+ANYGPU_EXPORT void abandon_compiles();
+/// Waits for all queued work, if the device is open.
 ANYGPU_EXPORT void finish();
 ANYGPU_EXPORT const void* pjrt_api();
 

@@ -78,6 +78,7 @@ NB_MODULE(_core, module) {
   module.def("self_test", &bridge::self_test, WithoutLock());
   module.def("limits", &bridge::limits, WithoutLock());
   module.def("open_device", &bridge::open_device, WithoutLock());
+  module.def("abandon_compiles", &bridge::abandon_compiles);
   module.def("finish", &bridge::finish, WithoutLock());
   module.def("pjrt_api", [] { return nb::capsule(bridge::pjrt_api(), "pjrt_c_api"); });
   module.def("stats", &bridge::stats);

@@ -1,6 +1,7 @@
 #include "compiler/compile.hpp"
 
 #include "base/error.hpp"
+#include "base/interrupt.hpp"
 #include "base/log.hpp"
 #include "compiler/planner.hpp"
 #include "ir/printer.hpp"
@@ -33,6 +34,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
                                    };
   Graph graph;
   const auto after = [&](std::string_view stage, Graph next) {
+    stop_if_interrupted();
     graph = std::move(next);
     if (debugging("graph")) say(text("{} after {}:\n{}", program.name, stage, show(graph)));
   };

@@ -3,6 +3,7 @@
 #include <climits>
 #include <map>
 
+#include "base/interrupt.hpp"
 #include "schedule/arenas.hpp"
 
 namespace anygpu {
@@ -97,6 +98,7 @@ class Planner {
     }
     for (const Value result : graph.results) scope.last_task[result] = INT_MAX;
     for (const Task& task : tasks) {
+      stop_if_interrupted();
       if (task.kernel) {
         plan_kernel(scope, task, *task.kernel);
       } else if (const auto* loop = task.leader->as<Loop>()) {

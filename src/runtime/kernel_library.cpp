@@ -1,7 +1,7 @@
 #include "runtime/kernel_library.hpp"
 
 #include <chrono>
-#include "base/error.hpp"
+
 #include "base/hash.hpp"
 #include "base/interrupt.hpp"
 #include "base/text.hpp"
@@ -26,7 +26,7 @@ std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& ker
   // A driver's build cannot be stopped, so each is sized to take about a second.
   for (size_t first = 0; first < missing.size();) {
     stop_if_interrupted();
-    if (is_abandoned_) fail(Fault::Interrupted, "the build was abandoned");
+
     const std::vector<KernelSource> batch = part(missing, first, first + batch_size_);
     const auto start = std::chrono::steady_clock::now();
     build(batch);
@@ -44,12 +44,6 @@ std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& ker
   if (functions_.size() > kMostKernels)
     std::erase_if(functions_, [](const auto& entry) { return entry.second.use_count() == 1; });
   return found;
-}
-
-void KernelLibrary::abandon_builds() {
-  is_abandoned_ = true;
-  const std::lock_guard lock(mutex_);
-  is_abandoned_ = false;
 }
 
 bool KernelLibrary::load(const std::string& name,

@@ -22,9 +22,6 @@ class KernelLibrary {
   std::vector<FunctionPtr> get(const std::vector<KernelSource>& kernels,
                                std::atomic<int64_t>& built);
 
-  /// Makes a `get` that is under way fail after its present batch, and waits for that.
-  void abandon_builds();
-
  private:
   bool load(const std::string& name, std::map<std::string, std::optional<opencl::Module>>& modules);
   void build(const std::vector<KernelSource>& kernels);
@@ -36,7 +33,7 @@ class KernelLibrary {
   const opencl::Context& context_;
   std::string key_prefix_;
   DiskCache cache_;
-  std::atomic<bool> is_abandoned_ = false;
+
   std::mutex mutex_;
   std::map<std::string, FunctionPtr> functions_;
   size_t batch_size_ = 8;

@@ -41,7 +41,10 @@ def test_ctrl_c_stops_it(program, tmp_path, monkeypatch):
         time.sleep(3)
         process.send_signal(signal.SIGINT)
         start = time.monotonic()
-        said = process.communicate(timeout=60)[1]
+        try:
+            said = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
         print(f"stopped after {time.monotonic() - start:.2f} s")
     assert process.returncode == -signal.SIGINT, said
     assert said.splitlines()[-1].startswith("KeyboardInterrupt")
@@ -74,7 +77,7 @@ assert not x.is_ready()
 
 def test_forked_children_may_load_data_but_not_use_the_device(python):
     program = """
-import multiprocessing, os, sys, jax, jax.numpy as jnp, numpy as np
+import multiprocessing, os, jax, jax.numpy as jnp, numpy as np
 double = jax.jit(lambda x: x * 2)
 x = double(jnp.ones(3))
 uses = [lambda: double(x), lambda: jnp.arange(5), lambda: np.asarray(x), lambda: jax.device_put(1)]
@@ -89,7 +92,7 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
         assert "was forked" in said and "spawn" in said, said
 if os.fork() == 0:
     del x
-    sys.exit()
+    os._exit(0)
 assert os.wait()[1] == 0 and double(x).sum() == 12
 """
     python("-c", program)
@@ -105,6 +108,7 @@ def cnn():
     return model
 model, x, y = cnn(), np.ones((4, 16, 16, 1), "f"), np.ones((4, 1), "f")
 def held():
+    jax.clear_caches()  # JAX itself keeps over 1 MiB for each of its last few thousand programs.
     gc.collect()
     jax.block_until_ready(jax.live_arrays())
     pages = int(open("/proc/self/statm").read().split()[1])
@@ -112,6 +116,8 @@ def held():
 def sizes(n):
     image = jax.device_put(np.ones((256 + n, 512 - n, 3), "f"))
     jax.numpy.tanh(image * 2).max(-1).block_until_ready()
+    if n % 10 == 0:
+        jax.clear_caches()
 def models(n):
     cnn().train_on_batch(x, y)
     keras.backend.clear_session(free_memory=False)

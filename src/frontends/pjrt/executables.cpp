@@ -1,6 +1,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
+#include "base/interrupt.hpp"
 #include "base/protobuf.hpp"
 #include "base/system.hpp"
 #include "frontends/pjrt/objects.hpp"
@@ -72,6 +73,7 @@ int64_t assigned_device(const abi::Text& options) {
 }
 
 void compile(abi::Client_Compile& call) {
+  const Abandonable work;
   Place& place = call.subject->place(assigned_device(call.answer.compile_options));
   const abi::Program& given = *call.answer.program;
   const std::string_view format(given.format.items, given.format.count);
