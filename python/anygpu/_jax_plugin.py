@@ -32,8 +32,6 @@ def _guard_compiling() -> None:
 
 
 def _make_client() -> Any:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_refuse_to_compile)
     open_device()
     importlib.import_module("anygpu._keras_weights")
     return xla_bridge.make_pjrt_c_api_client(PLATFORM)
