@@ -12,6 +12,7 @@ from anygpu import _core, _jax_lowerings
 from anygpu._devices import open_device, say
 
 PLATFORM = "ocl"
+_OLDEST_JAX = (0, 10, 2)
 _PRIORITY = 600  # Above the vendors' plugins, whose ties JAX breaks by chance.
 
 
@@ -54,6 +55,12 @@ def _lacks_a_gpu() -> bool:
 
 def initialize() -> None:
     """Registers the platform. A choice that cannot be met is an error, never a quiet CPU."""
+    if jax.__version_info__ < _OLDEST_JAX:
+        oldest = ".".join(map(str, _OLDEST_JAX))
+        say(
+            f"JAX keeps its own device, since it is {jax.__version__} and we need {oldest} or later"
+        )
+        return
     # Where the program lists its platforms, JAX opens just those.
     if not jax.config.jax_platforms and _lacks_a_gpu():
         return

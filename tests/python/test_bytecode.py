@@ -3,6 +3,7 @@
 import contextlib
 import random
 
+import jax
 import pytest
 from anygpu import _core
 
@@ -37,3 +38,16 @@ def test_changed_bytes_are_refused_or_compiled(bytecode):
         with contextlib.suppress(RuntimeError):
             compiled += bool(_core.kernels_for(bytes(changed), "rx580"))
     assert 0 < compiled < 2000
+
+
+def test_absurd_sizes_and_nesting_are_refused():
+    def nested(x, depth):
+        return x + 1 if depth == 0 else jax.jit(lambda y: nested(y, depth - 1) * 2)(x)
+
+    for function, words in [
+        (lambda x: nested(x, 70), "nested more than 64 deep"),
+        (lambda x: x.reshape([1] * 33) + 1, "32"),
+        (lambda x: jax.lax.broadcast(x, [2**30] * 2).sum(), "too large"),
+    ]:
+        with pytest.raises(jax.errors.JaxRuntimeError, match=words):
+            jax.jit(function)(1.0)

@@ -46,3 +46,27 @@ def test_leaner_algorithms_come_before_giving_up(python):
 def test_a_limit_that_makes_no_sense_is_named(limit, python):
     said = python("-c", CONVOLUTION, ANYGPU_MEMORY_LIMIT=limit, status=1).stderr
     assert f"ANYGPU_MEMORY_LIMIT is a size of 1M or more, as in 900M or 2GiB; not '{limit}'" in said
+
+
+@pytest.mark.parametrize(
+    ("card", "mebibytes", "name", "work"),
+    [
+        ("kaveri", 1024, "MobileNet", "model.train_on_batch(x, np.arange(8))"),
+        ("rx550", 2048, "VGG19", "model.predict_on_batch(x).sum() / 8"),
+    ],
+)
+def test_real_networks_fit_small_cards(card, mebibytes, name, work, python):
+    """Their largest allocations are 256 and 512 MiB."""
+    program = f"""
+import anygpu, jax, keras, numpy as np
+model = keras.applications.{name}(weights=None)
+model.compile("adam", "sparse_categorical_crossentropy")
+x = np.random.default_rng(0).standard_normal((8, 224, 224, 3), "float32")
+print({work}, jax.devices()[0].memory_stats()["bytes_limit"], anygpu.stats()["peak_bytes"])
+"""
+    said = python("-c", program, KERAS_BACKEND="jax", ANYGPU_DEV_PROFILE=card).stdout
+    print(said)
+    result, limit, peak = map(float, said.split())
+    # A loss near that of chance, or probabilities that sum to 1.
+    assert result == (pytest.approx(7, 0.2) if name == "MobileNet" else pytest.approx(1, 1e-5))
+    assert 2**28 < peak <= limit == mebibytes * 2**20
