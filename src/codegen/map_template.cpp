@@ -73,8 +73,11 @@ void emit_kernel(Builder& builder, const MapWork& work) {
         const auto emit = [&](const Index& at) {
           emit_body(builder, section.body, {{position, at}, section.lanes});
         };
-        if (work.turns == 1) return emit(round);
-        builder.when(Guard().below(round, rounds), [&] { emit(builder.narrow(round, rounds)); });
+        if (work.turns == 1) {
+          emit(round);
+        } else {
+          builder.when(Guard().below(round, rounds), [&] { emit(builder.narrow(round, rounds)); });
+        }
       });
     });
     first_group = first_group + dealing.groups();

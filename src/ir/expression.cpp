@@ -29,9 +29,9 @@ Values like_state(const Exprs& next, const Exprs& state) {
 
 Expr Expr::reshaped(const Shape& shape) const { return with(reshape(*graph_, value_, shape)); }
 
-Expr Expr::spread(const Shape& to) const {
-  if (shape() == to) return *this;
-  return with(broadcast(*graph_, value_, to, sequence(std::ssize(shape()))));
+Expr Expr::spread(const Shape& shape) const {
+  if (this->shape() == shape) return *this;
+  return with(broadcast(*graph_, value_, shape, sequence(std::ssize(this->shape()))));
 }
 
 Expr Expr::transposed(const Ints& order) const { return with(transpose(*graph_, value_, order)); }
