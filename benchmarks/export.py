@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax.extend.mlir.dialects import stablehlo
+from jax._src.lib import _jax
 from networks import NETWORKS
 
 
@@ -24,5 +24,5 @@ def lower(name: str) -> Any:
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or ["matmul_4096", *NETWORKS]:
-        bytecode = stablehlo.serialize_portable_artifact(lower(name).compiler_ir(), "1.13.0", True)
+        bytecode = _jax.mlir.serialize_portable_artifact(lower(name).as_text(), "1.13.0", True)
         Path(sys.argv[1], f"{name}.mlirbc").write_bytes(bytecode)

@@ -46,6 +46,10 @@ Index Builder::group_id(const Index& groups) {
                      groups.range().high);
 }
 
+Index Builder::hidden(int64_t count) {
+  return Index::variable(shared({Code::One, {index_type_}}), {0, 1}) * count;
+}
+
 Index Builder::argument_index(const Atom& variable) const {
   return Index::variable(argument(variable.variable - kFirstArgument), variable.range);
 }

@@ -17,6 +17,8 @@ class Builder {
   // Launch geometry and run-time arguments.
   Index item_id(int64_t items);
   Index group_id(const Index& groups);
+  /// The count, as a value that the driver's compiler takes for unknown.
+  Index hidden(int64_t count);
   /// A size from the schedule, in this builder's variables.
   Index size(const Index& scheduled) const;
   Index argument_index(const Atom& variable) const;

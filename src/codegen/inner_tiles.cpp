@@ -111,7 +111,7 @@ void OuterProducts::multiply(const Regs& rows, const Regs& column_runs) {
 }
 
 void OuterProducts::multiply_stage(const Reader& rows, const Reader& columns) {
-  b_.loop(0, work_.tile.depth, 1, work_.unrolled_terms, [&](const Index& k) {
+  const auto term = [&](const Index& k) {
     const int64_t count = work_.tile.item_rows;
     const Regs row_runs = each(sequence(count / row_run_),
                                [&](int64_t run) { return rows(k, row(run * row_run_), row_run_); });
@@ -121,6 +121,14 @@ void OuterProducts::multiply_stage(const Reader& rows, const Reader& columns) {
     multiply(each(sequence(count),
                   [&](int64_t i) { return b_.lane(row_runs[i / row_run_], i % row_run_); }),
              column_runs);
+  };
+  const int64_t run = work_.unrolled_terms;
+  if (!work_.hides_trips) {
+    b_.loop(0, work_.tile.depth, 1, run, term);
+    return;
+  }
+  b_.loop(0, b_.hidden(work_.tile.depth / run), 1, 1, [&](const Index& trip) {
+    for (int64_t k = 0; k < run; ++k) term(trip * run + k);
   });
 }
 

@@ -22,6 +22,7 @@ enum class Code : uint8_t {
   Argument,  ///< Scalar argument `number`.
   GroupId,   ///< With `number` 1, the launch may start at a later group.
   ItemId,
+  One,  ///< 1, which the driver's compiler cannot know.
   Apply,
   MultiplyAdd,     ///< a * b + c, rounded once or twice, whichever is faster.
   RoundToFloat16,  ///< To the nearest, and to even on a tie. The result is a float32.

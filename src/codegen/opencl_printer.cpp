@@ -221,6 +221,7 @@ class Printer {
         return {instruction.number == 0 ? "get_group_id(0)"
                                         : text("(get_global_id(0) / {})", code_.items)};
       case Code::ItemId: return {"get_local_id(0)"};
+      case Code::One: return {text("({})get_work_dim()", type_name(result))};
       case Code::Apply: return apply(instruction);
       case Code::MultiplyAdd:
         if (result.dtype != DType::F32) return {text("mad({})", list(in))};

@@ -109,6 +109,7 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
     profile.bytes_per_second = 30e9;
     profile.seconds_per_launch = 20e-6;
   } else {
+    profile.unrolls_everything = info.platform == "rusticl";
     profile.has_matrix_units = mentions(extensions, {"cl_nv_"}) &&
                                number<cl_uint>(device, kComputeCapabilityNvidia) >= 8 &&
                                environment("ANYGPU_PORTABLE").value_or("0") == "0";

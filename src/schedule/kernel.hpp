@@ -87,6 +87,7 @@ struct ProductWork {
   Fetch column_fetch;
   int64_t finish_lanes = 1;
   int64_t unrolled_terms = 1;
+  bool hides_trips = false;  ///< Of the inner loop, from the driver's compiler.
 };
 
 /// A size or a scalar that is passed at launch and not built in.

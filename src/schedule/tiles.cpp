@@ -14,6 +14,8 @@ std::vector<Tile> staged_tiles(const DeviceProfile& device, bool on_units) {
   using Blocks = std::vector<std::pair<int64_t, int64_t>>;
   const Blocks blocks = on_units ? Blocks{{8, 16}, {8, 8}, {4, 16}, {4, 8}}
                                  : Blocks{{8, 8}, {8, 4}, {4, 4}, {2, 4}, {2, 2}};
+  // A unit must hold two groups, so that one works while the other waits.
+  const int64_t most_local = std::min(device.local_bytes, device.local_bytes_per_unit / 2);
   std::vector<Tile> tiles;
   for (const auto& [item_rows, item_columns] : blocks) {
     // The 32 items of a matrix unit are eight down and four across.
@@ -23,8 +25,7 @@ std::vector<Tile> staged_tiles(const DeviceProfile& device, bool on_units) {
           const Tile tile{rows, columns, item_rows, item_columns, depth, on_units};
           const int64_t staged = (rows + columns) * depth / tile.items();
           if (tile.items() >= 64 && tile.items() <= std::min<int64_t>(device.max_group_size, 256) &&
-              staged >= 4 && staged <= (on_units ? 32 : 20) &&
-              tile.local_bytes() <= device.local_bytes &&
+              staged >= 4 && staged <= (on_units ? 32 : 20) && tile.local_bytes() <= most_local &&
               tile.registers() <= real(device.registers_per_item)) {
             tiles.push_back(tile);
           }

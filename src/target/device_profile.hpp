@@ -24,6 +24,8 @@ struct DeviceProfile {
   /// Terms of a product's inner loop that are written out. LLVM's AMD back end loads all their
   /// operands early, and with eight it takes 215 registers instead of 105.
   int64_t unrolled_terms = 4;
+  /// Mesa ignores that, and writes out any loop whose trips it knows. On RDNA the result spills.
+  bool unrolls_everything = false;
   int64_t max_argument_bytes = 1024;
   int64_t max_allocation_bytes = int64_t{1} << 30;
   int64_t memory_bytes = int64_t{4} << 30;
