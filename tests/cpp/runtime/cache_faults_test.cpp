@@ -27,7 +27,10 @@ bool succeeds(pid_t child) {
   return waitpid(child, &status, 0) == child && status == 0;
 }
 
-std::string value_of(int key) { return std::string(4000 + key, static_cast<char>(key)); }
+std::string value_of(int key) {
+  std::string value(4000 + key, static_cast<char>(key));
+  return value;
+}
 
 /// Writes and reads entries, which must be whole or missing.
 bool churn(DiskCache& cache, int first, int count) {
