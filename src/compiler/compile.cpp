@@ -33,21 +33,23 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
                                      return choose_tile(size, splitting, device);
                                    };
   Graph graph;
+  const auto take = [&] { return std::exchange(graph, {}); };
   const auto after = [&](std::string_view stage, Graph next) {
     stop_if_interrupted();
     graph = std::move(next);
     if (debugging("graph")) say(text("{} after {}:\n{}", program.name, stage, show(graph)));
   };
   after("import", erase_encodings(program.graph));
-  after("simplify", simplify(graph, options.fold_constants));
-  after("analyze_loops", analyze_loops(graph));
-  if (!options.is_lean) after("hoist_products", hoist_products(std::exchange(graph, {}), device));
-  after("move_channels_last", move_channels_last(std::exchange(graph, {})));
-  after("factor_sums", factor_sums(graph));
+  after("simplify", simplify(take(), options.fold_constants));
+  after("analyze_loops", analyze_loops(take()));
+  if (!options.is_lean) after("hoist_products", hoist_products(take(), device));
+  after("block_attention", block_attention(take(), device, options.is_lean));
+  after("move_channels_last", move_channels_last(take()));
+  after("factor_sums", factor_sums(take()));
   if (options.allow_winograd && !options.is_lean && !options.is_one_of_many)
-    after("use_winograd", use_winograd(graph, device));
-  after("lower_convolutions", simplify(lower_convolutions(graph, device), false));
-  after("lower_contractions", simplify(lower_contractions(graph, device), false));
+    after("use_winograd", use_winograd(take(), device));
+  after("lower_convolutions", simplify(lower_convolutions(take(), device), false));
+  after("lower_contractions", simplify(lower_contractions(take(), device), false));
   Graph preparation;
   if (program.fixed > 0 && !options.is_lean)
     after("hoist_fixed_work", hoist_fixed_work(graph, program.fixed, preparation));
@@ -55,7 +57,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
   const TileChooser unsplit = [&](const ProductSize& size, Splitting /*splitting*/) {
     return TileChoice{choose(size, Splitting::Done).tile, size.k};
   };
-  after("split_sums", split_sums(graph, device, options.is_lean ? unsplit : choose));
+  after("split_sums", split_sums(take(), device, options.is_lean ? unsplit : choose));
 
   Plan plan =
       make_plan(graph, usable_aliases(program), program.scalars, device,

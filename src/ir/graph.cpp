@@ -35,15 +35,29 @@ bool Node::has_effect() const {
 
 Values Graph::add(Op op, Values operands, const std::vector<Type>& types,
                   std::vector<Graph> regions) {
-  Node node{std::move(op), std::move(operands), {}, std::move(regions), origin};
+  std::vector<Type> own = types;
+  return adopt({std::move(op), std::move(operands), {}, std::move(regions), origin}, own);
+}
+
+const Values& Graph::adopt(Node node, std::vector<Type>& types) {
+  node.results.clear();
   verify_node(*this, node, types);
-  for (const Type& type : types) {
+  for (Type& type : types) {
     node.results.push_back(value_count());
-    types_.push_back(type);
+    types_.push_back(std::move(type));
     producers_.push_back(static_cast<int>(nodes_.size()));
   }
-  nodes_.push_back(std::move(node));
-  return nodes_.back().results;
+  return nodes_.emplace_back(std::move(node)).results;
+}
+
+void Graph::reserve(size_t values) {
+  nodes_.reserve(values);
+  types_.reserve(values);
+  producers_.reserve(values);
+}
+
+std::pair<std::vector<Node>, std::vector<Type>> Graph::take_apart() && {
+  return {std::move(nodes_), std::move(types_)};
 }
 
 Value Graph::add(Op op, Values operands, const Type& type) {

@@ -45,6 +45,13 @@ class Graph {
   Value add(Op op, Values operands, const Type& type);
   Value add_parameter(const Type& type);
 
+  // For passes, which move nodes from one graph to the next.
+  /// As `add`, but it moves from the types, and numbers the node's results anew.
+  const Values& adopt(Node node, std::vector<Type>& types);
+  void reserve(size_t values);
+  /// The nodes, and each value's type.
+  std::pair<std::vector<Node>, std::vector<Type>> take_apart() &&;
+
   const std::vector<Node>& nodes() const { return nodes_; }
   const Values& parameters() const { return parameters_; }
   int value_count() const { return static_cast<int>(types_.size()); }

@@ -37,8 +37,8 @@ std::optional<int64_t> count_trips(const Graph& graph, const Draft& loop) {
 
 }  // namespace
 
-Graph analyze_loops(const Graph& graph) {
-  return rewrite(graph, [](Graph& out, const Draft& draft) -> std::optional<Values> {
+Graph analyze_loops(Graph graph) {
+  return rewrite(std::move(graph), [](Graph& out, const Draft& draft) -> std::optional<Values> {
     if (!draft.is<Loop>()) return std::nullopt;
     Values results =
         out.add(Loop{count_trips(out, draft)}, draft.operands, draft.types, draft.regions);

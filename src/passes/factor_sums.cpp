@@ -51,8 +51,8 @@ Value factored_sum(Graph& graph, Value terms, const Ints& dims, int depth) {
 
 }  // namespace
 
-Graph factor_sums(const Graph& graph) {
-  return rewrite(graph, [](Graph& out, const Draft& draft) -> std::optional<Values> {
+Graph factor_sums(Graph graph) {
+  return rewrite(std::move(graph), [](Graph& out, const Draft& draft) -> std::optional<Values> {
     if (!is_float_sum(out, draft)) return std::nullopt;
     // Only a negated sum: it comes from a gradient, and no program counts on its factors to keep
     // the terms in range, as one that scales before it sums does.

@@ -63,8 +63,8 @@ std::optional<Value> with_packed_columns(Graph& graph, const MatrixForm& form, D
 
 }  // namespace
 
-Graph lower_contractions(const Graph& graph, const DeviceProfile& device) {
-  return rewrite(graph, [&](Graph& out, const Draft& draft) -> std::optional<Values> {
+Graph lower_contractions(Graph graph, const DeviceProfile& device) {
+  return rewrite(std::move(graph), [&](Graph& out, const Draft& draft) -> std::optional<Values> {
     const auto* op = draft.as<Contraction>();
     if (op == nullptr) return std::nullopt;
     const Type& type = draft.types[0];

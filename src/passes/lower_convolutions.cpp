@@ -143,8 +143,8 @@ class Lowering {
 
 }  // namespace
 
-Graph lower_convolutions(const Graph& graph, const DeviceProfile& device) {
-  return rewrite(graph, [&](Graph& out, const Draft& draft) -> std::optional<Values> {
+Graph lower_convolutions(Graph graph, const DeviceProfile& device) {
+  return rewrite(std::move(graph), [&](Graph& out, const Draft& draft) -> std::optional<Values> {
     if (!draft.is<Convolution>()) return std::nullopt;
     return Values{Lowering(out, draft, device).lower()};
   });

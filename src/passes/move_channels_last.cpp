@@ -157,7 +157,7 @@ Graph move_channels_last(Graph graph) {
         out, out.add(draft.op, moved(out, draft.operands, *dim), moved(draft.types[0], *dim)),
         *dim)};
   };
-  return simplify(rewrite(graph, rule), false);
+  return simplify(rewrite(std::move(graph), rule), false);
 }
 
 }  // namespace anygpu

@@ -15,16 +15,20 @@ Graph erase_encodings(Graph graph);
 
 /// Removes what costs time and changes no result: constant work, identities, chains of views,
 /// arithmetic after a broadcast that could come before it, empty tensors.
-Graph simplify(const Graph& graph, bool fold_constants);
+Graph simplify(Graph graph, bool fold_constants);
 
 /// Finds the loops that count up to a constant, so that they run without reading their condition
 /// back, and reads what a loop never changes from before the loop.
-Graph analyze_loops(const Graph& graph);
+Graph analyze_loops(Graph graph);
 
 /// Takes products out of counted loops, where one large product can stand for one in each trip:
 /// those of a sequence that is known beforehand, and those that are only summed up. A recurrent
 /// layer is then left with the one product that depends on the trip before.
 Graph hoist_products(Graph graph, const DeviceProfile& device);
+
+/// Where attention's scores would take too much of the device's memory, computes them for a block
+/// of queries at a time, and again in the backward pass. Memory is then linear in the length.
+Graph block_attention(Graph graph, const DeviceProfile& device, bool is_lean);
 
 /// Where convolutions have their channels first, as PyTorch's do, lays them and what follows from
 /// them out with the channels last, which is the order that tiles and transforms read well.
@@ -32,20 +36,20 @@ Graph move_channels_last(Graph graph);
 
 /// Takes what does not change along a gradient's sum out of it. In batch normalisation the rest no
 /// longer depends on the backward pass, and is summed on the way by the forward one.
-Graph factor_sums(const Graph& graph);
+Graph factor_sums(Graph graph);
 
 /// Writes 3x3 convolutions and their gradients with Winograd's algorithm, where the cost model
 /// expects that to be faster: a quarter of the products, and more traffic.
-Graph use_winograd(const Graph& graph, const DeviceProfile& device);
+Graph use_winograd(Graph graph, const DeviceProfile& device);
 
 /// Writes each convolution as a contraction of two views. A dilated input, as in the gradient of
 /// a strided convolution, is split into phases, so that its zeros are never multiplied.
-Graph lower_convolutions(const Graph& graph, const DeviceProfile& device);
+Graph lower_convolutions(Graph graph, const DeviceProfile& device);
 
 /// A contraction with nothing to reuse along one side (depthwise, matrix-vector) gains nothing from
 /// tiles and becomes a sum of products. For a CPU, columns are copied to where vectors can load
 /// them.
-Graph lower_contractions(const Graph& graph, const DeviceProfile& device);
+Graph lower_contractions(Graph graph, const DeviceProfile& device);
 
 /// Moves the work that depends on the first `fixed` parameters alone, such as transforming filters,
 /// into a graph of its own. Its results become further parameters.
@@ -62,6 +66,6 @@ std::map<ProductSize, IsolatedProduct> isolate_products(const Graph& graph);
 
 /// Cuts long sums with few results into parts that run side by side and a short sum of the parts.
 /// That fills the device without atomics, so every run gives the same bits.
-Graph split_sums(const Graph& graph, const DeviceProfile& device, const TileChooser& choose);
+Graph split_sums(Graph graph, const DeviceProfile& device, const TileChooser& choose);
 
 }  // namespace anygpu

@@ -1,7 +1,5 @@
 #include "passes/rewrite.hpp"
 
-#include <unordered_map>
-
 #include "base/hash.hpp"
 
 namespace anygpu {
@@ -27,6 +25,7 @@ uint64_t hash_of(const Draft& draft) {
   for (const Value operand : draft.operands) hash = mix(hash, operand);
   for (const Type& type : draft.types) hash = mix(hash, type.elements());
   if (const auto* splat = draft.as<Splat>()) hash = mix(hash, splat->value.bits);
+  if (const auto* op = draft.as<Elementwise>()) hash = mix(hash, static_cast<uint64_t>(op->fn));
   if (const auto* constant = draft.as<Constant>()) {
     hash = mix(hash, std::hash<std::string>()(constant->tensor->bytes.substr(0, 256)));
   }
@@ -39,56 +38,76 @@ uint64_t hash_of(const Draft& draft) {
 /// Adds nodes to a graph unless it has them already.
 class Deduplicator {
  public:
-  Values add(Graph& graph, Draft draft) {
-    std::vector<size_t>& alike = seen_[hash_of(draft)];
-    for (const size_t number : alike) {
-      const Node& node = graph.nodes()[number];
-      if (node.op == draft.op && !node.has_effect() && node.operands == draft.operands &&
-          graph.types(node.results) == draft.types &&
+  explicit Deduplicator(size_t most) : table_(power_above(2 * static_cast<int64_t>(most) + 1)) {}
+
+  const Values& add(Graph& graph, Draft& draft) {
+    const uint64_t hash = hash_of(draft);
+    size_t at = mix(hash, 0) % table_.size();
+    for (; table_[at].number >= 0; at = (at + 1) % table_.size()) {
+      const Node& node = graph.nodes()[table_[at].number];
+      if (table_[at].hash == hash && node.op == draft.op && !node.has_effect() &&
+          node.operands == draft.operands && graph.types(node.results) == draft.types &&
           std::ranges::equal(node.regions, draft.regions, same_structure)) {
         return node.results;
       }
     }
-    alike.push_back(graph.nodes().size());
-    return graph.add(std::move(draft.op), std::move(draft.operands), draft.types,
-                     std::move(draft.regions));
+    table_[at] = {hash, static_cast<int>(graph.nodes().size())};
+    return graph.adopt(std::move(static_cast<Node&>(draft)), draft.types);
   }
 
  private:
-  std::unordered_map<uint64_t, std::vector<size_t>> seen_;
+  struct Entry {
+    uint64_t hash = 0;
+    int number = -1;
+  };
+  std::vector<Entry> table_;
 };
 
-Graph rebuild(const Graph& graph, const Rule& rule) {
+Graph rebuild(Graph graph, const Rule& rule) {
   const std::vector<bool> live = live_nodes(graph);
   Graph rebuilt;
-  Deduplicator nodes;
+  rebuilt.reserve(graph.value_count());
+  Deduplicator seen(live.size());
   Values renamed(graph.value_count(), -1);
+  const Values old_results = graph.results;
+  auto [nodes, types] = std::move(graph).take_apart();
+  Draft draft;
   for (size_t number = 0; number < live.size(); ++number) {
     if (!live[number]) continue;
-    const Node& node = graph.nodes()[number];
-    rebuilt.origin = node.origin;
-    Draft draft{node, graph.types(node.results)};
-    draft.operands = pick(renamed, node.operands);
-    if (node.is<Loop, Branch>()) {
-      for (Graph& region : draft.regions) region = rebuild(region, rule);
+    static_cast<Node&>(draft) = std::move(nodes[number]);
+    const Values made = draft.results;
+    rebuilt.origin = draft.origin;
+    draft.types.clear();
+    for (const Value value : made) draft.types.push_back(std::move(types[value]));
+    for (Value& operand : draft.operands) operand = renamed[operand];
+    if (draft.is<Loop, Branch>()) {
+      for (Graph& region : draft.regions) region = rebuild(std::move(region), rule);
     }
-    std::optional<Values> results;
-    if (node.is<Parameter>()) {
-      results = {rebuilt.add_parameter(draft.types[0])};
+    std::optional<Values> replacement;
+    if (draft.is<Parameter>()) {
+      replacement = {rebuilt.add_parameter(draft.types[0])};
     } else if (rule) {
-      results = rule(rebuilt, draft);
+      replacement = rule(rebuilt, draft);
     }
-    if (!results) results = nodes.add(rebuilt, std::move(draft));
-    for (size_t i = 0; i < node.results.size(); ++i) renamed[node.results[i]] = results->at(i);
+    const Values& results = replacement ? *replacement : seen.add(rebuilt, draft);
+    for (size_t i = 0; i < made.size(); ++i) renamed[made[i]] = results.at(i);
   }
-  rebuilt.results = pick(renamed, graph.results);
+  rebuilt.results = pick(renamed, old_results);
   return rebuilt;
 }
 
 }  // namespace
 
-Graph rewrite(const Graph& graph, const Rule& rule) {
-  return rebuild(rebuild(graph, rule), nullptr);
+Graph rewrite(Graph graph, const Rule& rule) {
+  bool changed = false;
+  const Rule watched = [&](Graph& out, Draft& draft) {
+    const size_t before = out.nodes().size();
+    std::optional<Values> replacement = rule ? rule(out, draft) : std::nullopt;
+    changed |= replacement || out.nodes().size() > before;
+    return replacement;
+  };
+  graph = rebuild(std::move(graph), watched);
+  return changed ? rebuild(std::move(graph), nullptr) : std::move(graph);
 }
 
 }  // namespace anygpu

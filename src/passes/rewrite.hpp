@@ -13,7 +13,8 @@ struct Draft : Node {
 using Rule = std::function<std::optional<Values>(Graph&, Draft&)>;
 
 /// Rebuilds the graph, loops and branches included, offering each node to the rule. Dead nodes are
-/// dropped and repeated ones merged.
-Graph rewrite(const Graph& graph, const Rule& rule);
+/// dropped and repeated ones merged. Nodes move with their memory: copies would scatter a large
+/// graph over the heap, and make the time grow faster than its size.
+Graph rewrite(Graph graph, const Rule& rule);
 
 }  // namespace anygpu

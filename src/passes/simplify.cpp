@@ -71,10 +71,20 @@ Replacement fold(Graph& graph, const Draft& draft) {
               [&](const Tensor& tensor) { return constant_or_splat(graph, tensor); });
 }
 
+Value before_conversions(const Graph& graph, Value value) {
+  while (graph.producer(value).is(Fn::Convert)) value = source_of(graph, value);
+  return value;
+}
+
 /// A transposed product is the same product with its labels in another order.
 std::optional<Value> transpose_product(Graph& graph, Value source, const IndexMap& map,
                                        const Type& type) {
   const Node node = graph.producer(source);
+  if (node.is(Fn::Convert)) {
+    const Value inner = node.operands[0];
+    const auto moved = transpose_product(graph, inner, map, {graph.dtype(inner), type.shape});
+    return moved ? std::optional(graph.add(node.op, {*moved}, type)) : std::nullopt;
+  }
   const auto* op = node.as<Contraction>();
   if (op == nullptr || type.rank() != std::ssize(op->result) ||
       type.elements() != graph.elements(source)) {
@@ -114,9 +124,9 @@ class Simplifier {
   void count_product_uses(const Graph& graph) {
     std::map<Value, int> uses;
     const auto use = [&](Value value) {
-      const Node& node = graph.producer(value);
-      if (node.is<Contraction>() && ++uses[value] == 2)
-        shared_products_.push_back(graph.type(value));
+      const Value product = before_conversions(graph, value);
+      if (graph.producer(product).is<Contraction>() && ++uses[value] == 2)
+        add_once(shared_products_, graph.type(product));
     };
     std::ranges::for_each(graph.results, use);
     for (const Node& node : graph.nodes()) {
@@ -143,7 +153,8 @@ class Simplifier {
       return view(graph, source_of(graph, source), type.shape, both, draft.operands[1],
                   part(draft.operands, 2));
     }
-    if (!is_plain(map) || contains(shared_products_, graph.type(source))) return std::nullopt;
+    if (!is_plain(map) || contains(shared_products_, graph.type(before_conversions(graph, source))))
+      return std::nullopt;
     return transpose_product(graph, source, map, type);
   }
 
@@ -242,19 +253,18 @@ class Simplifier {
 
 }  // namespace
 
-Graph simplify(const Graph& graph, bool fold_constants) {
-  Graph current = graph;
+Graph simplify(Graph graph, bool fold_constants) {
   bool changed = true;
   for (int round = 0; changed && round < kMostRounds; ++round) {
     changed = false;
-    Simplifier simplifier(current, fold_constants);
-    current = rewrite(current, [&](Graph& out, const Draft& draft) {
+    Simplifier simplifier(graph, fold_constants);
+    graph = rewrite(std::move(graph), [&](Graph& out, const Draft& draft) {
       Replacement replacement = simplifier(out, draft);
       changed |= replacement.has_value();
       return replacement;
     });
   }
-  return current;
+  return graph;
 }
 
 }  // namespace anygpu

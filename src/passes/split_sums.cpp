@@ -68,8 +68,8 @@ std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const 
 
 }  // namespace
 
-Graph split_sums(const Graph& graph, const DeviceProfile& device, const TileChooser& choose) {
-  return rewrite(graph, [&](Graph& out, const Draft& draft) -> std::optional<Values> {
+Graph split_sums(Graph graph, const DeviceProfile& device, const TileChooser& choose) {
+  return rewrite(std::move(graph), [&](Graph& out, const Draft& draft) -> std::optional<Values> {
     if (const auto* op = draft.as<Reduce>()) return split_reduction(out, draft, *op, device);
     if (const auto* op = draft.as<Contraction>()) return split_contraction(out, draft, *op, choose);
     return std::nullopt;

@@ -207,9 +207,9 @@ class Rewriter {
 
 }  // namespace
 
-Graph use_winograd(const Graph& graph, const DeviceProfile& device) {
+Graph use_winograd(Graph graph, const DeviceProfile& device) {
   if (device.avoids(kWinograd)) return graph;
-  return rewrite(graph, [&](Graph& out, const Draft& draft) {
+  return rewrite(std::move(graph), [&](Graph& out, const Draft& draft) {
     return draft.is<Convolution>() ? Rewriter(out, draft).rewrite(device) : std::nullopt;
   });
 }
