@@ -217,6 +217,12 @@ int Builder::local_array(DType dtype, int64_t elements) {
   return static_cast<int>(code_.memories.size()) - 1;
 }
 
+/// NVIDIA's vloada_half and vstorea_half go to memory once for each lane.
+bool Builder::moves_as_bits(const Instruction& access) const {
+  return code_.memories[access.number].dtype == DType::F16 && access.aligned &&
+         access.type.lanes > 1 && !keeps_to_registers_;
+}
+
 Reg Builder::load(int memory, const Index& address, int64_t lanes, const Guard& guard) {
   const Memory from = code_.memories[memory];
   if (guard.never()) return literal({from.dtype, 0});
@@ -226,7 +232,9 @@ Reg Builder::load(int memory, const Index& address, int64_t lanes, const Guard& 
   if (from.local_elements > 0) return append(load);
   // Equal loads are one, unless there may have been a store between them.
   if (from.written) load.literal.bits = stores_[memory] + loops_;
-  return shared(load);
+  if (!moves_as_bits(load)) return shared(load);
+  load.type.dtype = DType::U16;
+  return shared({Code::FromFloat16, {DType::F32, lanes}, {shared(load)}});
 }
 
 void Builder::store(int memory, const Index& address, Reg value, const Guard& guard) {
@@ -238,6 +246,10 @@ void Builder::store(int memory, const Index& address, Reg value, const Guard& gu
   Instruction store{Code::Store, type(value), {emit(address), value}, memory};
   if (const auto condition = emit(guard)) store.operands.push_back(*condition);
   store.aligned = address.divisor() % store.type.lanes == 0;
+  if (moves_as_bits(store)) {
+    store.type.dtype = DType::U16;
+    store.operands[1] = shared({Code::ToFloat16, store.type, {value}});
+  }
   append(store);
 }
 

@@ -86,6 +86,7 @@ class Builder {
   Reg shared(const Instruction& instruction);
   Reg emit(const Atom& atom);
   Regs same_width(Regs operands);
+  bool moves_as_bits(const Instruction& access) const;
   void block(const std::function<void()>& body);
 
   bool is_in_pieces_;

@@ -12,8 +12,12 @@ class BodyEmitter {
   BodyEmitter(Builder& builder, const Site& site) : b_(builder), site_(site) {}
 
   Regs run(const Body& body) {
-    for (const Step& step : body.steps) {
+    while (regs_.size() < body.steps.size()) {
+      const Step& step = body.steps[regs_.size()];
       regs_.push_back(emit(step, step.operands.empty() ? step : body.steps[step.operands.back()]));
+      if (step.kind != Kind::OnlyIf) continue;
+      b_.when(place(step.guard), [&] { run(body); });
+      return {};
     }
     return pick(regs_, body.results);
   }
@@ -40,6 +44,7 @@ class BodyEmitter {
       case Kind::Load: return from_memory(b_, load(step), step.dtype);
       case Kind::Store: store(step, to_memory(b_, operands[0], step.dtype)); break;
       case Kind::Bind: bound_[step.number] = b_.as_index(operands[0], step.range); break;
+      case Kind::OnlyIf: break;
     }
     return -1;
   }

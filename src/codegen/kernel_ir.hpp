@@ -27,6 +27,8 @@ enum class Code : uint8_t {
   MultiplyAdd,  ///< a * b + c, rounded once or twice, whichever is faster.
   /// To the nearest, and to even on a tie; with `number` 1, in registers. The result is a float32.
   RoundToFloat16,
+  FromFloat16,    ///< From the bits of a vector of float16 to float32.
+  ToFloat16,      ///< The other way, with rounding.
   MultiplyPairs,  ///< MultiplyAdd on four words of two float16 each.
   SumPairs,       ///< Adds both halves of each of four words to a float32.
   OnMatrixUnit,   ///< The matrix unit for the Operands `number`.

@@ -21,6 +21,23 @@ Helper rounding_by_store(const std::string& width) {
                                          width));
 }
 
+Helper widening(const std::string& width) {
+  return once(
+      "from_half" + width,
+      text("float{0} from_half{0}(ushort{0} bits) {{ return vload_half{0}(0, (half*)&bits); }}\n",
+           width));
+}
+
+Helper narrowing(const std::string& width) {
+  return once("to_half" + width, text(R"(ushort{0} to_half{0}(float{0} x) {{
+  ushort{0} bits;
+  vstore_half{0}(x, 0, (half*)&bits);
+  return bits;
+}}
+)",
+                                      width));
+}
+
 Helper rounding_in_registers(const std::string& width) {
   return once("round_bits" + width, text(R"(float{0} round_bits{0}(float{0} x) {{
   const uint{0} bits = as_uint{0}(x);
@@ -67,6 +84,8 @@ std::optional<Helper> helper_for(const Instruction& instruction) {
       const std::string width = lanes > 1 ? std::to_string(lanes) : "";
       return instruction.number == 0 ? rounding_by_store(width) : rounding_in_registers(width);
     }
+    case Code::FromFloat16: return widening(std::to_string(instruction.type.lanes));
+    case Code::ToFloat16: return narrowing(std::to_string(instruction.type.lanes));
     case Code::OnMatrixUnit: {
       const MatrixUnit unit = matrix_unit(static_cast<Operands>(instruction.number));
       return once(unit.name, unit.source);

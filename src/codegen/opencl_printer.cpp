@@ -286,7 +286,7 @@ class Printer {
   }
 
   bool is_float16(const Instruction& access) const {
-    return code_.memories[access.number].dtype == DType::F16;
+    return code_.memories[access.number].dtype == DType::F16 && access.type.dtype != DType::U16;
   }
 
   /// What follows vload or vstore.

@@ -21,6 +21,7 @@ struct Launch {
   std::vector<Scalar> scalars;
   Origin origin;
   double flops = 0;
+  double bytes = 0;
   double seconds = 0;        ///< A cautious estimate.
   int64_t pieces = 1;        ///< Runs of groups, each launched by itself.
   std::vector<int> numbers;  ///< Slots, passed after the scalars.

@@ -198,7 +198,7 @@ class Planner {
     if (is_new) plan_.kernels.push_back(std::move(generated.source));
     scope.commands.push_back({Launch{entry->second, generated.groups, std::move(generated.buffers),
                                      std::move(generated.scalars), kernel.origin, kernel.flops,
-                                     kernel.seconds, kernel.pieces, numbers}});
+                                     kernel.bytes, kernel.seconds, kernel.pieces, numbers}});
   }
 
   /// Brings results to their destinations as if all moved at once.
@@ -243,7 +243,7 @@ class Planner {
       destinations.push_back(state.back());
       scope.put(result, state.back());
     }
-    if (repeat.counter >= 0) body = rewrite(body, nullptr);
+    if (repeat.counter >= 0) body = rewrite(std::move(body), nullptr);
     if (!loop.trips) repeat.flag = walk(node.regions[0], state, {}, repeat.condition)[0];
     const int start = now_;
     const int first_inner = static_cast<int>(plan_.slots.size());

@@ -64,7 +64,8 @@ Expr mean_of(const Expr& x, const Ints& dims) {
 
 Expr softmax(const Expr& x, int64_t dim) {
   const Expr powers = exponential(x - x.reduced(Fn::Max, {dim}));
-  return powers / powers.reduced(Fn::Add, {dim});
+  // The sum is at least 1. Dividing a zero, as a mask leaves many, is slow on a GPU.
+  return powers * (1 / powers.reduced(Fn::Add, {dim}));
 }
 
 Expr log_softmax(const Expr& x, int64_t dim) {

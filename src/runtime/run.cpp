@@ -136,16 +136,13 @@ class Run {
     if (device_.pacer_.admit(launch.seconds * share) && !contains(plan_.is_donated, true))
       stop_if_interrupted();
     const KernelSource& kernel = plan_.kernels[launch.kernel];
-    int64_t bytes = 0;
-    for (const BufferArgument& buffer : launch.buffers)
-      bytes += plan_.slots[buffer.slot].type.bytes();
-    stats().bytes_touched += bytes / launch.pieces;
+    const auto bytes = static_cast<int64_t>(launch.bytes * share);
+    stats().bytes_touched += bytes;
     stats().flops += static_cast<int64_t>(launch.flops * share);
     if (EventPtr event =
             context_.launch(*loaded_.functions[launch.kernel], first, groups, kernel.items)) {
       device_.timed_launches_.push_back({loaded_.name, kernel.name, launch.origin,
-                                         launch.flops * share, bytes * groups / launch.groups,
-                                         std::move(event)});
+                                         launch.flops * share, bytes, std::move(event)});
     }
     ++stats().kernels_launched;
   }

@@ -12,7 +12,7 @@ struct Stats {
   std::atomic<int64_t> tuning_kernels_built = 0;  ///< Apart from `kernels_built`.
   std::atomic<int64_t> tuning_milliseconds = 0;
   std::atomic<int64_t> kernels_launched = 0;
-  std::atomic<int64_t> bytes_touched = 0;  ///< The sizes of the tensors of each launch.
+  std::atomic<int64_t> bytes_touched = 0;  ///< What launches read and write, each element once.
   std::atomic<int64_t> flops = 0;          ///< In products.
   std::atomic<int64_t> programs_compiled = 0;
   std::atomic<int64_t> programs_run = 0;

@@ -7,6 +7,14 @@ int Body::add(Step step) {
   return static_cast<int>(steps.size()) - 1;
 }
 
+void Body::append(const Body& next) {
+  const int first = static_cast<int>(steps.size());
+  for (Step step : next.steps) {
+    for (int& operand : step.operands) operand += first;
+    steps.push_back(std::move(step));
+  }
+}
+
 int Body::cost() const {
   int total = 0;
   for (const Step& step : steps) {

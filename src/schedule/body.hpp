@@ -20,6 +20,7 @@ struct Step {
     Bind,      ///< Gives variable `number` its operand's value, which lies in `range`.
     Load,      ///< Element `index` of tensor `number` if `guard` holds, else zero.
     Store,     ///< Writes its operand likewise.
+    OnlyIf,    ///< Ends the body unless `guard` holds. Not for vectors.
   };
   Kind kind = Kind::Literal;
   DType dtype = DType::F32;
@@ -41,6 +42,8 @@ struct Body {
   std::vector<int> results;
 
   int add(Step step);
+  /// Goes on with the steps of a body that has no results.
+  void append(const Body& next);
   int cost() const;
   /// Applies `change` to every index and bound.
   void transform(const std::function<Index(const Index&)>& change);

@@ -6,6 +6,8 @@ namespace anygpu {
 namespace {
 
 constexpr size_t kMostGroups = 16;
+/// A map may run so many launches early, to share one.
+constexpr int kMostOvertaken = 2;
 /// What a group reads of a row should still be in the cache for the next stage.
 constexpr int64_t kLongestRow = 16384;
 
@@ -20,35 +22,89 @@ class Bundler {
       : graph_(graph), stored_(stored), device_(device), bundling_(bundling) {}
 
   std::vector<Bundle> bundle(const std::vector<Group>& groups) {
-    int first = 0;
-    for (int position = 0; position < std::ssize(groups); ++position) {
-      const Group& group = groups[position];
-      if (group.writes.empty() && !group.has_effect) continue;
-      const bool is_independent =
-          std::ranges::all_of(group.predecessors, [&](int other) { return other < first; });
-      if (has_room(group) && is_independent && is_short_map(last().groups[0]) &&
-          is_short_map(group)) {
-        last().groups.push_back(group);
-      } else if (has_room(group) && continues_rows(group)) {
-        last().groups.push_back(group);
-        last().rows = last().groups[0].elements;
-      } else {
-        bundles_.push_back({{group}});
-        first = position;
-      }
+    for (const Group& group : groups) {
+      places_.push_back(group.writes.empty() && !group.has_effect ? Place() : admit(group));
     }
     return std::move(bundles_);
   }
 
  private:
+  struct Place {
+    int bundle = -1;
+    int64_t section = 0;
+  };
+
   Bundle& last() { return bundles_.back(); }
 
-  bool has_room(const Group& group) {
-    if (bundling_ == Bundling::None || bundles_.empty() || last().groups.size() >= kMostGroups)
-      return false;
-    int64_t tensors = tensor_count(group);
-    for (const Group& other : last().groups) tensors += tensor_count(other);
-    return tensors <= device_.max_kernel_buffers();
+  Place admit(const Group& group) {
+    const int count = static_cast<int>(bundles_.size());
+    if (bundling_ == Bundling::Any && count > 0) {
+      if (const auto place = is_short_map(group) ? join_maps(group) : std::nullopt) return *place;
+      if (has_room(last(), group) && continues_rows(group)) {
+        last().groups.push_back(group);
+        last().rows = last().groups[0].elements;
+        return {count - 1};
+      }
+    }
+    bundles_.push_back({{group}});
+    return {count};
+  }
+
+  bool has_room(const Bundle& bundle, const Group& group) const {
+    Values tensors = concat(group.reads, group.writes);
+    for (const Group& other : bundle.groups) {
+      for (const Value value : concat(other.reads, other.writes)) add_once(tensors, value);
+    }
+    return bundle.groups.size() < kMostGroups &&
+           std::ssize(tensors) <= device_.max_kernel_buffers();
+  }
+
+  std::optional<Place> join_maps(const Group& group) {
+    const int newest = static_cast<int>(bundles_.size()) - 1;
+    for (int number = newest; number >= std::max(newest - kMostOvertaken, 0); --number) {
+      Bundle& bundle = bundles_[number];
+      Ints needed;
+      for (const Place& place : pick(places_, group.predecessors)) {
+        if (place.bundle == number) add_once(needed, place.section);
+      }
+      // A scatter works in place only after its target's other readers.
+      if (!group.leaders.empty() && touches(bundle, target_of(group))) break;
+      if (is_short_map(bundle.groups[0]) && has_room(bundle, group) &&
+          (needed.empty() || (needed.size() == 1 && continues(bundle, needed[0], group)))) {
+        bundle.sections.push_back(needed.empty() ? std::ranges::max(bundle.sections) + 1
+                                                 : needed[0]);
+        bundle.groups.push_back(group);
+        return Place{number, bundle.sections.back()};
+      }
+      if (!needed.empty()) break;
+    }
+    return std::nullopt;
+  }
+
+  Value target_of(const Group& scatter) const {
+    return graph_.nodes()[scatter.leaders[0]].operands[0];
+  }
+
+  static bool touches(const Bundle& bundle, Value value) {
+    return std::ranges::any_of(bundle.groups, [&](const Group& group) {
+      return contains(group.reads, value) || contains(group.writes, value);
+    });
+  }
+
+  /// Whether the map reads what the section makes only at its own position.
+  bool continues(const Bundle& bundle, int64_t section, const Group& group) const {
+    const Group& head = bundle.groups[position_of(bundle.sections, section)];
+    const MapSection map =
+        std::get<MapWork>(describe_kernel(graph_, stored_, {{group}}, device_).work).sections[0];
+    if (!head.leaders.empty() || map.rounds != 1 || map.count != head.elements) return false;
+    for (const Group& earlier : bundle.groups) {
+      for (const Step& step : map.body.steps) {
+        if (step.kind == Step::Kind::Load && contains(earlier.writes, step.number) &&
+            (!earlier.leaders.empty() || step.index != Index::axis(0, head.elements)))
+          return false;
+      }
+    }
+    return true;
   }
 
   /// A scatter is a map over its updates.
@@ -108,6 +164,7 @@ class Bundler {
   const DeviceProfile& device_;
   Bundling bundling_;
   std::vector<Bundle> bundles_;
+  std::vector<Place> places_;  ///< Of the groups so far.
 };
 
 }  // namespace

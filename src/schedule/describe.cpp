@@ -168,6 +168,7 @@ class Describer {
     for (const Index& coordinate : map.coordinates) row = row + coordinate;
     const Index mismatch = row % owners - position / apart;
     map.guard.non_negative(mismatch).non_negative(-mismatch);
+    if (owners > 1) tracer.body.add({.kind = Kind::OnlyIf, .guard = map.guard});
     Step access{Kind::Load, graph_.dtype(target), target,
                 flatten(map.coordinates, graph_.shape(target)), map.guard};
     const int update = tracer.read(node.operands[1], at, owners > 1 ? map.guard : Guard());
@@ -175,6 +176,21 @@ class Describer {
     access.kind = Kind::Store;
     tracer.body.add(access);
     return {std::move(tracer.body), owners * apart, rounds};
+  }
+
+  MapWork maps(const Bundle& bundle, const DeviceProfile& device) const {
+    MapWork work;
+    auto section = bundle.sections.begin();
+    for (const Group& group : bundle.groups) {
+      MapSection map = group.leaders.empty() ? MapSection{finish(group), group.elements}
+                                             : scatter(graph_.nodes()[group.leaders[0]], device);
+      if (const int64_t number = *section++; number < std::ssize(work.sections)) {
+        work.sections[number].body.append(map.body);
+      } else {
+        work.sections.push_back(std::move(map));
+      }
+    }
+    return work;
   }
 
  private:
@@ -243,10 +259,7 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
     const ProductWork& work = kernel.work.emplace<ProductWork>(describer.contraction(first));
     kernel.flops = 2 * static_cast<double>(first.elements) * static_cast<double>(work.k.constant());
   } else {
-    kernel.work = MapWork{each(bundle.groups, [&](const Group& group) {
-      if (group.leaders.empty()) return MapSection{describer.finish(group), group.elements};
-      return describer.scatter(graph.nodes()[group.leaders[0]], device);
-    })};
+    kernel.work = describer.maps(bundle, device);
     if (!node.is<Scatter>()) kernel.name = "map";
   }
   kernel.name = name_after_ops(kernel.name, kernel.bodies());

@@ -62,4 +62,37 @@ double cautious_seconds(const Kernel& kernel, const DeviceProfile& device) {
   return std::visit(Estimator(device), kernel.work) / kShareOfPeak;
 }
 
+std::map<Value, double> bytes_asked(const Kernel& kernel) {
+  std::map<Value, double> bytes;
+  const auto add = [&](const Body& body, const Index& points) {
+    for (const Step& step : body.steps) {
+      if (step.is_access())
+        bytes[step.number] += static_cast<double>(points.constant() * bytes_of(step.dtype));
+    }
+  };
+  const Overloaded stage{[&](const MapSection& map) { add(map.body, map.count * map.rounds); },
+                         [&](const ReduceWork& work) {
+                           add(work.element, work.results * work.terms);
+                           add(work.finish, work.results);
+                         }};
+  std::visit(Overloaded{[&](const MapWork& work) { std::ranges::for_each(work.sections, stage); },
+                        [&](const ReduceWork& work) { stage(work); },
+                        [&](const RowWork& work) {
+                          for (const auto& one : work.stages) std::visit(stage, one);
+                        },
+                        [&](const TransformWork& work) {
+                          add(work.element,
+                              work.tiles * std::ssize(work.matrix[0]) * std::ssize(work.matrix[0]));
+                          add(work.finish,
+                              work.tiles * std::ssize(work.matrix) * std::ssize(work.matrix));
+                        },
+                        [&](const ProductWork& work) {
+                          add(work.rows, work.b * work.m * work.k);
+                          add(work.columns, work.b * work.n * work.k);
+                          add(work.finish, work.b * work.m * work.n);
+                        }},
+             kernel.work);
+  return bytes;
+}
+
 }  // namespace anygpu

@@ -105,6 +105,7 @@ struct Kernel {
   bool wide_indices = false;
   bool keeps_to_registers = false;  ///< It takes the address of no variable.
   double flops = 0;
+  double bytes = 0;    ///< That it must move: of each tensor, no more than all of it.
   double seconds = 0;  ///< See cautious_seconds().
   int64_t pieces = 1;  ///< Its groups are launched in so many runs, one after the other.
 

@@ -139,7 +139,7 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
     if (layout.along_rows) {
       layout.term_items =
           std::min(power_below(std::max(wanted, std::min<int64_t>(steps, 32))), limit);
-    } else if (terms > kMostUnrolled) {
+    } else if (terms > (is_few && op.dims.size() == 1 ? 8 : kMostUnrolled)) {
       layout.term_items = power_below(std::min(wanted, limit / side_by_side));
     }
     if (generic && layout.term_items > 1) {

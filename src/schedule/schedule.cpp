@@ -123,6 +123,8 @@ std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const Dev
     Task task = connect(graph, one.groups);
     if (task.leader != nullptr && task.leader->is_control()) return task;
     Kernel kernel = describe_kernel(graph, stored, one, device);
+    for (const auto& [tensor, bytes] : bytes_asked(kernel))
+      kernel.bytes += std::min(bytes, static_cast<double>(graph.bytes(tensor)));
     cut_into_pieces(kernel, device);
     if (options.specialization == Specialization::Never ||
         (is_small && is_cheap_to_generalize(kernel))) {

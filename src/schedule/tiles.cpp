@@ -83,9 +83,12 @@ double staged_cycles(const ProductSize& size, const Tile& tile, const DeviceProf
       std::min(by_registers, device.local_bytes_per_unit / tile.local_bytes()), 1, 16);
   const double reads = real(tile.item_rows + tile.item_columns);
   const double widening = tile.inner == Inner::Pairs ? 4 * sums : 0;
-  const double instructions = tile.on_units()
-                                  ? real(tile.depth) * (sums / 4 + reads / 2) + 3 * staged + 57
-                                  : real(tile.depth) * (sums + 1.5 * reads) + widening + 57;
+  // Columns that come in no whole vectors are fetched one by one.
+  const double ragged =
+      size.n % 4 == 0 ? 0 : real(2 * tile.columns * tile.depth) / real(tile.items());
+  const double instructions =
+      tile.on_units() ? real(tile.depth) * (sums / 4 + reads / 2) + 3 * staged + 57
+                      : real(tile.depth) * (sums + 1.5 * reads) + widening + ragged + 57;
   const double busy = instructions * real(tile.items()) / real(device.lanes_per_unit);
   const double stages = real(ceil_div(size.k, tile.depth * tile.terms_per_word()));
   const auto wave = [&](int64_t count) {

@@ -1,5 +1,6 @@
 // These compile for a card that is not there.
 
+#include "ir/indexing.hpp"
 #include "schedule/arenas.hpp"
 #include "support.hpp"
 
@@ -52,6 +53,26 @@ TEST(Fusion, SmallUpdatesShareALaunchAndStayInPlace) {
   const Plan plan = for_rx580(g, aliases);
   EXPECT_EQ(plan.commands.size(), 1);
   EXPECT_EQ(plan.results, aliases);
+}
+
+TEST(Fusion, AMapAndTheKeepingOfItsResultShareALaunch) {
+  for (const bool is_in_step : {true, false}) {
+    Graph g;
+    const Value cell = apply(g, Fn::Tanh, {f32(g, {1, 8, 8})});
+    g.results = {g.add(Materialize{}, {cell}, g.type(cell))};
+    const Value kept = is_in_step ? g.results[0] : transpose(g, g.results[0], {0, 2, 1});
+    const Value stack = f32(g, {5, 8, 8});
+    const Value trip = g.add_parameter({DType::S32, {}});
+    g.results.push_back(dynamic_update_slice(g, stack, kept, {trip, trip, trip}));
+    EXPECT_EQ(for_rx580(g, {-1, 1}).commands.size(), is_in_step ? 1 : 2);
+    expect_as_interpreted(Target::Rx580, g);
+  }
+}
+
+TEST(Plans, CountOnlyTheBytesThatALaunchAsksFor) {
+  Graph g;
+  g.results = {apply(g, Fn::Neg, {slice_dim(g, f32(g, {100, 10}), 0, 3, 4)})};
+  EXPECT_EQ(std::get<Launch>(for_rx580(g).commands[0].action).bytes, 80);
 }
 
 TEST(Fusion, KeepsWithinTheArgumentLimit) {
