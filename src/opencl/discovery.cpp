@@ -70,6 +70,8 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   if (profile.name.empty()) profile.name = device_words(CL_DEVICE_NAME);
   info.platform = words(api().GetPlatformInfo, platform, CL_PLATFORM_NAME);
   info.driver = text("{}, {}", device_words(CL_DRIVER_VERSION), device_words(CL_DEVICE_VERSION));
+  // OpenCL 1.2 demands it of all, but old drivers are not trusted with it.
+  info.builds_side_by_side = !mentions(device_words(CL_DEVICE_VERSION), {"opencl 1."});
   info.is_integrated = number<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
   if ((number<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) &
        CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {

@@ -13,6 +13,7 @@ struct DeviceInfo {
   bool is_gpu = false;
   bool is_integrated = false;
   std::string build_options;
+  bool builds_side_by_side = false;  ///< Whether its compiler may be called from several threads.
   void* id = nullptr;
   int64_t reported_units = 0;  ///< Drivers do not agree on what a compute unit is.
   bool is_registered = true;   ///< Whether the loader knows of its driver.

@@ -1,6 +1,8 @@
 #include "runtime/kernel_library.hpp"
 
 #include <chrono>
+#include <future>
+#include <thread>
 
 #include "base/hash.hpp"
 #include "base/interrupt.hpp"
@@ -14,7 +16,11 @@ namespace anygpu {
 
 KernelLibrary::KernelLibrary(const opencl::Context& context, const opencl::DeviceInfo& info,
                              DiskCache cache)
-    : context_(context), key_prefix_(info.identity()), cache_(std::move(cache)) {}
+    : context_(context),
+      key_prefix_(info.identity()),
+      cache_(std::move(cache)),
+      builders_(info.builds_side_by_side ? std::clamp(std::thread::hardware_concurrency(), 1U, 16U)
+                                         : 1) {}
 
 std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& kernels,
                                             std::atomic<int64_t>& built) {
@@ -34,7 +40,7 @@ std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& ker
     if (batch.size() == batch_size_) {
       batch_size_ = static_cast<size_t>(static_cast<double>(batch_size_) *
                                         std::min(kSecondsPerBuild / taken.count(), 2.0));
-      batch_size_ = std::clamp<size_t>(batch_size_, 4, 128);
+      batch_size_ = std::clamp<size_t>(batch_size_, kFewestInProgram, 128 * builders_);
     }
     first += batch.size();
     built += std::ssize(batch);
@@ -61,7 +67,19 @@ bool KernelLibrary::load(const std::string& name,
 }
 
 void KernelLibrary::build(const std::vector<KernelSource>& kernels) {
-  const opencl::Module module = context_.build(program_text(kernels));
+  // Neighbours are alike, so dealing them out gives each program as much work.
+  std::vector<std::vector<KernelSource>> programs(
+      std::clamp(std::ssize(kernels) / kFewestInProgram, int64_t{1}, builders_));
+  for (size_t i = 0; i < kernels.size(); ++i) programs[i % programs.size()].push_back(kernels[i]);
+  std::vector<std::future<opencl::Module>> modules;
+  for (const auto& program : programs) {
+    modules.push_back(std::async(modules.empty() ? std::launch::deferred : std::launch::async,
+                                 [&] { return context_.build(program_text(program)); }));
+  }
+  for (size_t i = 0; i < programs.size(); ++i) keep(programs[i], modules[i].get());
+}
+
+void KernelLibrary::keep(const std::vector<KernelSource>& kernels, const opencl::Module& module) {
   for (const KernelSource& kernel : kernels)
     functions_.emplace(kernel.name,
                        std::make_shared<opencl::Function>(module.function(kernel.name)));
