@@ -1,88 +1,80 @@
 """Times anygpu beside another JAX backend on the same machine, both in true float32.
 
 Rows are those of rows.py, and may be patterns such as "layer_*". With --results, a run can be
-resumed, and a tuned run reuses the peer's times.
+resumed.
 """
 
 import argparse
 import fnmatch
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from timing import show
+from tables import Report, Row, chart, tables
 
 DEFAULT_ROWS = ["matmul_4096", "vgg19_predict_8", "mobilenet_train_16", "mnist_cnn_fit"]
-HEADINGS = [
-    *["Row", "Ours, ms", "Peer, ms", "Ratio", "Ours on the device", "Peer on the device", "Ratio"],
-    *["Launches", "Difference", "Start, s: ours, peer", "Peak MiB: ours, peer", "Tuning, s"],
-    *["GB moved", "RX 570 roofline, ms (an estimate)", "Peer on the device in tf32"],
-]
-RX570_BYTES, RX570_FLOPS = 224e9, 5.1e12  # A second, by its data sheet.
-Report = dict[str, Any]
+Settings = dict[str, str]
 
 
-def _measure(rows: list[str], side: str, settings: dict[str, str], folder: Path) -> list[Report]:
-    """Each side has a process, and the device, to itself."""
-    outputs = {row: folder / f"{row}.{side}.json" for row in rows}
-    missing = [word for row, path in outputs.items() if not path.exists() for word in (row, path)]
-    if missing:
-        common = {"JAX_DEFAULT_MATMUL_PRECISION": "highest", "KERAS_BACKEND": "jax"}
-        launched = time.time()
-        command = [sys.executable, Path(__file__).with_name("measure.py"), *missing]
-        subprocess.run(list(map(str, command)), env=os.environ | common | settings, check=True)
-        first = Path(missing[1])
-        first.write_text(json.dumps(json.loads(first.read_text()) | {"started": launched}))
-    return [
-        json.loads(path.read_text()) | {"result": np.load(path.with_suffix(".npy"))}
-        for path in outputs.values()
-    ]
+class Results:
+    """A folder with a report for each row and side."""
 
+    def __init__(self, folder: Path, sides: dict[str, Settings]) -> None:
+        self._folder, self._sides = folder, sides
 
-def _yardstick(theirs: Report) -> dict[str, float]:
-    return dict(theirs["copy" if "copy" in theirs else "on_device"])
+    def _path(self, row: str, side: str) -> Path:
+        return self._folder / f"{row}.{side}.json"
 
+    def measure(self, groups: list[list[str]], sides: list[str], jobs: int) -> None:
+        """Each group has a process on each side."""
+        tasks = [
+            (missing, side)
+            for side in sides
+            for group in groups
+            if (missing := [row for row in group if not self._path(row, side).exists()])
+        ]
+        for first in range(0, len(tasks), jobs):
+            launched, wave = time.time(), tasks[first : first + jobs]
+            processes = [self._start(rows, side) for rows, side in wave]
+            for process, (rows, side) in zip(processes, wave, strict=True):
+                if process.wait() != 0:
+                    print(f"{' '.join(rows)} failed on the side '{side}'", file=sys.stderr)
+                    continue
+                path = self._path(rows[0], side)
+                start = {"started": launched if len(wave) == 1 else None}
+                path.write_text(json.dumps(json.loads(path.read_text()) | start))
 
-def _times(ours: dict[str, float], theirs: dict[str, float]) -> list[str]:
-    return [show(ours), show(theirs), f"{ours['median'] / theirs['median']:.2f}"]
+    def _start(self, rows: list[str], side: str) -> subprocess.Popen[bytes]:
+        settings = {"JAX_DEFAULT_MATMUL_PRECISION": "highest", "KERAS_BACKEND": "jax"}
+        settings |= {} if rows[0].endswith("mixed") else {"ANYGPU_PORTABLE": "1"}
+        words = [str(word) for row in rows for word in (row, self._path(row, side))]
+        command = [sys.executable, str(Path(__file__).with_name("measure.py")), *words]
+        return subprocess.Popen(command, env=os.environ | settings | self._sides[side])
 
+    def read(self, row: str, side: str) -> Report | None:
+        path = self._path(row, side)
+        return json.loads(path.read_text()) if path.exists() else None
 
-def _distance(side: Report, reference: Report) -> float:
-    expected = reference["result"].astype("float64")
-    return float(np.linalg.norm(side["result"] - expected) / np.linalg.norm(expected))
+    def _distance(self, row: str, side: str, reference: str) -> float:
+        got, expected = (np.load(self._path(row, s).with_suffix(".npy")) for s in (side, reference))
+        expected = expected.astype("float64")
+        return float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
 
-
-def _check(row: str, ours: Report, theirs: Report, folder: Path) -> tuple[bool, str]:
-    """Where the two differ, JAX on the CPU decides which of them is off."""
-    error = _distance(ours, theirs)
-    words = f"{error:.0e}"
-    if error > ours["tolerance"]:
-        (judge,) = _measure([row], "cpu", {"JAX_PLATFORMS": "cpu"}, folder)
-        error = _distance(ours, judge)
-        words += f"; from the CPU {error:.0e}, peer {_distance(theirs, judge):.0e}"
-    is_right = error <= ours["tolerance"] and ours["launches"] > 0
-    return is_right, words if is_right else f"{words} WRONG"
-
-
-def _print_row(row: str, ours: Report, theirs: Report, verdict: str, tf32: Report | None) -> None:
-    is_network = "call" in ours
-    cells = [row, *(_times(ours["call"], theirs["call"]) if is_network else [""] * 3)]
-    cells += _times(ours["on_device"], _yardstick(theirs))
-    cells += [str(ours["launches"]), verdict]
-    starts = [f"{side['first_result'] - side['started']:.1f}" for side in (ours, theirs)]
-    peaks = [f"{(side['peak_bytes'] or 0) / 2**20:.0f}" for side in (ours, theirs)]
-    cells += [", ".join(starts), ", ".join(peaks)] if is_network else ["", ""]
-    roofline = max(ours["bytes_touched"] / RX570_BYTES, ours["flops"] / RX570_FLOPS)
-    cells += [f"{ours['tuning_seconds']:.0f}", f"{ours['bytes_touched'] / 1e9:.3g}"]
-    cells += [f"{1000 * roofline:.3g}", show(tf32["on_device"]) if tf32 else ""]
-    print("|", " | ".join(cells), "|", flush=True)
+    def check(self, row: str, side: str, ours: Report, peer: str) -> tuple[bool, str]:
+        """Where the two differ, JAX on the CPU decides which of them is off."""
+        error = self._distance(row, side, peer)
+        words = f"{error:.0e}"
+        if error > ours["tolerance"]:
+            self.measure([[row]], ["cpu"], 1)
+            error = self._distance(row, side, "cpu")
+            words += f"; from the CPU {error:.0e}, peer {self._distance(row, peer, 'cpu'):.0e}"
+        is_right = error <= ours["tolerance"] and ours["kernels_launched"] > 0
+        return is_right, words if is_right else f"{words} WRONG"
 
 
 def _known_rows() -> list[str]:
@@ -95,52 +87,68 @@ def _known_rows() -> list[str]:
     return listing.split()
 
 
-def main() -> int:
+def _groups(rows: list[str]) -> list[list[str]]:
+    """Single functions share a process; a network's start and peak need one of its own."""
+    groups: dict[str, list[str]] = {}
+    for row in rows:
+        kind = row.partition("_")[0]
+        groups.setdefault(kind if kind in ("layer", "stream") else row, []).append(row)
+    return list(groups.values())
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=DEFAULT_ROWS)
     parser.add_argument("--peer", default="cuda", help="a JAX platform")
-    parser.add_argument("--tuned", action="store_true", help="tune first; else use the cost model")
+    parser.add_argument("--tuned", action="store_true", help="time ours after tuning too")
     parser.add_argument("--tf32", action="store_true", help="time the peer's default precision too")
     parser.add_argument("--cold", action="store_true", help="start with no compiled kernels")
+    parser.add_argument("--jobs", type=int, default=1, help="processes that compile side by side")
     parser.add_argument("--results", type=Path, help="a folder that keeps the results")
-    options = parser.parse_args()
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
+    return parser
+
+
+def main() -> int:
+    options = (parser := _parser()).parse_args()
     folder = options.results or Path(tempfile.mkdtemp(prefix="anygpu-benchmarks-"))
     folder.mkdir(parents=True, exist_ok=True)
     known = _known_rows()
-    batches = [fnmatch.filter(known, pattern) for pattern in options.rows]
-    if not all(batches):
+    matches = [fnmatch.filter(known, pattern) for pattern in options.rows]
+    if not all(matches):
         parser.error(f"the rows are {', '.join(known)}")
-    our_side = "tuned" if options.tuned else "untuned"
-    our_settings = {"JAX_PLATFORMS": "ocl,cpu", "ANYGPU_TUNE": "now" if options.tuned else "off"}
-    if options.cold:
-        # NVIDIA's driver has a cache of its own.
-        empty = tempfile.mkdtemp(dir=folder)
-        our_side += "-cold"
-        our_settings |= {"ANYGPU_CACHE_DIR": empty, "CUDA_CACHE_PATH": empty}
-    peer_settings = {"JAX_PLATFORMS": ",".join(dict.fromkeys([options.peer, "cpu"]))}
+    names = list(dict.fromkeys(row for rows in matches for row in rows))
 
-    print("|", " | ".join(HEADINGS), "|\n" + "|---" * len(HEADINGS) + "|", flush=True)
-    notes, all_agree = [], True
-    for pattern, rows in zip(options.rows, batches, strict=True):
-        # Single functions share a process; a network's start and peak need one of its own.
-        shares = all(row.startswith(("layer_", "stream_")) for row in rows)
-        ratios = []
-        for group in [rows] if shares else [[row] for row in rows]:
-            portable = {} if group[0].endswith("mixed") else {"ANYGPU_PORTABLE": "1"}
-            our_reports = _measure(group, our_side, our_settings | portable, folder)
-            loose = peer_settings | {"JAX_DEFAULT_MATMUL_PRECISION": "default"}
-            in_tf32 = iter(_measure(group, "tf32", loose, folder) if options.tf32 else [])
-            peer_reports = _measure(group, options.peer, peer_settings, folder)
-            for row, ours, theirs in zip(group, our_reports, peer_reports, strict=True):
-                is_right, verdict = _check(row, ours, theirs, folder)
-                all_agree &= is_right
-                _print_row(row, ours, theirs, verdict, next(in_tf32, None))
-                ratios.append(ours["on_device"]["median"] / _yardstick(theirs)["median"])
-                notes.append(f"Ours on {ours['device']}; {options.peer} on {theirs['device']}.")
-        if len(ratios) > 1:
-            notes.append(f"Geometric mean of {pattern}: {statistics.geometric_mean(ratios):.2f}.")
-    print("", *dict.fromkeys(notes), sep="\n")
-    return 0 if all_agree else 1
+    ours, peer = "cold" if options.cold else "untuned", options.peer
+    on_peer = {"JAX_PLATFORMS": ",".join(dict.fromkeys([peer, "cpu"]))}
+    untuned = {"JAX_PLATFORMS": "ocl,cpu", "ANYGPU_TUNE": "off"}
+    empty = tempfile.mkdtemp(dir=folder) if options.cold else ""
+    sides = {
+        "untuned": untuned,
+        # NVIDIA's driver has a cache of its own.
+        "cold": untuned | {"ANYGPU_CACHE_DIR": empty, "CUDA_CACHE_PATH": empty},
+        "tuned": untuned | {"ANYGPU_TUNE": "now"},
+        "cpu": {"JAX_PLATFORMS": "cpu"},
+        "tf32": on_peer | {"JAX_DEFAULT_MATMUL_PRECISION": "default"},
+    }
+    results = Results(folder, sides | {peer: on_peer})
+    wanted = [ours, peer] + ["tuned"] * options.tuned + ["tf32"] * options.tf32
+    results.measure(_groups(names), wanted, options.jobs)
+
+    rows, all_agree = [], True
+    for name in names:
+        mine, theirs, tuned, tf32 = (results.read(name, s) for s in (ours, peer, "tuned", "tf32"))
+        if mine is None or theirs is None:
+            continue
+        is_right, verdict = results.check(name, ours, mine, peer)
+        if tuned and not results.check(name, "tuned", tuned, peer)[0]:
+            is_right, verdict = False, f"{verdict}; WRONG once tuned"
+        all_agree &= is_right
+        rows.append(Row(name, mine, theirs, tuned, tf32, verdict))
+    print(tables(rows))
+    if options.chart:
+        options.chart.write_text(chart(rows))
+    return 0 if all_agree and len(rows) == len(names) else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
-"""Times rows on JAX's default device, in this process. compare.py calls it."""
+"""Times rows on JAX's default device, in this process: measure.py ROW FILE [ROW FILE]...
 
+Processes that write to one folder may prepare side by side. Each takes its times alone.
+"""
+
+import fcntl
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -10,8 +15,10 @@ from typing import Any
 import anygpu
 import jax
 import numpy as np
-from rows import ROWS
+from rows import ROWS, Work
 from timing import time_calls
+
+Report = dict[str, Any]
 
 
 def _time(function: Callable[[], Any], scale: float = 1) -> dict[str, float]:
@@ -23,32 +30,45 @@ def _copy_time(bytes_moved: int) -> dict[str, float]:
     return _time(lambda: negate(source), bytes_moved / (2 * source.nbytes))
 
 
-def measure(row: str, output: Path) -> None:
-    start, before = time.time(), anygpu.stats()
+def _prepare(row: str) -> tuple[Work, Report]:
+    start, tuned_before = time.time(), anygpu.stats()["tuning_milliseconds"]
     work = ROWS[row]()
     device = jax.devices()[0]
-    report: dict[str, Any] = {
+    report: Report = {
         "device": device.device_kind,
         "started": start,
         "first_result": time.time(),
         "peak_bytes": (device.memory_stats() or {}).get("peak_bytes_in_use"),
         "tolerance": work.tolerance,
-        "on_device": _time(work.on_device),
     }
+    jax.block_until_ready([work.on_device(), work.call and work.call()])
+    report["tuning_seconds"] = (anygpu.stats()["tuning_milliseconds"] - tuned_before) / 1000
+    return work, report
+
+
+def _measure(work: Work) -> Report:
+    report: Report = {"on_device": _time(work.on_device)}
     if work.call:
         report["call"] = _time(work.call, 1 / work.steps_per_call)
     if work.bytes_moved:
         report["copy"] = _copy_time(work.bytes_moved)
-    after = anygpu.stats()
+    before = anygpu.stats()
     jax.block_until_ready(work.on_device())
-    report["launches"] = anygpu.stats()["kernels_launched"] - after["kernels_launched"]
-    for name in ("bytes_touched", "flops"):
-        report[name] = anygpu.stats()[name] - after[name]
-    report["tuning_seconds"] = (after["tuning_milliseconds"] - before["tuning_milliseconds"]) / 1000
-    np.save(output.with_suffix(".npy"), work.result)
-    output.write_text(json.dumps(report))
+    counted = ("kernels_launched", "bytes_touched", "flops")
+    return report | {name: anygpu.stats()[name] - before[name] for name in counted}
+
+
+def main(rows: list[str], outputs: list[Path]) -> None:
+    with outputs[0].with_name("lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        prepared = [_prepare(row) for row in rows]
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for (work, report), output in zip(prepared, outputs, strict=True):
+            np.save(output.with_suffix(".npy"), work.result)
+            output.write_text(json.dumps(report | _measure(work)))
+        # The lock is held until the process has gone, since its exit is work too.
+        os.dup(lock.fileno())
 
 
 if __name__ == "__main__":
-    for name, path in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
-        measure(name, Path(path))
+    main(sys.argv[1::2], list(map(Path, sys.argv[2::2])))
