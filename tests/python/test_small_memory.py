@@ -27,6 +27,42 @@ y = convolve(np.ones((4, 50, 50, 128), "f"), np.ones((3, 3, 128, 128), "f"))
 np.testing.assert_allclose(y, 9 * 128, 1e-5)
 """
 
+# Each has 4 x 2048 x 2048 scores, which take 64 MiB.
+KERAS_ATTENTION = """
+import jax, keras, numpy as np
+x = np.random.default_rng(0).standard_normal((1, 2048, 32), "float32")
+layer = keras.layers.MultiHeadAttention(4, 8)
+layer.build(x.shape, x.shape)
+def loss(weights, x):
+    return (layer.stateless_call(weights, [], x, x, use_causal_mask=True)[0] ** 2).sum()
+def gradients(kind):
+    inputs = jax.device_put((layer.get_weights(), x), jax.devices(kind)[0])
+    found = jax.tree.leaves(jax.jit(jax.grad(loss, (0, 1)))(*inputs))
+    return np.concatenate([np.ravel(one) for one in found])
+ours, expected = gradients("ocl"), gradients("cpu")
+"""
+TORCH_ATTENTION = """
+import torch
+torch.manual_seed(0)
+x = torch.randn(3, 1, 4, 2048, 8)
+def gradients(device):
+    inputs = x.to(device, copy=True).requires_grad_()
+    y = torch.nn.functional.scaled_dot_product_attention(*inputs, is_causal=True)
+    y.square().sum().backward()
+    return inputs.grad.cpu().numpy()
+ours, expected = gradients("ocl"), gradients("cpu")
+"""
+
+
+@pytest.mark.parametrize("program", [KERAS_ATTENTION, TORCH_ATTENTION], ids=["keras", "torch"])
+def test_attention_trains_where_its_scores_do_not_fit(program, python):
+    program += """
+import anygpu, numpy as np
+assert np.linalg.norm(ours - expected) < 1e-5 * np.linalg.norm(expected)
+assert anygpu.stats()["flops"] > 2**29 and anygpu.stats()["host_fallbacks"] == 0
+"""
+    python("-c", program, KERAS_BACKEND="jax", ANYGPU_MEMORY_LIMIT="48M")
+
 
 def test_after_running_out_the_weights_are_intact_and_a_smaller_batch_works(python):
     python("-c", FIT, KERAS_BACKEND="jax", ANYGPU_MEMORY_LIMIT="32M")
