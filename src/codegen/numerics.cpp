@@ -143,16 +143,19 @@ class Numerics {
     }
   }
 
+  /// Of the magnitudes, which cannot overflow. A guarded signed division also crashes llvmpipe.
   Reg divide(Fn fn, Reg a, Reg b) {
     const DType dtype = b_.type(a).dtype;
-    const Reg by_zero = with(Fn::Eq, b, 0);
-    Reg unsafe = by_zero;
-    if (is_signed(dtype)) {
-      const Reg overflows = b_.apply(Fn::And, {with(Fn::Eq, a, -INFINITY), with(Fn::Eq, b, -1)});
-      unsafe = b_.apply(Fn::Or, {by_zero, overflows});
-    }
-    const Reg result = b_.apply(fn, {a, select(unsafe, b_.literal_like(a, 1), b)});
-    return select(by_zero, fn == Fn::Div ? b_.literal(Scalar::of_integer(dtype, -1)) : a, result);
+    const DType natural = integer_type(bytes_of(dtype), false);
+    const auto negated_by = [&](Reg sign, Reg value) {
+      if (!is_signed(dtype)) return value;
+      return select(with(Fn::Lt, sign, 0), b_.apply(Fn::Neg, {value}), value);
+    };
+    const Reg divisor = with(Fn::Max, negated_by(b, as(b, natural)), 1);
+    const Reg size = b_.apply(fn, {negated_by(a, as(a, natural)), divisor});
+    const Reg result = negated_by(fn == Fn::Div ? b_.apply(Fn::Xor, {a, b}) : a, size);
+    const Reg by_zero = fn == Fn::Div ? b_.literal(Scalar::of_integer(dtype, -1)) : a;
+    return select(with(Fn::Eq, b, 0), by_zero, as(result, dtype));
   }
 
   Builder& b_;
