@@ -51,6 +51,8 @@ class StorageChooser {
            (fill.is<Splat>() || (fill.is<View>() && graph_.elements(fill.operands[0]) == 1));
   }
 
+  bool moves(const Node& node) const { return node.is<View>() && !is_reshape(graph_, node); }
+
   void add_use(Value value, const Use& use) {
     if (graph_.producer(value).is<Splat, Parameter>()) return;
     std::vector<Use>& uses = uses_[value];
@@ -82,10 +84,10 @@ class StorageChooser {
       is_shared_[value] = uses.size() != 1 || uses[0].evaluations > 1.25 * elements;
     }
     if (stored_[value] || is_shared_[value]) uses = {{mix(number, 0), elements}};
-    const bool moves = node.is<View>() && !is_reshape(graph_, node);
+    const bool is_moved = moves(node);
     for (size_t i = 0; i < node.operands.size(); ++i) {
       for (Use use : uses) {
-        if (moves && i == 0) use.path = mix(use.path, number);
+        if (is_moved && i == 0) use.path = mix(use.path, number);
         add_use(node.operands[i], use);
       }
     }
@@ -127,14 +129,17 @@ class StorageChooser {
     return true;
   }
 
-  int cost_of(Value value, std::unordered_set<Value>& seen) const {
+  /// A value counts once for each path of views to it, since each asks for another element.
+  int cost_of(Value value, uint64_t path, std::unordered_set<uint64_t>& seen) const {
     const Node& node = graph_.producer(value);
     const auto* op = node.as<Elementwise>();
     int total = op != nullptr ? cost(op->fn) : 0;
     if (node.is<View>() && !is_free(node)) total += 4;
-    for (const Value operand : node.operands) {
-      if (total > 8 * kMostCopiedCost) break;
-      if (!stored_[operand] && seen.insert(operand).second) total += cost_of(operand, seen);
+    for (size_t i = 0; i < node.operands.size() && total <= 8 * kMostCopiedCost; ++i) {
+      const Value operand = node.operands[i];
+      const uint64_t way = i == 0 && moves(node) ? mix(path, value) : path;
+      if (!stored_[operand] && seen.insert(mix(way, operand)).second)
+        total += cost_of(operand, way, seen);
     }
     return total;
   }
@@ -149,8 +154,8 @@ class StorageChooser {
   }
 
   bool is_cheaper_to_repeat(Value value) const {
-    std::unordered_set<Value> seen;
-    const int cost = cost_of(value, seen);
+    std::unordered_set<uint64_t> seen;
+    const int cost = cost_of(value, 0, seen);
     const Values& inputs = inputs_[value];
     const size_t slack = is_brief(value) ? 3 : 1;
     if (std::cmp_greater(cost, slack * kMostCopiedCost) ||

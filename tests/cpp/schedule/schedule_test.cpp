@@ -75,6 +75,27 @@ TEST(Plans, CountOnlyTheBytesThatALaunchAsksFor) {
   EXPECT_EQ(std::get<Launch>(for_rx580(g).commands[0].action).bytes, 80);
 }
 
+TEST(Fusion, RepeatsDoNotMultiplyThroughViews) {
+  Graph g;
+  Value x = f32(g, {4096});
+  for (int64_t size = 2048; size >= 1; size /= 2) {
+    x = apply(g, Fn::Add, {slice_dim(g, x, 0, 0, size), slice_dim(g, x, 0, size, 2 * size)});
+  }
+  g.results = {x};
+  Graph stencil;
+  Value y = f32(stencil, {64, 64});
+  for (int round = 0; round < 12; ++round) {
+    const Value moved = pad(stencil, slice_dim(stencil, y, 0, 1, 64), {{0, 1}, {}});
+    y = apply(stencil, Fn::Add, {moved, transpose(stencil, y, {1, 0})});
+  }
+  stencil.results = {y};
+  for (const Graph& graph : {g, stencil}) {
+    for (const KernelSource& kernel : for_rx580(graph).kernels)
+      EXPECT_LT(kernel.text.size(), 50'000);
+    expect_as_interpreted(Target::Rx580, graph);
+  }
+}
+
 TEST(Fusion, KeepsWithinTheArgumentLimit) {
   Graph g;
   Value total = f32(g, {10});
