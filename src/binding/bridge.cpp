@@ -73,7 +73,9 @@ Record limits(int index) {
 
 Record open_device() {
   opencl::refuse_forked_child();
-  return describe(shared_device().info());
+  Record record = describe(shared_device().info());
+  record.emplace("has_float64", shared_device().info().profile.has_float64);
+  return record;
 }
 
 void finish() {

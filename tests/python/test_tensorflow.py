@@ -44,15 +44,24 @@ print(y.device[-5:], tape.gradient(y, layer.bias).numpy(), anygpu.stats()["kerne
     assert command("run", "train.py").stdout == "OCL:0 [3. 3.] True\n"
 
 
-def test_what_the_device_lacks_runs_on_the_cpu_and_says_so(python):
-    script = """
-import tensorflow as tf, anygpu
-z = tf.square(tf.constant([1j], "complex128"))
-print(z.device[-5:], z.numpy(), anygpu.stats()["host_fallbacks"])
+@pytest.mark.parametrize("dtype", ["complex128", "float64"])
+def test_what_the_device_lacks_runs_on_the_cpu_and_says_so(dtype, python):
+    script = f"""
+import tensorflow as tf, anygpu, numpy as np
+x = np.array([[1, 2], [3, 4]], "{dtype}")
+z = tf.square(tf.constant(x))
+assert z.device.endswith("CPU:0") and anygpu.stats()["host_fallbacks"] == 1
+np.testing.assert_array_equal(z, x * x)
+np.testing.assert_array_equal(tf.transpose(z, (1, 0)), x.T**2)
+np.testing.assert_array_equal(tf.gather(x, [1]), x[1:])
+weight = tf.Variable(2.0)
+scaled = tf.function(lambda x: tf.cast(x + x, "float32") * weight + 1)
+step = tf.function(lambda batches: scaled(next(batches)))
+launched = anygpu.stats()["kernels_launched"]
+np.testing.assert_array_equal(step(iter(tf.data.Dataset.from_tensors(x))), 4 * x + 1)
+assert anygpu.stats()["kernels_launched"] > launched
 """
-    done = python("-c", script)
-    assert done.stdout == "CPU:0 [-1.+0.j] 1\n"
-    assert "Square ran on the CPU" in done.stderr
+    assert "Square ran on the CPU" in python("-c", script, ANYGPU_DEV_PROFILE="m1").stderr
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from anygpu import _core
 from anygpu._tensorflow import hooks
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -12,7 +13,12 @@ _LOOPS = ("While", "StatelessWhile")
 _READ_ONLY_SHAPES = ("Shape", "ShapeN", "Size", "Rank", "VariableShape")
 # XLA would drop these, or pad their results. Only jit_compile asks for that.
 _CHANGED_BY_XLA = ("Assert", "CheckNumerics", "Where", "Unique", "DynamicPartition", "NonMaxSupp")
-_LACKING = (hooks.types.DT_COMPLEX128, hooks.types.DT_STRING)
+
+
+@functools.cache
+def lacking_dtypes() -> frozenset[int]:
+    doubles = [] if _core.open_device()["has_float64"] else [hooks.types.DT_DOUBLE]
+    return frozenset([hooks.types.DT_COMPLEX128, hooks.types.DT_STRING, *doubles])
 
 
 def references(node: Any) -> Iterator[Any]:
@@ -92,13 +98,13 @@ class Function:
             is_changed = node.op.startswith(_CHANGED_BY_XLA) or "CPU" in node.device.upper()
             return (
                 any(_fits(kernel, node) for kernel in hooks.kernels_of(node.op, "XLA_CPU_JIT"))
-                and dtypes_of(node).isdisjoint(_LACKING)
+                and dtypes_of(node).isdisjoint(lacking_dtypes())
                 and (self.is_jit or not is_changed)
             )
 
         crossing = {formal.type for formal in self.inputs + self.outputs}
         return (
-            crossing.isdisjoint({*_LACKING, hooks.types.DT_VARIANT})
+            crossing.isdisjoint({*lacking_dtypes(), hooks.types.DT_VARIANT})
             and all(map(is_fine, self.nodes))
             and all(self.inputs[n].type != hooks.types.DT_RESOURCE for n in self.constant_inputs)
         )

@@ -24,10 +24,11 @@ def constant(original: Callable[..., Any], value: Any, context: Any, dtype: Any 
 def run(name: str, op: Callable[[], Any]) -> Any:
     try:
         return op()
-    except hooks.Status as error:
+    except (hooks.Status, hooks.OpError) as error:
+        code = error.error_code if isinstance(error, hooks.OpError) else error.code
         context = hooks.current()
         is_soft = context.soft_device_placement and "CPU" not in context.device_name
-        is_beyond = error.code == hooks.UNIMPLEMENTED or "DataTypeToPrimitiveType" in error.message
+        is_beyond = code == hooks.UNIMPLEMENTED or "DataTypeToPrimitiveType" in error.message
         if not is_beyond or not is_soft or name.startswith("__"):
             raise
         cause = error.message.partition("\n")[0]

@@ -83,8 +83,8 @@ class _Route:
 
 
 def _is_for_the_host(node: Any) -> bool:
-    """Our device has kernels for lists and for complex128, which cannot run by themselves."""
-    lacking = {hooks.types.DT_VARIANT, hooks.types.DT_COMPLEX128}
+    """Our device has kernels for lists and for types that it lacks, which cannot run."""
+    lacking = {hooks.types.DT_VARIANT, *analysis.lacking_dtypes()}
     return bool("TensorList" in node.op or analysis.dtypes_of(node) & lacking)
 
 

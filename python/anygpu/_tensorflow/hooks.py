@@ -1,6 +1,7 @@
 """All that we use of TensorFlow's private Python. Importing it fails if a part is missing."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +37,7 @@ def wrap_eager_ops(wrapper: Callable[..., Any]) -> None:
     fast, slow = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
     pywrap_tfe.TFE_Py_FastPathExecute = lambda *a: wrapper(a[1], lambda: fast(*a))
     pywrap_tfe.TFE_Py_Execute = lambda handle, _device, name, *rest: wrapper(
-        name, lambda: slow(handle, _device or current().device_name, name, *rest)
+        os.fsdecode(name), lambda: slow(handle, _device or current().device_name, name, *rest)
     )
 
 
