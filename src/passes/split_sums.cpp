@@ -1,3 +1,4 @@
+#include "base/numbers.hpp"
 #include "ir/build.hpp"
 #include "ir/contraction.hpp"
 #include "ir/movement.hpp"
@@ -66,9 +67,58 @@ std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const 
   return Values{sum(graph, contract(graph, lhs, rhs, partial, draft.types[0].dtype), {0})};
 }
 
+bool only_adds(const Graph& region) {
+  const Node& node = region.producer(region.results[0]);
+  return node.is(Fn::Add) && std::ranges::is_permutation(node.operands, region.parameters());
+}
+
+/// Many updates to few elements, as in a histogram: each part adds into a target of its own. These
+/// take no more memory together than the updates.
+std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scatter& op,
+                                    const DeviceProfile& device) {
+  const Type& type = draft.types[0];
+  const Shape from = graph.shape(draft.operands[1]);
+  const int64_t rounds = product(pick(from, op.serial_dims));
+  if (device.is_cpu || rounds < 1024 || is_half(type.dtype) || !only_adds(draft.regions[0]))
+    return std::nullopt;
+  const int64_t dim = std::ranges::max(op.serial_dims, {}, [&](int64_t d) { return from[d]; });
+  const int64_t parts =
+      power_below(std::max<int64_t>(std::min(from[dim] / 16, product(from) / type.elements()), 1));
+  if (parts < 8) return std::nullopt;
+
+  Shape shape = concat({parts}, from);
+  shape[dim + 1] = ceil_div(from[dim], parts);
+  const Coordinates axes = axes_of(shape);
+  IndexMap dealt{part(axes, 1)};
+  dealt.coordinates[dim] = axes[dim + 1] * parts + axes[0];
+  dealt.guard.below(dealt.coordinates[dim], from[dim]);
+  Coordinates at = dealt.coordinates;
+  for (const Range range : op.map.dynamic)
+    at.push_back(Index::variable(static_cast<int>(at.size()) + 1, range));
+  Scatter partial{{{axes[0]}, op.map.guard.substitute(at).also(dealt.guard), op.map.dynamic},
+                  each(op.serial_dims, [](int64_t serial) { return serial + 1; })};
+  for (const Index& index : op.map.coordinates)
+    partial.map.coordinates.push_back(index.substitute(at));
+
+  const Type wide{type.dtype, concat({parts}, type.shape)};
+  // Adding a negative zero changes nothing, not even a zero's sign.
+  const Scalar nothing = Scalar::of(type.dtype, -0.0);
+  Values operands{splat(graph, nothing, wide.shape)};
+  for (const Value operand : part(draft.operands, 1))
+    operands.push_back(view(graph, operand, shape, dealt));
+  const Values sums = graph.add(partial, operands, {wide}, draft.regions);
+  const Value total = reduce(graph, sums, {splat(graph, nothing, {})}, {{0}}, draft.regions[0])[0];
+  return Values{apply(graph, Fn::Add, {draft.operands[0], total})};
+}
+
 }  // namespace
 
 Graph split_sums(Graph graph, const DeviceProfile& device, const TileChooser& choose) {
+  // Scatters come first, since the sum of their parts may be a long one.
+  graph = rewrite(std::move(graph), [&](Graph& out, const Draft& draft) {
+    const auto* op = draft.as<Scatter>();
+    return op != nullptr ? split_scatter(out, draft, *op, device) : std::nullopt;
+  });
   return rewrite(std::move(graph), [&](Graph& out, const Draft& draft) -> std::optional<Values> {
     if (const auto* op = draft.as<Reduce>()) return split_reduction(out, draft, *op, device);
     if (const auto* op = draft.as<Contraction>()) return split_contraction(out, draft, *op, choose);

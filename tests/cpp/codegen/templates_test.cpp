@@ -269,6 +269,22 @@ TEST_P(Templates, GathersAndScatters) {
   });
 }
 
+TEST_P(Templates, ManyUpdatesOfFewElementsAreAddedInParts) {
+  for (const DType dtype : {DType::S32, DType::F32}) {
+    const int64_t width = dtype == DType::S32 ? 1 : 3;
+    Graph g;
+    // Some of the indices lie outside.
+    g.results = {scatter(g, g.add_parameter({dtype, {18, width}}),
+                         g.add_parameter({DType::S32, {3001}}),
+                         g.add_parameter({dtype, {3001, width}}), {{1}, {0}, {}, {}, {0}, 1}, false,
+                         binary_region(Fn::Add, dtype))};
+    expect_as_interpreted(GetParam(), g);
+    const std::string plan = show(compile({"test", g}, profile_of(GetParam()), {}));
+    EXPECT_EQ(plan.find(text("[128,18,{}]", width)) == std::string::npos, GetParam() == Target::Cpu)
+        << plan;
+  }
+}
+
 TEST_P(Templates, OneBuildServesTwoShapes) {
   const std::vector<std::function<Value(Graph&, int64_t, int64_t)>> programs{
       [](Graph& g, int64_t m, int64_t n) {
