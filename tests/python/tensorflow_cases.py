@@ -1,5 +1,7 @@
 """TensorFlow on the device. test_tensorflow.py runs these in a process with Keras on TensorFlow."""
 
+import warnings
+
 import anygpu
 import numpy as np
 import pytest
@@ -55,6 +57,22 @@ def test_sizes_that_depend_on_data_are_never_padded(wrap):
 
     x = 2 * normal(6, 5)
     on_both(lambda: wrap(run)(tf.constant(x)))
+
+
+@pytest.mark.parametrize(
+    ("index", "is_whole"),
+    [
+        *((index, True) for index in [0, slice(5), slice(-1), (slice(None), 1)]),
+        *((index, False) for index in [-1, slice(1), slice(-2, None)]),
+    ],
+)
+def test_slices_of_what_was_padded_have_numpys_meaning(index, is_whole, on_device):
+    x = 2 * normal(6, 5)
+    run = tf.function(lambda x: tf.boolean_mask(x, x[:, 0] > 0)[index] + 1, jit_compile=True)
+    with warnings.catch_warnings(record=True) as said, on_device():
+        warnings.simplefilter("always")
+        np.testing.assert_array_equal(run(tf.constant(x)), x[x[:, 0] > 0][index] + 1, strict=True)
+    assert not (is_whole and any("op by op" in str(one.message) for one in said))
 
 
 @pytest.mark.parametrize("jit", [False, True])

@@ -52,6 +52,20 @@ Sizes reshaped(const Call& call, const Sizes& sizes) {
   return result;
 }
 
+/// Only from the start, since TensorFlow counts a negative index from the end of the padding. As in
+/// XLA, one element that is taken from several counts as there.
+Sizes sliced(const std::vector<Message>& cuts, const Call& call, const Sizes& sizes) {
+  Sizes result;
+  for (const auto& [dim, size] : sizes) {
+    require(dim < std::ssize(cuts), "a dimension has no bounds");
+    if (cuts[dim].integer(1).value_or(0) != 0 || cuts[dim].integer(3).value_or(1) != 1) refuse();
+    const int64_t extent = entry(call.result().shape, dim);
+    if (extent == 1 && entry(call.graph.shape(call.operand(0)), dim) > 1) continue;
+    result[dim] = smaller(Expr(call.graph, size), static_cast<double>(extent)).value();
+  }
+  return result;
+}
+
 Sizes multiplied(const Message& dims, Call& call, const std::vector<Sizes>& operands) {
   Sizes result;
   auto next = std::ssize(dims.integers(3));
@@ -89,6 +103,7 @@ Sizes see_through_padding(const Message& instruction, Call& call,
   if (opcode == "broadcast") return moved(merged, all, dims);
   if (opcode == "transpose") return moved(merged, dims, all);
   if (opcode == "reshape") return reshaped(call, merged);
+  if (opcode == "slice") return sliced(instruction.messages(17), call, merged);
   if (opcode == "dot") return multiplied(instruction.message(30), call, operands);
   if (opcode == "reduce") {
     const size_t count = call.results.size();
