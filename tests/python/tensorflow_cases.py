@@ -12,6 +12,11 @@ pytestmark = pytest.mark.usefixtures("all_on_device")
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def draws_that_no_other_test_changes():
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def normal(*shape):
     return RANDOM.standard_normal(shape, dtype="float32")
 
