@@ -72,6 +72,7 @@ void KernelLibrary::build(const std::vector<KernelSource>& kernels) {
       std::clamp(std::ssize(kernels) / kFewestInProgram, int64_t{1}, builders_));
   for (size_t i = 0; i < kernels.size(); ++i) programs[i % programs.size()].push_back(kernels[i]);
   std::vector<std::future<opencl::Module>> modules;
+  modules.reserve(programs.size());
   for (const auto& program : programs) {
     modules.push_back(std::async(modules.empty() ? std::launch::deferred : std::launch::async,
                                  [&] { return context_.build(program_text(program)); }));
