@@ -1,3 +1,4 @@
+#include "base/lists.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
@@ -35,15 +36,60 @@ std::optional<int64_t> count_trips(const Graph& graph, const Draft& loop) {
   return start->integer() < limit->integer() ? limit->integer() - start->integer() : 0;
 }
 
+/// The states that change or are read. One always stays, since a node needs a result.
+Ints states_in_use(const Draft& loop) {
+  std::vector<bool> is_used(loop.operands.size(), false);
+  for (const Graph& region : loop.regions) {
+    const auto use = [&](Value value) {
+      if (const auto* op = region.producer(value).as<Parameter>()) is_used[op->number] = true;
+    };
+    for (const Node& node : region.nodes()) std::ranges::for_each(node.operands, use);
+    for (size_t i = 0; i < region.results.size(); ++i) {
+      if (&region == &loop.regions[1] && is_invariant(region, i)) continue;
+      use(region.results[i]);
+    }
+  }
+  const Ints used = those(sequence(std::ssize(is_used)), [&](int64_t i) {
+    return is_used[i] || !is_invariant(loop.regions[1], i);
+  });
+  return used.empty() ? Ints{0} : used;
+}
+
+/// The region with only those parameters. Zeros stand for the others, which nothing reads.
+Graph narrowed(const Graph& region, const Ints& kept) {
+  Graph narrow;
+  for (const Node& node : region.nodes()) {
+    narrow.origin = node.origin;
+    const auto* op = node.as<Parameter>();
+    const std::vector<Type> types = region.types(node.results);
+    if (op == nullptr) {
+      narrow.add(node.op, node.operands, types, node.regions);
+    } else if (contains(kept, int64_t{op->number})) {
+      narrow.add_parameter(types[0]);
+    } else {
+      narrow.add(Splat{{types[0].dtype, 0}}, {}, types[0]);
+    }
+  }
+  narrow.results = region.results;
+  return narrow;
+}
+
 }  // namespace
 
 Graph analyze_loops(Graph graph) {
-  return rewrite(std::move(graph), [](Graph& out, const Draft& draft) -> std::optional<Values> {
+  return rewrite(std::move(graph), [](Graph& out, Draft& draft) -> std::optional<Values> {
     if (!draft.is<Loop>()) return std::nullopt;
-    Values results =
-        out.add(Loop{count_trips(out, draft)}, draft.operands, draft.types, draft.regions);
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (is_invariant(draft.regions[1], i)) results[i] = draft.operands[i];
+    const Loop loop{count_trips(out, draft)};
+    const Ints kept = states_in_use(draft);
+    if (kept.size() < draft.operands.size()) {
+      for (Graph& region : draft.regions) region = narrowed(region, kept);
+      draft.regions[1].results = pick(draft.regions[1].results, kept);
+    }
+    const Values after =
+        out.add(loop, pick(draft.operands, kept), pick(draft.types, kept), draft.regions);
+    Values results = draft.operands;
+    for (size_t i = 0; i < kept.size(); ++i) {
+      if (!is_invariant(draft.regions[1], i)) results[kept[i]] = after[i];
     }
     return results;
   });

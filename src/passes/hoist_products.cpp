@@ -268,7 +268,7 @@ Graph hoist_products(Graph graph, const DeviceProfile& device) {
     }
     return std::nullopt;
   };
-  return simplify(rewrite(std::move(graph), rule), false);
+  return simplify(analyze_loops(rewrite(std::move(graph), rule)), false);
 }
 
 }  // namespace anygpu

@@ -18,7 +18,7 @@ Graph erase_encodings(Graph graph);
 Graph simplify(Graph graph, bool fold_constants);
 
 /// Finds the loops that count up to a constant, so that they run without reading their condition
-/// back, and reads what a loop never changes from before the loop.
+/// back. What a loop never changes is read from before it, and dropped if it never reads it either.
 Graph analyze_loops(Graph graph);
 
 /// Takes products out of counted loops, where one large product can stand for one in each trip:

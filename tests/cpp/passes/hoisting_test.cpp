@@ -39,6 +39,7 @@ TEST(HoistProducts, LeavesARecurrentLayerOneProductATrip) {
   const Graph hoisted = hoist_products(analyze_loops(simplify(g, true)), profile_of(Target::Rx580));
   const auto loop = std::ranges::find_if(hoisted.nodes(), &Node::is<Loop>);
   EXPECT_EQ(count_of<Contraction>(loop->regions[1]), 1) << show(hoisted);
+  EXPECT_FALSE(contains(loop->operands, hoisted.parameters()[1])) << "the total has left it";
   const std::vector<Tensor> arguments = Random(0).arguments(g);
   expect_same_results(interpret(hoisted, arguments), interpret(g, arguments));
 }

@@ -59,6 +59,20 @@ TEST(AnalyzeLoops, CountsTrips) {
   EXPECT_THAT(show(analyze_loops(g)), HasSubstr("7 times"));
 }
 
+TEST(AnalyzeLoops, DropsOnlyTheStateThatIsNeitherReadNorChanged) {
+  Graph g;
+  const Values last = counted_loop(g, 3, {f32(g, {2}), f32(g, {2}), f32(g, {2}), f32(g, {2})},
+                                   [](Graph& body, Value, const Values& state) {
+                                     const Value next = apply(body, Fn::Sin, {state[1]});
+                                     return Values{state[0], next, state[3], state[3]};
+                                   });
+  g.results = {apply(g, Fn::Add, {apply(g, Fn::Mul, {last[0], last[1]}), last[2]})};
+  const Graph analyzed = analyze_loops(g);
+  const auto loop = std::ranges::find_if(analyzed.nodes(), &Node::is<Loop>);
+  EXPECT_EQ(loop->operands.size(), 4) << "the counter and three tensors\n" << show(analyzed);
+  expect_same_meaning(g, analyzed);
+}
+
 TEST(FactorSums, LeavesOnlyWhatVariesUnderTheSum) {
   Graph g;
   const Value x = f32(g, {50, 3});
