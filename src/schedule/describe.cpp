@@ -165,7 +165,9 @@ class Describer {
     Tracer tracer(graph_, stored_);
     IndexMap map = tracer.follow(node, op.map, at, {});
     Index row;
-    for (const Index& coordinate : map.coordinates) row = row + coordinate;
+    // Without the coordinates that an item keeps, so that neighbours act in the same rounds.
+    for (const Index& coordinate : map.coordinates)
+      row = row + (coordinate.substitute(0, 0).is_constant() ? 0 : coordinate);
     const Index mismatch = row % owners - position / apart;
     map.guard.non_negative(mismatch).non_negative(-mismatch);
     if (owners > 1) tracer.body.add({.kind = Kind::OnlyIf, .guard = map.guard});
