@@ -102,12 +102,20 @@ def _mixed(make: Callable[[], Network]) -> Network:
     return network
 
 
+def _channels_first(make: Callable[[], Network]) -> Network:
+    keras.config.set_image_data_format("channels_first")
+    network = make()
+    keras.config.set_image_data_format("channels_last")
+    return network
+
+
 NETWORKS: dict[str, Callable[[], Network]] = {
     "vgg19_predict_8": lambda: _application("vgg19", 8),
     "mobilenet_train_16": lambda: _application("mobilenet", 16, "adam"),
     "mnist_cnn_fit": lambda: _application("mnist_cnn", 32, "rmsprop"),
     "mobilenet_predict_1": lambda: _application("mobilenet", 1),
     "resnet50_train_64": lambda: _application("resnet50", 64, "adam"),
+    "resnet50_train_64_nchw": lambda: _channels_first(NETWORKS["resnet50_train_64"]),
     "gpt_train": _gpt,
     "lstm_train": _lstm,
     "resnet50_train_64_mixed": lambda: _mixed(NETWORKS["resnet50_train_64"]),
