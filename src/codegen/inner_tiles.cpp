@@ -139,18 +139,23 @@ void OuterProducts::multiply(const Regs& rows, const Regs& column_runs) {
   }
 }
 
+Regs OuterProducts::read_term(const Reader& rows, const Reader& columns, const Index& k) const {
+  Regs runs = each(sequence(work_.tile.item_rows / row_run_),
+                   [&](int64_t run) { return rows(k, row(run * row_run_), row_run_); });
+  for (int64_t run = 0; run < column_runs_; ++run)
+    runs.push_back(columns(k, column_run(run), work_.finish_lanes));
+  return runs;
+}
+
+void OuterProducts::multiply_term(const Regs& runs) {
+  const int64_t count = work_.tile.item_rows;
+  multiply_words(
+      each(sequence(count), [&](int64_t i) { return b_.lane(runs[i / row_run_], i % row_run_); }),
+      part(runs, count / row_run_));
+}
+
 void OuterProducts::multiply_stage(const Reader& rows, const Reader& columns) {
-  const auto term = [&](const Index& k) {
-    const int64_t count = work_.tile.item_rows;
-    const Regs row_runs = each(sequence(count / row_run_),
-                               [&](int64_t run) { return rows(k, row(run * row_run_), row_run_); });
-    const Regs column_runs = each(sequence(column_runs_), [&](int64_t run) {
-      return columns(k, column_run(run), work_.finish_lanes);
-    });
-    multiply_words(each(sequence(count),
-                        [&](int64_t i) { return b_.lane(row_runs[i / row_run_], i % row_run_); }),
-                   column_runs);
-  };
+  const auto term = [&](const Index& k) { multiply_term(read_term(rows, columns, k)); };
   const int64_t run = work_.unrolled_terms;
   if (!work_.hides_trips) {
     b_.loop(0, work_.tile.depth, 1, run, term);

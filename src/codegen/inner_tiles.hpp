@@ -33,6 +33,9 @@ class OuterProducts : public InnerTile {
   void multiply_stage(const Reader& rows, const Reader& columns) override;
   Reg sums(int64_t row, int64_t run) override { return b_.read(sums_[row * column_runs_ + run]); }
 
+  /// The runs of rows, and then of columns, of one staged term.
+  Regs read_term(const Reader& rows, const Reader& columns, const Index& k) const;
+  void multiply_term(const Regs& runs);
   /// Adds one term.
   void multiply(const Regs& rows, const Regs& column_runs);
 

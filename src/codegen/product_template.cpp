@@ -42,7 +42,9 @@ class ProductTemplate {
       return;
     }
     OuterProducts inner(b_, work_, item_);
-    if (tile_.depth > 0) {
+    if (work_.is_pipelined) {
+      sum_in_a_pipeline(inner);
+    } else if (tile_.depth > 0) {
       sum_in_stages(inner);
     } else {
       sum_directly(inner);
@@ -171,35 +173,69 @@ class ProductTemplate {
     }
   }
 
-  void sum_in_stages(InnerTile& inner) {
-    const Index stages = ceil_div(k_, tile_.depth * tile_.terms_per_word());
+  InnerTile::Reader reader(const Side& side, const Index& half) {
+    return [this, &side, half](const Index& line, const Index& position, int64_t lanes) {
+      return b_.load(side.staged, staged_address(side, half, line, position), lanes);
+    };
+  }
+
+  void fetch_stage(const Index& stage) {
+    for (const Side* side : {&rows_, &columns_}) assign(side->fetched, fetch(*side, stage));
+  }
+  void keep_stage(const Index& half) {
+    for (const Side* side : {&rows_, &columns_}) keep(*side, half);
+  }
+  void assign(const Regs& variables, const Regs& values) {
+    for (size_t i = 0; i < values.size(); ++i) b_.assign(variables[i], values[i]);
+  }
+
+  /// Returns the number of stages.
+  Index stage_the_first() {
     for (Side* side : {&rows_, &columns_}) {
       side->staged = b_.local_array(tile_.inner == Inner::Plain ? DType::F32 : DType::U32,
                                     2 * tile_.depth * (side->tile + tile_.padding()));
       side->fetched = each(fetch(*side, 0), [&](Reg first) { return b_.variable(first); });
     }
-    for (const Side* side : {&rows_, &columns_}) keep(*side, 0);
+    keep_stage(0);
     b_.barrier();
+    return ceil_div(k_, tile_.depth * tile_.terms_per_word());
+  }
+
+  void sum_in_stages(InnerTile& inner) {
+    const Index stages = stage_the_first();
     b_.loop(0, stages, 1, 1, [&](const Index& stage) {
       const Guard has_next = Guard().below(stage + 1, stages);
-      b_.when(has_next, [&] {
-        const Index next = b_.narrow(stage + 1, stages);
-        for (const Side* side : {&rows_, &columns_}) {
-          const Regs vectors = fetch(*side, next);
-          for (size_t i = 0; i < vectors.size(); ++i) b_.assign(side->fetched[i], vectors[i]);
-        }
-      });
-      const auto reader = [&](const Side& side) {
-        return [&](const Index& line, const Index& position, int64_t lanes) {
-          return b_.load(side.staged, staged_address(side, stage % 2, line, position), lanes);
-        };
-      };
-      inner.multiply_stage(reader(rows_), reader(columns_));
-      b_.when(has_next, [&] {
-        for (const Side* side : {&rows_, &columns_}) keep(*side, 1 - stage % 2);
-      });
+      b_.when(has_next, [&] { fetch_stage(b_.narrow(stage + 1, stages)); });
+      inner.multiply_stage(reader(rows_, stage % 2), reader(columns_, stage % 2));
+      b_.when(has_next, [&] { keep_stage(1 - stage % 2); });
       b_.barrier();
     });
+  }
+
+  /// A trip takes a stage from each half of local memory, so all addresses there are fixed. Each
+  /// term is read while the one before is multiplied, across the barrier too.
+  void sum_in_a_pipeline(OuterProducts& inner) {
+    const Index stages = stage_the_first();
+    const auto read = [&](int64_t half, int64_t k) {
+      return inner.read_term(reader(rows_, half), reader(columns_, half), k);
+    };
+    const Regs ahead = each(read(0, 0), [&](Reg run) { return b_.variable(run); });
+    const auto held = [&] { return each(ahead, [&](Reg run) { return b_.read(run); }); };
+    b_.loop(0, stages / 2, 1, 1, [&](const Index& pair) {
+      Regs term = held();
+      for (const int64_t half : {0, 1}) {
+        const Index next = pair * 2 + half + 1;
+        b_.when(Guard().below(next, stages), [&] { fetch_stage(b_.narrow(next, stages)); });
+        for (int64_t k = 1; k < tile_.depth; ++k)
+          inner.multiply_term(std::exchange(term, read(half, k)));
+        keep_stage(1 - half);
+        b_.barrier();
+        inner.multiply_term(std::exchange(term, read(1 - half, 0)));
+      }
+      assign(ahead, term);
+    });
+    b_.when(Guard().non_negative(stages % 2 - 1),
+            [&] { inner.multiply_stage(reader(rows_, 0), reader(columns_, 0)); });
   }
 
   void finish(InnerTile& inner) {

@@ -86,6 +86,7 @@ struct ProductWork {
   Fetch row_fetch;
   Fetch column_fetch;
   int64_t finish_lanes = 1;
+  bool is_pipelined = false;
   int64_t unrolled_terms = 1;
   bool hides_trips = false;  ///< Of the inner loop, from the driver's compiler.
 };

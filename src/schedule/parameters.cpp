@@ -117,6 +117,7 @@ void choose_parameters(TransformWork& work, const DeviceProfile& device) {
 
 void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile& device) {
   work.tile = tile;
+  work.is_pipelined = is_pipelined(tile, device);
   work.unrolled_terms = std::min(tile.depth, device.unrolled_terms);
   work.hides_trips = device.unrolls_everything && work.unrolled_terms < tile.depth;
   work.row_fetch = choose_fetch(work.rows, ProductWork::M, work.m.constant(), work.k.constant(),

@@ -86,9 +86,10 @@ double staged_cycles(const ProductSize& size, const Tile& tile, const DeviceProf
   // Columns that come in no whole vectors are fetched one by one.
   const double ragged =
       size.n % 4 == 0 ? 0 : real(2 * tile.columns * tile.depth) / real(tile.items());
+  const double upkeep = is_pipelined(tile, device) ? 15 : 57;
   const double instructions =
-      tile.on_units() ? real(tile.depth) * (sums / 4 + reads / 2) + 3 * staged + 57
-                      : real(tile.depth) * (sums + 1.5 * reads) + widening + ragged + 57;
+      upkeep + (tile.on_units() ? real(tile.depth) * (sums / 4 + reads / 2) + 3 * staged
+                                : real(tile.depth) * (sums + 1.5 * reads) + widening + ragged);
   const double busy = instructions * real(tile.items()) / real(device.lanes_per_unit);
   const double stages = real(ceil_div(size.k, tile.depth * tile.terms_per_word()));
   const auto wave = [&](int64_t count) {
@@ -140,6 +141,11 @@ double Tile::registers() const {
 std::string Tile::variant() const {
   return depth == 0 ? text("direct blocks {} wide", item_columns)
                     : text("staged blocks of {}x{}", item_rows, item_columns);
+}
+
+bool is_pipelined(const Tile& tile, const DeviceProfile& device) {
+  return tile.depth > 0 && 2 * tile.depth <= device.unrolled_terms && tile.inner == Inner::Plain &&
+         tile.item_rows * tile.item_columns == 64;
 }
 
 double estimate_seconds(const ProductSize& size, const TileChoice& choice,

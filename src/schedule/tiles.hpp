@@ -48,6 +48,10 @@ struct Tile {
   bool operator==(const Tile&) const = default;
 };
 
+/// Whether the tile's loop is written out for two stages, and reads a term ahead. That doubles its
+/// code, which only plain blocks of 8 x 8 earn back.
+bool is_pipelined(const Tile& tile, const DeviceProfile& device);
+
 struct TileChoice {
   Tile tile;
   int64_t part_length = 0;  ///< Less than k if the sum should be split.

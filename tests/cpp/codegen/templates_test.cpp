@@ -386,6 +386,34 @@ TEST(MatrixUnits, EveryTileAgreesWithTheInterpreter) {
   expect_tiles_agree(device, Operands::TensorFloat32, DType::F32, Precision::TensorFloat32, 1e-2);
 }
 
+TEST(PipelinedTemplates, AgreeWithTheInterpreterOnEvenAndOddStages) {
+  DeviceProfile profile = known_profile("rx580");
+  profile.unrolled_terms = 32;
+  Device device(test_device_as(profile));
+  const std::vector<Tile> tiles = those(
+      candidate_tiles(profile), [&](const Tile& tile) { return is_pipelined(tile, profile); });
+  ASSERT_FALSE(tiles.empty());
+  Random random(1);
+  Graph g;
+  for (const int64_t k : {5, 16, 24, 32, 37, 45}) {
+    const Shape sizes{random.choice<int64_t>({36, 67}), random.choice<int64_t>({40, 33}), k};
+    const auto shuffled = [&](const Ints& labels) { return pick(labels, random.permutation(2)); };
+    const Contraction labels{shuffled({0, 2}), shuffled({1, 2}), {0, 1}};
+    const Value lhs = f32(g, pick(sizes, labels.lhs));
+    g.results.push_back(contract(g, lhs, f32(g, pick(sizes, labels.rhs)), labels, DType::F32));
+  }
+  const TileChooser any = [&](const ProductSize& size, Splitting /*splitting*/) {
+    return TileChoice{random.choice(tiles), size.k};
+  };
+  const Executable executable(device, {"test", g},
+                              {.specialization = Specialization::Always, .choose_tile = any});
+  const std::vector<Tensor> arguments = random.arguments(g);
+  const std::vector<Tensor> actual = run_on(device, executable, arguments);
+  const std::vector<Tensor> expected = interpret(g, arguments);
+  for (size_t i = 0; i < expected.size(); ++i)
+    EXPECT_TRUE(are_close(actual[i], expected[i], 1e-5)) << i;
+}
+
 TEST(PackedHalves, TilesAgreeWithTheInterpreter) {
   Device device(test_device_as(known_profile("vega56")));
   expect_tiles_agree(device, Operands::LooseFloat16, DType::F16, Precision::Float16, 2e-2, 5);
