@@ -14,6 +14,7 @@ import pytest
 
 JOB = json.loads(Path(os.environ["CONFORMANCE_JOB"]).read_text())
 OUTCOMES = {}  # Of the parts of the case that is running, with their messages.
+OPS = []  # That TensorFlow ran in it. Only a run on the CPU counts them, since that changes its paths.
 MOST_CASES = 1500  # JAX keeps every program that it compiled, so a process takes only so many.
 
 
@@ -34,8 +35,17 @@ def device_name():
     return sys.modules["jax"].devices()[0].device_kind
 
 
+def note_op(op, *_, graph=None, **__):
+    if graph is None:
+        OPS.append(op)
+
+
 def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore")
+    if JOB["suite"] == "keras_tensorflow" and os.environ["ANYGPU_DEVICE"] == "none":
+        from tensorflow.python.framework import op_callbacks
+
+        op_callbacks.add_op_callback(note_op)
     # Keras's tests import this from a file of its repository that its package lacks.
     sys.modules["conftest"] = types.SimpleNamespace(
         skip_if_backend=lambda backend, reason: pytest.mark.skipif(
@@ -65,6 +75,7 @@ def pytest_runtest_protocol(item):
     before = anygpu.stats()
     record(item.nodeid, "started")
     OUTCOMES.clear()
+    OPS.clear()
     result = yield
     anygpu._core.finish()  # A driver's crash belongs to the case that queued the work.
     outcome = next((o for o in ("failed", "skipped") if o in OUTCOMES), "passed")
@@ -73,6 +84,7 @@ def pytest_runtest_protocol(item):
         outcome,
         launches=anygpu.stats()["kernels_launched"] - before["kernels_launched"],
         fallbacks=anygpu.stats()["host_fallbacks"] - before["host_fallbacks"],
+        ops=len(OPS),
         device=device_name(),
         message=OUTCOMES.get("failed", ""),
     )
