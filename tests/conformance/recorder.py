@@ -14,7 +14,7 @@ import pytest
 
 JOB = json.loads(Path(os.environ["CONFORMANCE_JOB"]).read_text())
 OUTCOMES = {}  # Of the parts of the case that is running, with their messages.
-OPS = []  # That TensorFlow ran in it. Only a run on the CPU counts them, since that changes its paths.
+OPS = []  # That TensorFlow ran in it. Counting changes its paths, so only a run on the CPU does.
 MOST_CASES = 1500  # JAX keeps every program that it compiled, so a process takes only so many.
 
 
