@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,37 +26,46 @@ Settings = dict[str, str]
 class Results:
     """A folder with a report for each row and side."""
 
-    def __init__(self, folder: Path, sides: dict[str, Settings]) -> None:
+    def __init__(self, folder: Path, sides: dict[str, Settings], seconds: float | None) -> None:
         self._folder, self._sides = folder, sides
+        self._end = None if seconds is None else time.time() + seconds
 
     def _path(self, row: str, side: str) -> Path:
         return self._folder / f"{row}.{side}.json"
 
-    def measure(self, groups: list[list[str]], sides: list[str], jobs: int) -> None:
-        """Each group has a process on each side."""
-        tasks = [
-            (missing, side)
-            for side in sides
-            for group in groups
-            if (missing := [row for row in group if not self._path(row, side).exists()])
-        ]
-        for first in range(0, len(tasks), jobs):
-            launched, wave = time.time(), tasks[first : first + jobs]
-            processes = [self._start(rows, side) for rows, side in wave]
-            for process, (rows, side) in zip(processes, wave, strict=True):
-                if process.wait() != 0:
-                    print(f"{' '.join(rows)} failed on the side '{side}'", file=sys.stderr)
-                    continue
-                path = self._path(rows[0], side)
-                start = {"started": launched if len(wave) == 1 else None}
-                path.write_text(json.dumps(json.loads(path.read_text()) | start))
+    def prepare(self, groups: list[list[str]], sides: list[str], jobs: int) -> None:
+        """Fills our caches, with several processes at once."""
+        with ThreadPoolExecutor(jobs) as pool:
+            list(pool.map(lambda task: self._run("prepare", *task), product(groups, sides)))
 
-    def _start(self, rows: list[str], side: str) -> subprocess.Popen[bytes]:
+    def measure(self, groups: list[list[str]], sides: list[str]) -> None:
+        """One process at a time, since the peer times its algorithms as it compiles."""
+        for rows, side in product(groups, sides):
+            launched = time.time()
+            if done := self._run("time", rows, side):
+                path = self._path(done[0], side)
+                path.write_text(json.dumps(json.loads(path.read_text()) | {"started": launched}))
+
+    def _run(self, task: str, rows: list[str], side: str) -> list[str]:
+        """Returns the rows that were still to do; none if that failed, or the time is up."""
+        paths = {row: path for row in rows if not (path := self._path(row, side)).exists()}
+        if task == "prepare":
+            paths = {r: p for r, p in paths.items() if not p.with_suffix(".prepared").exists()}
+        seconds = None if self._end is None else self._end - time.time()
+        if not paths or (seconds is not None and seconds <= 0):
+            return []
         settings = {"JAX_DEFAULT_MATMUL_PRECISION": "highest", "KERAS_BACKEND": "jax"}
         settings |= {} if rows[0].endswith("mixed") else {"ANYGPU_PORTABLE": "1"}
-        words = [str(word) for row in rows for word in (row, self._path(row, side))]
-        command = [sys.executable, str(Path(__file__).with_name("measure.py")), *words]
-        return subprocess.Popen(command, env=os.environ | settings | self._sides[side])
+        settings |= self._sides[side]
+        command = [sys.executable, str(Path(__file__).with_name("measure.py")), task]
+        command += [str(word) for pair in paths.items() for word in pair]
+        try:
+            subprocess.run(command, env=os.environ | settings, timeout=seconds, check=True)
+        except subprocess.SubprocessError as error:
+            fate = "ran out of time" if isinstance(error, subprocess.TimeoutExpired) else "failed"
+            print(f"{' '.join(paths)} {fate} on the side '{side}'", file=sys.stderr)
+            return []
+        return list(paths)
 
     def read(self, row: str, side: str) -> Report | None:
         path = self._path(row, side)
@@ -70,7 +81,9 @@ class Results:
         error = self._distance(row, side, peer)
         words = f"{error:.0e}"
         if error > ours["tolerance"]:
-            self.measure([[row]], ["cpu"], 1)
+            self.measure([[row]], ["cpu"])
+            if self.read(row, "cpu") is None:
+                return False, f"{words} UNDECIDED"
             error = self._distance(row, side, "cpu")
             words += f"; from the CPU {error:.0e}, peer {self._distance(row, peer, 'cpu'):.0e}"
         is_right = error <= ours["tolerance"] and ours["kernels_launched"] > 0
@@ -103,7 +116,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--tuned", action="store_true", help="time ours after tuning too")
     parser.add_argument("--tf32", action="store_true", help="time the peer's default precision too")
     parser.add_argument("--cold", action="store_true", help="start with no compiled kernels")
-    parser.add_argument("--jobs", type=int, default=1, help="processes that compile side by side")
+    parser.add_argument("--jobs", type=int, default=1, help="processes that build our kernels")
+    parser.add_argument("--seconds", type=float, help="stop then, and print the finished rows")
     parser.add_argument("--results", type=Path, help="a folder that keeps the results")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     return parser
@@ -131,9 +145,12 @@ def main() -> int:
         "cpu": {"JAX_PLATFORMS": "cpu"},
         "tf32": on_peer | {"JAX_DEFAULT_MATMUL_PRECISION": "default"},
     }
-    results = Results(folder, sides | {peer: on_peer})
+    results = Results(folder, sides | {peer: on_peer}, options.seconds)
     wanted = [ours, peer] + ["tuned"] * options.tuned + ["tf32"] * options.tf32
-    results.measure(_groups(names), wanted, options.jobs)
+    if options.jobs > 1:
+        warmed = [side for side in wanted if side in ("untuned", "tuned")]
+        results.prepare(_groups(names), warmed, options.jobs)
+    results.measure(_groups(names), wanted)
 
     rows, all_agree = [], True
     for name in names:
@@ -146,7 +163,7 @@ def main() -> int:
         all_agree &= is_right
         rows.append(Row(name, mine, theirs, tuned, tf32, verdict))
     print(tables(rows))
-    if options.chart:
+    if options.chart and rows:
         options.chart.write_text(chart(rows))
     return 0 if all_agree and len(rows) == len(names) else 1
 

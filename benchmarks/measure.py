@@ -1,11 +1,9 @@
-"""Times rows on JAX's default device, in this process: measure.py ROW FILE [ROW FILE]...
+"""Times rows on JAX's default device, in this process: measure.py time ROW FILE [ROW FILE]...
 
-Processes that write to one folder may prepare side by side. Each takes its times alone.
+With `prepare` in place of `time`, it only builds and tunes their kernels.
 """
 
-import fcntl
 import json
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -58,17 +56,18 @@ def _measure(work: Work) -> Report:
     return report | {name: anygpu.stats()[name] - before[name] for name in counted}
 
 
-def main(rows: list[str], outputs: list[Path]) -> None:
-    with outputs[0].with_name("lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        prepared = [_prepare(row) for row in rows]
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for (work, report), output in zip(prepared, outputs, strict=True):
+def main(task: str, rows: list[str], outputs: list[Path]) -> None:
+    for row, output in zip(rows, outputs, strict=True):
+        work, report = _prepare(row)
+        prepared = output.with_suffix(".prepared")
+        if prepared.exists():
+            report["tuning_seconds"] += float(prepared.read_text())
+        if task == "prepare":
+            prepared.write_text(str(report["tuning_seconds"]))
+        else:
             np.save(output.with_suffix(".npy"), work.result)
             output.write_text(json.dumps(report | _measure(work)))
-        # The lock is held until the process has gone, since its exit is work too.
-        os.dup(lock.fileno())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1::2], list(map(Path, sys.argv[2::2])))
+    main(sys.argv[1], sys.argv[2::2], list(map(Path, sys.argv[3::2])))
