@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from anygpu import _check, _cli, _models
+from anygpu import _check, _cli, _core, _models
 
 
 @pytest.mark.parametrize("name", ["vgg19", "mobilenet", "resnet50"])
 def test_logits_and_gradients_agree_with_the_cpu(name, on_device):
+    if name == "vgg19" and _core.open_device()["memory_bytes"] < 2**31:
+        pytest.skip("its weights and their gradients need 2 GiB")
     # At full size. A gradient jumps where rounding takes a ReLU's input across zero; on small
     # images that happens to one side and not to the other, and decides the comparison.
     model = _models.build(name)
