@@ -10,7 +10,7 @@ import numpy as np
 from anygpu import _core
 
 
-def seconds_to_compile(layers: int) -> float:
+def training_step(layers: int) -> bytes:
     stack = [keras.Input((16, 16, 16))]
     for _ in range(layers):
         stack += [
@@ -25,16 +25,19 @@ def seconds_to_compile(layers: int) -> float:
         os.environ["ANYGPU_DEV_DUMP"] = folder
         model.train_on_batch(batch, batch)
         del os.environ["ANYGPU_DEV_DUMP"]
-        step = max((path.read_bytes() for path in Path(folder).iterdir()), key=len)
+        return max((path.read_bytes() for path in Path(folder).iterdir()), key=len)
 
-    def once() -> float:
-        start = time.process_time()
+
+def seconds_to_compile(step: bytes, times: int) -> float:
+    start = time.process_time()
+    for _ in range(times):
         _core.kernels_for(step, "rx580")
-        return time.process_time() - start
-
-    return min(once() for _ in range(3))
+    return (time.process_time() - start) / times
 
 
 if __name__ == "__main__":
-    few, many = seconds_to_compile(30), seconds_to_compile(300)
+    small, large = training_step(30), training_step(300)
+    # In turns of about equal length, so that a busy machine slows both alike.
+    turns = [(seconds_to_compile(small, 10), seconds_to_compile(large, 1)) for _ in range(5)]
+    few, many = np.median(turns, axis=0)
     print(f"30 layers: {few:.2f} s; 300 layers: {many:.2f} s; ratio {many / few:.1f}")
