@@ -114,6 +114,12 @@ Graph binary_region(Fn fn, DType dtype) {
   return region;
 }
 
+bool only_applies(const Graph& region, Fn fn) {
+  if (region.results.size() != 1) return false;
+  const Node& node = region.producer(region.results[0]);
+  return node.is(fn) && std::ranges::is_permutation(node.operands, region.parameters());
+}
+
 namespace {
 
 /// A scalar that is made from splats alone, in a few steps.
@@ -149,6 +155,19 @@ bool may_repeat(const Graph& graph, const Values& starts, const Graph& region) {
 
 Values reduce(Graph& graph, const Values& operands, const Values& starts, Reduce how,
               Graph region) {
+  for (const Fn fn : {Fn::Add, Fn::Mul}) {
+    if (operands.size() != 1 || starts.size() != 1 || !only_applies(region, fn)) continue;
+    const DType dtype = region.dtype(region.results[0]);
+    if (!is_half(dtype) || graph.dtype(operands[0]) != dtype || graph.dtype(starts[0]) != dtype)
+      break;
+    const auto known = graph.splat_value(starts[0]);
+    const Value start =
+        known ? splat(graph, Scalar::of(DType::F32, known->real()), graph.shape(starts[0]))
+              : convert(graph, starts[0], DType::F32);
+    const Values wide = reduce(graph, {convert(graph, operands[0], DType::F32)}, {start},
+                               std::move(how), binary_region(fn, DType::F32));
+    return {convert(graph, wide[0], dtype)};
+  }
   std::ranges::sort(how.dims);
   how.ordered = how.ordered || !may_repeat(graph, starts, region);
   const auto types = each(graph.types(operands), [&](const Type& type) {

@@ -20,10 +20,13 @@ Value bitcast(Graph& graph, Value operand, DType dtype);
 
 /// A region that applies `fn` to two scalars.
 Graph binary_region(Fn fn, DType dtype);
+/// Whether the region does just that, in either order.
+bool only_applies(const Graph& region, Fn fn);
 
 /// Whether the start values are known to change nothing if the region takes them in again.
 bool may_repeat(const Graph& graph, const Values& starts, const Graph& region);
-/// The start values count once, even if they are not the region's identity.
+/// The start values count once, even if they are not the region's identity. Sums and products of
+/// 16-bit floats run in float32: a running sum in bfloat16 stops growing after 256 equal terms.
 Values reduce(Graph& graph, const Values& operands, const Values& starts, Reduce how, Graph region);
 Value sum(Graph& graph, Value operand, const Ints& dims);
 

@@ -10,8 +10,7 @@ bool is_float_sum(const Graph& graph, const Draft& draft) {
   if (!draft.is<Reduce>() || draft.types.size() != 1 || draft.types[0].dtype != DType::F32)
     return false;
   const auto start = graph.splat_value(draft.operands[1]);
-  return start && start->real() == 0 &&
-         same_structure(draft.regions[0], binary_region(Fn::Add, DType::F32));
+  return start && start->real() == 0 && only_applies(draft.regions[0], Fn::Add);
 }
 
 /// The factor without the summed dimensions, if it is the same all along them.

@@ -150,7 +150,7 @@ class Hoister {
     if (!node.is<Reduce>() || node.results.size() != 1) return false;
     const DType dtype = old_.dtype(node.results[0]);
     return old_.splat_value(node.operands[1]) == Scalar{dtype, 0} &&
-           same_structure(node.regions[0], binary_region(Fn::Add, dtype));
+           only_applies(node.regions[0], Fn::Add);
   }
 
   Value before_widening(Value value) const {

@@ -67,11 +67,6 @@ std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const 
   return Values{sum(graph, contract(graph, lhs, rhs, partial, draft.types[0].dtype), {0})};
 }
 
-bool only_adds(const Graph& region) {
-  const Node& node = region.producer(region.results[0]);
-  return node.is(Fn::Add) && std::ranges::is_permutation(node.operands, region.parameters());
-}
-
 /// Many updates to few elements, as in a histogram: each part adds into a target of its own. These
 /// take no more memory together than the updates.
 std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scatter& op,
@@ -79,7 +74,8 @@ std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scat
   const Type& type = draft.types[0];
   const Shape from = graph.shape(draft.operands[1]);
   const int64_t rounds = product(pick(from, op.serial_dims));
-  if (device.is_cpu || rounds < 1024 || is_half(type.dtype) || !only_adds(draft.regions[0]))
+  if (device.is_cpu || rounds < 1024 || is_half(type.dtype) ||
+      !only_applies(draft.regions[0], Fn::Add))
     return std::nullopt;
   const int64_t dim = std::ranges::max(op.serial_dims, {}, [&](int64_t d) { return from[d]; });
   const int64_t parts =

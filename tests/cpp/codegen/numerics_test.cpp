@@ -82,5 +82,22 @@ TEST(Rounding, AProductIsNotFusedWithASum) {
   expect_as_interpreted(Target::Rx580, g, {.tolerance = 0});
 }
 
+TEST(Rounding, ASumOfHalvesKeepsGrowing) {
+  for (const DType dtype : {DType::F16, DType::BF16}) {
+    Graph g;
+    const Value ones = g.add_parameter({dtype, {8160, 4}});
+    const Value start = splat(g, Scalar::of(dtype, 32), {});
+    g.results = concat({sum(g, ones, {0})},
+                       reduce(g, {ones}, {start}, {{0}}, binary_region(Fn::Add, dtype)));
+    const Tensor given = Tensor::from(g.type(ones), std::vector<double>(g.elements(ones), 1));
+    for (const Target target : {Target::Rx580, Target::NoLocal, Target::Cpu}) {
+      Device& device = device_as(target);
+      const std::vector<Tensor> sums = run_on(device, Executable(device, {"test", g}), {given});
+      EXPECT_EQ(sums[0].at(3).real(), 8160) << target;
+      EXPECT_EQ(sums[1].at(3).real(), 8192) << target;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace anygpu
