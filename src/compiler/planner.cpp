@@ -264,7 +264,11 @@ class Planner {
 
   void plan_branch(Scope& scope, const Node& node) {
     const Slots operands = pick(scope.slot_of, node.operands);
-    for (const Value result : node.results) scope.put(result, slot_for(scope, result, {}));
+    // A region overwrites a parameter only when it is done with it, if no other lies there too.
+    const Values lone = those(node.operands, [&](Value operand) {
+      return std::ranges::count(operands, scope.slot_of[operand]) == 1;
+    });
+    for (const Value result : node.results) scope.put(result, slot_for(scope, result, lone));
     const Slots destinations = pick(scope.slot_of, node.results);
     Choose choose{operands[0]};
     for (const Graph& region : node.regions) {

@@ -69,6 +69,51 @@ TEST(Donation, UpdatesInPlaceAndAllocatesNothing) {
   EXPECT_EQ(device.download(x).at(99).real(), 1);
 }
 
+TEST(Donation, ABranchUpdatesInPlace) {
+  Graph g;
+  const Value x = f32(g, {100});
+  Graph skip;
+  skip.results = {f32(skip, {100})};
+  g.results = g.add(Branch{}, {g.add_parameter({DType::S32, {}}), x}, {g.type(x)},
+                    {skip, halving({100}).graph});
+  const Plan plan = compile({"test", g, {0}}, profile_of(kTarget));
+  EXPECT_THAT(plan.results, testing::ElementsAre(0));
+  EXPECT_TRUE(std::get<Choose>(plan.commands.at(0).action).branches[0].empty()) << show(plan);
+}
+
+TEST(Donation, BranchesMayShuffleAndRepeatWhatTheyOverwrite) {
+  Device& device = device_as(kTarget);
+  Random random(3);
+  const std::vector<Type> types(3, {DType::F32, {300}});
+  const auto parameters = [&](Graph& graph) {
+    return each(types, [&](const Type& type) { return graph.add_parameter(type); });
+  };
+  const auto three_of = [&](const Values& pool) {
+    return each(types, [&](const Type& /*type*/) { return random.choice(pool); });
+  };
+  for (int round = 0; round < 60; ++round) {
+    std::vector<Graph> regions(2);
+    for (Graph& region : regions) {
+      Values pool = parameters(region);
+      pool.push_back(apply(region, Fn::Sub, {pool[0], pool[1]}));
+      pool.push_back(reverse(region, random.choice(pool), {0}));
+      region.results = three_of(pool);
+    }
+    Graph g;
+    const Values given = parameters(g);
+    const Values operands = random.one_in(2) ? given : three_of(given);
+    const Value chosen = apply(g, Fn::Abs, {g.add_parameter({DType::S32, {}})});
+    g.results = g.add(Branch{}, concat({chosen}, operands), types, regions);
+    if (random.one_in(3)) g.results.push_back(apply(g, Fn::Sub, {g.results[0], given[1]}));
+    const Executable executable(device, {"test", g, {0, 1, 2}});
+    std::vector<Tensor> arguments = random.arguments(g);
+    for (const int64_t selector : {0, 1}) {
+      arguments[3].set(0, Scalar::of_integer(DType::S32, selector));
+      EXPECT_EQ(run_on(device, executable, arguments), interpret(g, arguments)) << show(g);
+    }
+  }
+}
+
 TEST(Donation, LeavesMemoryAloneThatOthersStillSee) {
   Device& device = device_as(kTarget);
   const Executable halve(device, halving({100}));
