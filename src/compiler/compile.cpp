@@ -41,6 +41,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
   };
   after("import", erase_encodings(program.graph));
   after("simplify", simplify(take(), options.fold_constants));
+  after("widen_scatters", widen_scatters(take()));
   after("analyze_loops", analyze_loops(take()));
   if (!options.is_lean) after("hoist_products", hoist_products(take(), device));
   after("block_attention", block_attention(take(), device, options.is_lean));

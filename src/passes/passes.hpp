@@ -17,6 +17,10 @@ Graph erase_encodings(Graph graph);
 /// arithmetic after a broadcast that could come before it, empty tensors.
 Graph simplify(Graph graph, bool fold_constants);
 
+/// A scatter that adds 16-bit floats into a new tensor, as an embedding's gradient does, sums in
+/// float32. One that updates a tensor stays as it is: it may touch few of its elements.
+Graph widen_scatters(Graph graph);
+
 /// Finds the loops that count up to a constant, so that they run without reading their condition
 /// back. What a loop never changes is read from before it, and dropped if it never reads it either.
 Graph analyze_loops(Graph graph);

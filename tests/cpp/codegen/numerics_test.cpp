@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ir/indexing.hpp"
 #include "support.hpp"
 
 namespace anygpu {
@@ -89,12 +90,17 @@ TEST(Rounding, ASumOfHalvesKeepsGrowing) {
     const Value start = splat(g, Scalar::of(dtype, 32), {});
     g.results = concat({sum(g, ones, {0})},
                        reduce(g, {ones}, {start}, {{0}}, binary_region(Fn::Add, dtype)));
+    const Indexing rows{
+        .window_dims = {1}, .collapsed_dims = {0}, .indexed_dims = {0}, .vector_dim = 1};
+    g.results.push_back(scatter(g, splat(g, {dtype, 0}, {2, 4}), splat(g, {DType::S32, 0}, {8160}),
+                                ones, rows, false, binary_region(Fn::Add, dtype)));
     const Tensor given = Tensor::from(g.type(ones), std::vector<double>(g.elements(ones), 1));
     for (const Target target : {Target::Rx580, Target::NoLocal, Target::Cpu}) {
       Device& device = device_as(target);
       const std::vector<Tensor> sums = run_on(device, Executable(device, {"test", g}), {given});
       EXPECT_EQ(sums[0].at(3).real(), 8160) << target;
       EXPECT_EQ(sums[1].at(3).real(), 8192) << target;
+      EXPECT_EQ(sums[2].at(3).real(), 8160) << target;
     }
   }
 }
