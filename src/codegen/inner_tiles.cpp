@@ -4,8 +4,8 @@ namespace anygpu {
 namespace {
 
 /// The instruction fixes which item holds which element of a block, but not which of the tile's
-/// rows and columns make up a block. We deal them out so that every read is a run of four: item
-/// (eighth, quarter) holds rows 4 * eighth + 0..3 and columns 8 * quarter + 0..7 of each 32 x 32.
+/// rows and columns make up a block. Of each 16 x 16, which is two blocks, item (eighth, quarter)
+/// supplies rows and columns 2 * eighth + 0..1, and holds those rows of columns 4 * quarter + 0..3.
 class UnitBlocks : public InnerTile {
  public:
   UnitBlocks(Builder& builder, const ProductWork& work, const Index& item)
@@ -19,36 +19,29 @@ class UnitBlocks : public InnerTile {
   }
 
   Index row(int64_t number) const override {
-    return first_row_ + number / 4 * 32 + eighth_ * 4 + number % 4;
+    return first_row_ + number / 2 * 16 + eighth_ * 2 + number % 2;
   }
   Index column_run(int64_t number) const override {
-    return first_column_ + number / 2 * 32 + quarter_ * 8 + number % 2 * 4;
+    return first_column_ + number * 16 + quarter_ * 4;
   }
 
   void multiply_stage(const Reader& rows, const Reader& columns) override {
     for (int64_t first = 0; first < tile_.depth; first += 8) {
-      // For each row or column that the item supplies, two words.
-      const auto words = [&](const Reader& read, const Index& origin, int64_t runs) {
-        std::vector<std::pair<Reg, Reg>> pairs;
-        for (int64_t run = 0; run < runs; ++run) {
-          const Index position = origin + run * 32 + eighth_ * 4;
-          const Reg low = read(first + quarter_, position, 4);
-          const Reg high = read(first + quarter_ + 4, position, 4);
-          for (int64_t lane = 0; lane < 4; ++lane)
-            pairs.emplace_back(b_.lane(low, lane), b_.lane(high, lane));
-        }
-        return pairs;
+      const auto quads = [&](const Reader& read, const Index& origin, int64_t count) {
+        return each(sequence(count), [&](int64_t number) {
+          return read(quarter_ * 2 + first, origin + number * 16 + eighth_ * 2, 4);
+        });
       };
-      const auto a = words(rows, first_row_, tile_.item_rows / 4);
-      const auto b = words(columns, first_column_, tile_.item_columns / 8);
+      const Regs row_quads = quads(rows, first_row_, tile_.item_rows / 2);
+      const Regs column_quads = quads(columns, first_column_, tile_.item_columns / 4);
       auto block = blocks_.begin();
-      for (size_t row = 0; row < a.size(); row += 2) {
-        const Reg two_rows =
-            b_.pack({a[row].first, a[row + 1].first, a[row].second, a[row + 1].second});
-        for (const auto& [low, high] : b) {
-          b_.assign(*block, b_.on_matrix_unit(work_.operands, two_rows, b_.pack({low, high}),
-                                              b_.read(*block)));
-          ++block;
+      for (const Reg a : row_quads) {
+        for (const Reg two : column_quads) {
+          for (const int64_t lane : {0, 2}) {
+            const Reg b = b_.pack({b_.lane(two, lane), b_.lane(two, lane + 1)});
+            b_.assign(*block, b_.on_matrix_unit(work_.operands, a, b, b_.read(*block)));
+            ++block;
+          }
         }
       }
     }
@@ -56,8 +49,8 @@ class UnitBlocks : public InnerTile {
 
   Reg sums(int64_t row, int64_t run) override {
     return b_.pack(each(sequence(4), [&](int64_t column) {
-      const Reg block = blocks_[row / 2 * (tile_.item_columns / 2) + run / 2 * 4 + column];
-      return b_.lane(b_.read(block), row % 2 * 2 + run % 2);
+      const Reg block = blocks_[row / 2 * (tile_.item_columns / 2) + run * 2 + column % 2];
+      return b_.lane(b_.read(block), row % 2 * 2 + column / 2);
     }));
   }
 
@@ -168,14 +161,6 @@ void OuterProducts::multiply_stage(const Reader& rows, const Reader& columns) {
 
 std::unique_ptr<InnerTile> in_pairs(Builder& builder, const ProductWork& work, const Index& item) {
   return std::make_unique<PairedProducts>(builder, work, item);
-}
-
-Reg tensor_float_bits(Builder& builder, Reg values) {
-  // The unit ignores the last 13 bits.
-  const Reg bits = builder.cast(Fn::Bitcast, values, DType::U32);
-  const Reg rounded = builder.apply(Fn::Add, {bits, builder.literal_like(bits, 0x1000)});
-  return builder.apply(Fn::Select, {builder.apply(Fn::Eq, {values, values}), rounded,
-                                    builder.literal_like(bits, 0x7FC00000)});
 }
 
 std::unique_ptr<InnerTile> on_matrix_units(Builder& builder, const ProductWork& work,

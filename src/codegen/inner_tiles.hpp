@@ -8,7 +8,8 @@ namespace anygpu {
 /// holds, and how it adds terms to them.
 class InnerTile {
  public:
-  /// Reads a run of staged rows or columns: (word along k, position in the tile, lanes).
+  /// Reads a run of staged rows or columns: (word along k, position in the tile, lanes). For a
+  /// matrix unit, that is two words of two positions.
   using Reader = std::function<Reg(const Index&, const Index&, int64_t)>;
 
   InnerTile() = default;
@@ -59,9 +60,6 @@ class OuterProducts : public InnerTile {
 /// Outer products on words of two float16. Each half sums a stage's terms, and is then added to the
 /// float32 sum.
 std::unique_ptr<InnerTile> in_pairs(Builder& builder, const ProductWork& work, const Index& item);
-
-/// The bits of float32 values, rounded to what a matrix unit looks at.
-Reg tensor_float_bits(Builder& builder, Reg values);
 
 /// A matrix unit: 32 items multiply blocks together.
 std::unique_ptr<InnerTile> on_matrix_units(Builder& builder, const ProductWork& work,

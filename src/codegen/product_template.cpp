@@ -1,26 +1,12 @@
-#include "codegen/emit_body.hpp"
-#include "codegen/inner_tiles.hpp"
+#include "codegen/staging.hpp"
 #include "codegen/templates.hpp"
 
 namespace anygpu {
 namespace {
 
-/// One side of the product: the rows, along M, or the columns, along N.
-struct Side {
-  const Body& body;
-  ProductWork::Variable variable;
-  Fetch fetch;
-  Index size;
-  int64_t tile;    ///< How much of it a group takes.
-  Index origin;    ///< Of the group's tile.
-  int staged = 0;  ///< Local memory: [stage][word along k][tile and padding].
-  Regs fetched;    ///< Variables that hold the next stage on its way in.
-};
-
 /// Every matrix product and convolution. A group computes a tile of results, and each of its items
 /// keeps a block of sums in registers. With `tile.depth`, the group stages both operands in local
 /// memory, fetching the next stage while it multiplies this one; without, items read them directly.
-/// A staged word is one float32, or two 16-bit terms.
 class ProductTemplate {
  public:
   ProductTemplate(Builder& builder, const ProductWork& work)
@@ -28,15 +14,21 @@ class ProductTemplate {
         work_(work),
         tile_(work.tile),
         k_(b_.size(work.k)),
-        rows_{work.rows, ProductWork::M, work.row_fetch, b_.size(work.m), tile_.rows},
-        columns_{work.columns, ProductWork::N, work.column_fetch, b_.size(work.n), tile_.columns} {}
+        rows_{work.rows, ProductWork::M, work.row_fetch, b_.size(work.m), k_, tile_.rows},
+        columns_{work.columns, ProductWork::N, work.column_fetch, b_.size(work.n),
+                 k_,           tile_.columns} {}
 
   void emit() {
     place_group();
     item_ = b_.item_id(tile_.items());
-    if (tile_.inner != Inner::Plain) {
-      const std::unique_ptr<InnerTile> inner =
-          tile_.on_units() ? on_matrix_units(b_, work_, item_) : in_pairs(b_, work_, item_);
+    if (tile_.on_units()) {
+      const std::unique_ptr<InnerTile> inner = on_matrix_units(b_, work_, item_);
+      sum_fetching_early(*inner);
+      finish(*inner);
+      return;
+    }
+    if (tile_.inner == Inner::Pairs) {
+      const std::unique_ptr<InnerTile> inner = in_pairs(b_, work_, item_);
       sum_in_stages(*inner);
       finish(*inner);
       return;
@@ -68,15 +60,7 @@ class ProductTemplate {
     const Index group = b_.group_id(batches * slow_tiles * fast_tiles);
     fast.origin = b_.narrow(group % fast_tiles, fast_tiles) * fast.tile;
     slow.origin = b_.narrow(group / fast_tiles % slow_tiles, slow_tiles) * slow.tile;
-    batch_ = b_.narrow(group / fast_tiles / slow_tiles, batches);
-  }
-
-  Site site(const Side& side, const Index& position, const Index& k, int64_t lanes) const {
-    Site at{Coordinates(4), lanes, Guard().below(position, side.size).below(k, k_)};
-    at.axes[ProductWork::B] = batch_;
-    at.axes[side.variable] = position;
-    at.axes[ProductWork::K] = k;
-    return at;
+    fast.batch = slow.batch = b_.narrow(group / fast_tiles / slow_tiles, batches);
   }
 
   void sum_directly(OuterProducts& inner) {
@@ -90,11 +74,11 @@ class ProductTemplate {
     const auto step = [&](const Index& k) {
       const Regs columns = each(sequence(column_runs()), [&](int64_t run) {
         return emit_body(b_, columns_.body,
-                         site(columns_, columns_of(inner, run), k, work_.finish_lanes))[0];
+                         columns_.site(columns_of(inner, run), k, work_.finish_lanes))[0];
       });
       inner.multiply(each(rows,
                           [&](const Index& row) {
-                            return emit_body(b_, rows_.body, site(rows_, row, k, 1))[0];
+                            return emit_body(b_, rows_.body, rows_.site(row, k, 1))[0];
                           }),
                      columns);
     };
@@ -105,110 +89,49 @@ class ProductTemplate {
     }
   }
 
-  /// Where one of the vectors of words that an item fetches for each stage lies in the tile.
-  struct Piece {
-    Index position;
-    Index word;
-    Guard exists;
-  };
-
-  std::vector<Piece> pieces(const Side& side) const {
-    const Fetch& how = side.fetch;
-    const int64_t total = side.tile * tile_.depth / how.lanes;
-    const int64_t line = (how.along_k ? tile_.depth : side.tile) / how.lanes;
-    return each(sequence(anygpu::ceil_div(total, tile_.items())), [&](int64_t round) {
-      const Index number = item_ + round * tile_.items();
-      const Index along = number % line * how.lanes;
-      const Index across = number / line;
-      const Guard exists = Guard().below(number, total);
-      return how.along_k ? Piece{across, along, exists} : Piece{along, across, exists};
-    });
-  }
-
-  Reg fetch(const Side& side, const Piece& piece, const Index& stage) {
-    const bool along_k = side.fetch.along_k;
-    const auto terms = [&](int64_t first, int64_t lanes) {
-      const Index lane = Builder::lane_index(lanes);
-      const Index k = (stage * tile_.depth + piece.word) * tile_.terms_per_word() + first;
-      Site at = site(side, side.origin + piece.position + (along_k ? 0 : lane),
-                     k + (along_k ? lane : 0), lanes);
-      at.guard.also(piece.exists);
-      return emit_body_or_zero(b_, side.body, at);
-    };
-    const int64_t lanes = side.fetch.lanes;
-    if (tile_.inner == Inner::Plain) return terms(0, lanes);
-    if (tile_.inner == Inner::WideUnits) return tensor_float_bits(b_, terms(0, lanes));
-    if (along_k) return b_.cast(Fn::Bitcast, terms(0, 2 * lanes), DType::U32);
-    const Reg even = terms(0, lanes);
-    const Reg odd = terms(1, lanes);
-    const Regs paired = each(sequence(2 * lanes),
-                             [&](int64_t i) { return b_.lane(i % 2 == 0 ? even : odd, i / 2); });
-    return b_.cast(Fn::Bitcast, b_.pack(paired), DType::U32);
-  }
-
-  Regs fetch(const Side& side, const Index& stage) {
-    return each(pieces(side), [&](const Piece& piece) { return fetch(side, piece, stage); });
-  }
-
-  Index staged_address(const Side& side, const Index& half, const Index& line,
-                       const Index& position) const {
-    return (half * tile_.depth + line) * (side.tile + tile_.padding()) + position;
-  }
-
-  /// Terms can be summed in any order. With a unit's padding, this one lets the writes of one
-  /// vector along k meet no bank twice.
-  Index line_of(const Index& word) const {
-    return tile_.on_units() ? word % 4 * (tile_.depth / 4) + word / 4 : word;
-  }
-
-  void keep(const Side& side, const Index& half) {
-    auto variable = side.fetched.begin();
-    for (const Piece& piece : pieces(side)) {
-      const Reg vector = b_.read(*variable++);
-      for (int64_t lane = 0; lane < (side.fetch.along_k ? side.fetch.lanes : 1); ++lane) {
-        b_.store(side.staged,
-                 staged_address(side, half, line_of(piece.word + lane), piece.position),
-                 side.fetch.along_k ? b_.lane(vector, lane) : vector, piece.exists);
-      }
-    }
-  }
-
-  InnerTile::Reader reader(const Side& side, const Index& half) {
-    return [this, &side, half](const Index& line, const Index& position, int64_t lanes) {
-      return b_.load(side.staged, staged_address(side, half, line, position), lanes);
-    };
-  }
-
   void fetch_stage(const Index& stage) {
-    for (const Side* side : {&rows_, &columns_}) assign(side->fetched, fetch(*side, stage));
+    for (const auto& side : stagings_) side->fetch(stage);
   }
   void keep_stage(const Index& half) {
-    for (const Side* side : {&rows_, &columns_}) keep(*side, half);
+    for (const auto& side : stagings_) side->keep(half);
   }
-  void assign(const Regs& variables, const Regs& values) {
-    for (size_t i = 0; i < values.size(); ++i) b_.assign(variables[i], values[i]);
+  void multiply_stage(InnerTile& inner, const Index& half) {
+    inner.multiply_stage(stagings_[0]->reader(half), stagings_[1]->reader(half));
   }
 
-  /// Returns the number of stages.
+  /// Returns the number of stages. A barrier must follow.
   Index stage_the_first() {
-    for (Side* side : {&rows_, &columns_}) {
-      side->staged = b_.local_array(tile_.inner == Inner::Plain ? DType::F32 : DType::U32,
-                                    2 * tile_.depth * (side->tile + tile_.padding()));
-      side->fetched = each(fetch(*side, 0), [&](Reg first) { return b_.variable(first); });
-    }
+    for (const Side* side : {&rows_, &columns_})
+      stagings_.emplace_back(make_staging(b_, tile_, *side, item_))->fetch(0);
     keep_stage(0);
-    b_.barrier();
     return ceil_div(k_, tile_.depth * tile_.terms_per_word());
   }
 
   void sum_in_stages(InnerTile& inner) {
     const Index stages = stage_the_first();
+    b_.barrier();
     b_.loop(0, stages, 1, 1, [&](const Index& stage) {
       const Guard has_next = Guard().below(stage + 1, stages);
       b_.when(has_next, [&] { fetch_stage(b_.narrow(stage + 1, stages)); });
-      inner.multiply_stage(reader(rows_, stage % 2), reader(columns_, stage % 2));
+      multiply_stage(inner, stage % 2);
       b_.when(has_next, [&] { keep_stage(1 - stage % 2); });
       b_.barrier();
+    });
+  }
+
+  /// A stage on matrix units is as short as a wait for memory. So a stage is fetched at the end of
+  /// the trip before, from where the driver's compiler cannot move the loads down to their use.
+  void sum_fetching_early(InnerTile& inner) {
+    const Index stages = stage_the_first();
+    const auto fetch_and_meet = [&](const Index& stage) {
+      b_.when(Guard().below(stage, stages), [&] { fetch_stage(b_.narrow(stage, stages)); });
+      b_.barrier();
+    };
+    fetch_and_meet(1);
+    b_.loop(0, stages, 1, 1, [&](const Index& stage) {
+      multiply_stage(inner, stage % 2);
+      b_.when(Guard().below(stage + 1, stages), [&] { keep_stage(1 - stage % 2); });
+      fetch_and_meet(stage + 2);
     });
   }
 
@@ -216,8 +139,9 @@ class ProductTemplate {
   /// term is read while the one before is multiplied, across the barrier too.
   void sum_in_a_pipeline(OuterProducts& inner) {
     const Index stages = stage_the_first();
+    b_.barrier();
     const auto read = [&](int64_t half, int64_t k) {
-      return inner.read_term(reader(rows_, half), reader(columns_, half), k);
+      return inner.read_term(stagings_[0]->reader(half), stagings_[1]->reader(half), k);
     };
     const Regs ahead = each(read(0, 0), [&](Reg run) { return b_.variable(run); });
     const auto held = [&] { return each(ahead, [&](Reg run) { return b_.read(run); }); };
@@ -232,10 +156,9 @@ class ProductTemplate {
         b_.barrier();
         inner.multiply_term(std::exchange(term, read(1 - half, 0)));
       }
-      assign(ahead, term);
+      for (size_t i = 0; i < term.size(); ++i) b_.assign(ahead[i], term[i]);
     });
-    b_.when(Guard().non_negative(stages % 2 - 1),
-            [&] { inner.multiply_stage(reader(rows_, 0), reader(columns_, 0)); });
+    b_.when(Guard().non_negative(stages % 2 - 1), [&] { multiply_stage(inner, 0); });
   }
 
   void finish(InnerTile& inner) {
@@ -245,7 +168,7 @@ class ProductTemplate {
         const Index n = columns_of(inner, run);
         const Guard inside = Guard().below(m, rows_.size).below(n, columns_.size);
         emit_body(b_, work_.finish,
-                  {{batch_, m, n}, work_.finish_lanes, inside, {inner.sums(row, run)}});
+                  {{rows_.batch, m, n}, work_.finish_lanes, inside, {inner.sums(row, run)}});
       }
     }
   }
@@ -256,8 +179,8 @@ class ProductTemplate {
   Index k_;
   Side rows_;
   Side columns_;
-  Index batch_;
   Index item_;
+  std::vector<std::unique_ptr<Staging>> stagings_;  ///< Of the rows, and of the columns.
 };
 
 }  // namespace

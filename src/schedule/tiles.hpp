@@ -39,8 +39,8 @@ struct Tile {
   int64_t items() const { return rows / item_rows * (columns / item_columns); }
   int64_t terms_per_word() const { return inner == Inner::Units || inner == Inner::Pairs ? 2 : 1; }
   /// Words between the lines of a staged tile, against conflicts of banks.
-  int64_t padding() const { return on_units() ? 8 : 4; }
-  int64_t local_bytes() const { return 2 * depth * (rows + columns + 2 * padding()) * 4; }
+  static constexpr int64_t kPadding = 4;
+  int64_t local_bytes() const { return 2 * depth * (rows + columns + 2 * kPadding) * 4; }
   /// What a GPU item needs, by a fit to the counts of compilers.
   double registers() const;
   /// Tiles of one variant have the same inner loop: "staged blocks of 8x4".
