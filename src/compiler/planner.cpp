@@ -222,6 +222,13 @@ class Planner {
     Repeat repeat{loop.trips};
     Slots state;
     Slots destinations;
+    const auto is_filled = [&](size_t number) {
+      const Graph& given = node.regions[1];
+      return loop.trips && std::ranges::any_of(sequence(std::ssize(node.operands)), [&](int64_t i) {
+               return is_counter(scope.graph, node.operands[i], given, i) &&
+                      fills_by_rows(given, number, given.parameters()[i], *loop.trips);
+             });
+    };
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const Value operand = node.operands[i];
       const Value result = node.results[i];
@@ -238,8 +245,10 @@ class Planner {
         destinations.push_back(-1);
         continue;
       }
-      state.push_back(
-          writable_copy(scope, operand, result, std::ranges::count(node.operands, operand) > 1));
+      const bool is_shared = std::ranges::count(node.operands, operand) > 1;
+      state.push_back(is_filled(i) && (is_shared || !scope.ends_now(operand))
+                          ? slot_for(scope, result, {})
+                          : writable_copy(scope, operand, result, is_shared));
       destinations.push_back(state.back());
       scope.put(result, state.back());
     }

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "ir/build.hpp"
+#include "ir/indexing.hpp"
 
 namespace anygpu {
 
@@ -38,6 +39,30 @@ bool is_counter(const Graph& graph, Value start, const Graph& body, size_t numbe
   return graph.shape(start).empty() && graph.splat_value(start) == Scalar{DType::S32, 0} &&
          step.is(Fn::Add) && step.operands[0] == body.parameters()[number] &&
          body.splat_value(step.operands[1]) == Scalar{DType::S32, 1};
+}
+
+bool fills_by_rows(const Graph& body, size_t number, Value counter, int64_t trips) {
+  const Value stack = body.parameters()[number];
+  const Value next = body.results[number];
+  const Node& node = body.producer(next);
+  const auto* op = node.as<Scatter>();
+  if (op == nullptr || node.operands.size() != 3 || node.operands[0] != stack ||
+      !op->map.guard.always() || body.shape(stack).empty() ||
+      !same_structure(node.regions[0], overwriting_region(body.dtype(stack))))
+    return false;
+  const Shape row = concat({1}, part(body.shape(stack), 1));
+  Coordinates at = axes_of(row);
+  at[0] = Index::variable(static_cast<int>(row.size()), {0, trips - 1});
+  const Node& position = body.producer(node.operands[2]);
+  const auto* spread = position.as<View>();
+  const auto reads = [&](Value value) {
+    int64_t count = std::ranges::count(body.results, value);
+    for (const Node& user : body.nodes()) count += std::ranges::count(user.operands, value);
+    return count;
+  };
+  return body.shape(stack)[0] == trips && body.shape(node.operands[1]) == row &&
+         op->map.coordinates == at && spread != nullptr && spread->map.guard.always() &&
+         position.operands[0] == counter && reads(stack) == 1 && reads(next) == 1;
 }
 
 std::optional<Values> apply_region(Graph& graph, const Graph& region, const Values& arguments) {

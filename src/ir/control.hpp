@@ -21,6 +21,10 @@ Values loop_while(Graph& graph, const Values& state, const LoopRegion& condition
 /// Whether a loop's state with that number starts as an s32 zero, and grows by one in each trip.
 bool is_counter(const Graph& graph, Value start, const Graph& body, size_t number);
 
+/// Whether the trips write all of the state with that number, a row each, and never read it. What
+/// it starts with then does not matter.
+bool fills_by_rows(const Graph& body, size_t number, Value counter, int64_t trips);
+
 /// Runs a region of scalars on tensors of one shape, element by element. Nothing if the region
 /// has more than arithmetic in it.
 std::optional<Values> apply_region(Graph& graph, const Graph& region, const Values& arguments);

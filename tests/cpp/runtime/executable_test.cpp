@@ -37,6 +37,29 @@ TEST(Plans, ACountedLoopSwapsItsStateAndNeverReadsBack) {
   EXPECT_EQ(stats().bytes_downloaded - before, 4 * (4 * 15 + 18));
 }
 
+TEST(Plans, AStackStartsAsACopyOnlyIfSomeOfThatIsSeen) {
+  enum class Case : uint8_t { Filled, FewerTrips, NarrowRows, OneRow, Read };
+  for (const Case one :
+       {Case::Filled, Case::FewerTrips, Case::NarrowRows, Case::OneRow, Case::Read}) {
+    Graph g;
+    const Values state{f32(g, {5, 3}), f32(g, {1, one == Case::NarrowRows ? 2 : 3})};
+    const auto trip = [&](Graph& body, Value counter, const Values& in) {
+      const Value zero = splat_like(body, counter, 0);
+      const Value row = one == Case::Read ? slice_dim(body, in[0], 0, 4, 5) : in[1];
+      return Values{dynamic_update_slice(body, in[0], apply(body, Fn::Neg, {row}),
+                                         {one == Case::OneRow ? zero : counter, zero})};
+    };
+    g.results = {counted_loop(g, one == Case::FewerTrips ? 4 : 5, state, trip)[0]};
+    const Plan plan = compile({"test", g}, profile_of(kTarget));
+    const bool copies = std::ranges::any_of(plan.commands, [&](const Command& command) {
+      const auto* copy = std::get_if<Copy>(&command.action);
+      return copy != nullptr && copy->from == 0;
+    });
+    EXPECT_EQ(copies, one != Case::Filled) << show(plan);
+    expect_as_interpreted(kTarget, g);
+  }
+}
+
 TEST(Plans, ALoopWithABranchRunsOverSeveralArenas) {
   const Type vector{DType::F32, {300}};
   Graph condition;
