@@ -125,7 +125,8 @@ TEST(Donation, BranchesMayShuffleAndRepeatWhatTheyOverwrite) {
     Graph g;
     const Values given = parameters(g);
     const Values operands = random.one_in(2) ? given : three_of(given);
-    const Value chosen = apply(g, Fn::Abs, {g.add_parameter({DType::S32, {}})});
+    const Value given_selector = g.add_parameter({DType::S32, {}});
+    const Value chosen = apply(g, Fn::Mul, {given_selector, given_selector});
     g.results = g.add(Branch{}, concat({chosen}, operands), types, regions);
     if (random.one_in(3)) g.results.push_back(apply(g, Fn::Sub, {g.results[0], given[1]}));
     const Executable executable(device, {"test", g, {0, 1, 2}});
