@@ -6,10 +6,18 @@ import sys
 from pathlib import Path
 
 import anygpu
+import numpy as np
 import pytest
 
 os.environ.setdefault("ANYGPU_DEVICE", "cpu")
 os.environ["KERAS_BACKEND"] = os.environ.get("TESTS_KERAS_BACKEND", "jax")
+
+
+@pytest.fixture(autouse=True)
+def draws_that_no_other_test_changes():
+    np.random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -9,16 +9,10 @@ import tensorflow as tf
 from tensorflow import keras
 
 pytestmark = pytest.mark.usefixtures("all_on_device")
-RANDOM = np.random.default_rng(0)
-
-
-@pytest.fixture(autouse=True)
-def draws_that_no_other_test_changes():
-    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def normal(*shape):
-    return RANDOM.standard_normal(shape, dtype="float32")
+    return np.random.standard_normal(shape).astype("float32")
 
 
 def executions(function):
@@ -149,7 +143,7 @@ def test_a_seed_repeats_the_draws():
 def test_a_custom_loop_with_tf_nn_and_tf_data():
     images, labels, start = (
         normal(16, 8, 8, 2),
-        RANDOM.integers(3, size=16),
+        np.random.randint(3, size=16),
         [normal(3, 3, 2, 4), normal(64, 3) / 8],
     )
 
@@ -167,7 +161,7 @@ def test_a_custom_loop_with_tf_nn_and_tf_data():
                     )
                 )
             for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
-                weight.assign_sub(0.02 * gradient)
+                weight.assign_sub(0.002 * gradient)
             return loss
 
         batches = (
@@ -186,7 +180,7 @@ def test_a_custom_loop_with_tf_nn_and_tf_data():
 
 @pytest.mark.parametrize("jit", ["auto", False])
 def test_an_embedding_and_an_lstm_train_as_on_the_cpu(jit):
-    tokens = RANDOM.integers(1, 20, (16, 6), dtype="int32")
+    tokens = np.random.randint(1, 20, (16, 6), dtype="int32")
     stack = [
         keras.Input((6,), dtype="int32"),
         keras.layers.Embedding(20, 4),
@@ -219,7 +213,7 @@ def test_a_step_of_fit_is_a_few_executions():
     model.compile(
         "adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"]
     )
-    data = normal(400, 4), RANDOM.integers(3, size=400, dtype="int32")
+    data = normal(400, 4), np.random.randint(3, size=400, dtype="int32")
     counts = [
         executions(lambda n=n: model.fit(*(x[:n] for x in data), 4, verbose=0))
         for n in (40, 40, 400)

@@ -10,11 +10,9 @@ import pytest
 from anygpu.onnx import InferenceSession, backend
 from onnx import numpy_helper
 
-RANDOM = np.random.default_rng(0)
-
 
 def normal(*shape):
-    return RANDOM.standard_normal(shape, dtype="float32")
+    return np.random.standard_normal(shape).astype("float32")
 
 
 def model_of(text, opset=21, **weights):
@@ -173,7 +171,7 @@ def test_opset_9_has_its_own_meanings(agree):
     agree(model_of(text, opset=9, scales=np.float32([1, 1, 2, 2])), {"x": normal(1, 2, 3, 3)})
 
 
-def test_a_model_that_onnx_runtime_quantised(agree, tmp_path):
+def test_a_model_that_onnx_runtime_quantised(on_device, tmp_path):
     from onnxruntime import quantization
 
     x = normal(2, 32, 6, 8)
@@ -187,12 +185,14 @@ def test_a_model_that_onnx_runtime_quantised(agree, tmp_path):
     model = cnn()
     del model.opset_import[1]
     quantization.quantize_static(model, tmp_path / "q.onnx", Calibration(), per_channel=True)
-    found, expected = (
-        kind(tmp_path / "q.onnx").run(None, {"x": x})[0]
-        for kind in (InferenceSession, onnxruntime.InferenceSession)
-    )
+    with on_device():
+        (found,) = InferenceSession(tmp_path / "q.onnx").run(None, {"x": x})
+    # With its optimisations, ONNX Runtime is many steps off ONNX's reference on some processors.
+    plain = onnxruntime.SessionOptions()
+    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (expected,) = onnxruntime.InferenceSession(tmp_path / "q.onnx", plain).run(None, {"x": x})
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "q.onnx").graph.node}
-    assert np.isclose(found, expected, rtol=1e-5).mean() > 0.99, "but for ties in rounding"
+    assert np.isclose(found, expected, rtol=1e-5).mean() > 0.999, "but for ties in rounding"
 
 
 def test_one_error_at_load_lists_all_that_is_unsupported():
