@@ -29,7 +29,9 @@ struct Scope {
     const auto tenant = tenants.find(slot_of[value]);
     return tenant != tenants.end() && tenant->second == value && last_task[value] == task;
   }
+  /// A value that no one reads still needs its slot for this task, as a loop's state may.
   void put(Value value, int slot) {
+    last_task[value] = std::max(last_task[value], task);
     slot_of[value] = slot;
     tenants[slot] = value;
   }
@@ -253,8 +255,9 @@ class Planner {
       scope.put(result, state.back());
     }
     if (repeat.counter >= 0) body = rewrite(std::move(body), nullptr);
-    if (!loop.trips) repeat.flag = walk(node.regions[0], state, {}, repeat.condition)[0];
+    // A slot that trades places holds the state in every other trip, while the condition runs too.
     const int start = now_;
+    if (!loop.trips) repeat.flag = walk(node.regions[0], state, {}, repeat.condition)[0];
     const int first_inner = static_cast<int>(plan_.slots.size());
     const Slots next = walk(body, state, destinations, repeat.body);
     for (size_t i = 0; i < next.size(); ++i) {
