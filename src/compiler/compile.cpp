@@ -40,6 +40,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
     if (debugging("graph")) say(text("{} after {}:\n{}", program.name, stage, show(graph)));
   };
   after("import", erase_encodings(program.graph));
+  if (!options.is_lean) after("flatten_branches", flatten_branches(take(), device));
   after("simplify", simplify(take(), options.fold_constants));
   after("widen_scatters", widen_scatters(take()));
   after("analyze_loops", analyze_loops(take()));

@@ -24,6 +24,7 @@ struct Scope {
   /// Where results should end up.
   std::map<Value, int> wanted;
   int task = 0;
+  Specialization of_regions = Specialization::Automatic;  ///< Of that task.
 
   bool ends_now(Value value) const {
     const auto tenant = tenants.find(slot_of[value]);
@@ -68,7 +69,7 @@ class Planner {
       if (number >= 0) plan_.is_donated[number] = true;
     }
     // An argument's number is also its slot.
-    plan_.results = walk(graph, arguments, aliases, plan_.commands);
+    plan_.results = walk(graph, arguments, aliases, options_.specialization, plan_.commands);
     for (int i = 0; i < std::ssize(plan_.results); ++i) {
       Slot& slot = plan_.slots[plan_.results[i]];
       if (slot.kind == Slot::Kind::Temporary) slot = {Slot::Kind::Result, i, 0, slot.type};
@@ -94,7 +95,7 @@ class Planner {
   /// Plans a graph whose parameters lie in the given slots. It may overwrite the `destinations`
   /// (-1 for none), and puts each result into its own where that is safe. Returns where they lie.
   Slots walk(const Graph& graph, const Slots& parameters, const Slots& destinations,
-             Commands& commands) {
+             Specialization specialization, Commands& commands) {
     Scope scope{graph, commands};
     Aliases aliases(graph.results.size(), -1);
     for (size_t i = 0; i < destinations.size(); ++i) {
@@ -113,7 +114,8 @@ class Planner {
             add_slot({Slot::Kind::Constant, number, 0, op->tensor->type});
       }
     }
-    std::vector<Task> tasks = schedule(graph, aliases, device_, options_);
+    std::vector<Task> tasks =
+        schedule(graph, aliases, device_, {specialization, options_.choose_tile});
     for (int task = 0; task < std::ssize(tasks); ++task) {
       for (const Value value : concat(tasks[task].reads, tasks[task].writes))
         scope.last_task[value] = task;
@@ -121,6 +123,7 @@ class Planner {
     for (const Value result : graph.results) scope.last_task[result] = INT_MAX;
     for (Task& task : tasks) {
       stop_if_interrupted();
+      scope.of_regions = task.of_regions;
       if (task.kernel) {
         plan_kernel(scope, task, *task.kernel);
       } else if (const auto* loop = task.leader->as<Loop>()) {
@@ -257,9 +260,10 @@ class Planner {
     if (repeat.counter >= 0) body = rewrite(std::move(body), nullptr);
     // A slot that trades places holds the state in every other trip, while the condition runs too.
     const int start = now_;
-    if (!loop.trips) repeat.flag = walk(node.regions[0], state, {}, repeat.condition)[0];
+    if (!loop.trips)
+      repeat.flag = walk(node.regions[0], state, {}, scope.of_regions, repeat.condition)[0];
     const int first_inner = static_cast<int>(plan_.slots.size());
-    const Slots next = walk(body, state, destinations, repeat.body);
+    const Slots next = walk(body, state, destinations, scope.of_regions, repeat.body);
     for (size_t i = 0; i < next.size(); ++i) {
       const bool is_own = next[i] >= first_inner &&
                           plan_.slots[next[i]].kind == Slot::Kind::Temporary &&
@@ -285,7 +289,8 @@ class Planner {
     Choose choose{operands[0]};
     for (const Graph& region : node.regions) {
       Commands& commands = choose.branches.emplace_back();
-      deliver(commands, walk(region, part(operands, 1), destinations, commands), destinations);
+      deliver(commands, walk(region, part(operands, 1), destinations, scope.of_regions, commands),
+              destinations);
     }
     tick(concat(operands, destinations));
     scope.commands.push_back({std::move(choose)});

@@ -13,6 +13,10 @@ namespace anygpu {
 /// knows of them.
 Graph erase_encodings(Graph graph);
 
+/// A branch makes the host wait for its selector. Where the regions are elementwise and take less
+/// time than that, as the update behind loss scaling may, all run and their results are selected.
+Graph flatten_branches(Graph graph, const DeviceProfile& device);
+
 /// Removes what costs time and changes no result: constant work, identities, chains of views,
 /// arithmetic after a broadcast that could come before it, empty tensors.
 Graph simplify(Graph graph, bool fold_constants);

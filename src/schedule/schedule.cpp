@@ -13,6 +13,13 @@ namespace {
 
 constexpr size_t kMostKernelsInSmallProgram = 6;
 constexpr int64_t kMostPointsInSmallKernel = int64_t{1} << 20;
+/// Each size that is passed makes a launch dearer, and a loop pays that in each trip.
+constexpr int64_t kMostTripsInSmallProgram = 64;
+
+bool is_long_loop(const Node& node) {
+  const auto* loop = node.as<Loop>();
+  return loop != nullptr && loop->trips.value_or(0) > kMostTripsInSmallProgram;
+}
 
 /// Whether run-time sizes cost the kernel next to nothing: it is small, or it never divides.
 bool is_cheap_to_generalize(const Kernel& kernel) {
@@ -121,7 +128,12 @@ std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const Dev
                         bundles.size() <= kMostKernelsInSmallProgram;
   return each(bundles, [&](const Bundle& one) {
     Task task = connect(graph, one.groups);
-    if (task.leader != nullptr && task.leader->is_control()) return task;
+    if (task.leader != nullptr && task.leader->is_control()) {
+      const bool is_inherited = options.specialization == Specialization::Never ||
+                                (is_small && !is_long_loop(*task.leader));
+      task.of_regions = is_inherited ? options.specialization : Specialization::Always;
+      return task;
+    }
     Kernel kernel = describe_kernel(graph, stored, one, device);
     for (const auto& [tensor, bytes] : bytes_asked(kernel))
       kernel.bytes += std::min(bytes, static_cast<double>(graph.bytes(tensor)));

@@ -27,6 +27,7 @@ struct Task {
   std::vector<Values> may_overwrite;
   /// For each write, the tensor that a scatter changes into it, or -1.
   Values targets;
+  Specialization of_regions = Specialization::Automatic;  ///< Of a loop or branch.
 };
 
 /// Fuses a graph into tasks, in the order they run. The tasks point into the graph.

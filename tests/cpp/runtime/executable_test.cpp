@@ -76,8 +76,27 @@ TEST(Plans, ALoopWithABranchRunsOverSeveralArenas) {
   body.results = {apply(body, Fn::Add, {chosen, splat_like(body, x, 1)})};
   Graph g;
   g.results = g.add(Loop{}, {g.add_parameter(vector)}, {vector}, {condition, body});
-  EXPECT_GT(compile({"test", g}, profile_of(kTarget), {.arena_limit = 0}).arena_bytes.size(), 1);
+  const CompileOptions options{.is_lean = true, .arena_limit = 0};
+  EXPECT_GT(compile({"test", g}, profile_of(kTarget), options).arena_bytes.size(), 1);
+  expect_as_interpreted(kTarget, g, {options});
   expect_as_interpreted(kTarget, g);
+}
+
+TEST(Plans, ALoopTakesSizesAtRunTimeOnlyIfItIsShortAndItsProgramSmall) {
+  const auto takes_sizes = [](int64_t trips, int products) {
+    Graph g;
+    Value x = f32(g, {8, 8});
+    for (int i = 0; i < products; ++i) x = contract(g, x, x, {{0, 1}, {1, 2}, {0, 2}}, DType::F32);
+    g.results = counted_loop(g, trips, {x}, [](Graph& body, Value /*trip*/, const Values& in) {
+      return Values{apply(body, Fn::Tanh, {in[0]})};
+    });
+    const Plan plan = compile({"test", g}, known_profile("rx580"));
+    const Command& trip = std::get<Repeat>(plan.commands.back().action).body.at(0);
+    return !std::get<Launch>(trip.action).scalars.empty();
+  };
+  EXPECT_TRUE(takes_sizes(10, 1));
+  EXPECT_FALSE(takes_sizes(200, 1));
+  EXPECT_FALSE(takes_sizes(10, 20));
 }
 
 TEST(Donation, UpdatesInPlaceAndAllocatesNothing) {
@@ -99,7 +118,7 @@ TEST(Donation, ABranchUpdatesInPlace) {
   skip.results = {f32(skip, {100})};
   g.results = g.add(Branch{}, {g.add_parameter({DType::S32, {}}), x}, {g.type(x)},
                     {skip, halving({100}).graph});
-  const Plan plan = compile({"test", g, {0}}, profile_of(kTarget));
+  const Plan plan = compile({"test", g, {0}}, profile_of(kTarget), {.is_lean = true});
   EXPECT_THAT(plan.results, testing::ElementsAre(0));
   EXPECT_TRUE(std::get<Choose>(plan.commands.at(0).action).branches[0].empty()) << show(plan);
 }
@@ -129,7 +148,8 @@ TEST(Donation, BranchesMayShuffleAndRepeatWhatTheyOverwrite) {
     const Value chosen = apply(g, Fn::Mul, {given_selector, given_selector});
     g.results = g.add(Branch{}, concat({chosen}, operands), types, regions);
     if (random.one_in(3)) g.results.push_back(apply(g, Fn::Sub, {g.results[0], given[1]}));
-    const Executable executable(device, {"test", g, {0, 1, 2}});
+    // A lean program keeps its branches.
+    const Executable executable(device, {"test", g, {0, 1, 2}}, {.is_lean = round % 4 != 0});
     std::vector<Tensor> arguments = random.arguments(g);
     for (const int64_t selector : {0, 1}) {
       arguments[3].set(0, Scalar::of_integer(DType::S32, selector));
