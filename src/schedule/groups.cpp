@@ -1,6 +1,7 @@
 #include "schedule/groups.hpp"
 
 #include <map>
+#include <numeric>
 
 #include "schedule/storage.hpp"
 #include "schedule/tracer.hpp"
@@ -15,11 +16,13 @@ constexpr int kMostAccumulationCost = 4;
 constexpr int kMostGroupCost = 1000;
 constexpr size_t kMostSiblings = 4;
 constexpr size_t kMostSiblingsTried = 32;
+constexpr size_t kMostBriefReductions = 8;
 
 struct OpenGroup : Group {
   std::vector<int> successors;
   int cost = 0;
   bool overwrites = false;
+  int turn = 0;  ///< The number of the node at which it runs, unless it is needed sooner.
 };
 
 class Grouper {
@@ -40,7 +43,9 @@ class Grouper {
       OpenGroup unit = describe(number);
       const bool has_effect = node.has_effect();
       if (has_effect && last_effect >= 0) add_once(unit.predecessors, last_effect);
-      admit(unit, is_pointwise(node) ? find_host(unit) : find_sibling(unit));
+      int id = is_pointwise(node) ? find_host(unit) : find_sibling(unit);
+      if (id < 0 && is_brief_reduction(node)) id = share_launch(unit);
+      admit(unit, id);
       if (has_effect) {
         groups_.back().has_effect = true;
         last_effect = static_cast<int>(groups_.size()) - 1;
@@ -49,7 +54,9 @@ class Grouper {
     find_writes();
     std::vector<int> positions(groups_.size(), -1);
     std::vector<Group> ordered;
-    for (int id = 0; id < std::ssize(groups_); ++id) place(id, positions, ordered);
+    std::vector<int> ids(groups_.size());
+    std::iota(ids.begin(), ids.end(), 0);
+    for (const int id : by_turn(ids)) place(id, positions, ordered);
     return ordered;
   }
 
@@ -66,6 +73,7 @@ class Grouper {
   OpenGroup describe(int number) const {
     const Node& node = graph_.nodes()[number];
     OpenGroup unit;
+    unit.turn = number;
     unit.elements = graph_.elements(node.results[0]);
     const Index own = Index::axis(0, unit.elements);
     Tracer tracer(graph_, stored_);
@@ -185,10 +193,36 @@ class Grouper {
     return -1;
   }
 
+  bool is_brief_reduction(const Node& node) const {
+    return node.is<Reduce>() && static_cast<double>(4 * graph_.elements(node.operands[0])) <
+                                    device_.seconds_per_launch * device_.bytes_per_second;
+  }
+
+  /// A reduction that takes less time than its launch joins the last of its kind, if that can wait
+  /// for it or it can run as early. No other work moves, so large tensors live no longer.
+  int share_launch(const OpenGroup& unit) {
+    const Node& node = leader(unit);
+    const auto [last, is_first] = last_brief_.try_emplace(
+        {graph_.shape(node.operands[0]), node.as<Reduce>()->dims, graph_.dtype(node.results[0])},
+        groups_.size());
+    if (is_first) return -1;
+    OpenGroup& group = groups_[last->second];
+    const bool is_ready = std::ranges::all_of(
+        unit.predecessors, [&](int id) { return groups_[id].turn < group.turn; });
+    if ((is_ready || group.successors.empty()) && group.leaders.size() < kMostBriefReductions &&
+        leader(group).op == node.op && can_merge(unit, last->second)) {
+      if (!is_ready) group.turn = unit.turn;
+      return last->second;
+    }
+    last->second = static_cast<int>(groups_.size());
+    return -1;
+  }
+
   void admit(const OpenGroup& unit, int id) {
     if (id < 0) {
       id = static_cast<int>(groups_.size());
       groups_.emplace_back().elements = unit.elements;
+      groups_.back().turn = unit.turn;
     }
     OpenGroup& group = groups_[id];
     group.leaders = concat(group.leaders, unit.leaders);
@@ -217,11 +251,16 @@ class Grouper {
     }
   }
 
+  std::vector<int> by_turn(std::vector<int> ids) const {
+    std::ranges::sort(ids, {}, [&](int id) { return groups_[id].turn; });
+    return ids;
+  }
+
   /// Keeps the program's own order as far as the merges allow: its author kept lifetimes short.
   void place(int id, std::vector<int>& positions, std::vector<Group>& ordered) const {
     if (positions[id] >= 0) return;
     Group group = groups_[id];  // NOLINT(cppcoreguidelines-slicing)
-    std::ranges::sort(group.predecessors);
+    group.predecessors = by_turn(std::move(group.predecessors));
     for (const int predecessor : group.predecessors) place(predecessor, positions, ordered);
     group.predecessors = pick(positions, group.predecessors);
     positions[id] = static_cast<int>(ordered.size());
@@ -233,6 +272,7 @@ class Grouper {
   const DeviceProfile& device_;
   std::map<Value, Value> overwritten_;
   std::vector<OpenGroup> groups_;
+  std::map<std::tuple<Shape, Ints, DType>, int> last_brief_;
   std::vector<int> group_of_ = std::vector<int>(graph_.value_count(), -1);
   std::vector<std::vector<int>> readers_{static_cast<size_t>(graph_.value_count())};
 };

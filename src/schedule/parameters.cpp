@@ -1,6 +1,7 @@
 #include "schedule/parameters.hpp"
 
 #include "base/error.hpp"
+#include "schedule/reduction_layout.hpp"
 
 namespace anygpu {
 namespace {
@@ -93,8 +94,11 @@ void choose_parameters(RowWork& work, const DeviceProfile& device) {
   };
   if (!device.is_cpu) {
     // An item takes about four vectors of a row. A stage's items meet in local memory.
-    const int64_t most =
-        std::min(map_items(device), power_below(device.local_bytes / 32 / std::ssize(work.stages)));
+    int64_t bytes = 0;
+    for (const auto& stage : work.stages) {
+      if (const auto* reduction = std::get_if<ReduceWork>(&stage)) bytes += state_bytes(*reduction);
+    }
+    const int64_t most = std::min(map_items(device), power_below(device.local_bytes / bytes));
     work.items_per_row = std::min(most, power_above(length / 16));
     work.rows_per_group = std::max<int64_t>(std::min<int64_t>(most, 64) / work.items_per_row, 1);
   }

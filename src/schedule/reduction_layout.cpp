@@ -72,6 +72,8 @@ void nest_loops(ReductionLayout& layout, const Shape& term_shape) {
   }
 }
 
+}  // namespace
+
 int64_t state_bytes(const ReduceWork& work) {
   int64_t bytes = 0;
   for (const int result : work.start.results) {
@@ -79,8 +81,6 @@ int64_t state_bytes(const ReduceWork& work) {
   }
   return bytes;
 }
-
-}  // namespace
 
 bool reduces_rows(const Shape& shape, const Ints& dims) {
   for (size_t dim = shape.size(); dim-- > 0;) {

@@ -4,6 +4,9 @@
 
 namespace anygpu {
 
+/// Of the running values of one result, in local memory.
+int64_t state_bytes(const ReduceWork& work);
+
 /// Whether the dimension that is contiguous in memory is among the reduced ones.
 bool reduces_rows(const Shape& shape, const Ints& dims);
 

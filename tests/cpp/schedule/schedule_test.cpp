@@ -36,6 +36,30 @@ TEST(Fusion, SumsOfOneTensorShareAPass) {
   EXPECT_EQ(for_rx580(g).commands.size(), 2);
 }
 
+TEST(Fusion, BriefSumsOfOneShapeShareALaunch) {
+  for (const auto& [length, launches] : {std::pair{100, 2}, {100'000, 4}}) {
+    Graph g;
+    for (int i = 0; i < 16; ++i) g.results.push_back(sum(g, f32(g, {length}), {0}));
+    EXPECT_EQ(for_rx580(g).commands.size(), launches);
+    expect_as_interpreted(Target::Rx580, g, {.tolerance = 1e-4});
+  }
+}
+
+TEST(Fusion, SharingALaunchKeepsNoLargeTensorAlive) {
+  const auto plan_for = [](int layers) {
+    Graph g;
+    Value x = f32(g, {2048, 1024});
+    for (int layer = 0; layer < layers; ++layer) {
+      const Value weights = f32(g, {1024, 1024});
+      g.results.push_back(sum(g, x, {0}));
+      g.results.push_back(contract(g, x, x, {{0, 1}, {0, 2}, {1, 2}}, DType::F32));
+      x = contract(g, x, weights, {{0, 1}, {1, 2}, {0, 2}}, DType::F32);
+    }
+    return for_rx580(g);
+  };
+  EXPECT_LT(plan_for(16).temporary_bytes(), plan_for(3).temporary_bytes() + (1 << 20));
+}
+
 TEST(Fusion, ASoftmaxIsOneLaunch) {
   Graph g;
   const Value raised = apply(g, Fn::Exp, {f32(g, {4096, 1000})});
