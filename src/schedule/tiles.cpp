@@ -88,8 +88,8 @@ double staged_cycles(const ProductSize& size, const Tile& tile, const DeviceProf
       size.n % 4 == 0 ? 0 : real(2 * tile.columns * tile.depth) / real(tile.items());
   const double upkeep = is_pipelined(tile, device) ? 15 : 57;
   const double instructions =
-      upkeep + (tile.on_units() ? real(tile.depth) * (sums / 4 + reads / 2) + 3 * staged
-                                : real(tile.depth) * (sums + 1.5 * reads) + widening + ragged);
+      tile.on_units() ? 150 + 0.18 * real(tile.depth) * sums + 4.5 * staged
+                      : upkeep + real(tile.depth) * (sums + 1.5 * reads) + widening + ragged;
   const double busy = instructions * real(tile.items()) / real(device.lanes_per_unit);
   const double stages = real(ceil_div(size.k, tile.depth * tile.terms_per_word()));
   const auto wave = [&](int64_t count) {
@@ -157,7 +157,8 @@ double estimate_seconds(const ProductSize& size, const TileChoice& choice,
       tile.depth == 0 ? direct_cycles(cut, tile, device) : staged_cycles(cut, tile, device);
   const double compute = cycles / device.cycles_per_second;
   if (device.is_cpu) return compute;
-  // Tiles that are read again come partly from the cache.
+  // Tiles that are read again come partly from the cache. On matrix units, staging them is the
+  // limit.
   const double width =
       size.operands == Operands::Float32 || size.operands == Operands::TensorFloat32 ? 4 : 2;
   const double results = 4 * real(cut.b * size.m * size.n);
@@ -165,7 +166,8 @@ double estimate_seconds(const ProductSize& size, const TileChoice& choice,
   const double again =
       width * real(size.b * size.k) *
       real(size.m * ceil_div(size.n, tile.columns) + size.n * ceil_div(size.m, tile.rows));
-  const double memory = std::max(once, again / 1.33) / device.bytes_per_second;
+  const double memory =
+      std::max(once, tile.on_units() ? 0 : again / 1.33) / device.bytes_per_second;
   const double seconds = std::cbrt(std::pow(compute, 3) + std::pow(memory, 3));
   return parts == 1 ? seconds
                     : seconds + 0.6 * device.seconds_per_launch + results / device.bytes_per_second;
