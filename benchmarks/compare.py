@@ -12,60 +12,76 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from threading import TIMEOUT_MAX, Timer
 
 import numpy as np
 from tables import Report, Row, chart, tables
 
 DEFAULT_ROWS = ["matmul_4096", "vgg19_predict_8", "mobilenet_train_16", "mnist_cnn_fit"]
+ROWS_PER_PROCESS = 5
 Settings = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What one process measures."""
+
+    rows: list[str]
+    side: str
 
 
 class Results:
     """A folder with a report for each row and side."""
 
-    def __init__(self, folder: Path, sides: dict[str, Settings], seconds: float | None) -> None:
+    def __init__(self, folder: Path, sides: dict[str, Settings]) -> None:
         self._folder, self._sides = folder, sides
-        self._end = None if seconds is None else time.time() + seconds
 
     def _path(self, row: str, side: str) -> Path:
         return self._folder / f"{row}.{side}.json"
 
-    def prepare(self, groups: list[list[str]], sides: list[str], jobs: int) -> None:
-        """Fills our caches, with several processes at once."""
-        with ThreadPoolExecutor(jobs) as pool:
-            list(pool.map(lambda task: self._run("prepare", *task), product(groups, sides)))
+    def measure(self, tasks: list[Task], jobs: int = 1, seconds: float | None = None) -> None:
+        """So many processes get ready side by side. Then each has the card to itself in turn."""
+        end = None if seconds is None else time.time() + seconds
+        left = [
+            Task(rows, task.side)
+            for task in tasks
+            if (rows := [row for row in task.rows if not self._path(row, task.side).exists()])
+        ]
+        while left and (end is None or time.time() < end):
+            batch, left = left[:jobs], left[jobs:]
+            launched = time.time() if len(batch) == 1 else None
+            with ExitStack() as stack:
+                processes = [stack.enter_context(self._start(task, end)) for task in batch]
+                for process in processes:
+                    assert process.stdout
+                    next((line for line in process.stdout if line == "ready\n"), None)
+                for task, process in zip(batch, processes, strict=True):
+                    process.communicate(json.dumps({"started": launched}) + "\n")
+                    fate = "failed, or ran out of time" if process.returncode else "done"
+                    print(f"{' '.join(task.rows)}, {task.side}: {fate}", file=sys.stderr)
 
-    def measure(self, groups: list[list[str]], sides: list[str]) -> None:
-        """One process at a time, since the peer times its algorithms as it compiles."""
-        for rows, side in product(groups, sides):
-            launched = time.time()
-            if done := self._run("time", rows, side):
-                path = self._path(done[0], side)
-                path.write_text(json.dumps(json.loads(path.read_text()) | {"started": launched}))
-
-    def _run(self, task: str, rows: list[str], side: str) -> list[str]:
-        """Returns the rows that were still to do; none if that failed, or the time is up."""
-        paths = {row: path for row in rows if not (path := self._path(row, side)).exists()}
-        if task == "prepare":
-            paths = {r: p for r, p in paths.items() if not p.with_suffix(".prepared").exists()}
-        seconds = None if self._end is None else self._end - time.time()
-        if not paths or (seconds is not None and seconds <= 0):
-            return []
+    @contextmanager
+    def _start(self, task: Task, end: float | None) -> Iterator["subprocess.Popen[str]"]:
         settings = {"JAX_DEFAULT_MATMUL_PRECISION": "highest", "KERAS_BACKEND": "jax"}
-        settings |= {} if rows[0].endswith("mixed") else {"ANYGPU_PORTABLE": "1"}
-        settings |= self._sides[side]
-        command = [sys.executable, str(Path(__file__).with_name("measure.py")), task]
-        command += [str(word) for pair in paths.items() for word in pair]
-        try:
-            subprocess.run(command, env=os.environ | settings, timeout=seconds, check=True)
-        except subprocess.SubprocessError as error:
-            fate = "ran out of time" if isinstance(error, subprocess.TimeoutExpired) else "failed"
-            print(f"{' '.join(paths)} {fate} on the side '{side}'", file=sys.stderr)
-            return []
-        return list(paths)
+        settings |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        settings |= {} if task.rows[0].endswith("mixed") else {"ANYGPU_PORTABLE": "1"}
+        command = [sys.executable, str(Path(__file__).with_name("measure.py"))]
+        command += [str(word) for row in task.rows for word in (row, self._path(row, task.side))]
+        environment = os.environ | settings | self._sides[task.side]
+        with subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as process:
+            limit = Timer(TIMEOUT_MAX if end is None else end - time.time(), process.kill)
+            limit.start()
+            try:
+                yield process
+            finally:
+                limit.cancel()
+                process.kill()
 
     def read(self, row: str, side: str) -> Report | None:
         path = self._path(row, side)
@@ -81,7 +97,7 @@ class Results:
         error = self._distance(row, side, peer)
         words = f"{error:.0e}"
         if error > ours["tolerance"]:
-            self.measure([[row]], ["cpu"])
+            self.measure([Task([row], "cpu")])
             if self.read(row, "cpu") is None:
                 return False, f"{words} UNDECIDED"
             error = self._distance(row, side, "cpu")
@@ -90,23 +106,29 @@ class Results:
         return is_right, words if is_right else f"{words} WRONG"
 
 
-def _known_rows() -> list[str]:
+def _known_rows() -> tuple[list[str], list[str]]:
+    """All of them, and those that are held out."""
     listing = subprocess.check_output(
-        [sys.executable, "-c", "import rows; print(*rows.ROWS)"],
+        [sys.executable, "-c", "import rows; print(*rows.ROWS); print(*rows.HELD_OUT)"],
         cwd=Path(__file__).parent,
         env=os.environ | {"JAX_PLATFORMS": "cpu", "KERAS_BACKEND": "jax"},
         text=True,
     )
-    return listing.split()
+    everything, held_out = listing.splitlines()
+    return everything.split(), held_out.split()
 
 
-def _groups(rows: list[str]) -> list[list[str]]:
-    """Single functions share a process; a network's start and peak need one of its own."""
+def _tasks(rows: list[str], side: str) -> list[Task]:
+    """A few single functions share a process; a network's start and peak need one of its own."""
     groups: dict[str, list[str]] = {}
     for row in rows:
         kind = row.partition("_")[0]
         groups.setdefault(kind if kind in ("layer", "stream") else row, []).append(row)
-    return list(groups.values())
+    return [
+        Task(group[first : first + ROWS_PER_PROCESS], side)
+        for group in groups.values()
+        for first in range(0, len(group), ROWS_PER_PROCESS)
+    ]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -116,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--tuned", action="store_true", help="time ours after tuning too")
     parser.add_argument("--tf32", action="store_true", help="time the peer's default precision too")
     parser.add_argument("--cold", action="store_true", help="start with no compiled kernels")
-    parser.add_argument("--jobs", type=int, default=1, help="processes that build our kernels")
+    parser.add_argument("--jobs", type=int, default=1, help="processes that get ready at once")
     parser.add_argument("--seconds", type=float, help="stop then, and print the finished rows")
     parser.add_argument("--results", type=Path, help="a folder that keeps the results")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
@@ -127,7 +149,7 @@ def main() -> int:
     options = (parser := _parser()).parse_args()
     folder = options.results or Path(tempfile.mkdtemp(prefix="anygpu-benchmarks-"))
     folder.mkdir(parents=True, exist_ok=True)
-    known = _known_rows()
+    known, held_out = _known_rows()
     matches = [fnmatch.filter(known, pattern) for pattern in options.rows]
     if not all(matches):
         parser.error(f"the rows are {', '.join(known)}")
@@ -145,12 +167,14 @@ def main() -> int:
         "cpu": {"JAX_PLATFORMS": "cpu"},
         "tf32": on_peer | {"JAX_DEFAULT_MATMUL_PRECISION": "default"},
     }
-    results = Results(folder, sides | {peer: on_peer}, options.seconds)
-    wanted = [ours, peer] + ["tuned"] * options.tuned + ["tf32"] * options.tf32
-    if options.jobs > 1:
-        warmed = [side for side in wanted if side in ("untuned", "tuned")]
-        results.prepare(_groups(names), warmed, options.jobs)
-    results.measure(_groups(names), wanted)
+    results = Results(folder, sides | {peer: on_peer})
+    with_products = [row for row in names if row not in held_out and not row.startswith("stream_")]
+    in_float32 = [row for row in with_products if not row.endswith("mixed")]
+    # Tuning takes longest, and builds the untuned kernels on its way.
+    tasks = _tasks(with_products, "tuned") if options.tuned else []
+    tasks += _tasks(names, ours) + _tasks(names, peer)
+    tasks += _tasks(in_float32, "tf32") if options.tf32 else []
+    results.measure(tasks, 1 if options.cold else options.jobs, options.seconds)
 
     rows, all_agree = [], True
     for name in names:

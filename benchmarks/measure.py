@@ -1,9 +1,11 @@
-"""Times rows on JAX's default device, in this process: measure.py time ROW FILE [ROW FILE]...
+"""Times rows on JAX's default device, in this process: measure.py ROW FILE [ROW FILE]...
 
-With `prepare` in place of `time`, it only builds and tunes their kernels.
+It prints "ready" when it needs the card to itself, and goes on after a line of JSON, which is added
+to its reports.
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -13,7 +15,7 @@ from typing import Any
 import anygpu
 import jax
 import numpy as np
-from rows import ROWS, Work
+from rows import ROWS, Work, get_ready
 from timing import time_calls
 
 Report = dict[str, Any]
@@ -29,12 +31,11 @@ def _copy_time(bytes_moved: int) -> dict[str, float]:
 
 
 def _prepare(row: str) -> tuple[Work, Report]:
-    start, tuned_before = time.time(), anygpu.stats()["tuning_milliseconds"]
+    tuned_before = anygpu.stats()["tuning_milliseconds"]
     work = ROWS[row]()
     device = jax.devices()[0]
     report: Report = {
         "device": device.device_kind,
-        "started": start,
         "first_result": time.time(),
         "peak_bytes": (device.memory_stats() or {}).get("peak_bytes_in_use"),
         "tolerance": work.tolerance,
@@ -56,18 +57,19 @@ def _measure(work: Work) -> Report:
     return report | {name: anygpu.stats()[name] - before[name] for name in counted}
 
 
-def main(task: str, rows: list[str], outputs: list[Path]) -> None:
+def main(rows: list[str], outputs: list[Path]) -> None:
+    # The peer times its algorithms as it compiles, so that too waits for its turn.
+    is_ours = os.environ["JAX_PLATFORMS"].startswith("ocl")
+    prepared = {row: _prepare(row) for row in rows if is_ours}
+    for row in rows:
+        get_ready(row)
+    print("ready", flush=True)
+    given = json.loads(input())
     for row, output in zip(rows, outputs, strict=True):
-        work, report = _prepare(row)
-        prepared = output.with_suffix(".prepared")
-        if prepared.exists():
-            report["tuning_seconds"] += float(prepared.read_text())
-        if task == "prepare":
-            prepared.write_text(str(report["tuning_seconds"]))
-        else:
-            np.save(output.with_suffix(".npy"), work.result)
-            output.write_text(json.dumps(report | _measure(work)))
+        work, report = prepared.pop(row, None) or _prepare(row)
+        np.save(output.with_suffix(".npy"), work.result)
+        output.write_text(json.dumps(given | report | _measure(work)))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2::2], list(map(Path, sys.argv[3::2])))
+    main(sys.argv[1::2], list(map(Path, sys.argv[2::2])))

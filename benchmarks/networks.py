@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import keras
@@ -22,7 +22,7 @@ class Network:
         """A pure function of the state and the batch."""
         if self.labels is None:
             return lambda state, inputs: self.model.stateless_call(*state, inputs)[0]
-        return lambda state, batch: self.model.train_step(state, batch)
+        return cast(Callable[..., Any], self.model.train_step)
 
     def state(self) -> tuple[list[Any], ...]:
         groups = [self.model.trainable_variables, self.model.non_trainable_variables]

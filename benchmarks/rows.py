@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -81,8 +81,9 @@ def _predict(network: Network) -> Work:
 def _train(network: Network) -> Work:
     model, data = network.model, (network.inputs, network.labels)
     first_loss = model.train_on_batch(*data)[0]
+    # As Keras calls it, so that it is not compiled again.
     step = jax.jit(network.step(), donate_argnums=0)
-    state, batch = network.state(), jax.device_put(data)
+    state, batch = network.state(), jax.device_put((*data, None))
 
     def on_device() -> Any:
         nonlocal state
@@ -93,13 +94,25 @@ def _train(network: Network) -> Work:
     return replace(work, tolerance=1e-2) if model.compute_dtype == "float16" else work
 
 
+@cache
+def _built(name: str) -> Network:
+    return (NETWORKS | HELD_OUT)[name]()
+
+
+def get_ready(row: str) -> None:
+    """Does what it can of the row before any of its work is compiled."""
+    jax.devices()
+    if row in NETWORKS | HELD_OUT:
+        _built(row)
+
+
 def _network(name: str) -> Work:
-    network = (NETWORKS | HELD_OUT)[name]()
+    network = _built(name)
     return _predict(network) if network.labels is None else _train(network)
 
 
 def _mnist_fit() -> Work:
-    network, steps = NETWORKS["mnist_cnn_fit"](), 300
+    network, steps = _built("mnist_cnn_fit"), 300
     images, labels = _models.batch_for(network.model, 32 * steps)
     return replace(
         _train(network),
