@@ -1,6 +1,7 @@
 #include "runtime/uploader.hpp"
 
 #include <cstring>
+#include <future>
 
 #include "base/numbers.hpp"
 #include "runtime/stats.hpp"
@@ -13,15 +14,32 @@ constexpr int64_t kRingBytes = int64_t{32} << 20;
 constexpr size_t kPieceBytes = size_t{1} << 20;
 constexpr size_t kMostInFlight = 256;
 
+/// One core copies more slowly than the bus carries.
+void copy_side_by_side(std::span<char> to, const char* from, size_t threads) {
+  const size_t share = to.size() / threads;
+  std::vector<std::future<void>> others;
+  for (size_t i = 1; i < threads; ++i) {
+    others.push_back(std::async(std::launch::async | std::launch::deferred, [=] {
+      std::memcpy(&to[(i - 1) * share], from + (i - 1) * share, share);
+    }));
+  }
+  const size_t last = (threads - 1) * share;
+  std::memcpy(&to[last], from + last, to.size() - last);
+  for (std::future<void>& other : others) other.get();
+}
+
 }  // namespace
 
 EventPtr Uploader::upload(const opencl::Memory& to, std::span<const char> bytes) {
   const std::lock_guard lock(mutex_);
   if (ring_.empty()) ring_ = context_.allocate_pinned(kRingBytes);
   EventPtr done;
-  for (size_t offset = 0; offset < bytes.size(); offset += kPieceBytes) {
-    const std::span<char> piece = reserve(std::min(kPieceBytes, bytes.size() - offset));
-    std::memcpy(piece.data(), &bytes[offset], piece.size());
+  const size_t threads = std::clamp<size_t>(bytes.size() / kPieceBytes, 1, most_threads_);
+  const size_t step = threads == 1 ? kPieceBytes : threads * 2 * kPieceBytes;
+  for (size_t offset = 0; offset < bytes.size(); offset += step) {
+    const std::span<char> piece = reserve(std::min(step, bytes.size() - offset));
+    copy_side_by_side(piece, &bytes[offset],
+                      std::clamp<size_t>(piece.size() / kPieceBytes, 1, threads));
     done = context_.write(to, static_cast<int64_t>(offset), piece);
     in_flight_.push_back({piece.data(), done});
   }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <mutex>
+#include <thread>
 
 #include "opencl/context.hpp"
 
@@ -13,7 +15,8 @@ using opencl::EventPtr;
 /// returns, and the caller waits for the device only when the ring is full.
 class Uploader {
  public:
-  explicit Uploader(opencl::Context& context) : context_(context) {}
+  explicit Uploader(opencl::Context& context, size_t cores = std::thread::hardware_concurrency())
+      : context_(context), most_threads_(std::clamp<size_t>(cores / 2, 1, 4)) {}
 
   /// Null for no bytes.
   EventPtr upload(const opencl::Memory& to, std::span<const char> bytes);
@@ -27,6 +30,7 @@ class Uploader {
   };
 
   opencl::Context& context_;
+  size_t most_threads_;
   std::mutex mutex_;
   std::span<char> ring_;
   size_t head_ = 0;

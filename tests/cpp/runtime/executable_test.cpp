@@ -215,6 +215,20 @@ TEST(Uploads, SurviveManyLapsOfTheRing) {
   for (const auto& [bytes, buffer] : sent) EXPECT_TRUE(device.download(buffer).bytes == bytes);
 }
 
+TEST(Uploads, ArriveWholeWhenSeveralCoresCopy) {
+  opencl::Context context(test_device_info(), false);
+  Uploader uploader(context, 16);
+  for (const int64_t size : {2'100'001, 3'500'003, 8'388'609, 41'000'007}) {
+    std::string bytes(size, '\0');
+    for (int64_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(1 + i % 251);
+    const opencl::Memory memory = context.allocate(size);
+    uploader.upload(memory, bytes);
+    std::string back(size, '\0');
+    context.read(memory, 0, back)->wait();
+    EXPECT_TRUE(back == bytes) << size;
+  }
+}
+
 TEST(SelfTest, PassesAndRunsAgainOnlyForANewDriver) {
   const ScratchFolder folder;
   opencl::DeviceInfo info = test_device_info();
