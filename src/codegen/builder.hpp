@@ -76,7 +76,7 @@ class Builder {
   enum class Fence : uint8_t { Local, Global };
   void barrier(Fence fence = Fence::Local);
 
-  const KernelCode& code() const { return code_; }
+  KernelCode take_code() { return std::move(code_); }
   /// The slots of the global memories, in order.
   const std::vector<int>& slots() const { return slots_; }
   int64_t groups() const { return groups_; }

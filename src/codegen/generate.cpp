@@ -25,27 +25,32 @@ std::string comment(const std::string& origin) {
 GeneratedKernel generate(const Kernel& kernel, const std::function<int(Value)>& slot_of) {
   Builder builder(kernel, slot_of);
   std::visit([&](const auto& work) { emit_kernel(builder, work); }, kernel.work);
-  const KernelCode& code = builder.code();
-
   GeneratedKernel generated{.groups = builder.groups()};
-  KernelSource& source = generated.source;
-  source.text = print_opencl(code, kernel.name);
-  source.name = text("{}_{}", kernel.name, digest(opencl_prelude() + source.text).substr(0, 20));
-  source.text.replace(source.text.find(kernel.name + "("), kernel.name.size(), source.name);
-  source.items = code.items;
-  source.origin = kernel.origin;
+  const KernelCode& code = generated.code = builder.take_code();
   for (const Memory& memory : code.memories) {
     if (memory.local_elements > 0) continue;
     generated.buffers.push_back(
         {builder.slots()[generated.buffers.size()], bytes_of(memory.dtype)});
-    source.argument_bytes += 12;
   }
-  for (size_t i = 0; i < code.arguments.size(); ++i) {
-    const int64_t bytes = bytes_of(code.arguments[i]);
+  for (size_t i = 0; i < code.arguments.size(); ++i)
     generated.scalars.push_back({code.arguments[i], kernel.arguments[i].value.bits});
-    source.argument_bytes = round_up(source.argument_bytes, bytes) + bytes;
-  }
   return generated;
+}
+
+KernelSource print_kernel(const KernelCode& code, const std::string& name, const Origin& origin) {
+  KernelSource source{.text = print_opencl(code, name), .items = code.items, .origin = origin};
+  source.name = text("{}_{}", name, digest(opencl_prelude() + source.text).substr(0, 20));
+  source.text.replace(source.text.find(name + "("), name.size(), source.name);
+  std::vector<int> pools;
+  for (const Memory& memory : code.memories) {
+    if (memory.local_elements > 0) continue;
+    source.argument_bytes += memory.pool < 0 ? 12 : 4;
+    if (memory.pool >= 0) add_once(pools, memory.pool);
+  }
+  source.argument_bytes += 8 * std::ssize(pools);
+  for (const DType dtype : code.arguments)
+    source.argument_bytes = round_up(source.argument_bytes, bytes_of(dtype)) + bytes_of(dtype);
+  return source;
 }
 
 std::string program_text(const std::vector<KernelSource>& kernels) {

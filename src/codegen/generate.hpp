@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen/kernel_ir.hpp"
 #include "schedule/kernel.hpp"
 
 namespace anygpu {
@@ -16,16 +17,19 @@ struct KernelSource {
 struct BufferArgument {
   int slot = 0;
   int64_t element_bytes = 1;
+  bool has_pointer = true;  ///< Else it is in the pool of an earlier one.
 };
 
 struct GeneratedKernel {
-  KernelSource source;
+  KernelCode code;
   int64_t groups = 0;
   std::vector<BufferArgument> buffers;
   std::vector<Scalar> scalars;
 };
 
 GeneratedKernel generate(const Kernel& kernel, const std::function<int(Value)>& slot_of);
+
+KernelSource print_kernel(const KernelCode& code, const std::string& name, const Origin& origin);
 
 /// The kernels as one program, each under a comment that says where it came from.
 std::string program_text(const std::vector<KernelSource>& kernels);

@@ -60,6 +60,7 @@ struct Memory {
   DType dtype = DType::F32;
   int64_t local_elements = 0;  ///< 0 for a tensor in global memory.
   bool written = false;
+  int pool = -1;  ///< If not negative, the global memories of this number share one pointer.
 };
 
 struct KernelCode {

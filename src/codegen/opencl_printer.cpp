@@ -83,17 +83,23 @@ class Printer {
     for (const Memory& memory : code_.memories) {
       const std::string element = type_name({memory.dtype});
       if (memory.local_elements > 0) {
-        memories_.push_back(text("shared{}", memories_.size() - pointers.size()));
+        memories_.push_back(text("shared{}", memories_.size() - scalars.size()));
         line(text("local {} {}[{}] __attribute__((aligned(32)));", element, memories_.back(),
                   memory.local_elements));
         continue;
       }
       const std::string& id =
-          memories_.emplace_back(text("{}{}", memory.written ? "out" : "in", pointers.size()));
-      pointers.push_back(
-          text("global {}{}* restrict {}", memory.written ? "" : "const ", element, id));
+          memories_.emplace_back(text("{}{}", memory.written ? "out" : "in", scalars.size()));
+      const std::string_view space = memory.written ? "global" : "global const";
       scalars.push_back(text("uint {}_offset", id));
-      line(text("{0} += {0}_offset;", id));
+      if (memory.pool < 0) {
+        pointers.push_back(text("{} {}* restrict {}", space, element, id));
+        line(text("{0} += {0}_offset;", id));
+      } else {
+        add_once(pointers, text("{} uchar* restrict pool{}", space, memory.pool));
+        line(text("{0} {1}* {2} = ({0} {1}*)pool{3} + {2}_offset;", space, element, id,
+                  memory.pool));
+      }
     }
     for (size_t i = 0; i < code_.arguments.size(); ++i) {
       scalars.push_back(text("{} arg{}", type_name({code_.arguments[i]}), i));

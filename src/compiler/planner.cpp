@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/interrupt.hpp"
+#include "compiler/share_pointers.hpp"
 #include "ir/control.hpp"
 #include "passes/rewrite.hpp"
 #include "schedule/arenas.hpp"
@@ -13,10 +14,14 @@ namespace {
 
 using Slots = std::vector<int>;
 
+/// A kernel that takes longer than so many launches hides what its own costs the host.
+constexpr double kMostLaunchesInBriefKernel = 4;
+
 /// What the planner knows while it walks one graph.
 struct Scope {
   const Graph& graph;
   Commands& commands;
+  Specialization specialization;
   Slots slot_of = Slots(graph.value_count(), -1);
   std::vector<int> last_task = std::vector<int>(graph.value_count(), -1);
   /// The slots that this graph may overwrite, with the value now in each, or -1.
@@ -75,6 +80,7 @@ class Planner {
       if (slot.kind == Slot::Kind::Temporary) slot = {Slot::Kind::Result, i, 0, slot.type};
     }
     pack(arena_limit);
+    share_pointers(plan_, unprinted_);
     return std::move(plan_);
   }
 
@@ -96,7 +102,7 @@ class Planner {
   /// (-1 for none), and puts each result into its own where that is safe. Returns where they lie.
   Slots walk(const Graph& graph, const Slots& parameters, const Slots& destinations,
              Specialization specialization, Commands& commands) {
-    Scope scope{graph, commands};
+    Scope scope{graph, commands, specialization};
     Aliases aliases(graph.results.size(), -1);
     for (size_t i = 0; i < destinations.size(); ++i) {
       if (destinations[i] < 0) continue;
@@ -198,9 +204,14 @@ class Planner {
     GeneratedKernel generated = generate(kernel, [&](Value value) { return scope.slot_of[value]; });
     if (generated.groups == 0 || generated.buffers.empty()) return;
     generated.scalars.resize(generated.scalars.size() - numbers.size());
-    const auto [entry, is_new] =
-        kernel_numbers_.emplace(generated.source.name, plan_.kernels.size());
-    if (is_new) plan_.kernels.push_back(std::move(generated.source));
+    KernelSource source = print_kernel(generated.code, kernel.name, kernel.origin);
+    const auto [entry, is_new] = kernel_numbers_.emplace(source.name, plan_.kernels.size());
+    if (is_new) plan_.kernels.push_back(std::move(source));
+    // A generic kernel stays as it is, so that it serves other programs too.
+    if (loops_ > 0 && scope.specialization == Specialization::Always &&
+        generated.buffers.size() > 4 &&
+        kernel.seconds < kMostLaunchesInBriefKernel * device_.seconds_per_launch)
+      unprinted_.try_emplace(entry->second, Unprinted{kernel.name, std::move(generated.code)});
     scope.commands.push_back({Launch{entry->second, generated.groups, std::move(generated.buffers),
                                      std::move(generated.scalars), kernel.origin, kernel.flops,
                                      kernel.bytes, kernel.seconds, kernel.pieces, numbers}});
@@ -260,10 +271,12 @@ class Planner {
     if (repeat.counter >= 0) body = rewrite(std::move(body), nullptr);
     // A slot that trades places holds the state in every other trip, while the condition runs too.
     const int start = now_;
+    ++loops_;
     if (!loop.trips)
       repeat.flag = walk(node.regions[0], state, {}, scope.of_regions, repeat.condition)[0];
     const int first_inner = static_cast<int>(plan_.slots.size());
     const Slots next = walk(body, state, destinations, scope.of_regions, repeat.body);
+    --loops_;
     for (size_t i = 0; i < next.size(); ++i) {
       const bool is_own = next[i] >= first_inner &&
                           plan_.slots[next[i]].kind == Slot::Kind::Temporary &&
@@ -321,7 +334,9 @@ class Planner {
   Plan plan_;
   std::vector<Lifetime> lifetimes_;
   std::map<std::string, int> kernel_numbers_;
+  std::map<int, Unprinted> unprinted_;
   int now_ = 0;
+  int loops_ = 0;  ///< Around the graph that is being walked.
 };
 
 }  // namespace

@@ -34,7 +34,7 @@ double arithmetic_ceiling(Device& device) {
   Reg total = seed;
   for (const Reg sum : sums) total = b.apply(Fn::Add, {total, b.read(sum)});
   b.store(b.tensor(0, DType::F32), position * lanes, total);
-  KernelCode code = b.code();
+  KernelCode code = b.take_code();
   code.memories[0].written = true;
 
   const Type type{DType::F32, {groups * items * lanes}};

@@ -119,8 +119,10 @@ class Run {
         function.set_argument(static_cast<int>(number), &bits, bytes);
       ++number;
     };
-    for (const BufferArgument& buffer : launch.buffers)
-      set(reinterpret_cast<uintptr_t>(memory_[buffer.slot]->get()), sizeof(void*));
+    for (const BufferArgument& buffer : launch.buffers) {
+      if (buffer.has_pointer)
+        set(reinterpret_cast<uintptr_t>(memory_[buffer.slot]->get()), sizeof(void*));
+    }
     for (const BufferArgument& buffer : launch.buffers)
       set(offsets_[buffer.slot] / buffer.element_bytes, sizeof(uint32_t));
     for (const Scalar& scalar : launch.scalars) set(scalar.bits, bytes_of(scalar.dtype));

@@ -142,6 +142,35 @@ TEST(Control, AStateThatIsNotReadAfterItsLoopKeepsItsPlace) {
                         interpret(g, arguments)[0], 0));
 }
 
+TEST(Control, ABriefKernelInALoopGetsOnePointerForAllThatItReadsInAnArena) {
+  Graph g;
+  Values state;
+  for (const DType dtype : {DType::F32, DType::F16, DType::S8, DType::F32, DType::S32, DType::F32})
+    state.push_back(apply(g, Fn::Neg, {g.add_parameter({dtype, {40}})}));
+  const Values last = counted_loop(g, 101, state, [](Graph& body, Value /*trip*/, Values in) {
+    Value total = in[0];
+    for (const size_t i : {1, 2, 4, 5})
+      total = apply(body, Fn::Add, {total, convert(body, in[i], DType::F32)});
+    in[0] = apply(body, Fn::Max, {total, in[3]});
+    in[3] = reverse(body, apply(body, Fn::Sub, {in[3], in[5]}), {0});
+    return in;
+  });
+  g.results = {apply(g, Fn::Sub, {last[0], last[3]})};
+
+  const Plan plan = compile({"test", g}, profile_of(kTarget));
+  const auto loop = std::ranges::find_if(plan.commands, [](const Command& command) {
+    return std::holds_alternative<Repeat>(command.action);
+  });
+  ASSERT_NE(loop, plan.commands.end());
+  int64_t saved = 0;
+  for (const Command& command : std::get<Repeat>(loop->action).body)
+    saved += std::ranges::count(std::get<Launch>(command.action).buffers, false,
+                                &BufferArgument::has_pointer);
+  EXPECT_GE(saved, 3);
+  for (const int64_t limit : {1 << 20, 512})
+    expect_as_interpreted(kTarget, g, {.options = {.arena_limit = limit}});
+}
+
 TEST(Control, RandomNestsAgreeWithTheInterpreter) {
   Device& device = device_as(kTarget);
   for (int seed = 0; seed < 32; ++seed) {
@@ -152,7 +181,8 @@ TEST(Control, RandomNestsAgreeWithTheInterpreter) {
     g.results = Nester(seed).block(g, given, 2);
     g.results.push_back(apply(g, Fn::Neg, {g.results[0]}));
     const std::vector<Tensor> arguments = Random(seed).arguments(g);
-    const Executable executable(device, program, {.is_lean = seed % 3 == 0});
+    const auto how = seed % 4 < 2 ? Specialization::Automatic : Specialization::Always;
+    const Executable executable(device, program, {.is_lean = seed % 3 == 0, .specialization = how});
     const std::vector<Tensor> actual = run_on(device, executable, arguments);
     const std::vector<Tensor> expected = interpret(g, arguments);
     for (size_t i = 0; i < expected.size(); ++i)
