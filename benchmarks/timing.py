@@ -7,6 +7,7 @@ from typing import Any
 
 SAMPLES = 7
 SECONDS_PER_SAMPLE = 0.05
+LONG_CALL_SECONDS = 0.25  # One such call is a sample: the wait at its end hardly counts.
 
 
 def time_calls(
@@ -22,7 +23,8 @@ def time_calls(
         return (time.perf_counter() - start) / calls
 
     sample(2)
-    calls = max(3, round(SECONDS_PER_SAMPLE / sample(2)))
+    seconds = sample(2)
+    calls = 1 if seconds > LONG_CALL_SECONDS else max(3, round(SECONDS_PER_SAMPLE / seconds))
     times = [1000 * scale * sample(calls) for _ in range(SAMPLES)]
     return {"median": statistics.median(times), "least": min(times), "most": max(times)}
 
