@@ -66,7 +66,7 @@ def main(rows: list[str], outputs: list[Path]) -> None:
     print("ready", flush=True)
     given = json.loads(input())
     for row, output in zip(rows, outputs, strict=True):
-        work, report = prepared.pop(row, None) or _prepare(row)
+        work, report = prepared.pop(row) if is_ours else _prepare(row)
         np.save(output.with_suffix(".npy"), work.result)
         output.write_text(json.dumps(given | report | _measure(work)))
 
