@@ -1,0 +1,46 @@
+#pragma once
+
+#include "ir/expression.hpp"
+#include "support.hpp"
+
+namespace anygpu {
+
+/// Makes random programs of all kinds of op. Every value is a whole number that float32 holds
+/// exactly, so the order of a sum cannot matter, and any difference is a fault.
+class Composer {
+ public:
+  explicit Composer(uint64_t seed) : random_(seed) {}
+
+  /// Some of its results are written over parameters.
+  Program program(int64_t steps);
+  std::vector<Tensor> arguments(const Graph& graph);
+
+ private:
+  struct Bounded {
+    Expr x;
+    double bound = 0;  ///< Of the magnitude.
+  };
+  using Pool = std::vector<Bounded>;
+
+  void grow(Pool& pool, int64_t steps, int depth);
+  Bounded recent(const Pool& pool);
+  /// Some value of the pool, in that shape.
+  Bounded fitted(const Pool& pool, const Shape& shape);
+  Bounded within(const Bounded& a, double bound);
+  Expr indices(const Pool& pool, const Shape& shape, int64_t count);
+  Shape some_shape();
+
+  Bounded arithmetic(const Bounded& a, const Bounded& b);
+  Bounded moved(const Bounded& a, const Pool& pool);
+  Bounded narrowed(const Bounded& a);
+  Bounded reduced(const Bounded& a);
+  Bounded product_with(const Bounded& a, const Pool& pool);
+  Bounded slid_over(const Bounded& a, const Pool& pool);
+  Bounded indexed(const Bounded& a, const Pool& pool);
+  Pool scanned(const Pool& pool, int depth);
+  Pool branched(const Pool& pool, int depth);
+
+  Random random_;
+};
+
+}  // namespace anygpu
