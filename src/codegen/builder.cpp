@@ -106,6 +106,11 @@ Reg Builder::round_to_float16(Reg value) {
   return shared({Code::RoundToFloat16, type(value), {value}, keeps_to_registers_ ? 1 : 0});
 }
 
+Reg Builder::float16_bits(Reg values) {
+  if (instruction(values).code == Code::RoundToFloat16) values = instruction(values).operands[0];
+  return shared({Code::ToFloat16, {DType::U16, type(values).lanes}, {values}});
+}
+
 Reg Builder::multiply_pairs(Reg a, Reg b, Reg c) {
   return append({Code::MultiplyPairs, type(c), same_width({a, b, c})});
 }

@@ -34,6 +34,8 @@ class Builder {
   Reg cast(Fn convert_or_bitcast, Reg operand, DType dtype);
   Reg multiply_add(Reg a, Reg b, Reg c);
   Reg round_to_float16(Reg value);
+  /// The bits of a vector, rounded to float16.
+  Reg float16_bits(Reg values);
   Reg multiply_pairs(Reg a, Reg b, Reg c);
   Reg sum_pairs(Reg pairs, Reg sums);
   Reg on_matrix_unit(Operands operands, Reg a, Reg b, Reg c);

@@ -143,14 +143,17 @@ Regs emit_body(Builder& builder, const Body& body, const Site& site) {
   return BodyEmitter(builder, site).run(body);
 }
 
+Reg emit_within(Builder& builder, const Site& site, Reg value, double otherwise) {
+  const Reg holds = BodyEmitter(builder, site).test(site.guard);
+  return builder.spread(
+      builder.apply(Fn::Select, {holds, value, builder.literal_like(value, otherwise)}),
+      site.lanes);
+}
+
 Reg emit_body_or_zero(Builder& builder, const Body& body, const Site& site) {
-  BodyEmitter emitter(builder, site);
-  Reg value = emitter.run(body).front();
-  if (body.steps[body.results.front()].kind != Kind::Load) {
-    value = builder.apply(Fn::Select,
-                          {emitter.test(site.guard), value, builder.literal_like(value, 0)});
-  }
-  return builder.spread(value, site.lanes);
+  const Reg value = emit_body(builder, body, site).front();
+  return body.steps[body.results.front()].kind == Kind::Load ? builder.spread(value, site.lanes)
+                                                             : emit_within(builder, site, value, 0);
 }
 
 }  // namespace anygpu

@@ -16,6 +16,9 @@ struct Site {
 /// scalar. Each access becomes one scalar, one vector, or one scalar a lane, as its address allows.
 Regs emit_body(Builder& builder, const Body& body, const Site& site);
 
+/// The value where the site's guard holds, and else the number, as a whole vector.
+Reg emit_within(Builder& builder, const Site& site, Reg value, double otherwise);
+
 /// The body's one result, with zero where the site's guard fails, as a whole vector.
 Reg emit_body_or_zero(Builder& builder, const Body& body, const Site& site);
 

@@ -3,6 +3,7 @@
 namespace anygpu {
 namespace {
 
+/// A matrix unit: 32 items multiply blocks together.
 /// The instruction fixes which item holds which element of a block, but not which of the tile's
 /// rows and columns make up a block. Of each 16 x 16, which is two blocks, item (eighth, quarter)
 /// supplies rows and columns 2 * eighth + 0..1, and holds those rows of columns 4 * quarter + 0..3.
@@ -54,6 +55,16 @@ class UnitBlocks : public InnerTile {
     }));
   }
 
+  void scale(const Regs& factors) override {
+    for (size_t i = 0; i < blocks_.size(); ++i) {
+      const Regs two = part(factors, i / (tile_.item_columns / 2) * 2);
+      const Reg by_lane = b_.pack({two[0], two[0], two[1], two[1]});
+      b_.assign(blocks_[i], b_.apply(Fn::Mul, {b_.read(blocks_[i]), by_lane}));
+    }
+  }
+
+  Index place_in_row() const override { return first_column_ / tile_.item_columns + quarter_; }
+
  private:
   Builder& b_;
   const ProductWork& work_;
@@ -65,6 +76,8 @@ class UnitBlocks : public InnerTile {
   Regs blocks_;
 };
 
+/// Outer products on words of two float16. Each half sums a stage's terms, and is then added to the
+/// float32 sum.
 class PairedProducts : public OuterProducts {
  public:
   PairedProducts(Builder& builder, const ProductWork& work, const Index& item)
@@ -132,6 +145,11 @@ void OuterProducts::multiply(const Regs& rows, const Regs& column_runs) {
   }
 }
 
+void OuterProducts::scale(const Regs& factors) {
+  for (size_t i = 0; i < sums_.size(); ++i)
+    b_.assign(sums_[i], b_.apply(Fn::Mul, {b_.read(sums_[i]), factors[i / column_runs_]}));
+}
+
 Regs OuterProducts::read_term(const Reader& rows, const Reader& columns, const Index& k) const {
   Regs runs = each(sequence(work_.tile.item_rows / row_run_),
                    [&](int64_t run) { return rows(k, row(run * row_run_), row_run_); });
@@ -159,13 +177,11 @@ void OuterProducts::multiply_stage(const Reader& rows, const Reader& columns) {
   });
 }
 
-std::unique_ptr<InnerTile> in_pairs(Builder& builder, const ProductWork& work, const Index& item) {
-  return std::make_unique<PairedProducts>(builder, work, item);
-}
-
-std::unique_ptr<InnerTile> on_matrix_units(Builder& builder, const ProductWork& work,
+std::unique_ptr<InnerTile> make_inner_tile(Builder& builder, const ProductWork& work,
                                            const Index& item) {
-  return std::make_unique<UnitBlocks>(builder, work, item);
+  if (work.tile.on_units()) return std::make_unique<UnitBlocks>(builder, work, item);
+  if (work.tile.inner == Inner::Pairs) return std::make_unique<PairedProducts>(builder, work, item);
+  return std::make_unique<OuterProducts>(builder, work, item);
 }
 
 }  // namespace anygpu

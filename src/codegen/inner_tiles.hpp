@@ -22,6 +22,10 @@ class InnerTile {
   virtual Index column_run(int64_t number) const = 0;
   virtual void multiply_stage(const Reader& rows, const Reader& columns) = 0;
   virtual Reg sums(int64_t row, int64_t run) = 0;
+  /// Multiplies each row's sums by its factor.
+  virtual void scale(const Regs& factors) = 0;
+  /// The item's number among those that hold the same rows.
+  virtual Index place_in_row() const = 0;
 };
 
 /// Plain multiply-adds: each item's rows times its columns.
@@ -33,6 +37,8 @@ class OuterProducts : public InnerTile {
   Index column_run(int64_t number) const override;
   void multiply_stage(const Reader& rows, const Reader& columns) override;
   Reg sums(int64_t row, int64_t run) override { return b_.read(sums_[row * column_runs_ + run]); }
+  void scale(const Regs& factors) override;
+  Index place_in_row() const override { return across_; }
 
   /// The runs of rows, and then of columns, of one staged term.
   Regs read_term(const Reader& rows, const Reader& columns, const Index& k) const;
@@ -57,12 +63,8 @@ class OuterProducts : public InnerTile {
   Regs sums_;
 };
 
-/// Outer products on words of two float16. Each half sums a stage's terms, and is then added to the
-/// float32 sum.
-std::unique_ptr<InnerTile> in_pairs(Builder& builder, const ProductWork& work, const Index& item);
-
-/// A matrix unit: 32 items multiply blocks together.
-std::unique_ptr<InnerTile> on_matrix_units(Builder& builder, const ProductWork& work,
+/// The one that the work's tile names. Its sums start at zero.
+std::unique_ptr<InnerTile> make_inner_tile(Builder& builder, const ProductWork& work,
                                            const Index& item);
 
 }  // namespace anygpu

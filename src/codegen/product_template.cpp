@@ -22,13 +22,13 @@ class ProductTemplate {
     place_group();
     item_ = b_.item_id(tile_.items());
     if (tile_.on_units()) {
-      const std::unique_ptr<InnerTile> inner = on_matrix_units(b_, work_, item_);
+      const std::unique_ptr<InnerTile> inner = make_inner_tile(b_, work_, item_);
       sum_fetching_early(*inner);
       finish(*inner);
       return;
     }
     if (tile_.inner == Inner::Pairs) {
-      const std::unique_ptr<InnerTile> inner = in_pairs(b_, work_, item_);
+      const std::unique_ptr<InnerTile> inner = make_inner_tile(b_, work_, item_);
       sum_in_stages(*inner);
       finish(*inner);
       return;
@@ -101,22 +101,18 @@ class ProductTemplate {
 
   /// Returns the number of stages. A barrier must follow.
   Index stage_the_first() {
-    for (const Side* side : {&rows_, &columns_})
-      stagings_.emplace_back(make_staging(b_, tile_, *side, item_))->fetch(0);
+    for (const Side* side : {&rows_, &columns_}) {
+      const int memory = staging_memory(b_, tile_, 2, side->tile);
+      stagings_.emplace_back(make_staging(b_, tile_, *side, item_, memory))->fetch(0);
+    }
     keep_stage(0);
     return ceil_div(k_, tile_.depth * tile_.terms_per_word());
   }
 
   void sum_in_stages(InnerTile& inner) {
     const Index stages = stage_the_first();
-    b_.barrier();
-    b_.loop(0, stages, 1, 1, [&](const Index& stage) {
-      const Guard has_next = Guard().below(stage + 1, stages);
-      b_.when(has_next, [&] { fetch_stage(b_.narrow(stage + 1, stages)); });
-      multiply_stage(inner, stage % 2);
-      b_.when(has_next, [&] { keep_stage(1 - stage % 2); });
-      b_.barrier();
-    });
+    run_stages(b_, stages, {stagings_[0].get(), stagings_[1].get()},
+               [&](const Index& stage) { multiply_stage(inner, stage % 2); });
   }
 
   /// A stage on matrix units is as short as a wait for memory. So a stage is fetched at the end of

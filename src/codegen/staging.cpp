@@ -6,13 +6,8 @@ namespace {
 /// Local memory is [half][line][the tile and its padding].
 class StagingBase : public Staging {
  public:
-  StagingBase(Builder& builder, const Tile& tile, const Side& side, Index item)
-      : b_(builder),
-        tile_(tile),
-        side_(side),
-        item_(std::move(item)),
-        staged_(b_.local_array(tile.inner == Inner::Plain ? DType::F32 : DType::U32,
-                               2 * tile.depth * (side.tile + Tile::kPadding))) {}
+  StagingBase(Builder& builder, const Tile& tile, const Side& side, Index item, int memory)
+      : b_(builder), tile_(tile), side_(side), item_(std::move(item)), staged_(memory) {}
 
   void fetch(const Index& stage) override {
     Regs values;
@@ -56,7 +51,8 @@ class StagingBase : public Staging {
   Reg terms(const Patch& patch, const Index& stage, int64_t position, int64_t term, int64_t lanes) {
     const bool along_k = side_.fetch.along_k;
     const Index lane = Builder::lane_index(lanes);
-    const Index k = (stage * tile_.depth + patch.word) * tile_.terms_per_word() + term;
+    const Index k =
+        side_.first_term + (stage * tile_.depth + patch.word) * tile_.terms_per_word() + term;
     Site at = side_.site(side_.origin + patch.position + position + (along_k ? 0 : lane),
                          k + (along_k ? lane : 0), lanes);
     at.guard.also(patch.exists);
@@ -100,6 +96,14 @@ class Lines : public StagingBase {
     };
   }
 
+  void put(const Index& row, const Index& term, const Regs& rows) override {
+    Builder& b = builder();
+    for (int64_t i = 0; i < 4; ++i) {
+      b.store(staged(), address(0, term + i, row),
+              b.pack(each(rows, [&](Reg terms) { return b.lane(terms, i); })));
+    }
+  }
+
  private:
   int64_t patch_positions() const override { return side().fetch.along_k ? 1 : side().fetch.lanes; }
   int64_t patch_words() const override { return side().fetch.along_k ? side().fetch.lanes : 1; }
@@ -136,6 +140,15 @@ class Quads : public StagingBase {
     return [this, half](const Index& word, const Index& position, int64_t lanes) {
       return builder().load(staged(), quad_address(half, word / 2, position), lanes);
     };
+  }
+
+  /// The side's `fetch` must be four terms along K.
+  void put(const Index& row, const Index& term, const Regs& rows) override {
+    const Index word = term / tile().terms_per_word();
+    const Regs words = each(rows, [&](Reg terms) {
+      return holds_halves() ? builder().cast(Fn::Bitcast, terms, DType::U32) : terms;
+    });
+    store({row, word % tile().depth}, words, word / tile().depth);
   }
 
  private:
@@ -222,10 +235,31 @@ Site Side::site(const Index& position, const Index& k, int64_t lanes) const {
   return at;
 }
 
+int staging_memory(Builder& builder, const Tile& tile, int64_t stages, int64_t positions) {
+  return builder.local_array(tile.inner == Inner::Plain ? DType::F32 : DType::U32,
+                             stages * tile.depth * (positions + Tile::kPadding));
+}
+
 std::unique_ptr<Staging> make_staging(Builder& builder, const Tile& tile, const Side& side,
-                                      const Index& item) {
-  if (tile.on_units()) return std::make_unique<Quads>(builder, tile, side, item);
-  return std::make_unique<Lines>(builder, tile, side, item);
+                                      const Index& item, int memory) {
+  if (tile.on_units()) return std::make_unique<Quads>(builder, tile, side, item, memory);
+  return std::make_unique<Lines>(builder, tile, side, item, memory);
+}
+
+void run_stages(Builder& builder, const Index& stages, const std::vector<Staging*>& sides,
+                const std::function<void(const Index&)>& multiply) {
+  builder.barrier();
+  builder.loop(0, stages, 1, 1, [&](const Index& stage) {
+    const Guard has_next = Guard().below(stage + 1, stages);
+    builder.when(has_next, [&] {
+      for (Staging* side : sides) side->fetch(builder.narrow(stage + 1, stages));
+    });
+    multiply(stage);
+    builder.when(has_next, [&] {
+      for (Staging* side : sides) side->keep(1 - stage % 2);
+    });
+    builder.barrier();
+  });
 }
 
 }  // namespace anygpu

@@ -45,6 +45,11 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
   after("widen_scatters", widen_scatters(take()));
   after("analyze_loops", analyze_loops(take()));
   if (!options.is_lean) after("hoist_products", hoist_products(take(), device));
+  if (options.attention && !options.is_one_of_many) {
+    after("fuse_attention",
+          fuse_attention(take(), device,
+                         options.is_lean ? Fusing::ToSaveMemory : *options.attention));
+  }
   after("block_attention", block_attention(take(), device, options.is_lean));
   after("move_channels_last", move_channels_last(take()));
   after("factor_sums", factor_sums(take()));

@@ -18,6 +18,7 @@ struct Program {
 struct CompileOptions {
   bool fold_constants = true;
   bool allow_winograd = true;
+  std::optional<Fusing> attention = Fusing::WhereFaster;  ///< Nothing for never.
   bool is_lean = false;  ///< Leaves out the algorithms that buy speed with memory.
   /// The program is one of many that differ in shape alone, so its kernels should serve them all.
   bool is_one_of_many = false;

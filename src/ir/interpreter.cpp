@@ -1,5 +1,8 @@
 #include "ir/interpreter.hpp"
 
+#include <cmath>
+#include <map>
+
 #include "base/error.hpp"
 
 namespace anygpu {
@@ -53,6 +56,61 @@ class SumOfProducts {
  private:
   double real_ = 0;
   uint64_t whole_ = 0;
+};
+
+/// One row of a sweep, whose number counts through the batch too.
+class SweptRow {
+ public:
+  SweptRow(const Sweep::Parts<Tensor>& in, const Graph& region, int64_t row) : in_(in), row_(row) {
+    const int64_t rows = in.rows[0].type.shape[1];
+    const int64_t columns = in.columns[0].type.shape[1];
+    const int64_t block = row / rows * in.first.type.shape[1] + row % rows / Sweep::kBlock;
+    const int64_t end = std::min(in.end.at(block).integer() * Sweep::kBlock, columns);
+    for (int64_t at = in.first.at(block).integer() * Sweep::kBlock; at < end; ++at) {
+      const int64_t column = row / rows * columns + at;
+      const auto products =
+          each(sequence(std::ssize(in.rows)), [&](int64_t i) { return product_of(i, column); });
+      const auto given = each(in.given, [&](const Tensor& t) { return t.at(row * columns + at); });
+      weights_[column] = each(call(region, concat(products, given)), std::mem_fn(&Scalar::real));
+    }
+  }
+
+  /// Returns the largest exponent, and the sum of the exponentials.
+  std::pair<double, double> take_exponentials() {
+    double largest = -std::numeric_limits<double>::infinity();
+    for (const auto& [column, made] : weights_)
+      largest = made[1] > largest || std::isnan(made[1]) ? made[1] : largest;
+    const double shift = std::isinf(largest) && largest < 0 ? 0 : largest;
+    double total = 0;
+    for (auto& [column, made] : weights_) {
+      made[0] *= std::exp(made[1] - shift);
+      total += std::exp(made[1] - shift);
+    }
+    return {largest, total};
+  }
+
+  void sum_into(Tensor& result, int sum) const {
+    const int64_t width = result.type.shape[2];
+    for (int64_t at = 0; at < width; ++at) {
+      double total = 0;
+      for (const auto& [column, made] : weights_)
+        total += made[sum] * in_.vectors[sum].at(column * width + at).real();
+      result.set(row_ * width + at, Scalar::of(DType::F32, total));
+    }
+  }
+
+ private:
+  Scalar product_of(int64_t number, int64_t column) const {
+    const int64_t depth = in_.rows[number].type.shape[2];
+    SumOfProducts sum;
+    for (int64_t k = 0; k < depth; ++k)
+      sum.add(in_.rows[number].at(row_ * depth + k), in_.columns[number].at(column * depth + k));
+    return sum.total(DType::F32);
+  }
+
+  const Sweep::Parts<Tensor>& in_;
+  int64_t row_;
+  std::map<int64_t, std::vector<double>> weights_;
 };
 
 /// One overload an op.
@@ -184,6 +242,21 @@ class Meaning {
       result.set(position_in(out_[0].shape, place), Scalar::of(DType::F32, total));
     });
     return {result};
+  }
+
+  Tensors operator()(const Sweep& op) const {
+    const Sweep::Parts<Tensor> parts = op.parts(in_);
+    Tensors results = each(out_, Tensor::zeros);
+    for (int64_t row = 0; row < product(part(out_[0].shape, 0, 2)); ++row) {
+      SweptRow swept(parts, regions_[0], row);
+      if (op.is_softmax) {
+        const auto [largest, total] = swept.take_exponentials();
+        results[1].set(row, Scalar::of(DType::F32, largest));
+        results[2].set(row, Scalar::of(DType::F32, total));
+      }
+      for (int sum = 0; sum < op.sums; ++sum) swept.sum_into(results[sum], sum);
+    }
+    return results;
   }
 
   Tensors operator()(const Loop& /*op*/) const {

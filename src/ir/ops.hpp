@@ -5,6 +5,7 @@
 
 #include <variant>
 
+#include "base/lists.hpp"
 #include "ir/arithmetic.hpp"
 #include "ir/index_map.hpp"
 
@@ -116,6 +117,46 @@ struct Transform {
   bool operator==(const Transform&) const = default;
 };
 
+/// Attention's kernel: sums of vectors, with a weight for each row and column that is never stored.
+/// The region makes a weight for each sum, from that point's short products and `given` elements.
+/// See Sweep::Parts for the operands. Results: the sums, each f32[batch, rows, width].
+///
+/// A softmax has one sum, and its region gives an exponent x after the weight. Each weight is
+/// multiplied by exp(x - m), where m is the largest x of the row, or 0 if that is minus infinity.
+/// Two more results, f32[batch, rows], are that largest x, and the sum of those exponentials.
+struct Sweep {
+  static constexpr int64_t kBlock = 64;
+
+  template <class Item>
+  struct Parts {
+    /// s32[batch, blocks of rows]: each takes the blocks of columns from `first` up to `end`.
+    Item first, end;
+    std::vector<Item> rows;     ///< f32[batch, rows, depth], for each product.
+    std::vector<Item> columns;  ///< f32[batch, columns, depth], likewise.
+    std::vector<Item> vectors;  ///< f32[batch, columns, width], for each sum.
+    std::vector<Item> given;    ///< [batch, rows, columns], of any type.
+  };
+
+  int products = 1;
+  int sums = 1;
+  bool is_softmax = false;
+  bool starts_with_last_rows = false;  ///< Since those may take the most columns.
+  double share = 1;  ///< A guess at how many of the blocks it takes, for estimates.
+  Precision precision = Precision::Full;
+
+  template <class Item>
+  Parts<Item> parts(const std::vector<Item>& operands) const {
+    const size_t vectors = 2 + 2 * products;
+    return {operands.at(0),
+            operands.at(1),
+            part(operands, 2, 2 + products),
+            part(operands, 2 + products, vectors),
+            part(operands, vectors, vectors + sums),
+            part(operands, vectors + sums)};
+  }
+  bool operator==(const Sweep&) const = default;
+};
+
 /// Operands: target, updates, dynamic indices (s32, shaped as the updates). Each update is combined
 /// into `target[map]` by the region, which takes the old value and the update. Only updates that
 /// differ along `serial_dims` alone may meet, and those are applied in order.
@@ -144,8 +185,9 @@ struct HostCall {
   bool operator==(const HostCall&) const = default;
 };
 
-using Op = std::variant<Parameter, Splat, Constant, Iota, Elementwise, View, Materialize, Reduce,
-                        Contraction, Convolution, Transform, Scatter, Loop, Branch, HostCall>;
+using Op =
+    std::variant<Parameter, Splat, Constant, Iota, Elementwise, View, Materialize, Reduce,
+                 Contraction, Convolution, Transform, Sweep, Scatter, Loop, Branch, HostCall>;
 
 std::string_view name(const Op& op);
 

@@ -92,6 +92,30 @@ class Rules {
     }
   }
 
+  void operator()(const Sweep& op) const {
+    require(op.products > 0 && op.sums > 0 && (op.sums == 1 || !op.is_softmax) &&
+                std::ssize(in_) >= 2 + 2 * op.products + op.sums && regions_.size() == 1,
+            "operands or the region are missing");
+    const auto [first, end, rows, columns, vectors, given] = op.parts(in_);
+    require(std::ranges::all_of(part(in_, 2), [](const Type& type) { return type.rank() == 3; }),
+            "the ranks do not fit");
+    const Shape points{rows[0].shape[0], rows[0].shape[1], columns[0].shape[1]};
+    const auto along = [&](int64_t dim, const Type& like) {
+      return Type{DType::F32, {points[0], points[dim], like.shape[2]}};
+    };
+    bool agree = first == Type{DType::S32, {points[0], ceil_div(points[1], Sweep::kBlock)}};
+    for (int i = 0; i < op.products; ++i)
+      agree &= rows[i] == along(1, columns[i]) && columns[i] == along(2, rows[i]);
+    for (const Type& type : vectors) agree &= type == along(2, type);
+    for (const Type& type : given) agree &= type.shape == points;
+    Types results = each(vectors, [&](const Type& type) { return along(1, type); });
+    if (op.is_softmax) results.resize(3, {DType::F32, part(points, 0, 2)});
+    require(agree && end == first && out_ == results, "the shapes do not agree");
+    const Types weights = regions_[0].types(regions_[0].results);
+    require(std::ssize(weights) == op.sums + (op.is_softmax ? 1 : 0), "a weight is missing");
+    scalar_region(scalars_of(concat(rows, given)), weights);
+  }
+
   void operator()(const Scatter& op) const {
     counts(2 + op.map.dynamic.size(), 1, 1);
     require(in_[0] == out_[0], "the result must have the target's type");

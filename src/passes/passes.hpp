@@ -34,8 +34,14 @@ Graph analyze_loops(Graph graph);
 /// layer is then left with the one product that depends on the trip before.
 Graph hoist_products(Graph graph, const DeviceProfile& device);
 
-/// Where attention's scores would take too much of the device's memory, computes them for a block
-/// of queries at a time, and again in the backward pass. Memory is then linear in the length.
+enum class Fusing : uint8_t { WhereFaster, ToSaveMemory, Always };
+
+/// Writes attention and its gradients as sweeps, which store no scores, and leave out the blocks
+/// that a mask hides. Each sweep makes the scores again.
+Graph fuse_attention(Graph graph, const DeviceProfile& device, Fusing fusing);
+
+/// Where the scores that are left would take too much of the device's memory, computes them for a
+/// block of queries at a time, and again in the backward pass. Memory is then linear in the length.
 Graph block_attention(Graph graph, const DeviceProfile& device, bool is_lean);
 
 /// Where convolutions have their channels first, as PyTorch's do, lays them and what follows from

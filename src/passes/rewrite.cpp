@@ -110,4 +110,46 @@ Graph rewrite(Graph graph, const Rule& rule) {
   return changed ? rebuild(std::move(graph), nullptr) : std::move(graph);
 }
 
+std::optional<Graph> replace_values(const Graph& graph,
+                                    const std::map<Value, Value>& replacements) {
+  std::vector<Values> needs;
+  Values last_effect;
+  for (const Node& node : graph.nodes()) {
+    const auto found =
+        node.results.empty() ? replacements.end() : replacements.find(node.results[0]);
+    needs.push_back(found != replacements.end() ? Values{found->second} : node.operands);
+    if (node.has_effect() && node.results.empty()) return std::nullopt;
+    if (node.has_effect())
+      needs.back() = concat(needs.back(), std::exchange(last_effect, node.results));
+  }
+  Graph rebuilt;
+  Values renamed(graph.value_count(), -1);
+  for (const Value value : graph.parameters())
+    renamed[value] = rebuilt.add_parameter(graph.type(value));
+  std::vector<bool> is_open(needs.size(), false);
+  for (Value next = 0; next < graph.value_count(); ++next) {
+    for (Values path{next}; renamed[next] < 0;) {
+      const int number = graph.producer_number(path.back());
+      const auto missing =
+          std::ranges::find_if(needs[number], [&](Value v) { return renamed[v] < 0; });
+      is_open[number] = missing != needs[number].end();
+      if (is_open[number]) {
+        if (is_open[graph.producer_number(*missing)]) return std::nullopt;
+        path.push_back(*missing);
+        continue;
+      }
+      const Node& node = graph.nodes()[number];
+      rebuilt.origin = node.origin;
+      const Values made = replacements.contains(path.back())
+                              ? pick(renamed, needs[number])
+                              : rebuilt.add(node.op, pick(renamed, node.operands),
+                                            graph.types(node.results), node.regions);
+      for (size_t i = 0; i < made.size(); ++i) renamed[node.results[i]] = made[i];
+      path.pop_back();
+    }
+  }
+  rebuilt.results = pick(renamed, graph.results);
+  return rewrite(std::move(rebuilt), nullptr);
+}
+
 }  // namespace anygpu

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "ir/graph.hpp"
 
 namespace anygpu {
@@ -16,5 +18,9 @@ using Rule = std::function<std::optional<Values>(Graph&, Draft&)>;
 /// dropped and repeated ones merged. Nodes move with their memory: copies would scatter a large
 /// graph over the heap, and make the time grow faster than its size.
 Graph rewrite(Graph graph, const Rule& rule);
+
+/// Puts other values of the graph, later ones too, in place of the results of some nodes that have
+/// one each. Nodes keep their order unless they are needed sooner. Nothing if that makes a cycle.
+std::optional<Graph> replace_values(const Graph& graph, const std::map<Value, Value>& replacements);
 
 }  // namespace anygpu

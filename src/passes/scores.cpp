@@ -26,26 +26,19 @@ bool keeps_size(const Graph& graph, const Node& node, int64_t elements) {
   return node.is<Elementwise, View>() && graph.elements(node.results[0]) == elements;
 }
 
-/// All values of the seed's size that come from short products alone, and meet the seed.
-std::set<Value> relatives(const Graph& graph, Value seed) {
-  const int64_t elements = graph.elements(seed);
+/// For each score, those that it is made of, and those that are made of it.
+std::map<Value, Values> neighbours_among_scores(const Graph& graph) {
   std::map<Value, Values> neighbours;
   for (const Node& node : graph.nodes()) {
-    const Value value = node.results.empty() ? -1 : node.results[0];
-    if (makes_scores(graph, node) && graph.elements(value) == elements) neighbours[value];
-    for (const Value operand : keeps_size(graph, node, elements) ? node.operands : Values()) {
-      if (!neighbours.contains(operand)) continue;
-      neighbours[operand].push_back(value);
-      neighbours[value].push_back(operand);
+    if (makes_scores(graph, node)) neighbours[node.results[0]];
+    for (const Value operand : node.operands) {
+      if (!neighbours.contains(operand) || !keeps_size(graph, node, graph.elements(operand)))
+        continue;
+      neighbours[operand].push_back(node.results[0]);
+      neighbours[node.results[0]].push_back(operand);
     }
   }
-  std::set<Value> found;
-  for (Values open{seed}; !open.empty();) {
-    const Value value = open.back();
-    open.pop_back();
-    if (found.insert(value).second) open = concat(open, neighbours[value]);
-  }
-  return found;
+  return neighbours;
 }
 
 /// Carries the queries' dimension from one value to all others. False if they disagree.
@@ -78,15 +71,47 @@ bool makes_scores(const Graph& graph, const Node& node) {
          std::min(form.m.size(), form.n.size()) >= 2 * form.k.size();
 }
 
+std::vector<ScoreFamily> score_families(const Graph& graph) {
+  const std::map<Value, Values> neighbours = neighbours_among_scores(graph);
+  std::vector<ScoreFamily> families;
+  std::map<Value, size_t> family_of;
+  for (const auto& [first, unused] : neighbours) {
+    if (!family_of.contains(first)) families.emplace_back();
+    for (Values open{first}; !open.empty();) {
+      const Value value = open.back();
+      open.pop_back();
+      if (family_of.emplace(value, families.size() - 1).second)
+        open = concat(open, neighbours.at(value));
+    }
+    families[family_of[first]].values.push_back(first);
+  }
+  for (const Node& node : graph.nodes()) {
+    for (const Value operand : node.operands) {
+      const auto found = family_of.find(operand);
+      if (found == family_of.end() || keeps_size(graph, node, graph.elements(operand))) continue;
+      ScoreFamily& family = families[found->second];
+      family.is_wanted_whole |= !node.is<Reduce, Contraction>();
+      if (!family.is_wanted_whole) add_once(family.users, node.results[0]);
+    }
+  }
+  for (const Value result : graph.results) {
+    if (family_of.contains(result)) families[family_of[result]].is_wanted_whole = true;
+  }
+  return families;
+}
+
 std::optional<Scores> scores_around(const Graph& graph, Value seed) {
-  const std::set<Value> values = relatives(graph, seed);
-  const auto is_score = [&](Value value) { return values.contains(value); };
-  if (std::ranges::any_of(graph.results, is_score)) return std::nullopt;
+  const ScoreFamily family = those(score_families(graph), [&](const ScoreFamily& one) {
+                               return contains(one.values, seed);
+                             }).at(0);
+  if (family.is_wanted_whole) return std::nullopt;
+  const std::set<Value> values(family.values.begin(), family.values.end());
   Scores scores{.elements = graph.elements(seed)};
-  for (int number = 0; number < std::ssize(graph.nodes()); ++number) {
+  for (const Value user : family.users) {
+    const int number = graph.producer_number(user);
     const Node& node = graph.nodes()[number];
-    const int64_t count = std::ranges::count_if(node.operands, is_score);
-    if (count == 0 || keeps_size(graph, node, scores.elements)) continue;
+    const int64_t count =
+        std::ranges::count_if(node.operands, [&](Value v) { return values.contains(v); });
     const auto* op = node.as<Reduce>();
     const bool is_sum = op != nullptr && !op->ordered && node.results.size() == 1 &&
                         graph.splat_value(node.operands[1]);

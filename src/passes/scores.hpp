@@ -8,7 +8,16 @@ namespace anygpu {
 
 /// Tensors with an element for each query and key: short products, and what is made of them element
 /// by element. Nothing here knows of softmax, so masks, biases, dropout and gradients are all
-/// alike.
+/// alike. Those of a family hang together.
+struct ScoreFamily {
+  Values values;                 ///< Ascending, so the first is a product.
+  Values users;                  ///< The reductions and products that read them, in order.
+  bool is_wanted_whole = false;  ///< By anything else.
+};
+
+std::vector<ScoreFamily> score_families(const Graph& graph);
+
+/// A family, with the dimension along which it can be cut.
 struct Scores {
   std::map<Value, int64_t> query_dim;  ///< For each of them.
   std::vector<int> sinks;              ///< The reductions and products that read them, in order.

@@ -13,7 +13,11 @@ CompileOptions requested_options() {
     require(word == "on" || word == "off", "{} is on or off, not '{}'", variable, word);
     return word == "on";
   };
-  return {.fold_constants = is_on("ANYGPU_DEV_FOLD"), .allow_winograd = is_on("ANYGPU_WINOGRAD")};
+  CompileOptions options{is_on("ANYGPU_DEV_FOLD"), is_on("ANYGPU_WINOGRAD")};
+  if (environment("ANYGPU_DEV_ATTENTION"))
+    options.attention =
+        is_on("ANYGPU_DEV_ATTENTION") ? std::optional(Fusing::Always) : std::nullopt;
+  return options;
 }
 
 Executable::Executable(Device& device, Program program, CompileOptions options, Purpose purpose,

@@ -8,7 +8,7 @@ namespace anygpu {
 /// What is built for measuring is counted apart, and is not tuned itself.
 enum class Purpose : uint8_t { Work, Measuring };
 
-/// The defaults, but for what ANYGPU_WINOGRAD and ANYGPU_DEV_FOLD turn off.
+/// The defaults, but for what ANYGPU_WINOGRAD, ANYGPU_DEV_FOLD and ANYGPU_DEV_ATTENTION change.
 CompileOptions requested_options();
 
 /// Of programs that differ in shape alone, a front end has so many specialised at once.

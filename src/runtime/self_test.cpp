@@ -10,6 +10,7 @@
 #include "ir/movement.hpp"
 #include "runtime/executable.hpp"
 #include "runtime/stats.hpp"
+#include "schedule/sweep_tiles.hpp"
 
 namespace anygpu {
 namespace {
@@ -50,6 +51,19 @@ std::vector<Check> product_checks(const DeviceProfile& device) {
   return checks;
 }
 
+Values softmax_sweep(Graph& g, Value x) {
+  Graph region;
+  const Value score = region.add_parameter({DType::F32, {}});
+  region.results = {splat_like(region, score, 1), score};
+  const auto block = [&](int64_t at) {
+    return splat(g, Scalar::of_integer(DType::S32, at), {1, 2});
+  };
+  const Type row{DType::F32, part(g.shape(x), 0, 2)};
+  const Value other = g.add_parameter(g.type(x));
+  return g.add(Sweep{.is_softmax = true}, {block(0), block(2), x, other, other},
+               {g.type(x), row, row}, {region});
+}
+
 std::vector<Check> checks_for(const DeviceProfile& device) {
   std::vector<Check> checks{
       make_check("map", {kVectors}, {64, 100},
@@ -69,6 +83,8 @@ std::vector<Check> checks_for(const DeviceProfile& device) {
           g.add(Transform{{{1, 1, 0}, {0.5, -1, 2}}, {axes_of(result.shape)}}, {x}, result)};
     }));
   }
+  if (sweep_tile({.depths = {16}, .widths = {16}}, device))
+    checks.push_back(make_check("sweep", {kFusedAttention}, {1, 72, 16}, softmax_sweep));
   return concat(std::move(checks), product_checks(device));
 }
 

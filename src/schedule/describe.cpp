@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "ir/contraction.hpp"
+#include "schedule/sweep_tiles.hpp"
 #include "schedule/tracer.hpp"
 
 namespace anygpu {
@@ -25,6 +26,13 @@ bool can_give_bits(const Body& operand, const Body& finish) {
          std::ranges::none_of(finish.steps, [&](const Step& step) {
            return step.is_access() && step.number == operand.steps[0].number;
          });
+}
+
+bool can_give_bits(const SweepWork& work) {
+  return std::ranges::all_of(concat(work.products, work.sums), [&](const ProductWork& one) {
+    return (one.rows.steps.empty() || can_give_bits(one.rows, work.weigh)) &&
+           can_give_bits(one.columns, work.weigh);
+  });
 }
 
 class Describer {
@@ -101,9 +109,7 @@ class Describer {
         {form.n, Index::axis(ProductWork::N, form.n.size())},
         {form.k, Index::axis(ProductWork::K, form.k.size())}};
     const auto operand = [&](Value value, const Ints& labels) {
-      Tracer tracer(graph_, stored_);
-      tracer.body.results = {tracer.read(value, coordinates_along(labels, axes))};
-      return std::move(tracer.body);
+      return reading({value}, coordinates_along(labels, axes));
     };
     const Index position =
         flatten(coordinates_along(form.result_labels, axes), graph_.shape(node.results[0]));
@@ -135,6 +141,53 @@ class Describer {
         flatten(op.placement.coordinates, graph_.shape(node.results[0])).substitute(at);
     return {std::move(element.body), finish_at(group, position), op.placement.guard.substitute(at),
             op.matrix, tiles};
+  }
+
+  SweepWork sweep(const Group& group) const {
+    using enum ProductWork::Variable;
+    const Node& node = graph_.nodes()[group.leaders[0]];
+    SweepWork work{std::get<Sweep>(node.op)};
+    const auto in = work.op.parts(node.operands);
+    const SweepSize size = size_of_sweep(graph_, node);
+    const auto along = [&](Value value, const Ints& variables) {
+      return each(sequence(std::ssize(variables)), [&](int64_t dim) {
+        return Index::axis(static_cast<int>(variables[dim]), graph_.shape(value)[dim]);
+      });
+    };
+    const auto read = [&](Value v, const Ints& axes) { return reading({v}, along(v, axes)); };
+    for (size_t i = 0; i < in.rows.size(); ++i) {
+      work.products.push_back({read(in.rows[i], {B, M, K}),
+                               read(in.columns[i], {B, N, K}),
+                               {},
+                               size.batch,
+                               size.rows,
+                               size.columns,
+                               size.depths[i]});
+    }
+    for (size_t i = 0; i < in.vectors.size(); ++i) {
+      work.sums.push_back({{},
+                           read(in.vectors[i], {B, K, N}),
+                           storing(group, {node.results[i]}),
+                           size.batch,
+                           size.rows,
+                           size.widths[i],
+                           size.columns});
+    }
+    work.span = reading({in.first, in.end}, along(in.first, {B, M}));
+    work.statistics = storing(group, part(node.results, in.vectors.size()));
+    Tracer weigh(graph_, stored_);
+    const auto products = each(sequence(work.op.products), [&](int64_t number) {
+      return weigh.input(DType::F32, static_cast<int>(number));
+    });
+    const auto given =
+        each(in.given, [&](Value v) { return weigh.read(v, axes_of(graph_.shape(v))); });
+    const std::vector<int> weights = weigh.call(node.regions[0], concat(products, given));
+    work.weigh = {std::move(weigh.body.steps), weights};
+    if (size.operands == Operands::TensorFloat32 || can_give_bits(work)) {
+      for (ProductWork& one : work.products) one.operands = size.operands;
+      for (ProductWork& one : work.sums) one.operands = size.operands;
+    }
+    return work;
   }
 
   RowWork rows(const Bundle& bundle) const {
@@ -196,6 +249,26 @@ class Describer {
   }
 
  private:
+  Body reading(const Values& values, const Coordinates& at) const {
+    Tracer tracer(graph_, stored_);
+    tracer.body.results = each(values, [&](Value value) { return tracer.read(value, at); });
+    return std::move(tracer.body);
+  }
+
+  /// Stores each input in its value, if others need that. The variables are its dimensions.
+  Body storing(const Group& group, const Values& values) const {
+    Body body;
+    for (const Value value : those(values, [&](Value v) { return contains(group.writes, v); })) {
+      const Shape shape = graph_.shape(value);
+      const int input = body.add({Kind::Input, DType::F32, position_of(values, value)});
+      body.add({.kind = Kind::Store,
+                .number = value,
+                .index = flatten(axes_of(shape), shape),
+                .operands = {input}});
+    }
+    return body;
+  }
+
   const Graph& graph_;
   const std::vector<bool>& stored_;
 };
@@ -257,6 +330,9 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
     kernel.work = describer.reduction(first);
   } else if (node.is<Transform>()) {
     kernel.work = describer.transform(first);
+  } else if (node.is<Sweep>()) {
+    kernel.work = describer.sweep(first);
+    kernel.flops = size_of_sweep(graph, node).flops();
   } else if (node.is<Contraction>()) {
     const ProductWork& work = kernel.work.emplace<ProductWork>(describer.contraction(first));
     kernel.flops = 2 * static_cast<double>(first.elements) * static_cast<double>(work.k.constant());

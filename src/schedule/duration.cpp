@@ -42,6 +42,12 @@ class Estimator {
     return count(work.b) * padded(work.m) * padded(work.n) *
            (count(work.k) * term + once(work.finish));
   }
+  double operator()(const SweepWork& work) const {
+    const ProductWork& first = work.products[0];
+    double seconds = count(first.b * first.m * first.n) * once(work.weigh);
+    for (const ProductWork& one : concat(work.products, work.sums)) seconds += (*this)(one);
+    return seconds;
+  }
 
  private:
   static double count(const Index& size) { return static_cast<double>(size.constant()); }
@@ -75,6 +81,11 @@ std::map<Value, double> bytes_asked(const Kernel& kernel) {
                            add(work.element, work.results * work.terms);
                            add(work.finish, work.results);
                          }};
+  const auto multiply = [&](const ProductWork& work) {
+    add(work.rows, work.b * work.m * work.k);
+    add(work.columns, work.b * work.n * work.k);
+    add(work.finish, work.b * work.m * work.n);
+  };
   std::visit(Overloaded{[&](const MapWork& work) { std::ranges::for_each(work.sections, stage); },
                         [&](const ReduceWork& work) { stage(work); },
                         [&](const RowWork& work) {
@@ -86,10 +97,12 @@ std::map<Value, double> bytes_asked(const Kernel& kernel) {
                           add(work.finish,
                               work.tiles * std::ssize(work.matrix) * std::ssize(work.matrix));
                         },
-                        [&](const ProductWork& work) {
-                          add(work.rows, work.b * work.m * work.k);
-                          add(work.columns, work.b * work.n * work.k);
-                          add(work.finish, work.b * work.m * work.n);
+                        multiply,
+                        [&](const SweepWork& work) {
+                          const ProductWork& first = work.products[0];
+                          std::ranges::for_each(concat(work.products, work.sums), multiply);
+                          add(work.weigh, first.b * first.m * first.n);
+                          add(work.statistics, first.b * first.m);
                         }},
              kernel.work);
   return bytes;

@@ -15,6 +15,10 @@ void collect(Work& work, std::vector<Pointer>& bodies) {
     bodies.push_back(&work.body);
   } else if constexpr (requires { work.combine; }) {
     bodies.insert(bodies.end(), {&work.start, &work.element, &work.combine, &work.finish});
+  } else if constexpr (requires { work.weigh; }) {
+    bodies.insert(bodies.end(), {&work.weigh, &work.span, &work.statistics});
+    for (auto& product : work.products) collect(product, bodies);
+    for (auto& sum : work.sums) collect(sum, bodies);
   } else if constexpr (requires { work.matrix; }) {
     bodies.insert(bodies.end(), {&work.element, &work.finish});
   } else {

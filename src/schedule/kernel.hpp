@@ -91,6 +91,18 @@ struct ProductWork {
   bool hides_trips = false;  ///< Of the inner loop, from the driver's compiler.
 };
 
+/// See Sweep. Variables are those of a product of the rows and the columns.
+struct SweepWork {
+  Sweep op;
+  std::vector<ProductWork> products;  ///< Each without a `finish`.
+  std::vector<ProductWork> sums;      ///< Each without `rows`: those are the weights.
+  Body span;        ///< Of B, and M in blocks: the first block of columns, and the end.
+  Body weigh;       ///< Inputs: the products. Gives what the region does.
+  Body statistics;  ///< Of B and M. Inputs: a softmax's further results. Stores.
+  /// Neighbouring groups take the same rows of each batch, so that all long ones start early.
+  bool goes_by_rows = false;
+};
+
 /// A size or a scalar that is passed at launch and not built in.
 struct RuntimeArgument {
   Scalar value;
@@ -99,7 +111,7 @@ struct RuntimeArgument {
 
 /// One launch: what to compute, and the parameters of the template that computes it.
 struct Kernel {
-  std::variant<MapWork, ReduceWork, RowWork, TransformWork, ProductWork> work;
+  std::variant<MapWork, ReduceWork, RowWork, TransformWork, ProductWork, SweepWork> work;
   std::vector<RuntimeArgument> arguments;
   std::string name;
   Origin origin;

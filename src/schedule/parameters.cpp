@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "schedule/reduction_layout.hpp"
+#include "schedule/sweep_tiles.hpp"
 
 namespace anygpu {
 namespace {
@@ -131,11 +132,30 @@ void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile&
   if (tile.terms_per_word() == 2) {
     ensure(work.operands != Operands::Float32, "only halves share a word");
     for (Body* body : {&work.rows, &work.columns}) {
+      if (body->steps.empty()) continue;
       *body = {{body->steps[0]}, {0}};
       body->steps[0].dtype = DType::U16;
     }
   }
-  work.finish_lanes = std::min(tile.item_columns, tile.depth > 0 ? 4 : device.vector_width);
+  work.finish_lanes = tile.depth > 0 ? std::gcd(tile.item_columns, 4)
+                                     : std::min(tile.item_columns, device.vector_width);
+}
+
+void choose_parameters(SweepWork& work, const DeviceProfile& device) {
+  const ProductWork& first = work.products[0];
+  const SweepSize size{first.b.constant(),
+                       first.m.constant(),
+                       first.n.constant(),
+                       each(work.products, [](const ProductWork& one) { return one.k.constant(); }),
+                       each(work.sums, [](const ProductWork& one) { return one.n.constant(); }),
+                       first.operands};
+  const std::optional<Tile> tile = sweep_tile(size, device);
+  if (!tile) fail(Fault::Unsupported, "{} has no room for {}", device.name, kFusedAttention);
+  for (ProductWork& one : work.products) choose_parameters(one, *tile, device);
+  for (ProductWork& one : work.sums)
+    choose_parameters(one, tile_of_sums(*tile, one.n.constant()), device);
+  // With many groups the last ones hardly count, and those of a batch should share the cache.
+  work.goes_by_rows = size.batch * ceil_div(size.rows, Sweep::kBlock) <= 16 * device.compute_units;
 }
 
 }  // namespace anygpu

@@ -63,6 +63,10 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
     choose_parameters(*work, device);
     return 1;
   }
+  if (auto* work = std::get_if<SweepWork>(&kernel.work)) {
+    choose_parameters(*work, device);
+    return 1;
+  }
   auto& work = std::get<MapWork>(kernel.work);
   choose_parameters(work, generic, device);
   return std::ranges::max(work.sections, {}, &MapSection::lanes).lanes;
@@ -108,7 +112,8 @@ Task connect(const Graph& graph, const std::vector<Group>& groups) {
 std::optional<Kernel> generic_form(Kernel kernel, const Graph& graph, const Task& task,
                                    const DeviceProfile& device, const ScheduleOptions& options) {
   if (kernel.pieces > 1 || std::holds_alternative<RowWork>(kernel.work) ||
-      std::holds_alternative<TransformWork>(kernel.work))
+      std::holds_alternative<TransformWork>(kernel.work) ||
+      std::holds_alternative<SweepWork>(kernel.work))
     return std::nullopt;
   generalize(kernel, parameterize(kernel, graph, task.leader, true, device, options));
   const int64_t bytes = 12 * std::ssize(concat(task.reads, task.writes)) +

@@ -69,7 +69,7 @@ class StorageChooser {
       for (size_t i = 0; i < node.operands.size(); ++i) {
         const Value operand = node.operands[i];
         if (node.is_control() || (node.is<Scatter>() && i == 0)) stored_[operand] = true;
-        const bool in_product = node.is<Contraction>();
+        const bool in_product = node.is<Contraction, Sweep>();
         add_use(operand,
                 {mix(number, in_product ? i : 0), real(graph_.elements(operand)), in_product});
       }

@@ -52,7 +52,9 @@ struct DeviceProfile {
   int64_t max_kernel_buffers() const;
 };
 
-/// In `avoided`, stands for the transform template. A tile's variant has a name of its own.
+/// In `avoided`, these stand for the transform and sweep templates. A tile's variant has a name of
+/// its own.
 constexpr const char* kWinograd = "Winograd's algorithm";
+constexpr const char* kFusedAttention = "fused attention";
 
 }  // namespace anygpu

@@ -1,6 +1,7 @@
 """What a user sees when the driver fails. tests/driver/faulty_driver.cpp injects the faults."""
 
 import json
+import re
 
 import pytest
 
@@ -67,16 +68,15 @@ for attempt in range(2):
 
 
 def test_a_wrong_variant_of_the_contraction_is_caught_and_not_used(install_driver, python, command):
-    # Only the largest block has a sixteenth vector of sums.
+    # Only the largest block, and a sweep, have that many vectors of sums.
     install_driver(replace="r15 = madd4(", by="r15 = 1 + madd4(")
+    dropped = ["fused attention", "staged blocks of 8x8"]
     for _ in range(2):
         said = python("-c", PRODUCT).stderr
         assert "warning: Pretend GPU failed the self-test" in said
-        assert said.count("runs without") == said.count("runs without staged blocks of 8x8") == 1
+        assert re.findall(r"runs without (.*?)\.", said) == dropped
     report = json.loads(command("doctor", "--json").stdout)
-    assert [t["dropped"] for t in report["devices"][0]["tests"] if t["problem"]] == [
-        "staged blocks of 8x8"
-    ]
+    assert [t["dropped"] for t in report["devices"][0]["tests"] if t["problem"]] == dropped
 
 
 def test_broken_local_memory_is_done_without(install_driver, python):

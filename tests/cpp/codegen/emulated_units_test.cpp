@@ -2,6 +2,7 @@
 // instruction, with the elements dealt out to the 32 items as the hardware deals them.
 
 #include "base/hash.hpp"
+#include "passes/attention_step.hpp"
 #include "runtime/stats.hpp"
 #include "support.hpp"
 
@@ -62,6 +63,21 @@ Tile any_tile(Random& random, Operands operands, int64_t sums) {
   }));
 }
 
+std::vector<Tensor> run_emulated(const Graph& graph, const CompileOptions& options,
+                                 const std::vector<Tensor>& arguments) {
+  LoadedPlan loaded{"test", graph.types(graph.results),
+                    compile({"test", graph}, with_units(), options)};
+  EXPECT_THAT(program_text(loaded.plan.kernels), testing::HasSubstr("mma.sync"));
+  std::ranges::for_each(loaded.plan.kernels, emulate_units);
+  Device& device = device_as(Target::Rx580);
+  loaded.functions = device.library().get(loaded.plan.kernels, stats().kernels_built);
+  const auto buffers = each(
+      arguments, [&](const Tensor& tensor) { return device.upload(tensor.type, tensor.bytes); });
+  const auto given = each(buffers, [](const Buffer& buffer) { return Argument{&buffer}; });
+  return each(run_plan(device, loaded, given).results,
+              [&](const Buffer& buffer) { return device.download(buffer); });
+}
+
 void expect_exact(const Graph& graph, Random& random, Specialization specialization,
                   int64_t sums = 32) {
   const TileChooser choose = [&](const ProductSize& size, Splitting /*splitting*/) {
@@ -69,23 +85,15 @@ void expect_exact(const Graph& graph, Random& random, Specialization specializat
   };
   const CompileOptions options{
       .allow_winograd = false, .specialization = specialization, .choose_tile = choose};
-  LoadedPlan loaded{"test", graph.types(graph.results),
-                    compile({"test", graph}, with_units(), options)};
-  ASSERT_THAT(program_text(loaded.plan.kernels), testing::HasSubstr("mma.sync"));
-  std::ranges::for_each(loaded.plan.kernels, emulate_units);
-  Device& device = device_as(Target::Rx580);
-  loaded.functions = device.library().get(loaded.plan.kernels, stats().kernels_built);
   // Small whole numbers leave nothing to round.
   const auto arguments = each(graph.types(graph.parameters()), [&](const Type& type) {
     return Tensor::from(type, each(sequence(type.elements()), [&](int64_t) {
                           return static_cast<double>(random.between(-3, 3));
                         }));
   });
-  const auto buffers = each(
-      arguments, [&](const Tensor& tensor) { return device.upload(tensor.type, tensor.bytes); });
-  const auto given = each(buffers, [](const Buffer& buffer) { return Argument{&buffer}; });
-  const Tensor actual = device.download(run_plan(device, loaded, given).results[0]);
-  EXPECT_TRUE(are_close(actual, interpret(graph, arguments)[0], 0)) << show(graph);
+  EXPECT_TRUE(
+      are_close(run_emulated(graph, options, arguments)[0], interpret(graph, arguments)[0], 0))
+      << show(graph);
 }
 
 Graph product_of(DType dtype, const Shape& sizes, bool rows_along_k, bool columns_along_k) {
@@ -119,6 +127,16 @@ TEST(EmulatedUnits, APaddedConvolution) {
   g.results = {convolve(g, x, g.add_parameter({DType::F16, {3, 3, 8, 24}}),
                         {{0, 3, 1, 2}, {3, 2, 0, 1}, {0, 3, 1, 2}, {window, window}}, DType::F32)};
   expect_exact(g, random, Specialization::Always, 64);
+}
+
+TEST(EmulatedUnits, FusedAttention) {
+  Graph g = AttentionStep{70, 100, 24, causal, DType::F16}.graph();
+  g.results.resize(1);
+  ASSERT_EQ(count_sweeps(fuse_attention(g, with_units(), Fusing::Always)), 1);
+  const std::vector<Tensor> arguments = Random(0).arguments(g);
+  // The weights are rounded to float16 before their division, not after.
+  EXPECT_TRUE(are_close(run_emulated(g, {.attention = Fusing::Always}, arguments)[0],
+                        interpret(g, arguments)[0], 1e-3));
 }
 
 TEST(EmulatedUnits, SizesAtRunTime) {
