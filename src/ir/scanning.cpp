@@ -25,11 +25,22 @@ Values short_totals(Graph& graph, const Values& operands, const Values& starts, 
   return reduce(graph, views, starts, {.dims = {0}, .ordered = true}, region);
 }
 
+bool is_everywhere(const Graph& graph, Value value, int64_t number) {
+  const Node& node = graph.producer(value);
+  if (const auto* op = node.as<View>())
+    return op->map.guard.always() && is_everywhere(graph, node.operands[0], number);
+  return graph.splat_value(value) == Scalar::of_integer(DType::S32, number);
+}
+
 }  // namespace
 
 Values running_totals(Graph& graph, const Values& operands, const Values& starts, int64_t dim,
                       const Graph& region) {
   const Shape shape = graph.shape(operands.at(0));
+  // Keras counts the rows and columns of a causal mask so, which would take memory for each point.
+  if (is_everywhere(graph, operands[0], 1) && is_everywhere(graph, starts.at(0), 0) &&
+      operands.size() == 1 && only_applies(region, Fn::Add))
+    return {iota(graph, graph.type(operands[0]), axes_of(shape).at(dim) + 1)};
   if (shape.at(dim) <= kBlock) return short_totals(graph, operands, starts, dim, region);
 
   // Totals within blocks; then those of the blocks' last elements, which are added to the next.

@@ -126,6 +126,13 @@ CASES = {
         integers(-(2**31), 2**31, 3, 400),
     ),
     "empty": (lambda x, y: (x.sum(0) + y, x.T @ x, x * 2), normal(0, 3), normal(3)),
+    "running_counts": (
+        lambda x: [
+            x + lax.cumsum(jnp.ones(x.shape, int), dim, bool(back))
+            for dim, back in np.ndindex(2, 2)
+        ],
+        normal(3, 40),
+    ),
     "running_totals": (
         lambda x: (x.cumsum(1), lax.cummax(x, 1, reverse=True)),
         integers(-9, 9, 3, 5000),
