@@ -68,6 +68,18 @@ def _layer(
     return _function(all_three, x, w, normal(*jax.eval_shape(forward, x, w).shape))
 
 
+def _attention(batch: int, length: int, is_causal: bool, dtype: str = "float32") -> Work:
+    """Over 12 heads of 64, with its three gradients."""
+
+    def both_ways(query: Any, key: Any, value: Any, back: Any) -> Any:
+        attend = partial(jax.nn.dot_product_attention, is_causal=is_causal)
+        result, pull_back = jax.vjp(attend, query, key, value)
+        return result, pull_back(back)
+
+    work = _function(both_ways, *normal(4, batch, length, 12, 64).astype(dtype))
+    return replace(work, tolerance=2e-3) if dtype == "float16" else work
+
+
 def _predict(network: Network) -> Work:
     model, inputs = network.model, network.inputs
     forward, state, placed = jax.jit(network.step()), network.state(), jax.device_put(inputs)
@@ -154,5 +166,9 @@ ROWS: dict[str, Callable[[], Work]] = {
     "stream_layer_norm": lambda: _streaming(_layer_norm, 1024),
     "stream_transpose": lambda: _streaming(jnp.transpose, 16384),
     "stream_column_sum": lambda: _streaming(lambda x: x.sum(0), 1024, passes=1),
+    "attention_causal": lambda: _attention(8, 512, True),
+    "attention_unmasked": lambda: _attention(8, 512, False),
+    "attention_long": lambda: _attention(1, 4096, True),
+    "attention_causal_mixed": lambda: _attention(8, 512, True, "float16"),
     **{f"layer_{name}": partial(_layer, *sizes) for name, sizes in LAYERS.items()},
 }

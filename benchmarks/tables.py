@@ -84,7 +84,7 @@ def chart(rows: list[Row]) -> str:
     bars = {
         row.name: row.ratio("call" if "call" in row.ours else "on_device")
         for row in rows
-        if not row.name.startswith(("layer_", "stream_"))
+        if not row.name.startswith(("attention_", "layer_", "stream_"))
     }
     if mean := _layer_mean(rows):
         bars["single layers, geometric mean"] = mean

@@ -29,6 +29,14 @@ Ints positions_in(const Ints& list, const Ints& labels) {
   return each(labels, [&](int64_t label) { return int64_t{position_of(list, label)}; });
 }
 
+Value add_or_fold(Graph& graph, const Node& node, const Values& operands, const Type& type) {
+  const auto known = each(operands, [&](Value value) { return graph.splat_value(value); });
+  if (!node.is<Elementwise>() || contains(known, std::nullopt))
+    return graph.add(node.op, operands, type);
+  const auto scalars = each(known, [](const auto& scalar) { return *scalar; });
+  return splat(graph, evaluate(node.as<Elementwise>()->fn, type.dtype, scalars), type.shape);
+}
+
 class FormulaWriter {
  public:
   FormulaWriter(const Graph& graph, const Values& family)
@@ -208,13 +216,14 @@ class FormulaWriter {
 
   /// Whether the node takes few ops from what is stored. A comparison is small enough to store.
   bool fits(const Node& node, int& budget) const {
-    return --budget >= 0 && std::ranges::all_of(node.operands, [&](Value value) {
-      while (plain_map(graph_.producer(value)) != nullptr)
-        value = graph_.producer(value).operands[0];
-      const auto* op = graph_.producer(value).as<Elementwise>();
-      return op == nullptr || is_comparison(op->fn) || !is_large(value) ||
-             fits(graph_.producer(value), budget);
-    });
+    budget -= 1;
+    return budget >= 0 && std::ranges::all_of(node.operands, [&](Value value) {
+             while (plain_map(graph_.producer(value)) != nullptr)
+               value = graph_.producer(value).operands[0];
+             const auto* op = graph_.producer(value).as<Elementwise>();
+             return op == nullptr || is_comparison(op->fn) || !is_large(value) ||
+                    fits(graph_.producer(value), budget);
+           });
   }
 
   Value add_given(Value value, const Coordinates& at) {
@@ -284,7 +293,7 @@ Value ScoreFormula::spread(Value scalar, Graph& graph, const Shape& shape,
       made[value] = given.at(value).read(graph, shape, variables);
     } else {
       const Values operands = each(node.operands, [&](Value v) { return made.at(v); });
-      made[value] = graph.add(node.op, operands, {scalars.dtype(value), shape});
+      made[value] = add_or_fold(graph, node, operands, {scalars.dtype(value), shape});
     }
   }
   return made.at(scalar);

@@ -48,7 +48,7 @@ struct ScoreFormula {
   Precision precision = Precision::TensorFloat32;
 
   /// The parameters that the scalars depend on.
-  Values inputs_of(const Values& scalars) const;
+  Values inputs_of(const Values& wanted) const;
   bool has_product(Value scalar) const;
   bool varies_along(Value scalar, int side) const;
   /// A scalar at all points of a tensor, with `variables` written in its axes. Each product counts

@@ -22,7 +22,7 @@ std::optional<double> reach_if_monotonic(const ScoreFormula& formula, Value scal
     const std::array steady{Fn::Convert, Fn::Neg, Fn::Tanh, Fn::Add,   Fn::Sub,
                             Fn::Mul,     Fn::Max, Fn::Min,  Fn::Select};
     if (ways.size() != 1 || !is_float(formula.scalars.dtype(ways[0])) ||
-        !(contains(steady, fn) || (fn == Fn::Div && ways[0] == node.operands[0])))
+        (fn == Fn::Div ? ways[0] != node.operands[0] : !contains(steady, fn)))
       return std::nullopt;
     scalar = ways[0];
     // Only a score that is rounded as it is cannot be larger.
@@ -55,9 +55,9 @@ VisibleBlocks::VisibleBlocks(Graph& graph, const ScoreFormula& formula, Value ex
       });
     });
   };
-  for (size_t dim = formula.batch_shape.size();
-       dim-- > 0 && is_alike(alike_ * formula.batch_shape[dim]);)
-    alike_ *= formula.batch_shape[dim];
+  for (auto size = formula.batch_shape.rbegin();
+       size != formula.batch_shape.rend() && is_alike(alike_ * *size); ++size)
+    alike_ *= *size;
 
   const Shape shape{formula.points[0] / alike_, formula.points[1], formula.points[2]};
   Coordinates at = axes_of(shape);

@@ -101,6 +101,14 @@ TEST(Fusing, LeavesOutOnlyWhatTheMaskHides) {
   EXPECT_EQ(span_of(step(weak), true), (Ints{0, 0, 0, 0, 4, 4, 4, 4}));
 }
 
+TEST(Fusing, StoresNoMask) {
+  const auto all_at_once = [](const Expr& scores) {
+    return by_lengths(causal(in_a_window(scores)));
+  };
+  const Graph g = AttentionStep{32768, 32768, 16, all_at_once}.graph();
+  EXPECT_LT(compile({"test", g}, known_profile("rx570")).temporary_bytes(), int64_t{1} << 26);
+}
+
 TEST(Fusing, IsLeftOutWhereItCannotServe) {
   Graph wanted = AttentionStep{}.graph();
   wanted.results.push_back(
