@@ -32,7 +32,7 @@ SlowNotice::SlowNotice(std::string line, std::chrono::milliseconds delay)
 
 SlowNotice::~SlowNotice() {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     finished_ = true;
   }
   wake_.notify_one();

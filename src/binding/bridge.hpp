@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#if !defined(_WIN32)
+#ifndef _WIN32
 #define ANYGPU_EXPORT __attribute__((visibility("default")))
 #elif defined(ANYGPU_BUILDING_LIBRARY)
 #define ANYGPU_EXPORT __declspec(dllexport)

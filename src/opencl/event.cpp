@@ -15,12 +15,12 @@ cl_int status_of(cl_event event) {
 }  // namespace
 
 void Health::watch(std::shared_ptr<_cl_event> event) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   pending_.push_back(std::move(event));
 }
 
 void Health::check(cl_int status) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   for (; failure_ == CL_SUCCESS && !pending_.empty(); pending_.pop_front()) {
     const cl_int oldest = status_of(pending_.front().get());
     if (oldest > CL_COMPLETE) break;

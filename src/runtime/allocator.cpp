@@ -20,7 +20,7 @@ Allocator::Block Allocator::allocate(int64_t bytes) {
          show_bytes(bytes), show_bytes(device_.max_allocation_bytes));
   }
   const int64_t size = std::min(size_class(bytes), device_.max_allocation_bytes);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   auto memory = std::make_unique<opencl::Memory>(obtain(size));
   in_use_ += size;
   peak_ = std::max(peak_, in_use_);
@@ -56,7 +56,7 @@ opencl::Memory Allocator::obtain(int64_t size) {
 }
 
 void Allocator::give_back(opencl::Memory memory, int64_t size) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   spares_.emplace(size, Spare{std::move(memory), ++clock_});
   spare_bytes_ += size;
   in_use_ -= size;
@@ -73,27 +73,27 @@ void Allocator::shrink_cache_to(int64_t bytes) {
 }
 
 int64_t Allocator::bytes_in_use() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return in_use_;
 }
 
 int64_t Allocator::bytes_held() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return in_use_ + spare_bytes_;
 }
 
 void Allocator::reset_peak() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   peak_ = in_use_;
 }
 
 void Allocator::release_spares() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   shrink_cache_to(0);
 }
 
 int64_t Allocator::peak_bytes() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return peak_;
 }
 

@@ -40,7 +40,7 @@ Tensor Device::download(const Buffer& buffer) {
 }
 
 std::vector<TimedLaunch> Device::take_timed_launches() {
-  const std::lock_guard lock(run_mutex_);
+  const std::scoped_lock lock(run_mutex_);
   finish();
   return std::exchange(timed_launches_, {});
 }

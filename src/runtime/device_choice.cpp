@@ -133,7 +133,7 @@ const std::vector<DeviceInfo>& shared_devices() {
 }
 
 Device& shared_device(int number) {
-  const std::lock_guard lock(opened().mutex);
+  const std::scoped_lock lock(opened().mutex);
   auto& devices = opened().devices;
   if (!devices.contains(number)) {
     const DeviceOptions options{.take_times = takes_times, .tuning = requested_tuning()};
@@ -150,7 +150,7 @@ void time_shared_device() {
 }
 
 std::vector<Device*> open_devices() {
-  const std::lock_guard lock(opened().mutex);
+  const std::scoped_lock lock(opened().mutex);
   return each(opened().devices, [](const auto& entry) { return entry.second; });
 }
 

@@ -98,7 +98,7 @@ void Executable::tune_one() const {
 }
 
 bool Executable::become_leaner(const Plan& tried) const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (!options_.is_lean) {
     CompileOptions lean = options_;
     lean.is_lean = true;

@@ -24,7 +24,7 @@ KernelLibrary::KernelLibrary(const opencl::Context& context, const opencl::Devic
 
 std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& kernels,
                                             std::atomic<int64_t>& built) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::map<std::string, std::optional<opencl::Module>> modules;
   const std::vector<KernelSource> missing = those(kernels, [&](const KernelSource& kernel) {
     return !functions_.contains(kernel.name) && !load(kernel.name, modules);

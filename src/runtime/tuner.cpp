@@ -74,14 +74,14 @@ Tuner::Tuner(Device& device, Tuning mode, std::filesystem::path file)
 }
 
 void Tuner::remember(const ProductSize& size, const TileChoice& choice) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   whole_[size] = choice;
   parts_[split_size(size, choice.part_length)] = choice;
 }
 
 ProductSize Tuner::trusted(ProductSize size) const {
   if (inner_for(size.operands, device_.profile()) == Inner::Plain) return size;
-  const std::lock_guard lock(check_mutex_);
+  const std::scoped_lock lock(check_mutex_);
   if (!inner_works_.contains(size.operands)) {
     const bool works = inner_tile_works(device_, size.operands);
     inner_works_[size.operands] = works;
@@ -95,7 +95,7 @@ ProductSize Tuner::trusted(ProductSize size) const {
 
 TileChoice Tuner::choose(ProductSize size, Splitting splitting) const {
   size = trusted(size);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const auto& known = splitting == Splitting::Allowed ? whole_ : parts_;
   const auto found = known.find(size);
   return found != known.end() ? found->second : choose_tile(size, splitting, device_.profile());
@@ -115,19 +115,19 @@ Tuner::Products Tuner::worth_tuning(Products products) const {
   const double least =
       std::max(0.005 * estimate(products), 2 * device_.profile().seconds_per_launch);
   std::erase_if(products, [&](const auto& entry) { return estimate({entry}) < least; });
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::erase_if(products, [&](const auto& entry) { return whole_.contains(entry.first); });
   return products;
 }
 
 bool Tuner::earn(double seconds) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   earned_ += kShareOfRunTime * seconds;
   return spent_ + kSecondsPerProduct <= std::min(earned_, kBudgetSeconds);
 }
 
 bool Tuner::is_spent() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return mode_ == Tuning::Automatic && spent_ + kSecondsPerProduct > kBudgetSeconds;
 }
 
@@ -152,7 +152,7 @@ void Tuner::tune(const ProductSize& size, const Graph& product) {
   const double seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   stats().tuning_milliseconds += static_cast<int64_t>(1000 * seconds);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   spent_ += seconds;
 }
 

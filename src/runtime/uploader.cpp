@@ -31,7 +31,7 @@ void copy_side_by_side(std::span<char> to, const char* from, size_t threads) {
 }  // namespace
 
 EventPtr Uploader::upload(const opencl::Memory& to, std::span<const char> bytes) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (ring_.empty()) ring_ = context_.allocate_pinned(kRingBytes);
   EventPtr done;
   const size_t threads = std::clamp<size_t>(bytes.size() / kPieceBytes, 1, most_threads_);

@@ -18,7 +18,7 @@ Waiter::Waiter() : thread_([this] { serve(); }) {}
 
 Waiter::~Waiter() {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     stopping_ = true;
   }
   wake_.notify_one();
@@ -31,7 +31,7 @@ void Waiter::when_done(EventPtr event, Callback callback) {
     return;
   }
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     pending_.emplace_back(std::move(event), std::move(callback));
   }
   wake_.notify_one();

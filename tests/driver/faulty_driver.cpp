@@ -36,12 +36,12 @@ void log(const char* line) { std::ofstream(file("log"), std::ios::app) << line <
 class Marked {
  public:
   void set(const void* object, bool is_marked) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     objects_.erase(object);
     if (is_marked) objects_.insert(object);
   }
   bool has(const void* object) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     return objects_.contains(object);
   }
 

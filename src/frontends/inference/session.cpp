@@ -127,7 +127,7 @@ void Session::run_stage(const Stage& stage, Held& held) {
 
 std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
   check(inputs);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (stages_ > kMostStages) {
     first_stages_.clear();
     stages_ = 0;

@@ -132,7 +132,7 @@ void serve_buffers(abi::Api& api) {
   answer<abi::Buffer_IsDeleted>(api,
                                 [](Buffer& buffer) { return buffer.contents.memory == nullptr; });
   serve<abi::Buffer_Delete>(
-      api, [](abi::Buffer_Delete& call) { call.subject->contents.memory.reset(); });
+      api, [](abi::Buffer_Delete& call) { call.subject->contents.memory = nullptr; });
   answer<abi::Buffer_GetMemoryLayout>(api, [](Buffer& buffer) {
     if (buffer.minor_to_major.empty())
       buffer.minor_to_major = row_major(buffer.contents.type.rank());

@@ -18,7 +18,11 @@ constexpr std::string_view kMemoryKind = "device";
 
 /// A run's draws count up from its seed, so seeds lie far apart.
 constexpr uint64_t kSeedStep = 0x9E3779B97F4A7C15;
-std::atomic<uint64_t> next_seed = std::random_device()() * kSeedStep;
+
+std::atomic<uint64_t>& next_seed() {
+  static std::atomic<uint64_t> seed = std::random_device()() * kSeedStep;
+  return seed;
+}
 
 /// A built program with the lists that PJRT asks for.
 struct Compiled {
@@ -128,11 +132,11 @@ void execute(abi::LoadedExecutable_Execute& call) {
   for (const int64_t number : std::span(kept, kept_count)) arguments.at(number).may_donate = false;
 
   if (call.subject->alive().draws)
-    arguments.push_back({.number = {DType::U64, next_seed += kSeedStep}});
+    arguments.push_back({.number = {DType::U64, next_seed() += kSeedStep}});
   const auto drop_donations = [&] {
     for (size_t i = 0; i < buffers.size(); ++i) {
       if (arguments[i].may_donate && executable.is_donated()[i])
-        buffers[i]->contents.memory.reset();
+        buffers[i]->contents.memory = nullptr;
     }
   };
   Outcome outcome;
@@ -157,7 +161,7 @@ abi::Kinds memory_kinds(const Compiled& compiled, size_t count) {
 
 }  // namespace
 
-void seed_draws(uint64_t seed) { next_seed = mix(kSeedStep, seed); }
+void seed_draws(uint64_t seed) { next_seed() = mix(kSeedStep, seed); }
 
 void serve_executables(abi::Api& api) {
   serve<abi::Client_Compile>(api, [](abi::Client_Compile& call) { compile(call); });
