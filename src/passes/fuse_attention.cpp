@@ -18,11 +18,13 @@ using Replacements = std::map<Value, Value>;
 /// Appends sweeps, and what stands for each sink, to the graph.
 class Fuser {
  public:
-  Fuser(Graph& graph, ScoreFormula& formula, Softmax softmax, const DeviceProfile& device)
+  Fuser(Graph& graph, ScoreFormula& formula, Softmax softmax, const DeviceProfile& device,
+        bool may_skip)
       : graph_(graph),
         formula_(formula),
         softmax_(std::move(softmax)),
         device_(device),
+        may_skip_(may_skip),
         keys_(softmax_.output.over),
         blocks_(graph, formula, softmax_.exponent, keys_) {
     const std::vector<Sink> rest = sweep_forward();
@@ -86,9 +88,10 @@ class Fuser {
     const Values inputs = formula_.inputs_of(weights);
     const Values products = those(inputs, [&](Value v) { return formula_.products.contains(v); });
     const Values given = those(inputs, [&](Value v) { return formula_.given.contains(v); });
-    const bool skips = is_softmax || std::ranges::all_of(weights, [&](Value weight) {
-                         return vanishes_with(formula_.scalars, weight, softmax_.power);
-                       });
+    const bool skips =
+        may_skip_ && (is_softmax || std::ranges::all_of(weights, [&](Value weight) {
+                        return vanishes_with(formula_.scalars, weight, softmax_.power);
+                      }));
     Values operands = blocks_.span(over, skips);
     for (const int along : {side, over}) {
       for (const Value product : products) {
@@ -213,6 +216,7 @@ class Fuser {
   ScoreFormula& formula_;
   Softmax softmax_;
   const DeviceProfile& device_;
+  bool may_skip_;
   int keys_;
   VisibleBlocks blocks_;
 };
@@ -252,7 +256,8 @@ Replacements fuse(Graph& graph, const ScoreFamily& family, const DeviceProfile& 
        graph.bytes(family.values[0]) > device.max_allocation_bytes))
     return {};
   graph.origin = graph.producer(family.values[0]).origin;
-  Fuser fuser(graph, *formula, *softmax, device);
+  // To find what a costly mask hides, the schedule may store it.
+  Fuser fuser(graph, *formula, *softmax, device, fusing != Fusing::ToSaveMemory);
   const bool pays = fusing != Fusing::WhereFaster || is_large ||
                     fuser.seconds < seconds_unfused(graph, family, device);
   return fuser.fits && pays ? std::move(fuser.replacements) : Replacements();

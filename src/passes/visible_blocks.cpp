@@ -81,7 +81,8 @@ Values VisibleBlocks::span(int over, bool skips) const {
     });
   }
   // Both are maxima from zero up, so that they share their passes.
-  const Expr block = is_visible_->positions(over) / kBlock;
+  const Type numbers{DType::S32, is_visible_->shape()};
+  const Expr block(graph_, iota(graph_, numbers, axes_of(numbers.shape)[over] / kBlock));
   const Coordinates at = axes_of(shape);
   const auto most = [&](const Expr& count) {
     const Expr by_row =

@@ -109,6 +109,14 @@ TEST(Fusing, StoresNoMask) {
   EXPECT_LT(compile({"test", g}, known_profile("rx570")).temporary_bytes(), int64_t{1} << 26);
 }
 
+TEST(Fusing, TakesEveryBlockToSaveMemory) {
+  const Graph g = AttentionStep{256, 256, 4, causal}.graph();
+  const Graph lean = fuse_attention(g, known_profile("rx580"), Fusing::ToSaveMemory);
+  EXPECT_EQ(count_sweeps(lean), 3);
+  for (const Node& node : lean.nodes())
+    EXPECT_TRUE(!node.is<Reduce>() || lean.elements(node.operands[0]) < int64_t{256} * 256);
+}
+
 TEST(Fusing, IsLeftOutWhereItCannotServe) {
   Graph wanted = AttentionStep{}.graph();
   wanted.results.push_back(
