@@ -51,6 +51,21 @@ def results(device):
     return inputs.grad.cpu().numpy()
 tolerance = 1e-5
 """
+TENSORFLOW = """
+import anygpu, numpy as np, tensorflow as tf
+x = np.random.default_rng(0).standard_normal((3, 1, 2, 96, 8), "f")
+def gradients(q, k, v):
+    is_seen = tf.linalg.band_part(tf.ones((96, 96)), -1, 0)
+    with tf.GradientTape() as tape:
+        tape.watch([q, k, v])
+        shares = tf.nn.softmax(tf.matmul(q, k, transpose_b=True) + (1 - is_seen) * -1e9)
+        loss = tf.reduce_sum((shares @ v) ** 2)
+    return tape.gradient(loss, [q, k, v])
+def results(kind):
+    with tf.device(f"/{kind.upper()}:0"):
+        return np.stack(tf.function(gradients)(*map(tf.constant, x)))
+tolerance = 1e-5
+"""
 ONNX = """
 import anygpu.onnx, numpy as np, onnx.parser, onnx.reference
 model = onnx.parser.parse_model('''<ir_version: 10, opset_import: ["": 23]>
@@ -73,8 +88,8 @@ assert anygpu.stats()["kernels_launched"] > 0 and anygpu.stats()["host_fallbacks
 
 @pytest.mark.parametrize(
     ("program", "sweeps"),
-    [(KERAS, 3), (JAX, 3), (TORCH, 3), (ONNX, 1)],
-    ids=["keras", "jax", "torch", "onnx"],
+    [(KERAS, 3), (JAX, 3), (TORCH, 3), (TENSORFLOW, 3), (ONNX, 1)],
+    ids=["keras", "jax", "torch", "tensorflow", "onnx"],
 )
 def test_attention_is_fused(program, sweeps, python):
     settings = {"ANYGPU_DEV_PROFILE": "rx580", "ANYGPU_DEV_ATTENTION": "on", "ANYGPU_DEBUG": "plan"}
