@@ -35,6 +35,10 @@ if(ANYGPU_SANITIZE)
   add_link_options(-fsanitize=${sanitizers})
 endif()
 
+if(MSVC)  # Else a std::mutex crashes with the older msvcp140.dll that other wheels load.
+  add_compile_definitions(_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)
+endif()
+
 include(cmake/headers.cmake)
 find_package(Threads REQUIRED)
 

@@ -52,7 +52,7 @@ std::string save_device(const std::string& request) {
 std::vector<Record> self_test(int index, bool must_pass) {
   const SelfTest test =
       anygpu::self_test(with_requested_limits(opencl::discover_devices().at(index)),
-                        DiskCache::default_folder(), Recheck::All);
+                        DiskCache::default_folder(), Coverage::All);
   if (must_pass) trusted_profile(test);
   return each(test.verdicts, [](const Verdict& verdict) {
     return Record{

@@ -6,11 +6,12 @@ namespace anygpu {
 
 Builder::Builder(const Kernel& kernel, std::function<int(Value)> slot_of)
     : is_in_pieces_(kernel.pieces > 1),
-      keeps_to_registers_(kernel.keeps_to_registers),
+      workarounds_(kernel.workarounds),
       slot_of_(std::move(slot_of)),
-      index_type_(kernel.wide_indices ? DType::S64 : DType::S32) {
+      index_type_(kernel.wide_indices ? DType::S64 : DType::S32),
+      looks_at_half_bits_(workarounds_.converts_halves) {
   for (const RuntimeArgument& argument : kernel.arguments) {
-    const DType dtype = argument.is_size ? index_type_ : argument.value.dtype;
+    const DType dtype = argument.is_size ? index_type_ : held_as(argument.value.dtype);
     arguments_.push_back(append({Code::Argument, {dtype}, {}, std::ssize(arguments_)}));
     argument_values_.push_back(argument.value.integer());
     code_.arguments.push_back(dtype);
@@ -59,7 +60,12 @@ Index Builder::size(const Index& scheduled) const {
   return scheduled.substitute([&](const Atom& variable) { return argument_index(variable); });
 }
 
+DType Builder::held_as(DType dtype) const {
+  return dtype == DType::F64 && workarounds_.emulates_float64 ? DType::U64 : dtype;
+}
+
 Reg Builder::literal(Scalar value) {
+  value.dtype = held_as(value.dtype);
   if (is_half(value.dtype)) value = Scalar::of(DType::F32, value.real());
   return shared({.code = Code::Literal, .type = {value.dtype}, .literal = value});
 }
@@ -84,6 +90,7 @@ Reg Builder::apply(Fn fn, Regs operands) {
 }
 
 Reg Builder::cast(Fn convert_or_bitcast, Reg operand, DType dtype) {
+  dtype = held_as(dtype);
   if (type(operand).dtype == dtype) return operand;
   if (instruction(operand).code == Code::Literal) {
     return literal(evaluate(convert_or_bitcast, dtype, {&instruction(operand).literal, 1}));
@@ -103,7 +110,8 @@ Reg Builder::multiply_add(Reg a, Reg b, Reg c) {
 }
 
 Reg Builder::round_to_float16(Reg value) {
-  return shared({Code::RoundToFloat16, type(value), {value}, keeps_to_registers_ ? 1 : 0});
+  return shared(
+      {Code::RoundToFloat16, type(value), {value}, workarounds_.keeps_to_registers ? 1 : 0});
 }
 
 Reg Builder::float16_bits(Reg values) {
@@ -117,6 +125,14 @@ Reg Builder::multiply_pairs(Reg a, Reg b, Reg c) {
 
 Reg Builder::sum_pairs(Reg pairs, Reg sums) {
   return append({Code::SumPairs, type(sums), {pairs, sums}});
+}
+
+Reg Builder::on_float64(Fn fn, DType result, const Regs& operands, int64_t number) {
+  const Regs vectors = same_width(operands);
+  return pack(each(sequence(type(vectors[0]).lanes), [&](int64_t at) {
+    const Regs scalars = each(vectors, [&](Reg vector) { return lane(vector, at); });
+    return shared({Code::OnFloat64, {held_as(result)}, scalars, number, fn});
+  }));
 }
 
 Reg Builder::on_matrix_unit(Operands operands, Reg a, Reg b, Reg c) {
@@ -212,20 +228,33 @@ int Builder::tensor(Value value, DType dtype) {
   const auto [entry, is_new] = memory_of_slot_.emplace(slot, code_.memories.size());
   if (is_new) {
     slots_.push_back(slot);
-    code_.memories.push_back({dtype, 0, contains(written_slots_, slot)});
+    code_.memories.push_back({held_as(dtype), 0, contains(written_slots_, slot)});
   }
+  ensure(code_.memories[entry->second].dtype == held_as(dtype), "a tensor is accessed as one type");
   return entry->second;
 }
 
 int Builder::local_array(DType dtype, int64_t elements) {
-  code_.memories.push_back({dtype, elements, true});
+  code_.memories.push_back({held_as(dtype), elements, true});
   return static_cast<int>(code_.memories.size()) - 1;
+}
+
+void Builder::note_access(int memory) {
+  Memory& accessed = code_.memories[memory];
+  if (accessed.written && accessed.local_elements == 0)
+    accessed.is_shared |= first_phase_.try_emplace(memory, phase_).first->second != phase_;
+}
+
+bool Builder::is_aligned(int memory, const Index& address, int64_t lanes) const {
+  const Memory& accessed = code_.memories[memory];
+  return address.divisor() % lanes == 0 &&
+         (accessed.local_elements == 0 || lanes * bytes_of(accessed.dtype) <= kLocalAlignment);
 }
 
 /// NVIDIA's vloada_half and vstorea_half go to memory once for each lane.
 bool Builder::moves_as_bits(const Instruction& access) const {
   return code_.memories[access.number].dtype == DType::F16 && access.aligned &&
-         access.type.lanes > 1 && !keeps_to_registers_;
+         access.type.lanes > 1 && !workarounds_.keeps_to_registers;
 }
 
 Reg Builder::load(int memory, const Index& address, int64_t lanes, const Guard& guard) {
@@ -233,10 +262,11 @@ Reg Builder::load(int memory, const Index& address, int64_t lanes, const Guard& 
   if (guard.never()) return literal({from.dtype, 0});
   Instruction load{Code::Load, {arithmetic_type(from.dtype), lanes}, {emit(address)}, memory};
   if (const auto condition = emit(guard)) load.operands.push_back(*condition);
-  load.aligned = address.divisor() % lanes == 0;
+  load.aligned = is_aligned(memory, address, lanes);
+  note_access(memory);
   if (from.local_elements > 0) return append(load);
   // Equal loads are one, unless there may have been a store between them.
-  if (from.written) load.literal.bits = stores_[memory] + loops_;
+  if (from.written) load.literal.bits = stores_[memory] + loops_ + phase_;
   if (!moves_as_bits(load)) return shared(load);
   load.type.dtype = DType::U16;
   return shared({Code::FromFloat16, {DType::F32, lanes}, {shared(load)}});
@@ -250,7 +280,8 @@ void Builder::store(int memory, const Index& address, Reg value, const Guard& gu
   ++stores_[memory];
   Instruction store{Code::Store, type(value), {emit(address), value}, memory};
   if (const auto condition = emit(guard)) store.operands.push_back(*condition);
-  store.aligned = address.divisor() % store.type.lanes == 0;
+  store.aligned = is_aligned(memory, address, store.type.lanes);
+  note_access(memory);
   if (moves_as_bits(store)) {
     store.type.dtype = DType::U16;
     store.operands[1] = shared({Code::ToFloat16, store.type, {value}});
@@ -314,11 +345,16 @@ void Builder::when(const Guard& guard, const std::function<void()>& body) {
     body();
     return;
   }
-  append({Code::If, {}, {*condition}});
+  when(*condition, body);
+}
+
+void Builder::when(Reg condition, const std::function<void()>& body) {
+  append({Code::If, {}, {condition}});
   block(body);
 }
 
 void Builder::barrier(Fence fence) {
+  if (fence == Fence::Global) ++phase_;
   append({Code::Barrier, {}, {}, fence == Fence::Global ? 1 : 0});
 }
 

@@ -14,6 +14,8 @@ class Builder {
   /// Tensors with equal slots are one buffer.
   Builder(const Kernel& kernel, std::function<int(Value)> slot_of);
 
+  const Workarounds& workarounds() const { return workarounds_; }
+
   // Launch geometry and run-time arguments.
   Index item_id(int64_t items);
   Index group_id(const Index& groups);
@@ -38,6 +40,8 @@ class Builder {
   Reg float16_bits(Reg values);
   Reg multiply_pairs(Reg a, Reg b, Reg c);
   Reg sum_pairs(Reg pairs, Reg sums);
+  /// See Code::OnFloat64. Vectors are taken lane by lane.
+  Reg on_float64(Fn fn, DType result, const Regs& operands, int64_t number = 0);
   Reg on_matrix_unit(Operands operands, Reg a, Reg b, Reg c);
   Reg pack(const Regs& lanes);
   Reg spread(Reg reg, int64_t lanes);
@@ -75,6 +79,7 @@ class Builder {
   /// `unrolled` dimensions are written out.
   void nest(const Shape& shape, int64_t unrolled, const std::function<void(const Index&)>& body);
   void when(const Guard& guard, const std::function<void()>& body);
+  void when(Reg condition, const std::function<void()>& body);
   enum class Fence : uint8_t { Local, Global };
   void barrier(Fence fence = Fence::Local);
 
@@ -87,12 +92,16 @@ class Builder {
   Reg append(Instruction instruction);
   Reg shared(const Instruction& instruction);
   Reg emit(const Atom& atom);
+  /// Emulated, a float64 is the integer that holds its bits.
+  DType held_as(DType dtype) const;
+  void note_access(int memory);
   Regs same_width(Regs operands);
+  bool is_aligned(int memory, const Index& address, int64_t lanes) const;
   bool moves_as_bits(const Instruction& access) const;
   void block(const std::function<void()>& body);
 
   bool is_in_pieces_;
-  bool keeps_to_registers_;
+  Workarounds workarounds_;
   std::function<int(Value)> slot_of_;
   DType index_type_;
   KernelCode code_;
@@ -102,7 +111,9 @@ class Builder {
   std::vector<int> written_slots_;
   Regs arguments_;
   Ints argument_values_;
-  std::map<int, int64_t> stores_;  ///< How many there have been so far, by memory.
+  std::map<int, int64_t> stores_;       ///< How many there have been so far, by memory.
+  std::map<int, int64_t> first_phase_;  ///< By memory: the global barriers before its first use.
+  int64_t phase_ = 0;
   int64_t loops_ = 0;
   int64_t groups_ = 0;
   bool looks_at_half_bits_ = false;

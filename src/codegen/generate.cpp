@@ -2,6 +2,7 @@
 
 #include "base/hash.hpp"
 #include "base/text.hpp"
+#include "codegen/kernel_verifier.hpp"
 #include "codegen/opencl_printer.hpp"
 #include "codegen/templates.hpp"
 
@@ -38,6 +39,7 @@ GeneratedKernel generate(const Kernel& kernel, const std::function<int(Value)>& 
 }
 
 KernelSource print_kernel(const KernelCode& code, const std::string& name, const Origin& origin) {
+  verify(code);
   KernelSource source{.text = print_opencl(code, name), .items = code.items, .origin = origin};
   source.name = text("{}_{}", name, digest(opencl_prelude() + source.text).substr(0, 20));
   source.text.replace(source.text.find(name + "("), name.size(), source.name);

@@ -32,14 +32,17 @@ enum class Code : uint8_t {
   MultiplyPairs,  ///< MultiplyAdd on four words of two float16 each.
   SumPairs,       ///< Adds both halves of each of four words to a float32.
   OnMatrixUnit,   ///< The matrix unit for the Operands `number`.
-  Pack,           ///< A vector of the operands, or of the one operand in every lane.
-  Lane,           ///< Lane `number` of the operand.
-  Load,           ///< From memory `number`. Operands: address, and a condition; zero if that fails.
-  Variable,       ///< Operand: its first value.
-  Read,           ///< A variable's present value.
-  Assign,         ///< Operands: variable, value.
-  Store,          ///< To memory `number`. Operands: address, value, and a condition.
-  For,            ///< Operands: first, limit, step. `number` asks for unrolling. Gives the counter.
+  /// `fn` in software, on scalars that hold the bits of float64. A conversion is from float64, or
+  /// with `number` 1 to it.
+  OnFloat64,
+  Pack,      ///< A vector of the operands, or of the one operand in every lane.
+  Lane,      ///< Lane `number` of the operand.
+  Load,      ///< From memory `number`. Operands: address, and a condition; zero if that fails.
+  Variable,  ///< Operand: its first value.
+  Read,      ///< A variable's present value.
+  Assign,    ///< Operands: variable, value.
+  Store,     ///< To memory `number`. Operands: address, value, and a condition.
+  For,       ///< Operands: first, limit, step. `number` asks for unrolling. Gives the counter.
   If,
   End,
   Barrier,  ///< For local memory, or with `number` 1 for global.
@@ -60,8 +63,14 @@ struct Memory {
   DType dtype = DType::F32;
   int64_t local_elements = 0;  ///< 0 for a tensor in global memory.
   bool written = false;
+  /// Items may hand values on through this global memory, across a barrier. The driver's compiler
+  /// is promised of all others that an item alone touches what it writes.
+  bool is_shared = false;
   int pool = -1;  ///< If not negative, the global memories of this number share one pointer.
 };
+
+/// Of local arrays, in bytes.
+constexpr int64_t kLocalAlignment = 32;
 
 struct KernelCode {
   std::vector<Instruction> instructions;

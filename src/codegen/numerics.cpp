@@ -14,6 +14,7 @@ class Numerics {
   Reg function(Fn fn, DType from, DType to, const Regs& in) {
     if (fn == Fn::Convert) return convert(in[0], from, to);
     if (fn == Fn::Bitcast) return decode(encode(in[0], from), to);
+    if (fn != Fn::Select && is_emulated(from)) return b_.on_float64(fn, to, in);
     if (fn == Fn::Select || from == DType::Pred || is_comparison(fn)) return b_.apply(fn, in);
     if (!is_float(from)) return on_integers(fn, from, in);
     const Reg result = on_floats(fn, in.front(), in.back());
@@ -52,10 +53,14 @@ class Numerics {
   }
 
   Reg convert(Reg value, DType from, DType target) {
-    if (target == DType::Pred) return from == target ? value : with(Fn::Ne, value, 0);
+    if (from == target) return value;
+    if (is_emulated(from)) return from_emulated(value, target);
+    if (target == DType::Pred) return with(Fn::Ne, value, 0);
     if (from == DType::Pred) {
       return select(value, b_.literal(Scalar::of(target, 1)), b_.literal({target, 0}));
     }
+    if (is_emulated(target))
+      return b_.on_float64(Fn::Convert, target, {to(value, bridge_to(from))}, 1);
     if (is_float(from) && is_integer(target)) {
       // Saturation should turn NaN into zero, but drivers differ.
       value = select(is_nan(value), b_.literal_like(value, 0), value);
@@ -70,6 +75,55 @@ class Numerics {
   Reg as(Reg value, DType dtype) { return b_.cast(Fn::Bitcast, value, dtype); }
   Reg to(Reg value, DType dtype) { return b_.cast(Fn::Convert, value, dtype); }
   Reg is_nan(Reg value) { return b_.apply(Fn::Ne, {value, value}); }
+
+  bool is_emulated(DType dtype) const {
+    return dtype == DType::F64 && b_.workarounds().emulates_float64;
+  }
+
+  /// The type by way of which an emulated float64 is converted to or from another.
+  static DType bridge_to(DType dtype) {
+    return is_float(dtype) ? DType::F32 : integer_type(8, is_signed(dtype));
+  }
+
+  Reg from_emulated(Reg value, DType target) {
+    if (target == DType::Pred)
+      return b_.on_float64(Fn::Ne, target, {value, b_.literal_like(value, 0)});
+    const DType bridge = bridge_to(target);
+    Reg wide = b_.on_float64(Fn::Convert, bridge, {value});
+    if (is_integer(target) && target != bridge) {
+      wide = with(Fn::Max, wide, Scalar::of(target, -INFINITY).real());
+      wide = with(Fn::Min, wide, Scalar::of(target, INFINITY).real());
+    }
+    return convert(wide, bridge, target);
+  }
+
+  /// Two parts of 12 bits each, whose products are exact.
+  std::pair<Reg, Reg> split(Reg x) {
+    const Reg high =
+        as(with(Fn::And, with(Fn::Add, as(x, DType::U32), 0x800), 0xFFFFF000U), DType::F32);
+    return {high, b_.apply(Fn::Sub, {x, high})};
+  }
+
+  /// OpenCL allows a quotient or a square root to be 2.5 or 3 steps off, so that 41 / 41 may be
+  /// below 1. One step of Newton's method on the exact remainder `a - estimate * b` rounds it
+  /// correctly, but for one case in a million that is nearly a tie. It needs no fma().
+  Reg corrected(Reg estimate, Reg a, Reg b, Reg slope) {
+    const auto [e_high, e_low] = split(estimate);
+    const auto [b_high, b_low] = split(b);
+    const Reg product = b_.apply(Fn::Mul, {estimate, b});
+    Reg lost = b_.apply(Fn::Neg, {product});
+    for (const auto& [x, y] : {std::pair(e_high, b_high), std::pair(e_high, b_low),
+                               std::pair(e_low, b_high), std::pair(e_low, b_low)})
+      lost = b_.multiply_add(x, y, lost);
+    const Reg remainder = b_.apply(Fn::Sub, {b_.apply(Fn::Sub, {a, product}), lost});
+    const Reg step = b_.apply(Fn::Div, {remainder, slope});
+    // Near the ends of the range, the parts overflow or are flushed to zero.
+    const auto size = [&](Reg x) { return b_.apply(Fn::Abs, {x}); };
+    const Reg is_sound =
+        b_.apply(Fn::And, {b_.apply(Fn::Lt, {size(step), size(estimate)}),
+                           b_.apply(Fn::Lt, {b_.literal_like(a, 0x1p-78), size(a)})});
+    return select(is_sound, b_.apply(Fn::Add, {estimate, step}), estimate);
+  }
 
   /// To the nearest, and to even on a tie.
   Reg round_to_half(Reg value, DType dtype) {
@@ -91,6 +145,13 @@ class Numerics {
       // PoCL's stops one step short of 1, which would leave a saturated unit a gradient.
       const Reg rest = select(with(Fn::Lt, a, -20), b_.literal_like(a, -1), b_.apply(fn, {a}));
       return select(b_.apply(Fn::Lt, {b_.literal_like(a, 20), a}), b_.literal_like(a, 1), rest);
+    }
+    if (b_.workarounds().corrects_quotients && b_.type(a).dtype == DType::F32) {
+      if (fn == Fn::Div) return corrected(b_.apply(fn, {a, b}), a, b, b);
+      if (fn == Fn::Sqrt) {
+        const Reg root = b_.apply(fn, {a});
+        return corrected(root, a, root, with(Fn::Mul, root, 2));
+      }
     }
     if (fn == Fn::Rem) {
       // PoCL's fmod of vectors of doubles is wrong for large quotients.

@@ -10,10 +10,11 @@ namespace anygpu {
 /// A function in OpenCL C that a kernel brings with it.
 struct Helper {
   std::string name;
-  std::string source;  ///< It may stand several times in one program.
+  /// Of what it needs, then its own. Each may stand several times in one program.
+  std::vector<std::string> definitions;
 };
 
 /// Nothing for an instruction that OpenCL C has words for.
-std::optional<Helper> helper_for(const Instruction& instruction);
+std::optional<Helper> helper_for(const Instruction& instruction, const KernelCode& code);
 
 }  // namespace anygpu

@@ -84,19 +84,20 @@ class Printer {
       const std::string element = type_name({memory.dtype});
       if (memory.local_elements > 0) {
         memories_.push_back(text("shared{}", memories_.size() - scalars.size()));
-        line(text("local {} {}[{}] __attribute__((aligned(32)));", element, memories_.back(),
-                  memory.local_elements));
+        line(text("local {} {}[{}] __attribute__((aligned({})));", element, memories_.back(),
+                  memory.local_elements, kLocalAlignment));
         continue;
       }
       const std::string& id =
           memories_.emplace_back(text("{}{}", memory.written ? "out" : "in", scalars.size()));
       const std::string_view space = memory.written ? "global" : "global const";
+      const std::string_view promise = memory.is_shared ? "" : " restrict";
       scalars.push_back(text("uint {}_offset", id));
       if (memory.pool < 0) {
-        pointers.push_back(text("{} {}* restrict {}", space, element, id));
+        pointers.push_back(text("{} {}*{} {}", space, element, promise, id));
         line(text("{0} += {0}_offset;", id));
       } else {
-        add_once(pointers, text("{} uchar* restrict pool{}", space, memory.pool));
+        add_once(pointers, text("{} uchar*{} pool{}", space, promise, memory.pool));
         line(text("{0} {1}* {2} = ({0} {1}*)pool{3} + {2}_offset;", space, element, id,
                   memory.pool));
       }
@@ -202,7 +203,7 @@ class Printer {
     const Regs& in = instruction.operands;
     const RegType result = instruction.type;
     const bool is_truth = result.dtype == DType::Pred;
-    if (const auto helper = helper_for(instruction))
+    if (const auto helper = helper_for(instruction, code_))
       return {text("{}({})", helper->name, list(in))};
     switch (instruction.code) {
       case Code::Literal: return {print_literal(instruction.literal)};
@@ -214,7 +215,9 @@ class Printer {
       case Code::One: return {text("({})get_work_dim()", type_name(result))};
       case Code::Apply: return apply(instruction);
       case Code::MultiplyAdd:
-        if (result.dtype != DType::F32) return {text("mad({})", list(in))};
+        // The built-in mad() may be as inexact as a driver likes.
+        if (result.dtype != DType::F32)
+          return {text("{} * {} + {}", operand(in[0]), operand(in[1]), operand(in[2])), true};
         return {text("madd{}({})", width(result.lanes), list(in))};
       case Code::Pack:
         return {text("{}({})({})", is_truth ? "-" : "", type_name(result), list(in)), true};
@@ -330,7 +333,9 @@ class Printer {
 std::string print_opencl(const KernelCode& code, std::string_view name) {
   std::vector<std::string> helpers;
   for (const Instruction& instruction : code.instructions) {
-    if (const auto helper = helper_for(instruction)) add_once(helpers, helper->source);
+    if (const auto helper = helper_for(instruction, code)) {
+      for (const std::string& definition : helper->definitions) add_once(helpers, definition);
+    }
   }
   return join(helpers, "") + Printer(code).print(name);
 }

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "codegen/emit_body.hpp"
 #include "codegen/templates.hpp"
 
@@ -21,6 +23,51 @@ Regs times(Builder& builder, const Matrix& matrix, const Regs& column) {
   });
 }
 
+Reg in_any_lane(Builder& builder, Reg truths) {
+  Reg any = builder.lane(truths, 0);
+  for (int64_t lane = 1; lane < builder.type(truths).lanes; ++lane)
+    any = builder.apply(Fn::Or, {any, builder.lane(truths, lane)});
+  return any;
+}
+
+/// A transform mixes all of a tile, so one infinity spoils results that by their definition never
+/// read it. Such a tile is summed again directly. Sums that are all NaN stay so and are left, which
+/// keeps a network that has diverged from being slow.
+Regs repaired(Builder& builder, const TransformWork& work, const Index& tile, const Regs& results) {
+  Reg total = results[0];
+  for (const Reg result : part(results, 1)) total = builder.apply(Fn::Add, {total, result});
+  const Reg zero = builder.literal_like(total, 0);
+  const Reg is_spoilt = builder.apply(Fn::Ne, {builder.apply(Fn::Sub, {total, total}), zero});
+  const Regs sums =
+      each(results, [&](Reg first) { return builder.variable(builder.spread(first, work.lanes)); });
+  const auto any_is_a_number = [&] {
+    std::optional<Reg> any;
+    for (int64_t at = 0; at < std::ssize(sums); ++at) {
+      const Site site{{}, work.lanes, work.exists.substitute({tile, at})};
+      const Reg sum = emit_within(builder, site, builder.read(sums[at]), NAN);
+      const Reg is_number = builder.apply(Fn::Eq, {sum, sum});
+      any = any ? builder.apply(Fn::Or, {*any, is_number}) : is_number;
+    }
+    return in_any_lane(builder, *any);
+  };
+  const auto add_term = [&](const Index& outer, const Index& inner) {
+    for (int64_t at = 0; at < std::ssize(sums); ++at) {
+      const Regs two = emit_body(builder, work.factors, {{tile, at, outer, inner}, work.lanes});
+      builder.assign(sums[at], builder.multiply_add(two[0], two[1], builder.read(sums[at])));
+    }
+  };
+  builder.when(in_any_lane(builder, is_spoilt), [&] {
+    for (const Reg sum : sums) builder.assign(sum, zero);
+    builder.loop(0, work.terms[0], 1, 1, [&](const Index& outer) {
+      builder.when(any_is_a_number(), [&] {
+        builder.loop(0, builder.hidden(work.terms[1]), 1, 1,
+                     [&](const Index& inner) { add_term(outer, inner); });
+      });
+    });
+  });
+  return each(sums, [&](Reg sum) { return builder.read(sum); });
+}
+
 }  // namespace
 
 /// An item loads one tile, and multiplies it from both sides in registers.
@@ -39,14 +86,22 @@ void emit_kernel(Builder& builder, const TransformWork& work) {
                                       {{tile, row * before + column}, work.lanes})[0];
                    }));
     });
+    Regs results(after * after);
+    const auto finish = [&](int64_t column) {
+      for (int64_t at = column; at < after * after; at += after) {
+        emit_body(builder, work.finish,
+                  {{tile, at}, work.lanes, work.exists.substitute({tile, at}), {results[at]}});
+      }
+    };
     for (int64_t column = 0; column < after; ++column) {
       const Regs done =
           times(builder, work.matrix, each(halfway, [&](const Regs& row) { return row[column]; }));
-      for (int64_t row = 0; row < after; ++row) {
-        const Coordinates at{tile, row * after + column};
-        emit_body(builder, work.finish, {at, work.lanes, work.exists.substitute(at), {done[row]}});
-      }
+      for (int64_t row = 0; row < after; ++row) results[row * after + column] = done[row];
+      if (work.terms.empty()) finish(column);
     }
+    if (work.terms.empty()) return;
+    results = repaired(builder, work, tile, results);
+    for (int64_t column = 0; column < after; ++column) finish(column);
   });
 }
 

@@ -32,12 +32,13 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
                                  : [&](const ProductSize& size, Splitting splitting) {
                                      return choose_tile(size, splitting, device);
                                    };
+  const auto shows = [&](const char* topic) { return !options.is_quiet && debugging(topic); };
   Graph graph;
   const auto take = [&] { return std::exchange(graph, {}); };
   const auto after = [&](std::string_view stage, Graph next) {
     stop_if_interrupted();
     graph = std::move(next);
-    if (debugging("graph")) say(text("{} after {}:\n{}", program.name, stage, show(graph)));
+    if (shows("graph")) say(text("{} after {}:\n{}", program.name, stage, show(graph)));
   };
   after("import", erase_encodings(program.graph));
   if (!options.is_lean) after("flatten_branches", flatten_branches(take(), device));
@@ -71,9 +72,8 @@ Plan compile(const Program& program, const DeviceProfile& device, const CompileO
                 {options.is_one_of_many ? Specialization::Never : options.specialization, choose},
                 std::min(options.arena_limit, device.max_allocation_bytes));
   plan.preparation = std::move(preparation);
-  if (debugging("kernels"))
-    say(text("kernels of {}:\n{}", program.name, program_text(plan.kernels)));
-  if (debugging("plan")) say(text("plan of {}:\n{}", program.name, show(plan)));
+  if (shows("kernels")) say(text("kernels of {}:\n{}", program.name, program_text(plan.kernels)));
+  if (shows("plan")) say(text("plan of {}:\n{}", program.name, show(plan)));
   return plan;
 }
 

@@ -26,6 +26,7 @@ struct CompileOptions {
   TileChooser choose_tile;  ///< Instead of the cost model.
   int64_t arena_limit = int64_t{1} << 30;
   std::map<ProductSize, IsolatedProduct>* products = nullptr;  ///< Receives them, if given.
+  bool is_quiet = false;                                       ///< ANYGPU_DEBUG does not show it.
 };
 
 /// Needs no device, only its profile.

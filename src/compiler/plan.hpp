@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen/generate.hpp"
+#include "schedule/variants.hpp"
 
 namespace anygpu {
 
@@ -25,6 +26,7 @@ struct Launch {
   double seconds = 0;        ///< A cautious estimate.
   int64_t pieces = 1;        ///< Runs of groups, each launched by itself.
   std::vector<int> numbers;  ///< Slots, passed after the scalars.
+  std::vector<int> writes;   ///< Slots.
 };
 
 struct Copy {
@@ -66,6 +68,7 @@ struct Command {
 /// A compiled program: a plain value, with no tie to a driver.
 struct Plan {
   std::vector<KernelSource> kernels;  ///< Each different one, once.
+  std::vector<Variant> variants;      ///< That they use, likewise.
   Commands commands;
   std::vector<Slot> slots;  ///< The first are the arguments.
   std::vector<int> results;

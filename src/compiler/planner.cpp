@@ -206,15 +206,19 @@ class Planner {
     generated.scalars.resize(generated.scalars.size() - numbers.size());
     KernelSource source = print_kernel(generated.code, kernel.name, kernel.origin);
     const auto [entry, is_new] = kernel_numbers_.emplace(source.name, plan_.kernels.size());
-    if (is_new) plan_.kernels.push_back(std::move(source));
+    if (is_new) {
+      plan_.kernels.push_back(std::move(source));
+      for (const Variant& variant : variants_of(kernel)) add_once(plan_.variants, variant);
+    }
     // A generic kernel stays as it is, so that it serves other programs too.
     if (loops_ > 0 && scope.specialization == Specialization::Always &&
         generated.buffers.size() > 4 &&
         kernel.seconds < kMostLaunchesInBriefKernel * device_.seconds_per_launch)
       unprinted_.try_emplace(entry->second, Unprinted{kernel.name, std::move(generated.code)});
-    scope.commands.push_back({Launch{entry->second, generated.groups, std::move(generated.buffers),
-                                     std::move(generated.scalars), kernel.origin, kernel.flops,
-                                     kernel.bytes, kernel.seconds, kernel.pieces, numbers}});
+    scope.commands.push_back(
+        {Launch{entry->second, generated.groups, std::move(generated.buffers),
+                std::move(generated.scalars), kernel.origin, kernel.flops, kernel.bytes,
+                kernel.seconds, kernel.pieces, numbers, pick(scope.slot_of, task.writes)}});
   }
 
   /// Brings results to their destinations as if all moved at once.

@@ -28,14 +28,14 @@ class Sharer {
  private:
   KernelSource share(Launch& launch) const {
     Unprinted kernel = unprinted_.at(launch.kernel);
-    std::map<std::pair<int, bool>, int> pointers;
+    std::map<std::tuple<int, bool, bool>, int> pointers;
     auto buffer = launch.buffers.begin();
     for (Memory& memory : kernel.code.memories) {
       if (memory.local_elements > 0) continue;
       const Slot& slot = plan_.slots[buffer->slot];
       if (slot.kind == Slot::Kind::Temporary && !is_moving_[buffer->slot]) {
-        const auto [entry, is_new] =
-            pointers.emplace(std::pair(slot.number, memory.written), pointers.size());
+        const auto [entry, is_new] = pointers.emplace(
+            std::tuple(slot.number, memory.written, memory.is_shared), pointers.size());
         memory.pool = entry->second;
         buffer->has_pointer = is_new;
       }

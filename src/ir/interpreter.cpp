@@ -237,6 +237,12 @@ class Meaning {
         total += op.matrix[point[0]][inside[0]] * op.matrix[point[1]][inside[1]] *
                  element(0, concat(inside, part(point, 2))).real();
       });
+      if (!std::isfinite(total) && in_.size() > 1) {
+        total = 0;
+        for_each_point(part(in_[1].type.shape, point.size()), [&](int64_t, const Ints& term) {
+          total += element(1, concat(point, term)).real() * element(2, concat(point, term)).real();
+        });
+      }
       const Ints place =
           each(op.placement.coordinates, [&](const Index& index) { return index.evaluate(point); });
       result.set(position_in(out_[0].shape, place), Scalar::of(DType::F32, total));

@@ -108,6 +108,9 @@ using Matrix = std::vector<std::vector<double>>;
 /// Multiplies each small square in the first two dimensions of its operand by a constant matrix
 /// from the left, and by its transpose from the right. `placement` sends the outcome into the
 /// result, and reaches each element of that once.
+///
+/// Two more operands may define the outcome directly. Each has its shape and two more dimensions,
+/// over which their products are summed. A square that is not all finite is computed that way.
 struct Transform {
   Matrix matrix;
   IndexMap placement;

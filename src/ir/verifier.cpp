@@ -83,12 +83,18 @@ class Rules {
   void operator()(const Convolution& op) const { product_of_two(op); }
 
   void operator()(const Transform& op) const {
-    counts(1, 1, 0);
+    counts(in_.size() == 3 ? 3 : 1, 1, 0);
     require(in_[0].dtype == DType::F32 && out_[0].dtype == DType::F32, "it works in f32");
     require(in_[0].rank() >= 2 && std::ssize(op.placement.coordinates) == out_[0].rank(),
             "the ranks do not fit");
     for (const std::vector<double>& row : op.matrix) {
       require(part(in_[0].shape, 0, 2) == Shape(2, std::ssize(row)), "the matrix does not fit");
+    }
+    for (const Type& factors : part(in_, 1)) {
+      const Shape terms = part(in_[1].shape, in_[0].shape.size());
+      require(
+          terms.size() == 2 && factors == Type{DType::F32, concat(op.outcome(in_[0].shape), terms)},
+          "the direct sum does not fit");
     }
   }
 

@@ -76,6 +76,7 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   if ((number<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) &
        CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
     info.build_options = "-cl-fp32-correctly-rounded-divide-sqrt";
+    profile.divides_exactly = true;
   }
 
   std::array<size_t, 16> item_limits{};

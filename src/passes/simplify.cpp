@@ -185,7 +185,7 @@ class Simplifier {
     }
   }
 
-  /// A float32's reciprocal comes out the same by way of float64, which the device may lack.
+  /// A float32's reciprocal comes out the same by way of float64, which the device may emulate.
   /// PyTorch's GradScaler takes that way.
   static std::optional<Value> narrow_reciprocal(Graph& graph, Value wide, const Type& type) {
     const Node& quotient = graph.producer(wide);

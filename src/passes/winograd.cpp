@@ -16,6 +16,10 @@ namespace {
 constexpr int64_t kTaps = 3;
 /// With fewer channels the transforms cost more than the products save.
 constexpr int64_t kFewestChannels = 32;
+/// Where a filter's gradient is not finite, one item sums all positions again, in about so many
+/// cycles each. That must not take so long that a watchdog ends it.
+constexpr double kCyclesPerDirectTerm = 500;
+constexpr double kMostSubmissionsForDirectSum = 4;
 
 using Numbers = std::vector<double>;
 
@@ -103,6 +107,10 @@ class Rewriter {
     if (std::min(channels_, features_) < kFewestChannels) return std::nullopt;
 
     const int64_t positions = images_ * product(extent_);
+    if (is_gradient_ && !device.is_cpu &&
+        kCyclesPerDirectTerm * static_cast<double>(positions) / device.cycles_per_second >
+            kMostSubmissionsForDirectSum * device.seconds_per_submission)
+      return std::nullopt;
     const double direct = product_seconds(1, positions, kTaps * kTaps * channels_, device);
     const int64_t size = seconds(2, device) < seconds(4, device) ? 2 : 4;
     if (seconds(size, device) > 0.9 * direct) return std::nullopt;
@@ -168,6 +176,24 @@ class Rewriter {
     return graph_.add(Transform{matrix, {at}}, {tiles}, {DType::F32, shape});
   }
 
+  /// The two factors of each term of the convolution's own sum. All coordinates are in the order of
+  /// its layouts: of a result, and of a term in the filter.
+  Values direct_factors(const Shape& shape, const Coordinates& result, const Coordinates& term) {
+    const auto read = [&](const Image& image, const Coordinates& at) {
+      IndexMap map{Coordinates(4)};
+      for (size_t dim = 0; dim < 4; ++dim) {
+        map.coordinates[image.layout[dim]] = at[dim];
+        map.guard.within(at[dim], sizes(image)[dim]);
+      }
+      return view(graph_, image.value, shape, map);
+    };
+    const auto along = [&](int dim) {
+      return result[2 + dim] + term[1 + dim] - op_.windows[dim].pad_low;
+    };
+    return {read(input_, {result[0], term[0], along(0), along(1)}),
+            read(filter_, concat({result[1]}, term))};
+  }
+
   Value forward(const Algorithm& algorithm) {
     const Value inputs = transform_tiles(input_, algorithm.inputs, algorithm.size, true);
     const Value taps = transform(
@@ -177,7 +203,13 @@ class Rewriter {
     const Shape tiled = concat({algorithm.size, algorithm.size}, part(graph_.shape(products), 2));
     const IndexMap placement =
         tiles_in(tiled, type_.shape, op_.result_layout, algorithm.size, false);
-    return graph_.add(Transform{transposed(algorithm.results), placement}, {products}, type_);
+    const Shape terms = concat(tiled, {channels_, kTaps * kTaps});
+    const Coordinates at = axes_of(terms);
+    const Values factors = direct_factors(
+        terms, {at[2], at[5], at[3] * algorithm.size + at[0], at[4] * algorithm.size + at[1]},
+        {at[6], at[7] / kTaps, at[7] % kTaps});
+    return graph_.add(Transform{transposed(algorithm.results), placement},
+                      concat({products}, factors), type_);
   }
 
   Value filter_gradient(const Algorithm& algorithm) {
@@ -186,10 +218,15 @@ class Rewriter {
     const Value products =
         contract(graph_, inputs, results, {{0, 1, 2, 3, 4, 5}, {0, 1, 2, 3, 4, 6}, {0, 1, 5, 6}},
                  DType::F32);
-    const Coordinates at = pick(axes_of({kTaps, kTaps, channels_, features_}), Ints{2, 3, 1, 0});
+    const Shape terms{kTaps, kTaps, channels_, features_, images_ * extent_[0], extent_[1]};
+    const Coordinates axes = axes_of(terms);
+    const Coordinates at = pick(axes, Ints{2, 3, 1, 0});
+    const Values factors =
+        direct_factors(terms, at, {axes[4] / extent_[0], axes[4] % extent_[0], axes[5]});
     const IndexMap placement{
         each(sequence(4), [&](int64_t dim) { return at[position_of(op_.result_layout, dim)]; })};
-    return graph_.add(Transform{transposed(algorithm.taps), placement}, {products}, type_);
+    return graph_.add(Transform{transposed(algorithm.taps), placement}, concat({products}, factors),
+                      type_);
   }
 
   Graph& graph_;

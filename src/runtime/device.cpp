@@ -9,7 +9,9 @@ Device::Device(opencl::DeviceInfo info, const DeviceOptions& options)
     : info_(std::move(info)),
       context_(info_, options.take_times),
       library_(context_, info_, DiskCache(options.cache_folder)),
-      tuner_(*this, options.tuning, tuning_path(options.cache_folder)) {}
+      tuner_(*this, options.tuning, tuning_path(options.cache_folder)) {
+  if (options.tests_variants) tester_.emplace(*this, DiskCache(options.cache_folder));
+}
 
 Buffer Device::upload(const Type& type, std::span<const char> bytes) {
   opencl::refuse_forked_child();

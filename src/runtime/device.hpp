@@ -3,6 +3,7 @@
 #include "runtime/allocator.hpp"
 #include "runtime/kernel_library.hpp"
 #include "runtime/pacer.hpp"
+#include "runtime/self_test.hpp"
 #include "runtime/tuner.hpp"
 #include "runtime/waiter.hpp"
 
@@ -29,6 +30,7 @@ struct DeviceOptions {
   std::filesystem::path cache_folder = DiskCache::default_folder();
   bool take_times = false;
   Tuning tuning = Tuning::Off;
+  bool tests_variants = false;
 };
 
 /// An open device. All its work goes through one in-order queue; any thread may use it. It must
@@ -39,6 +41,11 @@ class Device {
 
   const opencl::DeviceInfo& info() const { return info_; }
   const DeviceProfile& profile() const { return info_.profile; }
+  /// See VariantTester.
+  DeviceProfile trusted_profile() const { return tester_ ? tester_->profile() : profile(); }
+  bool approves(const std::vector<Variant>& variants, const DeviceProfile& compiled_for) {
+    return !tester_ || tester_->approves(variants, compiled_for);
+  }
   const Allocator& allocator() const { return allocator_; }
   Allocator& allocator() { return allocator_; }
   Waiter& waiter() { return waiter_; }
@@ -63,6 +70,7 @@ class Device {
   KernelLibrary library_;
   Uploader uploader_{context_};
   Waiter waiter_;
+  std::optional<VariantTester> tester_;
   Tuner tuner_;
 
   std::mutex run_mutex_;  ///< One plan is queued at a time. Guards the two below.

@@ -136,9 +136,10 @@ Device& shared_device(int number) {
   const std::scoped_lock lock(opened().mutex);
   auto& devices = opened().devices;
   if (!devices.contains(number)) {
-    const DeviceOptions options{.take_times = takes_times, .tuning = requested_tuning()};
+    const DeviceOptions options{
+        .take_times = takes_times, .tuning = requested_tuning(), .tests_variants = true};
     DeviceInfo info = shared_devices().at(number);
-    info.profile = trusted_profile(self_test(info, options.cache_folder, Recheck::NewOnes));
+    info.profile = trusted_profile(self_test(info, options.cache_folder, Coverage::Basics));
     devices.emplace(number, new Device(info, options));
   }
   return *devices.at(number);

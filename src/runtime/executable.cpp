@@ -6,6 +6,37 @@
 #include "runtime/stats.hpp"
 
 namespace anygpu {
+namespace {
+
+void tell_of_emulation(const Plan& plan, const DeviceProfile& device) {
+  static std::atomic<bool> is_told = false;
+  if (contains(plan.variants, Variant{Variant::Arithmetic{DType::F64}}) && !is_told.exchange(true))
+    say(text("{} has no float64, so it is computed in software, which is slow", device.name));
+}
+
+}  // namespace
+
+LoadedPlan load_plan(Device& device, const Program& program, DeviceProfile profile,
+                     CompileOptions options, std::atomic<int64_t>& built) {
+  LoadedPlan loaded{program.name, program.graph.types(program.graph.results)};
+  Plan& plan = loaded.plan;
+  // A driver may allow one kernel smaller groups than it allows in general, and says so only now.
+  for (;; options.choose_tile = nullptr) {
+    plan = compile(program, profile, options);
+    loaded.functions = device.library().get(plan.kernels, built);
+    const int64_t assumed = profile.max_group_size;
+    for (size_t i = 0; i < plan.kernels.size(); ++i) {
+      const int64_t allowed = std::max<int64_t>(loaded.functions[i]->max_items(), 1);
+      if (allowed < plan.kernels[i].items)
+        profile.max_group_size = std::min(profile.max_group_size, allowed);
+    }
+    if (profile.max_group_size == assumed) break;
+  }
+  loaded.constants = each(plan.constants, [&](const auto& tensor) {
+    return device.upload(tensor->type, tensor->bytes);
+  });
+  return loaded;
+}
 
 CompileOptions requested_options() {
   const auto is_on = [](const char* variable) {
@@ -57,28 +88,18 @@ void Executable::start(Purpose purpose, bool is_tunable) const {
 
 std::shared_ptr<const LoadedPlan> Executable::load(Purpose purpose,
                                                    Tuner::Products* products) const {
-  LoadedPlan loaded{name(), result_types_};
-  Plan& plan = loaded.plan;
-  // A driver may allow one kernel smaller groups than it allows in general, and says so only now.
   CompileOptions options = options_;
   options.products = products;
-  for (DeviceProfile profile = device_.profile();; options.choose_tile = nullptr) {
-    plan = compile(program_, profile, options);
-    loaded.functions = device_.library().get(plan.kernels, purpose == Purpose::Work
-                                                               ? stats().kernels_built
-                                                               : stats().tuning_kernels_built);
-    const int64_t assumed = profile.max_group_size;
-    for (size_t i = 0; i < plan.kernels.size(); ++i) {
-      const int64_t allowed = std::max<int64_t>(loaded.functions[i]->max_items(), 1);
-      if (allowed < plan.kernels[i].items)
-        profile.max_group_size = std::min(profile.max_group_size, allowed);
-    }
-    if (profile.max_group_size == assumed) break;
+  auto& built = purpose == Purpose::Work ? stats().kernels_built : stats().tuning_kernels_built;
+  LoadedPlan loaded;
+  for (bool is_approved = false; !is_approved;) {
+    const DeviceProfile profile = device_.trusted_profile();
+    loaded = load_plan(device_, program_, profile, options, built);
+    is_approved = device_.approves(loaded.plan.variants, profile);
+    if (is_approved && !profile.has_float64) tell_of_emulation(loaded.plan, profile);
+    options.choose_tile = nullptr;
   }
-  loaded.constants = each(plan.constants, [&](const auto& tensor) {
-    return device_.upload(tensor->type, tensor->bytes);
-  });
-  if (!plan.preparation.results.empty()) loaded.prepared = prepare_(plan.preparation);
+  if (!loaded.plan.preparation.results.empty()) loaded.prepared = prepare_(loaded.plan.preparation);
   return std::make_shared<LoadedPlan>(std::move(loaded));
 }
 
@@ -102,7 +123,8 @@ bool Executable::become_leaner(const Plan& tried) const {
   if (!options_.is_lean) {
     CompileOptions lean = options_;
     lean.is_lean = true;
-    if (compile(program_, device_.profile(), lean).temporary_bytes() >= tried.temporary_bytes())
+    if (compile(program_, device_.trusted_profile(), lean).temporary_bytes() >=
+        tried.temporary_bytes())
       return false;
     say(text("{} is short of memory, and changes to slower algorithms that need less", name()));
     options_ = lean;

@@ -14,6 +14,10 @@ CompileOptions requested_options();
 /// Of programs that differ in shape alone, a front end has so many specialised at once.
 constexpr int64_t kShapesToSpecialize = 2;
 
+/// Compiles the program, builds its kernels, counting them in `built`, and uploads its constants.
+LoadedPlan load_plan(Device& device, const Program& program, DeviceProfile profile,
+                     CompileOptions options, std::atomic<int64_t>& built);
+
 /// Gives the results of a plan's preparation.
 using Preparer = std::function<std::shared_ptr<const std::vector<Buffer>>(const Graph&)>;
 

@@ -1,117 +1,56 @@
 #include "runtime/self_test.hpp"
 
 #include <cmath>
-#include <set>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "ir/build.hpp"
 #include "ir/interpreter.hpp"
-#include "ir/movement.hpp"
 #include "runtime/executable.hpp"
+#include "runtime/known_answers.hpp"
 #include "runtime/stats.hpp"
-#include "schedule/sweep_tiles.hpp"
 
 namespace anygpu {
 namespace {
 
-constexpr const char* kVectors = "vectors";
-constexpr const char* kLocalMemory = "local memory";
-
-struct Check {
-  Program program;
-  std::vector<std::string> suspects;  ///< What to do without if it fails, in turn.
-  CompileOptions options{.specialization = Specialization::Always};
-};
-
-Check make_check(std::string name, std::vector<std::string> suspects, const Shape& shape,
-                 const std::function<Values(Graph&, Value)>& results) {
-  Check check{{std::move(name)}, std::move(suspects)};
-  Graph& graph = check.program.graph;
-  graph.results = results(graph, graph.add_parameter({DType::F32, shape}));
-  return check;
+std::vector<Tensor> inputs_for(const Check& check) {
+  // Other numbers each time, so that what an earlier check left in memory cannot pass.
+  static std::atomic<int> count = 0;
+  const Graph& graph = check.program.graph;
+  return each(graph.types(graph.parameters()), [&](const Type& type) {
+    const double phase = ++count;
+    return Tensor::from(type, each(sequence(type.elements()), [&](int64_t i) {
+                          const double x = std::sin(phase + static_cast<double>(i * i % 1009));
+                          return check.tolerance == 0 ? std::round(3 * x) : x;
+                        }));
+  });
 }
 
-/// For each variant, the tile that a large product would take.
-std::vector<Check> product_checks(const DeviceProfile& device) {
-  std::vector<Check> checks;
-  std::set<std::string> seen;
-  for (const TileChoice& large : ranked_choices({1, 4096, 4096, 4096}, Splitting::Done, device)) {
-    const std::string variant = large.tile.variant();
-    if (!seen.insert(variant).second) continue;
-    checks.push_back(
-        make_check("product in " + variant, {variant}, {70, 40}, [](Graph& g, Value a) {
-          const Value b = g.add_parameter({DType::F32, {40, 68}});
-          return Values{contract(g, a, b, {{0, 1}, {1, 2}, {0, 2}}, DType::F32)};
-        }));
-    checks.back().options.choose_tile = [large](const ProductSize& size, Splitting /*how*/) {
-      return TileChoice{large.tile, size.k};
-    };
-  }
-  return checks;
-}
-
-Values softmax_sweep(Graph& g, Value x) {
-  Graph region;
-  const Value score = region.add_parameter({DType::F32, {}});
-  region.results = {splat_like(region, score, 1), score};
-  const auto block = [&](int64_t at) {
-    return splat(g, Scalar::of_integer(DType::S32, at), {1, 2});
-  };
-  const Type row{DType::F32, part(g.shape(x), 0, 2)};
-  const Value other = g.add_parameter(g.type(x));
-  return g.add(Sweep{.is_softmax = true}, {block(0), block(2), x, other, other},
-               {g.type(x), row, row}, {region});
-}
-
-std::vector<Check> checks_for(const DeviceProfile& device) {
-  std::vector<Check> checks{
-      make_check("map", {kVectors}, {64, 100},
-                 [](Graph& g, Value x) {
-                   const Value turned = transpose(g, apply(g, Fn::Tanh, {x}), {1, 0});
-                   return Values{turned, convert(g, apply(g, Fn::Exp, {x}), DType::F16)};
-                 }),
-      make_check("reduce", {kVectors, kLocalMemory}, {24, 1000},
-                 [](Graph& g, Value x) { return Values{sum(g, x, {0}), sum(g, x, {1})}; }),
-      make_check("rows", {kVectors, kLocalMemory}, {24, 200}, [](Graph& g, Value x) {
-        return Values{apply(g, Fn::Sub, {x, broadcast(g, sum(g, x, {1}), g.shape(x), {0})})};
-      })};
-  if (!device.avoids(kWinograd)) {
-    checks.push_back(make_check("transform", {kWinograd}, {3, 3, 100}, [](Graph& g, Value x) {
-      const Type result{DType::F32, {2, 2, 100}};
-      return Values{
-          g.add(Transform{{{1, 1, 0}, {0.5, -1, 2}}, {axes_of(result.shape)}}, {x}, result)};
-    }));
-  }
-  if (sweep_tile({.depths = {16}, .widths = {16}}, device))
-    checks.push_back(make_check("sweep", {kFusedAttention}, {1, 72, 16}, softmax_sweep));
-  return concat(std::move(checks), product_checks(device));
+std::vector<Tensor> results_on(Device& device, const Check& check, const DeviceProfile& profile,
+                               const std::vector<Tensor>& inputs) {
+  std::atomic<int64_t>& built = stats().tuning_kernels_built;
+  const Uncounted uncounted;
+  const LoadedPlan loaded = load_plan(device, check.program, profile, check.options, built);
+  const auto buffers =
+      each(inputs, [&](const Tensor& input) { return device.upload(input.type, input.bytes); });
+  const Outcome outcome =
+      run_plan(device, loaded, each(buffers, [](const Buffer& one) { return Argument{&one}; }));
+  return each(outcome.results, [&](const Buffer& result) { return device.download(result); });
 }
 
 /// Empty if the device gives the interpreter's answer.
-std::string problem_with(const Check& check, Device& device) try {
-  const Graph& graph = check.program.graph;
-  // Other numbers each time, so that what an earlier check left in memory cannot pass.
-  const auto phase = static_cast<double>(stats().kernels_launched % 1000);
-  const auto inputs = each(graph.types(graph.parameters()), [&](const Type& type) {
-    return Tensor::from(type, each(sequence(type.elements()), [&](int64_t i) {
-                          return std::sin(phase + static_cast<double>(i * i % 1009));
-                        }));
-  });
-  const auto buffers =
-      each(inputs, [&](const Tensor& input) { return device.upload(input.type, input.bytes); });
-  const Executable executable(device, check.program, check.options, Purpose::Measuring);
-  const Outcome outcome =
-      executable.run(each(buffers, [](const Buffer& buffer) { return Argument{&buffer}; }));
-  const std::vector<Tensor> expected = interpret(graph, inputs);
+std::string problem_with(const Check& check, const DeviceProfile& profile, Device& device) try {
+  const std::vector<Tensor> inputs = inputs_for(check);
+  const std::vector<Tensor> actual = results_on(device, check, profile, inputs);
+  const std::vector<Tensor> expected = interpret(check.program.graph, inputs);
   for (size_t result = 0; result < expected.size(); ++result) {
-    const Tensor actual = device.download(outcome.results[result]);
-    // A float16 may be rounded the other way.
-    const double tolerance = actual.type.dtype == DType::F16 ? 2e-3 : 1e-4;
-    for (int64_t i = 0; i < actual.type.elements(); ++i) {
-      const double right = expected[result].at(i).real();
-      if (std::abs(actual.at(i).real() - right) <= tolerance * (1 + std::abs(right))) continue;
-      return text("it gave {} instead of {}", show(actual.at(i)), show(expected[result].at(i)));
+    for (int64_t i = 0; i < expected[result].type.elements(); ++i) {
+      const Scalar given = actual[result].at(i);
+      const Scalar right = expected[result].at(i);
+      const double allowed = check.tolerance * (1 + std::abs(right.real()));
+      if (given == right ||
+          (is_float(right.dtype) && std::abs(given.real() - right.real()) <= allowed))
+        continue;
+      return text("it gave {} instead of {}", show(given), show(right));
     }
   }
   return "";
@@ -120,63 +59,106 @@ std::string problem_with(const Check& check, Device& device) try {
   return error.what();
 }
 
-/// Returns what it took away; empty if nothing is left to take.
-std::string retreat(DeviceProfile& profile, const Check& check) {
+/// Under which a pass is remembered.
+std::string key_of(const Check& check, const DeviceProfile& profile,
+                   const opencl::DeviceInfo& info) {
+  const Plan plan = compile(check.program, profile, check.options);
+  return text("self-test\n{}{}", info.identity(),
+              join(plan.kernels, " ", [](const auto& one) { return one.name; }));
+}
+
+/// If the check fails, the profile loses the first of its suspects that it can do without.
+Verdict judge(const Check& check, DeviceProfile& profile, Device& device, DiskCache& cache,
+              const std::string& key) {
+  Verdict verdict{check.program.name, problem_with(check, profile, device)};
+  cache.put(key, verdict.problem.empty() ? "passed" : "failed");
+  if (verdict.problem.empty()) return verdict;
   for (const std::string& suspect : check.suspects) {
-    if (profile.avoids(suspect)) continue;
-    profile.avoided.push_back(suspect);
-    if (suspect == kVectors) profile.vector_width = 1;
-    if (suspect == kLocalMemory) profile.local_bytes = 0;
-    return candidate_tiles(profile).empty() ? "" : suspect;
+    if (const auto safer = without(profile, suspect)) {
+      profile = *safer;
+      verdict.dropped = suspect;
+      break;
+    }
   }
-  return "";
+  return verdict;
 }
 
 }  // namespace
 
+void heed(const Verdict& verdict, const std::string& device_name) {
+  if (verdict.problem.empty()) return;
+  if (verdict.dropped.empty()) {
+    fail(Fault::Driver,
+         "{} failed the self-test '{}': {}. Try another driver: `anygpu doctor` says more.",
+         device_name, verdict.check, verdict.problem);
+  }
+  say(
+      text("warning: {} failed the self-test '{}', so it runs without {}. Please report what "
+           "`anygpu doctor` prints.",
+           device_name, verdict.check, verdict.dropped));
+}
+
 SelfTest self_test(const opencl::DeviceInfo& info, const std::filesystem::path& cache_folder,
-                   Recheck recheck) {
+                   Coverage coverage) {
   DiskCache cache(cache_folder);
-  opencl::DeviceInfo tried = info;
+  SelfTest test{.profile = info.profile};
   std::optional<Device> device;
   std::set<std::string> passed;
-  SelfTest test;
   const auto passes = [&](const Check& check) {
-    const Plan plan = compile(check.program, tried.profile, check.options);
-    const std::string key = text("self-test\n{}{}", info.identity(),
-                                 join(plan.kernels, " ", [](const auto& one) { return one.name; }));
-    if (passed.contains(key) || (recheck == Recheck::NewOnes && cache.get(key) == "passed"))
+    const std::string key = key_of(check, test.profile, info);
+    if (passed.contains(key) || (coverage == Coverage::Basics && cache.get(key) == "passed"))
       return true;
-    if (!device) device.emplace(tried, DeviceOptions{cache_folder});
-    Verdict& verdict =
-        test.verdicts.emplace_back(Verdict{check.program.name, problem_with(check, *device)});
-    cache.put(key, verdict.problem.empty() ? "passed" : "failed");
-    if (verdict.problem.empty()) return passed.insert(key).second;
-    device.reset();
-    verdict.dropped = retreat(tried.profile, check);
-    test.is_usable = !verdict.dropped.empty();
+    if (!device) device.emplace(info, DeviceOptions{cache_folder});
+    test.verdicts.push_back(judge(check, test.profile, *device, cache, key));
+    if (test.verdicts.back().problem.empty()) return passed.insert(key).second;
+    device.reset();  // Its queue may be broken.
     return false;
   };
-  while (test.is_usable && !std::ranges::all_of(checks_for(tried.profile), passes)) {
+  const auto all_pass = [&] {
+    std::vector<Check> checks = basic_checks();
+    if (coverage == Coverage::All) {
+      for (const Variant& variant : usual_variants(test.profile))
+        checks.push_back(check_for(variant, test.profile));
+    }
+    return std::ranges::all_of(checks, passes);
+  };
+  while (!all_pass() && !test.verdicts.back().dropped.empty()) {
   }
-  test.profile = tried.profile;
   return test;
 }
 
 DeviceProfile trusted_profile(const SelfTest& test) {
-  if (!test.is_usable) {
-    fail(Fault::Driver,
-         "{} failed the self-test '{}': {}. Try another driver: `anygpu doctor` says more.",
-         test.profile.name, test.verdicts.back().check, test.verdicts.back().problem);
-  }
-  for (const Verdict& verdict : test.verdicts) {
-    if (verdict.problem.empty()) continue;
-    say(
-        text("warning: {} failed the self-test '{}', so it runs without {}. Please report what "
-             "`anygpu doctor` prints.",
-             test.profile.name, verdict.check, verdict.dropped));
-  }
+  for (const Verdict& verdict : test.verdicts) heed(verdict, test.profile.name);
   return test.profile;
+}
+
+VariantTester::VariantTester(Device& device, DiskCache cache)
+    : device_(device), cache_(std::move(cache)), profile_(device.profile()) {}
+
+DeviceProfile VariantTester::profile() const {
+  const std::scoped_lock lock(mutex_);
+  return profile_;
+}
+
+bool VariantTester::approves(const std::vector<Variant>& variants,
+                             const DeviceProfile& compiled_for) {
+  const std::scoped_lock lock(mutex_);
+  if (compiled_for.avoided != profile_.avoided) return false;
+  for (const Variant& variant : variants) {
+    if (passed_.contains(variant.name())) continue;
+    const Check check = check_for(variant, profile_);
+    if (const std::string key = key_of(check, profile_, device_.info());
+        cache_.get(key) != "passed") {
+      const Verdict verdict = judge(check, profile_, device_, cache_, key);
+      heed(verdict, profile_.name);
+      if (!verdict.problem.empty()) {
+        passed_.clear();
+        return false;
+      }
+    }
+    passed_.insert(variant.name());
+  }
+  return true;
 }
 
 }  // namespace anygpu

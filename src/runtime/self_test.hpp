@@ -1,10 +1,16 @@
 #pragma once
 
-#include <filesystem>
+#include <mutex>
+#include <set>
 
 #include "opencl/discovery.hpp"
+#include "runtime/disk_cache.hpp"
+#include "schedule/variants.hpp"
 
 namespace anygpu {
+
+class Device;
+struct Check;
 
 /// The outcome of one known-answer test.
 struct Verdict {
@@ -13,21 +19,46 @@ struct Verdict {
   std::string dropped;  ///< What is done without because of it; empty if there is nothing safer.
 };
 
+/// Warns of what was dropped, and fails if nothing safer was left.
+void heed(const Verdict& verdict, const std::string& device_name);
+
 struct SelfTest {
   std::vector<Verdict> verdicts;
   DeviceProfile profile;  ///< Without what was dropped.
-  bool is_usable = true;
 };
 
-enum class Recheck : uint8_t { All, NewOnes };
+enum class Coverage : uint8_t {
+  Basics,  ///< What every program needs, but for the checks that passed before.
+  All,     ///< The usual variants too, and all afresh.
+};
 
-/// Holds each template, and each variant of the contraction, against the interpreter. One that
-/// fails gives way to a safer one, which is tested in its turn. A pass is remembered in the cache
-/// folder for as long as the device, its driver and our kernels stay the same.
+/// Holds kernels against the interpreter. What fails gives way to something safer, which is tested
+/// in its turn. A pass is remembered in the cache folder for as long as the device, its driver and
+/// our kernels stay the same.
 SelfTest self_test(const opencl::DeviceInfo& info, const std::filesystem::path& cache_folder,
-                   Recheck recheck);
+                   Coverage coverage);
 
-/// The profile that passed. Warns of what was dropped, and fails if the device is not usable.
+/// The profile that passed, after heeding each verdict.
 DeviceProfile trusted_profile(const SelfTest& test);
+
+/// Goes on with the self-test on an open device, as programs come to use variants of kernels.
+class VariantTester {
+ public:
+  VariantTester(Device& device, DiskCache cache);
+
+  /// What to compile for: the device's profile without all that has failed.
+  DeviceProfile profile() const;
+
+  /// Whether a plan with these variants, compiled for that profile, may run. If not, the profile
+  /// has lost something, and the program must be compiled again.
+  bool approves(const std::vector<Variant>& variants, const DeviceProfile& compiled_for);
+
+ private:
+  Device& device_;
+  DiskCache cache_;
+  mutable std::mutex mutex_;
+  DeviceProfile profile_;
+  std::set<std::string> passed_;
+};
 
 }  // namespace anygpu

@@ -24,9 +24,19 @@ struct Stats {
   std::atomic<int64_t> allocations = 0;  ///< Asked of the driver.
 };
 
-inline Stats& stats() {
-  static Stats counts;
-  return counts;
-}
+Stats& stats();
+
+/// While it lives, what this thread does is left out of the counts. They then do not depend on
+/// whether the self-test had to run.
+class Uncounted {
+ public:
+  Uncounted();
+  ~Uncounted();
+  Uncounted(const Uncounted&) = delete;
+  Uncounted& operator=(const Uncounted&) = delete;
+
+ private:
+  Stats ignored_;
+};
 
 }  // namespace anygpu

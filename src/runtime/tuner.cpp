@@ -3,7 +3,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/system.hpp"
-#include "ir/build.hpp"
 #include "runtime/stats.hpp"
 #include "runtime/trial.hpp"
 
@@ -13,26 +12,6 @@ namespace {
 constexpr size_t kCandidates = 10;
 /// What we expect tuning a product to take, so that the share is earned before it is spent.
 constexpr double kSecondsPerProduct = 3;
-
-/// Whether a product with the operands' own inner tile equals the plain one.
-bool inner_tile_works(Device& device, Operands operands) try {
-  const bool is_wide = operands == Operands::TensorFloat32;
-  const DType half = operands == Operands::BFloat16 ? DType::BF16 : DType::F16;
-  const DType dtype = is_wide ? DType::F32 : half;
-  const ProductSize size{1, 100, 72, 80, operands};
-  Graph graph;
-  const Value rows = graph.add_parameter({dtype, {size.m, size.k}});
-  const Value columns = graph.add_parameter({dtype, {size.k, size.n}});
-  const Precision precision = is_wide ? Precision::TensorFloat32 : Precision::Float16;
-  graph.results = {contract(graph, rows, columns, {{0, 1}, {1, 2}, {0, 2}, precision}, DType::F32)};
-  Trial trial(device, graph);
-  trial.measure({small_tile(device.profile()), size.k});
-  return trial.measure(choose_tile(size, Splitting::Done, device.profile())).has_value();
-} catch (const Error& error) {
-  if (error.fault() == Fault::Interrupted) throw;
-  if (debugging("tuning")) say(error.what());
-  return false;
-}
 
 /// The cost model's best, but one of each kind: where it is wrong, it is wrong about a whole kind.
 std::vector<TileChoice> shortlist(const ProductSize& size, const DeviceProfile& device) {
@@ -79,26 +58,15 @@ void Tuner::remember(const ProductSize& size, const TileChoice& choice) {
   parts_[split_size(size, choice.part_length)] = choice;
 }
 
-ProductSize Tuner::trusted(ProductSize size) const {
-  if (inner_for(size.operands, device_.profile()) == Inner::Plain) return size;
-  const std::scoped_lock lock(check_mutex_);
-  if (!inner_works_.contains(size.operands)) {
-    const bool works = inner_tile_works(device_, size.operands);
-    inner_works_[size.operands] = works;
-    if (!works)
-      say(text("the faster products of narrow floats failed their check on {}, and are not used",
-               device_.profile().name));
-  }
-  if (!inner_works_.at(size.operands)) size.operands = Operands::Float32;
-  return size;
-}
-
-TileChoice Tuner::choose(ProductSize size, Splitting splitting) const {
-  size = trusted(size);
+TileChoice Tuner::choose(const ProductSize& size, Splitting splitting) const {
+  const DeviceProfile profile = device_.trusted_profile();
   const std::scoped_lock lock(mutex_);
   const auto& known = splitting == Splitting::Allowed ? whole_ : parts_;
   const auto found = known.find(size);
-  return found != known.end() ? found->second : choose_tile(size, splitting, device_.profile());
+  const bool is_usable = found != known.end() &&
+                         (profile.avoided.empty() ||
+                          contains(candidate_tiles(profile, size.operands), found->second.tile));
+  return is_usable ? found->second : choose_tile(size, splitting, profile);
 }
 
 double Tuner::estimate(const Products& products) const {
@@ -133,7 +101,7 @@ bool Tuner::is_spent() const {
 
 void Tuner::tune(const ProductSize& size, const Graph& product) {
   const auto start = std::chrono::steady_clock::now();
-  const std::vector<TileChoice> choices = shortlist(trusted(size), device_.profile());
+  const std::vector<TileChoice> choices = shortlist(size, device_.trusted_profile());
   try {
     Trial trial(device_, product);
     TileChoice best = choices[0];

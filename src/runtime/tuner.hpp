@@ -30,7 +30,7 @@ class Tuner {
   Tuner(Device& device, Tuning mode, std::filesystem::path file);
 
   Tuning mode() const { return mode_; }
-  TileChoice choose(ProductSize size, Splitting splitting) const;
+  TileChoice choose(const ProductSize& size, Splitting splitting) const;
 
   /// The cost model's time for all of a program's products.
   double estimate(const Products& products) const;
@@ -45,8 +45,6 @@ class Tuner {
   void tune(const ProductSize& size, const Graph& product);
 
  private:
-  /// The size, with plain operands if the inner tile for its own fails a check on first use.
-  ProductSize trusted(ProductSize size) const;
   void remember(const ProductSize& size, const TileChoice& choice);
 
   Device& device_;
@@ -55,8 +53,6 @@ class Tuner {
   mutable std::mutex mutex_;
   std::map<ProductSize, TileChoice> whole_;
   std::map<ProductSize, TileChoice> parts_;  ///< By the size that a product has once it is split.
-  mutable std::mutex check_mutex_;
-  mutable std::map<Operands, bool> inner_works_;
   double earned_ = 0;
   double spent_ = 0;
 };

@@ -1,6 +1,6 @@
 #include "schedule/describe.hpp"
 
-#include "base/error.hpp"
+#include "base/text.hpp"
 #include "ir/contraction.hpp"
 #include "schedule/sweep_tiles.hpp"
 #include "schedule/tracer.hpp"
@@ -139,8 +139,15 @@ class Describer {
     const Coordinates at = interleave(op.outcome(shape), {0, 1}, Index::axis(0, tiles));
     const Index position =
         flatten(op.placement.coordinates, graph_.shape(node.results[0])).substitute(at);
-    return {std::move(element.body), finish_at(group, position), op.placement.guard.substitute(at),
-            op.matrix, tiles};
+    TransformWork work{std::move(element.body), finish_at(group, position),
+                       op.placement.guard.substitute(at), op.matrix, tiles};
+    if (node.operands.size() > 1) {
+      work.terms = part(graph_.shape(node.operands[1]), shape.size());
+      work.factors =
+          reading(part(node.operands, 1),
+                  concat(at, {Index::axis(2, work.terms[0]), Index::axis(3, work.terms[1])}));
+    }
+    return work;
   }
 
   SweepWork sweep(const Group& group) const {
@@ -308,10 +315,12 @@ bool needs_wide_indices(const Kernel& kernel) {
   return largest >= (int64_t{1} << 30);
 }
 
-bool uses_float64(const Kernel& kernel) {
-  return std::ranges::any_of(kernel.bodies(), [](const Body* body) {
-    return std::ranges::count(body->steps, DType::F64, &Step::dtype) > 0;
-  });
+Workarounds workarounds_for(const DeviceProfile& device) {
+  const bool converts_halves = device.avoids(kHalfConversions);
+  return {.keeps_to_registers = device.spills_addressed_variables || converts_halves,
+          .converts_halves = converts_halves,
+          .corrects_quotients = !device.divides_exactly,
+          .emulates_float64 = !device.has_float64};
 }
 
 }  // namespace
@@ -342,9 +351,7 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
   }
   kernel.name = name_after_ops(kernel.name, kernel.bodies());
   kernel.wide_indices = needs_wide_indices(kernel);
-  kernel.keeps_to_registers = device.spills_addressed_variables;
-  if (!device.has_float64 && uses_float64(kernel))
-    fail(Fault::Unsupported, "{} has no float64: use float32", device.name);
+  kernel.workarounds = workarounds_for(device);
   return kernel;
 }
 

@@ -6,6 +6,7 @@ namespace {
 constexpr double kShareOfPeak = 0.25;
 /// A scatter's item waits for memory in each of its rounds.
 constexpr double kCyclesPerRound = 250;
+constexpr int kInstructionsPerEmulated = 200;
 
 class Estimator {
  public:
@@ -55,7 +56,7 @@ class Estimator {
   double once(const Body& body) const {
     int64_t bytes = 0;
     for (const Step& step : body.steps) bytes += step.is_access() ? bytes_of(step.dtype) : 0;
-    return std::max(body.cost() / device_.operations_per_second(),
+    return std::max((body.cost() + emulated_cost(body, device_)) / device_.operations_per_second(),
                     count(bytes) / device_.bytes_per_second);
   }
 
@@ -63,6 +64,17 @@ class Estimator {
 };
 
 }  // namespace
+
+int emulated_cost(const Body& body, const DeviceProfile& device) {
+  if (device.has_float64) return 0;
+  int total = 0;
+  for (const Step& step : body.steps) {
+    if (step.kind != Step::Kind::Apply || step.fn == Fn::Select) continue;
+    if (step.dtype == DType::F64 || body.steps[step.operands[0]].dtype == DType::F64)
+      total += kInstructionsPerEmulated * cost(step.fn);
+  }
+  return total;
+}
 
 double cautious_seconds(const Kernel& kernel, const DeviceProfile& device) {
   return std::visit(Estimator(device), kernel.work) / kShareOfPeak;

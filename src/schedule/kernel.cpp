@@ -20,7 +20,7 @@ void collect(Work& work, std::vector<Pointer>& bodies) {
     for (auto& product : work.products) collect(product, bodies);
     for (auto& sum : work.sums) collect(sum, bodies);
   } else if constexpr (requires { work.matrix; }) {
-    bodies.insert(bodies.end(), {&work.element, &work.finish});
+    bodies.insert(bodies.end(), {&work.element, &work.finish, &work.factors});
   } else {
     bodies.insert(bodies.end(), {&work.rows, &work.columns, &work.finish});
   }

@@ -64,6 +64,8 @@ struct TransformWork {
   Guard exists;  ///< Where that has a place in the result.
   Matrix matrix;
   int64_t tiles = 0;
+  Body factors;  ///< Of a term of the direct sum, which variables 2 and 3 count.
+  Shape terms;   ///< Empty if there is no direct sum.
   int64_t lanes = 1;
   int64_t items = 1;
 };
@@ -109,6 +111,14 @@ struct RuntimeArgument {
   bool is_size = false;
 };
 
+/// What a kernel does itself, because its driver lacks it or does it badly.
+struct Workarounds {
+  bool keeps_to_registers = false;  ///< It takes the address of no variable.
+  bool converts_halves = false;
+  bool corrects_quotients = false;
+  bool emulates_float64 = false;
+};
+
 /// One launch: what to compute, and the parameters of the template that computes it.
 struct Kernel {
   std::variant<MapWork, ReduceWork, RowWork, TransformWork, ProductWork, SweepWork> work;
@@ -116,7 +126,7 @@ struct Kernel {
   std::string name;
   Origin origin;
   bool wide_indices = false;
-  bool keeps_to_registers = false;  ///< It takes the address of no variable.
+  Workarounds workarounds;
   double flops = 0;
   double bytes = 0;    ///< That it must move: of each tensor, no more than all of it.
   double seconds = 0;  ///< See cautious_seconds().

@@ -1,6 +1,7 @@
 #include "schedule/parameters.hpp"
 
 #include "base/error.hpp"
+#include "schedule/duration.hpp"
 #include "schedule/reduction_layout.hpp"
 #include "schedule/sweep_tiles.hpp"
 
@@ -60,6 +61,9 @@ int64_t map_items(const DeviceProfile& device) {
 int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, int64_t extent,
                      bool generic, const DeviceProfile& device) {
   if (!device.is_cpu && bodies.front()->cost() > kMostVectorizedCost) return 1;
+  if (std::ranges::any_of(bodies,
+                          [&](const Body* body) { return emulated_cost(*body, device) > 0; }))
+    return 1;
   for (int64_t lanes = device.vector_width; lanes > 1; lanes = generic ? 1 : lanes / 2) {
     int balance = 0;
     for (const Body* body : bodies) {
@@ -142,13 +146,7 @@ void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile&
 }
 
 void choose_parameters(SweepWork& work, const DeviceProfile& device) {
-  const ProductWork& first = work.products[0];
-  const SweepSize size{first.b.constant(),
-                       first.m.constant(),
-                       first.n.constant(),
-                       each(work.products, [](const ProductWork& one) { return one.k.constant(); }),
-                       each(work.sums, [](const ProductWork& one) { return one.n.constant(); }),
-                       first.operands};
+  const SweepSize size = size_of_sweep(work);
   const std::optional<Tile> tile = sweep_tile(size, device);
   if (!tile) fail(Fault::Unsupported, "{} has no room for {}", device.name, kFusedAttention);
   for (ProductWork& one : work.products) choose_parameters(one, *tile, device);

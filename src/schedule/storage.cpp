@@ -66,7 +66,8 @@ class StorageChooser {
     const Node& node = graph_.nodes()[number];
     if (!is_pointwise(node) || node.is<Materialize>()) {
       for (const Value result : node.results) stored_[result] = true;
-      for (size_t i = 0; i < node.operands.size(); ++i) {
+      // A transform's direct sum is so rare that nothing is stored for its sake.
+      for (size_t i = 0; i < (node.is<Transform>() ? 1 : node.operands.size()); ++i) {
         const Value operand = node.operands[i];
         if (node.is_control() || (node.is<Scatter>() && i == 0)) stored_[operand] = true;
         const bool in_product = node.is<Contraction, Sweep>();

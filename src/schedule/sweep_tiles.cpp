@@ -51,6 +51,16 @@ SweepSize size_of_sweep(const Graph& graph, const Node& node) {
   return size;
 }
 
+SweepSize size_of_sweep(const SweepWork& work) {
+  const ProductWork& first = work.products[0];
+  return {first.b.constant(),
+          first.m.constant(),
+          first.n.constant(),
+          each(work.products, [](const ProductWork& one) { return one.k.constant(); }),
+          each(work.sums, [](const ProductWork& one) { return one.n.constant(); }),
+          first.operands};
+}
+
 std::optional<Tile> sweep_tile(const SweepSize& size, const DeviceProfile& device) {
   if (device.is_cpu || device.avoids(kFusedAttention)) return std::nullopt;
   const Inner inner = inner_for(size.operands, device);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/tiles.hpp"
+#include "schedule/kernel.hpp"
 
 namespace anygpu {
 
@@ -16,6 +16,7 @@ struct SweepSize {
 
 /// Operands count as 16-bit only if all are of one such type, the weights too.
 SweepSize size_of_sweep(const Graph& graph, const Node& node);
+SweepSize size_of_sweep(const SweepWork& work);
 
 /// The tile of a sweep's products; nothing if the device has no room for it.
 std::optional<Tile> sweep_tile(const SweepSize& size, const DeviceProfile& device);

@@ -36,7 +36,9 @@ struct DeviceProfile {
   double seconds_per_launch = 5e-6;
   /// Longer work is cut up. Windows resets a GPU that spends two seconds on one submission.
   double seconds_per_submission = 0.25;
-  bool has_float64 = false;
+  /// The driver rounds float32 quotients and square roots correctly. Else kernels correct them.
+  bool divides_exactly = false;
+  bool has_float64 = false;        ///< Else it is computed in software.
   bool has_matrix_units = false;   ///< See target/matrix_units.hpp.
   bool has_packed_halves = false;  ///< One instruction does two multiply-adds in float16.
 
@@ -52,8 +54,8 @@ struct DeviceProfile {
   int64_t max_kernel_buffers() const;
 };
 
-/// In `avoided`, these stand for the transform and sweep templates. A tile's variant has a name of
-/// its own.
+/// What `avoided` may hold, beside the variants of tiles.
+constexpr const char* kHalfConversions = "the driver's conversions of float16";
 constexpr const char* kWinograd = "Winograd's algorithm";
 constexpr const char* kFusedAttention = "fused attention";
 

@@ -113,7 +113,8 @@ opencl::DeviceInfo test_device_info() {
 opencl::DeviceInfo test_device_as(const DeviceProfile& profile) {
   opencl::DeviceInfo info = test_device_info();
   const DeviceProfile real = std::exchange(info.profile, profile);
-  info.profile.has_float64 = real.has_float64;
+  info.profile.has_float64 &= real.has_float64;
+  info.profile.divides_exactly &= real.divides_exactly;
   info.platform += real.name;
   return info;
 }
@@ -134,7 +135,7 @@ DeviceProfile profile_of(Target target) {
     profile.local_bytes = 0;
   }
   if (target == Target::Cpu) {
-    profile.is_cpu = true;
+    profile.is_cpu = profile.has_float64 = profile.divides_exactly = true;
     profile.vector_width = 16;
   }
   return profile;

@@ -117,6 +117,11 @@ void pose_as_a_gpu(cl_icd_dispatch& ours) {
       case CL_DEVICE_HOST_UNIFIED_MEMORY: return give_number<cl_bool>("integrated", where...);
       case CL_DEVICE_GLOBAL_MEM_SIZE: return give_number<cl_ulong>("memory", where...);
       case CL_DEVICE_MAX_MEM_ALLOC_SIZE: return give_number<cl_ulong>("allocation", where...);
+      case CL_DEVICE_SINGLE_FP_CONFIG:
+        if (const cl_device_fp_config least = CL_FP_ROUND_TO_NEAREST | CL_FP_INF_NAN;
+            has_fault("promises little"))
+          return give(&least, sizeof least, where...);
+        [[fallthrough]];
       default: return state().real.clGetDeviceInfo(state().real_device, what, where...);
     }
   };
@@ -129,16 +134,67 @@ void pose_as_a_gpu(cl_icd_dispatch& ours) {
   };
 }
 
+/// Replaces text, in those kernels that hold the setting `only_in`. Each begins after a blank line.
+std::string with_replacements(const std::string& source) {
+  const std::string from = setting("replace");
+  const std::string to = setting("by");
+  if (from.empty()) return source;
+  std::string changed;
+  for (size_t start = 0; start < source.size();) {
+    const size_t end = source.find("\n\n", start + 1);
+    std::string kernel = source.substr(start, end - start);
+    const bool is_meant = kernel.find(setting("only_in")) != std::string::npos;
+    for (size_t at = 0; is_meant && (at = kernel.find(from, at)) != std::string::npos;
+         at += to.size())
+      kernel.replace(at, from.size(), to);
+    changed += kernel;
+    start = end;
+  }
+  return changed;
+}
+
+/// The loosest arithmetic that OpenCL allows. A float32 quotient or square root is moved by the
+/// setting `loose`, in units in the last place. Kernels write `a / b` with spaces, and bracket each
+/// operand that is no name, number or call.
+std::string with_loose_arithmetic(std::string source) {
+  const std::string steps = setting("loose");
+  if (steps.empty()) return source;
+  const auto operand_end = [&](size_t at, int way) {
+    for (int depth = 0;; at += way) {
+      const char letter = source[at];
+      if (letter == '(' || letter == ')') depth += (letter == '(') == (way > 0) ? 1 : -1;
+      const bool is_exponent = (letter == '-' || letter == '+') && source[at - 1] == 'e';
+      if (depth < 0 || (depth == 0 && !is_exponent && std::strchr(" ,;-", letter) != nullptr))
+        return at;
+    }
+  };
+  for (size_t at = 0; (at = source.find(" / ", at)) != std::string::npos; at += 9) {
+    source.insert(operand_end(at + 3, 1), ")");
+    source.insert(operand_end(at - 1, -1) + 1, "loose(");
+  }
+  for (size_t at = 0; (at = source.find("sqrt(", at)) != std::string::npos; at += 11) {
+    if (source[at - 1] == 'r' || source[at - 1] == '_') continue;
+    source.insert(operand_end(at, 1), ")");
+    source.insert(at, "loose(");
+  }
+  std::string prelude;
+  for (const std::string lanes : {"", "2", "4", "8", "16"}) {
+    const auto define = [&](const std::string& type, const std::string& result) {
+      prelude += type + lanes + " __attribute__((overloadable)) loose(" + type + lanes +
+                 " x) { return " + result + "; }\n";
+    };
+    for (const char* exact : {"int", "uint", "long", "ulong", "double"}) define(exact, "x");
+    define("float",
+           "isnormal(x) ? as_float" + lanes + "(as_int" + lanes + "(x) + " + steps + ") : x");
+  }
+  return prelude + source;
+}
+
 void tamper_with_programs(cl_icd_dispatch& ours) {
   ours.clCreateProgramWithSource = [](cl_context context, cl_uint, const char** sources,
                                       const size_t*, cl_int* status) {
     log("build");
-    std::string source = sources[0];
-    const std::string from = setting("replace");
-    const std::string to = setting("by");
-    for (size_t at = 0; !from.empty() && (at = source.find(from, at)) != std::string::npos;
-         at += to.size())
-      source.replace(at, from.size(), to);
+    const std::string source = with_loose_arithmetic(with_replacements(sources[0]));
     const char* start = source.c_str();
     return adopt(state().real.clCreateProgramWithSource(context, 1, &start, nullptr, status));
   };
@@ -234,8 +290,9 @@ void open_real_driver() {
   it.ours = it.real = **reinterpret_cast<const cl_icd_dispatch**>(it.real_platform);
   it.real.clGetDeviceIDs(it.real_platform, CL_DEVICE_TYPE_ALL, 1, &it.real_device, nullptr);
   const char* enabled = std::getenv("RUSTICL_ENABLE");
+  const std::string word = setting("hidden_unless").empty() ? "radeonsi" : setting("hidden_unless");
   it.shows_device =
-      !has_fault("hidden") || (enabled != nullptr && std::strstr(enabled, "radeonsi") != nullptr);
+      !has_fault("hidden") || (enabled != nullptr && std::strstr(enabled, word.c_str()) != nullptr);
   pose_as_a_gpu(it.ours);
   tamper_with_programs(it.ours);
   tamper_with_memory(it.ours);

@@ -26,22 +26,14 @@ std::vector<Tensor> awkward_pairs(DType dtype) {
 /// A step or two of a half, and OpenCL's bounds on its functions otherwise.
 double tolerance_for(DType dtype) {
   if (is_half(dtype)) return dtype == DType::F16 ? 0x1p-10 : 0x1p-7;
-  return 2e-6;
+  return dtype == DType::F64 ? 1e-14 : 2e-6;
 }
 
-class Numerics : public testing::TestWithParam<std::tuple<Target, DType>> {
- protected:
-  static std::vector<DType> all_types(Target target) {
-    const DType last = device_as(target).profile().has_float64 ? DType::F64 : DType::F32;
-    return each(sequence(static_cast<int>(last) + 1),
-                [](int64_t number) { return static_cast<DType>(number); });
-  }
-};
+class Numerics : public testing::TestWithParam<std::tuple<Target, DType>> {};
 
 // On the large GPU these tensors get scalar code, and on the small one vectors.
 TEST_P(Numerics, EveryFunctionOnAwkwardValues) {
   const auto [target, dtype] = GetParam();
-  if (!contains(all_types(target), dtype)) GTEST_SKIP() << "the device has no float64";
   const std::vector<Tensor> arguments = awkward_pairs(dtype);
   Graph g;
   const Values in{g.add_parameter(arguments[0].type), g.add_parameter(arguments[0].type)};
@@ -52,7 +44,7 @@ TEST_P(Numerics, EveryFunctionOnAwkwardValues) {
 
   // These are exact.
   g.results = {apply(g, Fn::Select, {convert(g, in[1], DType::Pred), in[0], in[1]})};
-  for (const DType to : all_types(target)) {
+  for (auto to = DType::Pred; to <= DType::F64; to = static_cast<DType>(static_cast<int>(to) + 1)) {
     g.results.push_back(convert(g, in[0], to));
     // A half's conversions must also round where the result stays in a register.
     if (is_half(to)) g.results.push_back(convert(g, g.results.back(), DType::F32));

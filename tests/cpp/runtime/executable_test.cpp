@@ -232,19 +232,18 @@ TEST(Uploads, ArriveWholeWhenSeveralCoresCopy) {
 TEST(SelfTest, PassesAndRunsAgainOnlyForANewDriver) {
   const ScratchFolder folder;
   opencl::DeviceInfo info = test_device_info();
-  const auto checks_run = [&](Recheck recheck) {
-    const int64_t launched = stats().kernels_launched;
-    const SelfTest test = self_test(info, folder.path, recheck);
+  const auto checks_run = [&](Coverage coverage) {
+    const SelfTest test = self_test(info, folder.path, coverage);
     for (const Verdict& verdict : test.verdicts) EXPECT_EQ(verdict.problem, "") << verdict.check;
-    EXPECT_GE(stats().kernels_launched - launched, std::ssize(test.verdicts));
     return test.verdicts.size();
   };
-  const size_t all = checks_run(Recheck::NewOnes);
-  EXPECT_GE(all, 5);
-  EXPECT_EQ(checks_run(Recheck::NewOnes), 0);
-  EXPECT_EQ(checks_run(Recheck::All), all);
+  const int64_t built = stats().tuning_kernels_built;
+  EXPECT_EQ(checks_run(Coverage::Basics), 4);
+  EXPECT_GE(stats().tuning_kernels_built - built, 4);
+  EXPECT_EQ(checks_run(Coverage::Basics), 0);
+  EXPECT_GE(checks_run(Coverage::All), 10);
   info.driver += " updated";
-  EXPECT_EQ(checks_run(Recheck::NewOnes), all);
+  EXPECT_EQ(checks_run(Coverage::Basics), 4);
 }
 
 }  // namespace

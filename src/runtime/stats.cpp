@@ -1,0 +1,16 @@
+#include "runtime/stats.hpp"
+
+namespace anygpu {
+namespace {
+
+Stats counts;
+thread_local Stats* diverted = nullptr;
+
+}  // namespace
+
+Stats& stats() { return diverted != nullptr ? *diverted : counts; }
+
+Uncounted::Uncounted() { diverted = &ignored_; }
+Uncounted::~Uncounted() { diverted = nullptr; }
+
+}  // namespace anygpu
