@@ -1,29 +1,55 @@
-"""PyTorch's OpInfo entries in float32, against the CPU. A case is all of an entry's samples,
-forward or backward, and fails if one of them went through the host."""
+"""PyTorch's OpInfo entries against the CPU. A case is an entry in one type: forward, backward, or
+its error samples. Forward takes samples, reference inputs, `out=` and the op in place. Each float
+case is run again with an infinity or a NaN put in."""
 
-import os
+import dataclasses
 import re
 
-import anygpu
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+from torch_judge import (
+    FLOATS,
+    Place,
+    Trial,
+    chance_for,
+    gradients,
+    judge,
+    judge_errors,
+    some_of,
+    tensors_in,
+    type_name,
+    with_poison,
+)
 
-DEVICE = "ocl"
-MOST_SAMPLES = int(os.environ.get("OPINFO_SAMPLES", "0")) or None
-ENTRIES = {op.full_name: op for op in op_db if torch.float32 in op.supported_dtypes("cpu")}
-DIFFERENTIABLE = [
-    name
-    for name, op in ENTRIES.items()
-    if op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu")
-]
+ENTRIES = {op.full_name: op for op in op_db}
+TYPES = [*FLOATS, torch.int64, torch.uint8, torch.bool]
+MOST_ELEMENTS = 20000  # Of a reference input. The larger ones differ in nothing else.
 # Their numbers are drawn or left unset, so only shapes and types can be held against the CPU's.
 # tests/python/test_torch_tensors.py checks the distributions.
 UNSET = re.compile(
     r"(new_)?empty.*|rand.*|bernoulli|cauchy|exponential|geometric|log_normal|multinomial|normal.*"
     r"|uniform|resize_.*|.*dropout.*|.*rrelu|.*_lowrank"
 )
+# Which of equal elements they pick is not defined, so they get inputs without ties.
+PICKING = re.compile(r"(arg|m)?sort|topk|kthvalue|(masked\.|nan)?median|(nan)?quantile|mode")
+# What they make of an infinity or a NaN is not defined: LAPACK's, the FFTs' and the drawn numbers.
+UNPOISONED = re.compile(
+    r"linalg\.(?!cross|diagonal|vecdot|vector_norm|multi_dot|vander).*|fft\.(?!i?fftshift).*|i?stft"
+    r"|lu.*|cholesky.*|qr|geqrf|ormqr|svd|pinverse|logdet|matrix_exp|triangular_solve|norm\.nuc"
+)
+
+
+def cases(backward):
+    return [
+        pytest.param(name, dtype, id=f"{name}-{type_name(dtype)}")
+        for name, op in ENTRIES.items()
+        for dtype in TYPES
+        if dtype in op.supported_dtypes("cpu")
+        and (not backward or (op.supports_autograd and dtype in FLOATS))
+        and (not backward or dtype in op.supported_backward_dtypes("cpu"))
+    ]
 
 
 def recombined(name, result, given, options):
@@ -39,141 +65,186 @@ def recombined(name, result, given, options):
         return values, left[..., :rank] * values[..., None, :] @ right[..., :rank, :]
     if name in ("linalg.eigh", "linalg.eig", "linalg.eigvals"):
         values = result if name == "linalg.eigvals" else result[0]
-        parts = [part.sort(-1).values for part in (values.real, (values + 0j).imag)]
+        parts = [values.real, values.imag] if values.is_complex() else [values]
+        parts = [part.sort(-1).values for part in parts]
         if name == "linalg.eigvals":
             return parts
         return parts, result[1] * values[..., None, :] @ torch.linalg.inv(result[1])
+    if PICKING.fullmatch(name) and ties(given[0]):
+        return without_positions(name, result, given, options)
     return result
 
 
-def moved(value, device):
-    if isinstance(value, torch.Tensor):
-        if value.layout != torch.strided:
-            return value.detach().to(device).requires_grad_(value.requires_grad)
-        # With its strides and its offset.
-        whole = (
-            torch.empty(0, dtype=value.dtype).set_(value.untyped_storage()).to(device, copy=True)
-        )
-        view = whole.as_strided(value.shape, value.stride(), value.storage_offset())
-        return (
-            (view.conj() if value.is_conj() else view).detach().requires_grad_(value.requires_grad)
-        )
-    return device if isinstance(value, str | torch.device) and str(value) == "cpu" else value
+def ties(x):
+    """Whole numbers keep theirs, since truth values have too few others."""
+    return not x.is_floating_point()
 
 
-def draws(name, sample):
-    rates = [sample.kwargs.get("dropout_p", 0), *[sample.args[9] if "multi_head" in name else 0]]
-    return bool(UNSET.fullmatch(name)) or any(rates)
+def without_positions(name, result, given, options):
+    if name == "argsort" and not options.get("stable"):
+        return given[0].gather(options.get("dim", (*given, -1)[1]), result)
+    return result[0] if isinstance(result, tuple) and not options.get("stable") else result
 
 
-def widened(value):
-    is_single = isinstance(value, torch.Tensor) and value.dtype == torch.float32
-    return value.detach().double().requires_grad_(value.requires_grad) if is_single else value
+def untied(x):
+    """Distinct floats of either sign, in a seeded order. NaNs stay."""
+    steps = torch.randperm(x.numel()).view(x.shape)
+    narrow = torch.float16 if x.dtype == torch.float16 else torch.bfloat16
+    distinct = (steps // 2 + 0x3800).short().view(narrow).to(x.dtype) * (1 - steps % 2 * 2)
+    return torch.where(x.isnan(), x, distinct).detach().requires_grad_(x.requires_grad)
 
 
-def outcome(name, sample, device, backward, convert=lambda value: value):
-    given, options = tree_map(
-        lambda x: convert(moved(x, device)), ((sample.input, *sample.args), sample.kwargs)
-    )
+def arguments(name, sample, place):
+    given, options = place(((sample.input, *sample.args), sample.kwargs))
     if name == "tensor_split":
         given = (given[0], *sample.args)  # Its indices must be on the CPU.
     if "fractional_max_pool" in name and options.get("_random_samples") is None:
-        dims = int(name[-2])
-        shape = (
-            len(given[0]) if given[0].dim() == dims + 2 else 1,
-            given[0].shape[-dims - 1],
-            dims,
-        )
-        options["_random_samples"] = torch.rand(shape, generator=torch.manual_seed(0)).to(device)
+        x, dims = given[0], int(name[-2])
+        shape = len(x) if x.dim() == dims + 2 else 1, x.shape[-dims - 1], dims
+        drawn = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+        options["_random_samples"] = place(drawn.to(sample.input.dtype))
+    return given, options
+
+
+def forward(name, sample, place):
+    given, options = arguments(name, sample, place)
     result = recombined(name, ENTRIES[name](*given, **options), given, options)
-    if not backward:
-        return result
+    # A normalisation updates its statistics.
+    return result, tensors_in((given[1:], options)) if "_norm" in name else []
+
+
+def in_place(name, sample, place):
+    given, options = arguments(name, sample, place)
+    return ENTRIES[name].inplace_variant(*given, **options), given[0]
+
+
+def into_outs(name, sample, place, is_strided):
+    """Into empty tensors, which the op must resize, or into every other element of larger ones."""
+    given, options = arguments(name, sample, Place("cpu", place.is_wide))
+    model = ENTRIES[name](*given, **options)
+
+    def out_for(x):
+        whole = torch.ones((*x.shape, 2) if is_strided else 0, dtype=x.dtype).to(place.device)
+        return whole[..., 1] if is_strided else whole
+
+    out = out_for(model) if isinstance(model, torch.Tensor) else tuple(map(out_for, model))
+    given, options = arguments(name, sample, place)
+    ENTRIES[name](*given, **options, out=out)
+    return recombined(name, out, given, options)
+
+
+def backward(name, sample, place, dtype, spoil=lambda backs: backs):
+    given, options = arguments(name, sample, place)
+    result = recombined(name, ENTRIES[name](*given, **options), given, options)
     if name in ("linalg.lstsq", "linalg.lstsq.grad_oriented", "linalg.slogdet", "lu", "lu_unpack"):
         result = sample.output_process_fn_grad(result)
-    results = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor) and x.requires_grad]
-    inputs = [
-        x for x in tree_leaves((given, options)) if isinstance(x, torch.Tensor) and x.requires_grad
+    return gradients(result, (given, options), dtype, spoil)
+
+
+def trial(name, sample, dtype, function, *more):
+    rates = [sample.kwargs.get("dropout_p", 0), sample.args[9] if "multi_head" in name else 0]
+    summary = re.sub(
+        r'device="cpu", |dtype=torch\.|Tensor|size=|, broadcasts_.*', "", sample.summary()
+    )
+    return Trial(
+        f"{function.__name__}{summary.removeprefix('SampleInput')}",
+        lambda place: function(name, sample, place, *more),
+        is_drawn=bool(UNSET.fullmatch(name)) or any(rates),
+        is_elementwise=isinstance(ENTRIES[name], UnaryUfuncInfo | BinaryUfuncInfo),
+        dtype=dtype,
+    )
+
+
+def poisoned(name, sample, seed):
+    (x, *args), kwargs = Place("cpu")(((sample.input, *sample.args), sample.kwargs))
+    with_poison(tensors_in(x), seed)
+    return type(sample)(x, args=tuple(args), kwargs=kwargs, name=f"{name}, poisoned")
+
+
+def as_poisoned(one):
+    return dataclasses.replace(one, label=f"poisoned {one.label}", is_poisoned=True)
+
+
+def takes_poison(name, dtype):
+    return dtype in FLOATS and not UNPOISONED.fullmatch(name) and not UNSET.fullmatch(name)
+
+
+def usable(name, samples):
+    samples = [sample for sample in samples if "cuda" not in str(sample.kwargs.get("device"))]
+    for sample in samples:
+        if PICKING.fullmatch(name) and not ties(sample.input):
+            sample.input = untied(sample.input)
+    return samples
+
+
+def kind(sample):
+    """Reference inputs of each kind are taken before a second of any."""
+    tensors = tensors_in((sample.input, sample.args, sample.kwargs))
+    floats = [x for x in tensors if x.is_floating_point() and x.layout == torch.strided]
+    if not all(x.isfinite().all() for x in floats):
+        return "not finite", [x.dim() > 0 for x in tensors]
+    if len(tensors) in (1, 2) and all(x.dim() == 1 and not x.is_complex() for x in tensors):
+        values = tensors[0].double()
+        if (values.abs() > 100).any() or ((values == 0).any() and values.is_contiguous()):
+            return "listed values", bool((values.abs() > 500).any())
+    if not all(x.layout != torch.strided or x.is_contiguous() for x in tensors):
+        return "strided"
+    return len({x.dtype for x in tensors}) > 1, len(tensors) > 1
+
+
+@pytest.mark.parametrize(("name", "dtype"), cases(backward=False))
+def test_forward(name, dtype):
+    op, chance = ENTRIES[name], chance_for(name, dtype)
+    samples = some_of(usable(name, op.sample_inputs("cpu", dtype, set_seed=False)), chance)
+    trials = [trial(name, sample, dtype, forward) for sample in samples]
+    references = [sample.noncontiguous() for sample in samples[:1] if "as_strided" not in name]
+    if op.reference_inputs_func is not None:
+        small = [
+            sample
+            for sample in op.reference_inputs("cpu", dtype, set_seed=False)
+            if all(x.numel() <= MOST_ELEMENTS for x in tensors_in((sample.input, sample.args)))
+        ]
+        references = some_of(usable(name, small), chance, lambda sample: str(kind(sample)))
+    more = [trial(name, sample, dtype, forward) for sample in references]
+    if op.supports_out:
+        more += [trial(name, s, dtype, into_outs, n == 0) for n, s in enumerate(samples[:2])]
+    if op.inplace_variant is not None:
+        more += [trial(name, s, dtype, in_place) for s in samples if not s.broadcasts_input][:2]
+    # The same shapes again, so that nothing more is compiled.
+    again = [
+        as_poisoned(trial(name, poisoned(name, sample, chance.random()), dtype, forward))
+        for sample in (samples if takes_poison(name, dtype) else [])
     ]
-    if not results or not inputs:
-        return []
-    generator = torch.manual_seed(1)
-    kinds = {True: torch.complex64, False: torch.float32}
-    backs = [
-        torch.randn(x.shape, dtype=kinds[x.is_complex()], generator=generator).to(x)
-        for x in results
-    ]
-    return torch.autograd.grad(results, inputs, backs, materialize_grads=True)
+    judge(trials, again, more)
 
 
-def compare(ours, theirs, is_drawn):
-    """Within 1e-4 of each element, and 1e-5 of the largest."""
-    for one, other in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
-        if not isinstance(other, torch.Tensor):
-            assert one == other or (one != one and other != other), "wrong number"
-            continue
-        assert (one.shape, one.dtype) == (other.shape, other.dtype)
-        one, other = one.detach().cpu(), other.detach()
-        if is_drawn or other.numel() == 0:
-            continue
-        is_exact = not (other.is_floating_point() or other.is_complex())
-        scale = (
-            0
-            if is_exact
-            else max(1, float(other.to(torch.complex128).abs().nan_to_num(0, 0, 0).max()))
+@pytest.mark.parametrize(("name", "dtype"), cases(backward=True))
+def test_backward(name, dtype):
+    op, chance = ENTRIES[name], chance_for(name, dtype)
+    samples = op.sample_inputs("cpu", dtype, requires_grad=True, set_seed=False)
+    samples = some_of(usable(name, samples), chance)
+    trials = [trial(name, sample, dtype, backward, dtype) for sample in samples]
+    in_gradient, in_input = [], []
+    for sample in samples if takes_poison(name, dtype) else []:
+        seed = chance.random()
+        spoil = lambda backs, seed=seed: with_poison(backs, seed)  # noqa: E731
+        in_gradient.append(as_poisoned(trial(name, sample, dtype, backward, dtype, spoil)))
+        in_input.append(
+            as_poisoned(trial(name, poisoned(name, sample, seed), dtype, backward, dtype))
         )
-        tolerance = {"rtol": 0 if is_exact else 1e-4, "atol": 1e-5 * scale}
-        torch.testing.assert_close(
-            one, other, equal_nan=True, msg=lambda words: f"wrong number: {words}", **tolerance
-        )
+    judge(trials, in_gradient, in_input)
 
 
-def is_as_good_as_the_cpu(ours, theirs, exact):
-    """Where float32 itself is not good to the tolerance, we may be three times as far off."""
-    for one, other, truth in zip(*map(tree_leaves, (ours, theirs, exact)), strict=True):
-        try:
-            compare(one, other, False)
-        except AssertionError:
-            if one.shape != other.shape or not (one.is_floating_point() or one.is_complex()):
-                return False
-            errors = [(x.detach().cpu() - truth).abs().max() for x in (one, other)]
-            if not errors[0] <= 3 * errors[1]:
-                return False
-    return True
+def refused(name, sample, place):
+    given, options = arguments(name, sample, place)
+    return ENTRIES[name](*given, **options)
 
 
-def check(name, backward):
-    torch.manual_seed(0)
-    samples = list(ENTRIES[name].sample_inputs("cpu", torch.float32, requires_grad=backward))
-    samples = [sample for sample in samples if "cuda" not in sample.summary()]
-    if MOST_SAMPLES:
-        samples = samples[:: max(len(samples) // MOST_SAMPLES, 1)][:MOST_SAMPLES]
-    fallbacks, pairs = anygpu.stats()["host_fallbacks"], []
-    for number, sample in enumerate(samples):
-        try:
-            theirs = outcome(name, sample, "cpu", backward)
-        except (RuntimeError, NotImplementedError, AssertionError):
-            continue
-        pairs.append((number, outcome(name, sample, DEVICE, backward), theirs))
-    if not pairs:
-        pytest.skip("no sample runs on the CPU")
-    for number, ours, theirs in pairs:
-        try:
-            compare(ours, theirs, draws(name, samples[number]))
-        except AssertionError as error:
-            exact = outcome(name, samples[number], "cpu", backward, widened)
-            if "wrong number" in str(error) and is_as_good_as_the_cpu(ours, theirs, exact):
-                continue
-            raise AssertionError(
-                f"{error} in sample {number}: {samples[number].summary()}"
-            ) from None
-    assert anygpu.stats()["host_fallbacks"] == fallbacks, "it went through the host"
-
-
-@pytest.mark.parametrize("name", ENTRIES)
-def test_forward(name):
-    check(name, backward=False)
-
-
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_backward(name):
-    check(name, backward=True)
+@pytest.mark.parametrize("name", [name for name, op in ENTRIES.items() if op.error_inputs_func])
+def test_errors(name):
+    chance_for(name)
+    samples = [error.sample_input for error in ENTRIES[name].error_inputs("cpu")]
+    judge_errors(
+        Trial(sample.summary(), lambda place, sample=sample: refused(name, sample, place))
+        for sample in samples
+    )

@@ -1,4 +1,4 @@
-"""The pytest plugin of scripts/conformance: picks a shard's cases, and records each one's fate."""
+"""The pytest plugin of scripts/conformance: takes cases from a queue, and records their fates."""
 
 import json
 import os
@@ -12,21 +12,22 @@ from pathlib import Path
 import anygpu
 import pytest
 
-JOB = json.loads(Path(os.environ["CONFORMANCE_JOB"]).read_text())
+JOB_FILE = Path(os.environ["CONFORMANCE_JOB"])
+JOB = json.loads(JOB_FILE.read_text())
 OUTCOMES = {}  # Of the parts of the case that is running, with their messages.
 OPS = []  # That TensorFlow ran in it. Counting changes its paths, so only a run on the CPU does.
 MOST_CASES = 1500  # JAX keeps every program that it compiled, so a process takes only so many.
 
 
 def record(case, outcome, **more):
-    with Path(JOB["log"]).open("a") as log:
+    with Path(os.environ["CONFORMANCE_LOG"]).open("a") as log:
         log.write(
             json.dumps({"case": case, "outcome": outcome, "time": time.time(), **more}) + "\n"
         )
 
 
 def device_name():
-    if JOB["suite"] in ("opinfo", "torch_models"):
+    if JOB["suite"].startswith(("opinfo", "torch_")):
         return sys.modules["torch"].ocl.get_device_name()
     if os.environ["ANYGPU_DEVICE"] == "none":
         return "the CPU"
@@ -64,10 +65,24 @@ def pytest_collection_modifyitems(items):
     chosen = sorted((i for i in items if re.search(JOB["only"], i.nodeid)), key=lambda i: i.nodeid)
     random.Random(JOB["seed"]).shuffle(chosen)
     done = set(JOB["done"])
-    share = chosen[: JOB["sample"]][JOB["shard"] :: JOB["shards"]]
-    if "cases" in JOB:
-        share = [item for item in items if item.nodeid in JOB["cases"]]
-    items[:] = [item for item in share if item.nodeid not in done]
+    chosen = (
+        [i for i in items if i.nodeid in JOB["cases"]]
+        if "cases" in JOB
+        else chosen[: JOB["sample"]]
+    )
+    items[:] = [item for item in chosen if item.nodeid not in done]
+
+
+def pytest_runtestloop(session):
+    """All processes have the same list. Each appends a byte to one file to draw a place in it."""
+    with JOB_FILE.with_name("queue").open("ab", buffering=0) as queue:
+        for _ in range(MOST_CASES):
+            queue.write(b".")
+            if queue.tell() > len(session.items):
+                os._exit(0)
+            item = session.items[queue.tell() - 1]
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+    os._exit(3)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -88,11 +103,9 @@ def pytest_runtest_protocol(item):
         device=device_name(),
         message=OUTCOMES.get("failed", ""),
     )
-    if item is item.session.items[min(MOST_CASES, len(item.session.items)) - 1]:
-        os._exit(3 if len(item.session.items) > MOST_CASES else 0)
     return result
 
 
 def pytest_runtest_logreport(report):
     crash = getattr(report.longrepr, "reprcrash", None)
-    OUTCOMES.setdefault(report.outcome, (crash.message if crash else report.longreprtext)[:1000])
+    OUTCOMES.setdefault(report.outcome, (crash.message if crash else report.longreprtext)[:1500])
