@@ -5,7 +5,10 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+#include <array>
 #include <bit>
+#include <cmath>
 #include <numeric>
 #include <set>
 #include <unordered_map>
@@ -92,6 +95,19 @@ bool offset_varies(std::span<const int64_t> layout, int64_t offset) {
   return offsets.size() > most_fixed && offset <= INT32_MAX;
 }
 
+/// Numbers of one class fit the same types, so an op that takes one of them takes all.
+int64_t size_class(double number) {
+  // clang-format off
+  static constexpr std::array largest{127.0, 240.0, 255.0, 448.0, 32767.0, 57344.0, 65504.0, 65535.0,
+      0x1p31 - 1, 0x1p32 - 1, 0x1p63 - 1024, 0x1p64, 0x1.fep127, 0x1.fffffep127, 0x1.fffffffffffffp1023};
+  static constexpr std::array least{0.0, 128.0, 240.0, 255.0, 448.0, 32768.0, 57344.0, 65504.0, 65535.0,
+      0x1p31, 0x1p32 - 1, 0x1p63, 0x1.fep127, 0x1.fffffep127, 0x1.fffffffffffffp1023};
+  // clang-format on
+  if (std::isnan(number)) return INT64_MAX;
+  if (number < 0) return least.begin() - std::ranges::lower_bound(least, -number);
+  return std::ranges::lower_bound(largest, number) - largest.begin();
+}
+
 /// What a recipe gets of the arguments, and as `key` all else about them.
 class Call {
  public:
@@ -138,11 +154,12 @@ class Call {
     add_identity(value.type());
     is_number = is_number && !numbers_are_fixed_;
     if (int64_t whole = 0; PyLong_CheckExact(value.ptr()) && nb::try_cast(value, whole)) {
-      is_number ? static_cast<void>(numbers.emplace_back(whole)) : words_.push_back(whole);
+      if (is_number) numbers.emplace_back(whole);
+      words_.push_back(is_number ? size_class(static_cast<double>(whole)) : whole);
     } else if (PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr())) {
       const double real = PyFloat_AsDouble(value.ptr());
-      is_number ? static_cast<void>(numbers.emplace_back(real))
-                : words_.push_back(std::bit_cast<int64_t>(real));
+      if (is_number) numbers.emplace_back(real);
+      words_.push_back(is_number ? size_class(real) : std::bit_cast<int64_t>(real));
     } else if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value)) {
       words_.push_back(static_cast<int64_t>(nb::len(value)));
       for (const nb::handle item : value) add(item, false);

@@ -95,8 +95,6 @@ def test_errors_come_at_their_line_and_the_process_lives():
         x @ x
     with pytest.raises(RuntimeError, match="same device"):
         x + torch.ones(2, 3)
-    with pytest.raises(TypeError, match="complex128"):
-        x.to(torch.complex128)
     with pytest.raises((RuntimeError, IndexError), match="out of"):
         x[torch.tensor([5], device="ocl")].cpu()
     assert (x + 1).sum().item() == 12

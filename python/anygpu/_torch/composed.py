@@ -7,6 +7,7 @@ from typing import Any
 from anygpu import _core
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.kernel import Arguments, Call, Entry, Given, Kernel, Made, Options
+from anygpu._torch.scalars import refuse_misfits
 from anygpu._torch.tensors import DEVICE, is_whole, layout_of, map_tensors, tensors_in
 
 
@@ -28,6 +29,8 @@ class Composed(Kernel):
         options: Options,
         remember: Callable[[Entry, bool], None],
     ) -> Any:
+        if self.op is not None and call.numbers:
+            refuse_misfits(self.op, arguments, options)
         # Some of PyTorch's decompositions end in the op that they began with.
         visit = (threading.get_ident(), call.key[8:])
         if visit in self._under_way:

@@ -7,8 +7,9 @@ import torch
 
 from anygpu import _core
 from anygpu._torch import hooks
-from anygpu._torch.tensors import DEVICE, is_ours, map_tensors, map_values, tensors_in
+from anygpu._torch.tensors import DEVICE, is_ours, map_tensors, map_values, tensor_on, tensors_in
 
+aten = torch.ops.aten
 _warned: set[str] = set()
 
 
@@ -44,3 +45,25 @@ def through_the_host(op: Any, *arguments: Any, **options: Any) -> Any:
             f"anygpu: {op.name()} has no kernel for 'ocl', and ran on the CPU", stacklevel=2
         )
     return outcome
+
+
+def _bytes_of(tensor: Any) -> Any:
+    """With each element's bytes along one more dimension."""
+    size = tensor.itemsize
+    layout = (*tensor.shape, size), (*(step * size for step in tensor.stride()), 1)
+    return tensor_on(tensor.untyped_storage(), torch.uint8, *layout, tensor.storage_offset() * size)
+
+
+def without_our_types(op: Any, like: Any, *arguments: Any, **options: Any) -> Any:
+    """An op on a type that the compiler lacks, such as complex128. The device holds and copies its
+    bytes. `like` has the results' layouts."""
+    if op is aten.copy_.default and arguments[0].dtype == arguments[1].dtype:
+        _bytes_of(arguments[0]).copy_(_bytes_of(arguments[1]))
+        return arguments[0]
+    if op is aten.clone.default:
+        blank = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=DEVICE)
+        return blank.copy_(arguments[0])
+    if op in (aten.empty.memory_format, aten.empty_strided.default):
+        blank = torch.empty(like.untyped_storage().nbytes(), dtype=torch.uint8, device=DEVICE)
+        return tensor_on(blank.untyped_storage(), like.dtype, like.shape, like.stride())
+    return through_the_host(op, *arguments, **options)

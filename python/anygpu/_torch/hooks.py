@@ -23,6 +23,7 @@ op_names = _C._dispatch_get_all_op_names
 has_kernel = _C._dispatch_has_kernel_for_dispatch_key
 decomposition_of = decomposition_table.get
 matmul_precision = functools.partial(_C._get_fp32_precision_getter, "cuda", "matmul")
+allows_fp16_sums = _C._get_cublas_allow_fp16_accumulation
 without_autocast = functools.partial(
     _C._ExcludeDispatchKeyGuard, _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
 )

@@ -1,5 +1,6 @@
 """Ops that src/frontends/aten writes as graphs. PyTorch's meta kernels give the types."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,11 +8,15 @@ import torch
 
 from anygpu import _core
 from anygpu._torch import hooks
+from anygpu._torch.fallback import without_our_types
 from anygpu._torch.kernel import Arguments, Call, Entry, Given, Kernel, Made, Options
-from anygpu._torch.tensors import DTYPES, bytes_spanned, map_tensors, map_values
+from anygpu._torch.scalars import float8_saturates, refuse_misfits
+from anygpu._torch.tensors import DTYPES, bytes_spanned, map_tensors, map_values, tensors_in
 
 aten = torch.ops.aten
 _PROMOTED = ("self", "other", "exponent", "min", "max", "end", "weight", "tensor1", "tensor2")
+_UNTAGGED = ("floor_divide", "__lshift__", "__rshift__")
+_NOT_POINTWISE = ("max", "min")
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
 _MAY_OVERLAP = ("fill", "zero", "masked_fill", "index_put", "_index_put_impl")
 _META = torch.device("meta")
@@ -38,14 +43,24 @@ _SHAPES: dict[Any, Callable[..., Any]] = {
 }
 
 
-class Lowered(Kernel):
-    has_float64 = True
+@functools.cache
+def _is_pointwise(name: str) -> bool:
+    """Some overloads lack the tag, among them the comparisons in place."""
+    packet = getattr(aten, name)
+    tagged = (torch.Tag.pointwise in getattr(packet, one).tags for one in packet.overloads())
+    return name in _UNTAGGED or (name not in _NOT_POINTWISE and any(tagged))
 
+
+def _matmul_settings() -> tuple[str, bool]:
+    return hooks.matmul_precision(), hooks.allows_fp16_sums()
+
+
+class Lowered(Kernel):
     def __init__(self, op: Any, name: str, otherwise: Callable[..., Any]) -> None:
         super().__init__(op)
         self.name, self._otherwise = name, otherwise
         if name in _PRODUCTS:
-            self.setting = hooks.matmul_precision
+            self.setting = _matmul_settings
 
     def otherwise(self, arguments: Arguments, options: Options) -> Any:
         return self._otherwise(*arguments, **options)
@@ -57,6 +72,7 @@ class Lowered(Kernel):
         options: Options,
         remember: Callable[[Entry, bool], None],
     ) -> Any:
+        refuse_misfits(self.op, arguments, options)
         shadows: list[Any] = []
 
         def shadow(value: Any) -> Any:
@@ -72,6 +88,9 @@ class Lowered(Kernel):
             chosen["pin_memory"] = None
         outcome = _SHAPES.get(self.op, self.op)(*given, **chosen)
 
+        if any(x.dtype not in DTYPES for x in tensors_in((call.tensors, outcome))):
+            return without_our_types(self.op, outcome, *arguments, **options)
+
         layouts = [self._layout(call, number) for number in range(len(call.tensors))]
         results: list[_core.Layout] = []
         sizes: list[int] = []
@@ -86,39 +105,30 @@ class Lowered(Kernel):
             size = bytes_spanned(result) - result.storage_offset() * result.itemsize * (
                 result.numel() > 0
             )
-            results.append(_core.Layout(self._dtype(result.dtype), *layout[1:], size, -1, -1))
+            results.append(_core.Layout(DTYPES[result.dtype], *layout[1:], size, -1, -1))
             sizes.append(size)
             return Made(len(call.cells) + len(sizes) - 1, layout)
 
         template = map_tensors(place, outcome)
         named = dict(zip((a.name for a in self.arguments), given, strict=False)) | chosen
+        # A call holds such a number only as a float, so it is fixed and the entry is not kept.
+        huge = {name: v - 2**64 for name, v in named.items() if type(v) is int and v >= 2**63}
         described = self._describe(call, named, dict(zip(map(id, shadows), layouts, strict=True)))
+        if huge and all(x.dtype == torch.uint64 for x in tensors_in(outcome)):
+            described[3].update({name: (value, -1) for name, value in huge.items()})
         recipe, depends_on_numbers = _core.lower(self.name, *described, results, len(call.cells))
         if recipe is None:
             return self.otherwise(arguments, options)
         entry = Entry(recipe, template, len(call.cells), sizes)
-        remember(entry, depends_on_numbers)
+        if not huge:
+            remember(entry, depends_on_numbers)
         return entry.run(call)
-
-    def _dtype(self, dtype: Any) -> str:
-        # GradScaler takes a reciprocal by way of float64, which the compiler does without.
-        if (
-            dtype == torch.float64
-            and not self.has_float64
-            and self.name not in ("_to_copy", "reciprocal")
-        ):
-            raise TypeError(
-                f"{self.op.name()}: {torch.ocl.get_device_name()} has no float64: use float32"
-            )
-        if dtype not in DTYPES:
-            raise TypeError(f"{self.op.name()}: the device 'ocl' does not support {dtype}")
-        return DTYPES[dtype]
 
     def _layout(self, call: Call, number: int) -> _core.Layout:
         tensor, cell = call.tensors[number], call.cells[number]
         offset, source = call.offsets.get(number, (tensor.storage_offset(), -1))
         sizes = tensor.shape, tensor.stride(), offset, cell.bytes
-        return _core.Layout(self._dtype(tensor.dtype), *sizes, call.cells.index(cell), source)
+        return _core.Layout(DTYPES[tensor.dtype], *sizes, call.cells.index(cell), source)
 
     def _refuse_overlap(self, tensor: Any) -> None:
         repeats = any(
@@ -159,12 +169,12 @@ class Lowered(Kernel):
             elif all(isinstance(item, int) for item in items):
                 integers[name] = [int(item) for item in items]
         if self.name in _PRODUCTS:
-            integers["allows_tf32"] = [int(self.setting() == "tf32")]
+            precision, allows_fp16_sums = self.setting()
+            integers["allows_tf32"] = [int(precision == "tf32")]
+            integers["allows_fp16_sums"] = [int(allows_fp16_sums)]
+        integers["float8_saturates"] = [int(float8_saturates())]
         operands = [named[name] for name in _PROMOTED if named.get(name) is not None]
-        is_pointwise = torch.Tag.pointwise in self.op.tags or self.name in (
-            "floor_divide",
-            "__lshift__",
-            "__rshift__",
+        common = (
+            DTYPES[hooks.common_dtype(operands)] if operands and _is_pointwise(self.name) else ""
         )
-        common = self._dtype(hooks.common_dtype(operands)) if operands and is_pointwise else ""
         return tensors, integers, words, numbers, common

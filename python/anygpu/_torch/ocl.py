@@ -97,7 +97,7 @@ def _lazy_init() -> None:
         announce(_description["name"], _description["platform"])
         from anygpu._torch import registry
 
-        registry.register_all(_description["has_float64"])
+        registry.register_all()
         _initialized = True
         manual_seed(_seed)
 

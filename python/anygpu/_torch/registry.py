@@ -159,8 +159,7 @@ def _shallow_copy_fits(tensor: Any, other: Any) -> bool:
     )
 
 
-def register_all(has_float64: bool) -> None:
-    Lowered.has_float64 = has_float64
+def register_all() -> None:
     _core.set_memory_error(torch.OutOfMemoryError)
     _core.meet_torch(torch.Tensor, type(torch.default_generator), hooks.from_dlpack)
     hooks.make_generators()

@@ -18,7 +18,10 @@ DTYPES = {
     torch.complex64: "c64",
     **{getattr(torch, f"int{bits}"): f"s{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"uint{bits}"): f"u{bits}" for bits in (8, 16, 32, 64)},
-    **{getattr(torch, f"float8_{kind}"): f"f8{kind}" for kind in ("e4m3fn", "e5m2")},
+    **{
+        getattr(torch, f"float8_{kind}"): f"f8{kind}"
+        for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")
+    },
 }
 
 

@@ -1,5 +1,6 @@
 #include "frontends/aten/call.hpp"
 
+#include "frontends/aten/conversion.hpp"
 #include "ir/indexing.hpp"
 #include "ir/movement.hpp"
 #include "ir/random_bits.hpp"
@@ -127,7 +128,7 @@ std::vector<std::optional<Expr>> Call::tensors(const std::string& argument) {
 
 Expr Call::operand(const std::string& argument, DType dtype) {
   return is_number(argument) ? number(argument, dtype)
-                             : with_rank(tensor(argument).to(dtype), result().rank());
+                             : with_rank(cast(tensor(argument), dtype), result().rank());
 }
 
 Expr Call::new_number(const lazy::Recipe::Source& source) {
@@ -138,9 +139,10 @@ Expr Call::new_number(const lazy::Recipe::Source& source) {
 Expr Call::number(const std::string& argument, DType dtype) {
   const auto& [value, position] = call_.numbers.at(argument);
   DType passed = dtype == DType::F64 ? dtype : DType::F32;
-  if (is_integer(dtype)) passed = bytes_of(dtype) == 8 ? DType::S64 : DType::S32;
-  if (position >= 0) return new_number({position, {passed}}).to(dtype);
-  return Expr(graph_, splat(graph_, lazy::as_scalar(value, passed), {})).to(dtype);
+  if (is_integer(dtype))
+    passed = bytes_of(dtype) == 8 || dtype == DType::U32 ? DType::S64 : DType::S32;
+  if (position >= 0) return cast(new_number({position, {passed}}), dtype);
+  return cast({graph_, splat(graph_, lazy::as_scalar(value, passed), {})}, dtype);
 }
 
 double Call::real(const std::string& argument) {
@@ -190,9 +192,14 @@ DType Call::work_dtype() const {
 }
 
 Precision Call::precision() const {
-  if (result().dtype == DType::F16) return Precision::Float16;
+  if (flag("allows_fp16_sums") && result().dtype == DType::F16) return Precision::Float16;
   return flag("allows_tf32") && result().dtype == DType::F32 ? Precision::TensorFloat32
                                                              : Precision::Full;
+}
+
+Expr Call::cast(const Expr& x, DType dtype) const {
+  return converted(x, dtype,
+                   flag("float8_saturates") ? Float8Overflow::Largest : Float8Overflow::Nan);
 }
 
 Exprs Call::random_words(const Shape& shape) {
@@ -232,7 +239,7 @@ Lowered Call::finish(const Exprs& values) {
   for (size_t i = 0; i < values.size(); ++i) {
     const Layout& layout = call_.results[i];
     const Type type = result(i);
-    const Expr value = values[i].to(type.dtype);
+    const Expr value = cast(values[i], type.dtype);
     const bool fits = product(value.shape()) == type.elements();
     const Expr stored = write(layout, fits ? value.reshaped(type.shape)
                                            : with_rank(value, type.rank()).spread(type.shape));

@@ -51,6 +51,8 @@ class Call {
   /// What an elementwise op computes in.
   DType work_dtype() const;
   Precision precision() const;
+  /// As PyTorch converts.
+  Expr cast(const Expr& x, DType dtype) const;
 
   /// Two u32 for each element, new in each call.
   Exprs random_words(const Shape& shape);

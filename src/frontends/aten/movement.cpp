@@ -43,8 +43,9 @@ Exprs padded(Call& call) {
   std::vector<Padding> paddings(x.shape().size());
   for (size_t i = 0; 2 * i < edges.size(); ++i)
     paddings.at(paddings.size() - 1 - i) = {edges[2 * i], edges.at(2 * i + 1)};
-  const Value fill = splat(call.graph(), Scalar::of(x.dtype(), call.real("value")), {});
-  return {x.with(pad(call.graph(), x.value(), paddings, fill))};
+  if (const double value = call.real("value"); value == 0 && !std::signbit(value))
+    return {x.with(pad(call.graph(), x.value(), paddings))};
+  return {x.with(pad(call.graph(), x.value(), paddings, call.number("value", x.dtype()).value()))};
 }
 
 Exprs flipped(Call& call) {
@@ -106,7 +107,9 @@ Expr put_and_reduce(Call& call, const Addressing& where, Expr target, const Expr
   const auto [fn, neutral] = ways.at(way);
   const bool counts_self = !call.has("include_self") || call.flag("include_self");
   if (way == "mean") return where.average(target, updates, counts_self);
-  if (!counts_self) target = where.put(target, updates.filled(neutral), std::nullopt);
+  if (!counts_self)
+    target =
+        where.put(target, updates.to(computed_as(target.dtype())).filled(neutral), std::nullopt);
   return where.put(target, updates, fn);
 }
 
@@ -126,8 +129,10 @@ Exprs put_by_slice(Call& call) {
   const Expr target = with_rank(call.tensor(), 1);
   const Addressing where = by_slice(call, target);
   Expr updates = call.tensor("source").reshaped(where.shape());
-  if (call.has("alpha") && updates.dtype() != DType::Pred)
-    updates = updates * call.number("alpha", updates.dtype());
+  if (call.has("alpha")) {
+    const Expr alpha = call.number("alpha", updates.dtype());
+    updates = updates.dtype() == DType::Pred ? updates & alpha : updates * alpha;
+  }
   return {put_and_reduce(call, where, target, updates)};
 }
 

@@ -12,6 +12,11 @@ Expr in(Call& call, const std::string& argument = "self") {
   return call.operand(argument, call.work_dtype());
 }
 
+/// Rounded to the operands' common type first. A remainder by 2049 is no rounded one by 2048.
+Expr in_common(Call& call, const std::string& argument = "self") {
+  return call.operand(argument, call.common_dtype()).to(computed_as(call.common_dtype()));
+}
+
 Expr of(Fn fn, const Expr& x) { return apply(fn, {x}); }
 
 template <class Formula>
@@ -39,8 +44,7 @@ Expr is_of_other_sign(const Expr& rest, const Expr& divisor) {
   return (!equal(rest, 0)) & ((rest < 0) ^ (divisor < 0));
 }
 
-Expr divisor_of(Call& call) {
-  const Expr divisor = in(call, "other");
+Expr checked_divisor(Call& call, const Expr& divisor) {
   if (!is_integer(divisor.dtype())) return divisor;
   if (call.is_number("other")) {
     require(call.real("other") != 0, "ZeroDivisionError");
@@ -53,7 +57,7 @@ Expr divisor_of(Call& call) {
 
 Exprs floor_divide(Call& call) {
   const Expr a = in(call);
-  const Expr b = divisor_of(call);
+  const Expr b = checked_divisor(call, in(call, "other"));
   const Expr rest = a % b;
   const Expr quotient = (a - rest) / b - is_of_other_sign(rest, b).to(a.dtype());
   if (!is_float(a.dtype())) return {quotient};
@@ -64,7 +68,7 @@ Exprs floor_divide(Call& call) {
 Exprs divide(Call& call) {
   if (call.word("rounding_mode") == "floor") return floor_divide(call);
   const Expr a = in(call);
-  const Expr quotient = a / divisor_of(call);
+  const Expr quotient = a / checked_divisor(call, in(call, "other"));
   return {call.word("rounding_mode") == "trunc" ? truncated(quotient) : quotient};
 }
 
@@ -91,10 +95,21 @@ Exprs round_to_decimals(Call& call) {
                        : rounded(Fn::RoundEven, x * scale) / scale};
 }
 
+/// A number beyond the range of a type of whole numbers stands for that range's end.
+Expr bound(Call& call, const char* argument) {
+  const DType dtype = call.work_dtype();
+  if (!call.is_number(argument) || !is_integer(dtype) || bytes_of(dtype) == 8)
+    return in(call, argument);
+  const Expr given = call.number(argument, DType::S64);
+  return smaller(larger(given, Scalar::of(dtype, -INFINITY).real()),
+                 Scalar::of(dtype, INFINITY).real())
+      .to(dtype);
+}
+
 Exprs clamp(Call& call) {
   Expr x = in(call);
-  if (call.has("min")) x = larger(x, in(call, "min"));
-  return {call.has("max") ? smaller(x, in(call, "max")) : x};
+  if (call.has("min")) x = larger(x, bound(call, "min"));
+  return {call.has("max") ? smaller(x, bound(call, "max")) : x};
 }
 
 Exprs interpolate(Call& call) {
@@ -105,15 +120,10 @@ Exprs interpolate(Call& call) {
   return {where(magnitude(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))};
 }
 
-/// A number is rounded to the tensor's type before they are compared.
 Lowering comparison(Fn fn, bool swaps) {
   return [=](Call& call) {
-    const auto side = [&](const char* argument) {
-      const DType common = call.common_dtype();
-      return call.operand(argument, common).to(computed_as(common));
-    };
-    const Expr a = side("self");
-    const Expr b = side("other");
+    const Expr a = in_common(call);
+    const Expr b = in_common(call, "other");
     return Exprs{swaps ? apply(fn, {b, a}) : apply(fn, {a, b})};
   };
 }
@@ -189,11 +199,15 @@ Lowerings pointwise_lowerings() {
        [](Call& c) { return Exprs{in(c) + in(c, "value") * in(c, "tensor1") / in(c, "tensor2")}; }},
       {"div", divide},
       {"floor_divide", floor_divide},
-      {"fmod", [](Call& c) { return Exprs{in(c) % divisor_of(c)}; }},
+      {"fmod",
+       [](Call& c) {
+         const Expr b = checked_divisor(c, in_common(c, "other"));
+         return Exprs{in_common(c) % b};
+       }},
       {"remainder",
        [](Call& c) {
-         const Expr b = divisor_of(c);
-         return Exprs{floor_remainder(in(c), b)};
+         const Expr b = checked_divisor(c, in_common(c, "other"));
+         return Exprs{floor_remainder(in_common(c), b)};
        }},
       {"pow", power},
       {"round", round_to_decimals},

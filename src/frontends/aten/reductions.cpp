@@ -20,7 +20,7 @@ Ints dims_of(const Call& call, const Expr& x) {
 /// The operand in the result's type, and then in the one that this is computed in.
 Expr terms(Call& call) {
   const DType dtype = call.result().dtype;
-  return at_least_a_vector(call.tensor().to(dtype).to(computed_as(dtype)));
+  return at_least_a_vector(call.cast(call.tensor(), dtype).to(computed_as(dtype)));
 }
 
 Lowering reduction(Fn fn) {
@@ -37,6 +37,14 @@ Lowering any_or_all(Fn max_or_min) {
     const bool reduces_none = call.has("dim") && call.integers("dim").empty();
     return Exprs{(reduces_none ? x : x.reduced(max_or_min, dims_of(call, x))) > 0};
   };
+}
+
+/// The exclusive or of the elements, each widened to 64 bits.
+Exprs hash_of(Call& call) {
+  require(call.integer("mode") == 0, "there is no mode {}", call.integer("mode"));
+  const Expr x = at_least_a_vector(call.wide());
+  const Expr bits = x.to(is_float(x.dtype()) ? DType::F64 : DType::S64).bits_as(DType::U64);
+  return {bits.reduced(Fn::Xor, dims_of(call, x))};
 }
 
 Exprs with_position(Call& call, Fn max_or_min) {
@@ -117,6 +125,7 @@ Lowerings reduction_lowerings() {
       {"amin", reduction(Fn::Min)},
       {"any", any_or_all(Fn::Max)},
       {"all", any_or_all(Fn::Min)},
+      {"hash_tensor", hash_of},
       {"max", max_or_min(Fn::Max)},
       {"min", max_or_min(Fn::Min)},
       {"argmax", [](Call& c) { return Exprs{with_position(c, Fn::Max)[1]}; }},

@@ -1,6 +1,14 @@
 """ATen ops written in others, where PyTorch has no decomposition, or one that does not suit."""
 
-from anygpu._torch.decompositions import algebra, indexing, layers, random, resampling, special  # noqa: F401
+from anygpu._torch.decompositions import (  # noqa: F401
+    algebra,
+    histograms,
+    indexing,
+    layers,
+    random,
+    resampling,
+    special,
+)
 from anygpu._torch.decompositions.table import DIFFERENTIATED, OWN, WRAPPERS
 
 __all__ = ["DIFFERENTIATED", "OWN", "WRAPPERS"]

@@ -37,7 +37,7 @@ def searchsorted(
     sorter: Tensor = None,
 ) -> Tensor:
     if not isinstance(values, torch.Tensor):
-        values = line.new_full((), values, dtype=torch.result_type(line, values))
+        values = line.new_zeros((), dtype=torch.result_type(line, values)) + values
     if line.dim() == 0 or (line.dim() > 1 and line.shape[:-1] != values.shape[:-1]):
         raise RuntimeError(
             "torch.searchsorted(): the sequence must be a vector, "
@@ -181,30 +181,6 @@ def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Ten
     return torch.searchsorted(repeats.cumsum(0), count_to(size, repeats), right=True).to(
         repeats.dtype
     )
-
-
-@defines("bincount")
-def bincount(x: Tensor, weights: Tensor = None, minlength: int = 0) -> Tensor:
-    if x.dim() != 1 or x.is_floating_point() or (x.numel() and int(x.min()) < 0):
-        raise RuntimeError("bincount only supports 1-d non-negative integral inputs.")
-    if weights is None:
-        weights = torch.ones_like(x, dtype=torch.int64)
-    elif weights.dtype != torch.float32:
-        weights = weights.double()
-    return weights.new_zeros(max(minlength, int(x.max()) + 1 if x.numel() else 0)).index_add(
-        0, x.long(), weights
-    )
-
-
-@defines("histc")
-def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    low, high = (float(x.min()), float(x.max())) if min == max and x.numel() else (min, max)
-    low, high = (low - 1, high + 1) if low == high else (low, high)
-    if not math.isfinite(high - low) or high < low or bins <= 0:
-        raise RuntimeError(f"torch.histc: cannot make {bins} bins from {low} to {high}")
-    x = x.reshape(-1)
-    places = ((x - low) * bins / (high - low)).long().clamp(0, bins - 1)
-    return x.new_zeros(bins).index_add(0, places, ((x >= low) & (x <= high)).to(x.dtype))
 
 
 def _runs(rows: Tensor, order: Tensor = None) -> tuple[Tensor, Tensor, Tensor]:
@@ -356,6 +332,29 @@ def _triangle(is_upper: bool) -> Function:
 
 defines("triu")(_triangle(is_upper=True))
 defines("tril")(_triangle(is_upper=False))
+
+
+def _triangle_indices(is_upper: bool) -> Function:
+    def indices(rows: int, columns: int, offset: int = 0, **options: Any) -> Tensor:
+        """PyTorch's decomposition takes roots in float64."""
+        if min(rows, columns) < 0:
+            raise RuntimeError(f"row and col must be non-negative, got {rows} and {columns}")
+        dtype = options.get("dtype") or torch.int64
+        edge = max(-rows, min(offset + (not is_upper), columns))
+        left = sum(max(0, min(row + edge, columns)) for row in range(rows))
+        row = torch.arange(rows, device=options["device"])
+        lengths = (row + edge).clamp(0, columns)
+        ends = (columns - lengths if is_upper else lengths).cumsum(0)
+        number = count_to(rows * columns - left if is_upper else left, row)
+        row = torch.searchsorted(ends, number, right=True)
+        stop = columns if is_upper else aten._unsafe_index(lengths, [row])
+        return torch.stack([row, stop - (aten._unsafe_index(ends, [row]) - number)]).to(dtype)
+
+    return indices
+
+
+defines("triu_indices")(_triangle_indices(is_upper=True))
+defines("tril_indices")(_triangle_indices(is_upper=False))
 
 
 @defines("slice_backward")

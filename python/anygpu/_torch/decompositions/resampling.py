@@ -3,8 +3,10 @@ result along it is a weighted sum of a few elements, and the gradient is the tra
 
 import itertools
 import math
+import struct
 from collections.abc import Callable
-from typing import Any
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,37 +19,70 @@ from anygpu._torch.decompositions.table import (
     differentiates,
 )
 
-Taps = tuple[Tensor, Tensor]
-"""Positions and weights, as [taps, results]. Without weights there is one tap."""
+
+class Taps(NamedTuple):
+    """Each is [taps, results]. Without weights there is one tap, and `at` is a vector."""
+
+    at: Tensor
+    weights: Tensor = None
+    are_read: Tensor = None
+    """Where results have different numbers of taps. A zero weight would pass a NaN on."""
+
+    def weigh(self, x: Tensor, dim: int) -> Tensor:
+        """The taps and the results are the dimensions `dim` and `dim + 1` of `x`."""
+        shape = *self.weights.shape, *[1] * (x.dim() - dim - 2)
+        terms = x * self.weights.reshape(shape)
+        return (
+            terms if self.are_read is None else torch.where(self.are_read.reshape(shape), terms, 0)
+        )
+
+
+class Line(NamedTuple):
+    """A dimension that is resized."""
+
+    old: int
+    new: int
+    aligned: bool
+    scale: float | None
+    is_gradient: bool
+    is_general: bool
+    """Whether the CPU takes its kernel for any layout."""
+
+    def ratio(self) -> Fraction:
+        if self.aligned:
+            return Fraction(self.old - 1, self.new - 1) if self.new > 1 else Fraction(0)
+        return Fraction(1 / self.scale) if self.scale else Fraction(self.old, self.new)
 
 
 def _resample(x: Tensor, lines: list[Taps]) -> Tensor:
     dtype = x.dtype
-    for dim, (at, weights) in zip(range(x.dim() - 1, -1, -1), reversed(lines), strict=False):
-        x = aten._unsafe_index(x, [None] * dim + [at])
-        if weights is not None:
-            weights = weights.reshape(*weights.shape, *[1] * (x.dim() - dim - 2))
-            x = (
-                torch.where(weights == 0, 0, x * weights).sum(dim)
-                if len(at) > 4
-                else (x * weights).sum(dim)
-            )
-    return (
-        x.to(dtype)
-        if dtype.is_floating_point or not x.is_floating_point()
-        else x.round().clamp(0, 255).to(dtype)
+    for dim, taps in zip(range(x.dim() - 1, -1, -1), reversed(lines), strict=False):
+        x = aten._unsafe_index(x, [None] * dim + [taps.at])
+        if taps.weights is not None:
+            x = _weigh_bytes(x, taps, dim) if dtype == torch.uint8 else taps.weigh(x, dim).sum(dim)
+    return x.to(dtype)
+
+
+def _weigh_bytes(x: Tensor, taps: Taps, dim: int) -> Tensor:
+    """As in Pillow: weights of 16 bits, one for each pixel, and a byte after each dimension."""
+    is_same = taps.at[:, None] == taps.at
+    is_first = is_same.int().argmax(1) == count_to(len(taps.at), x)[:, None]
+    weights = torch.where(is_first, torch.where(is_same, taps.weights, 0).sum(1), 0)
+    bits = (weights.max() * (2 << count_to(22, x, torch.int32)) < 2**15 - 0.5).sum(
+        dtype=torch.int32
     )
+    whole = (weights.abs() * (1 << bits) + 0.5).int() * weights.sign().int()
+    total = Taps(taps.at, whole).weigh(x, dim).sum(dim, dtype=torch.int32)
+    return ((total + (1 << bits - 1)) >> bits).clamp(0, 255).to(torch.uint8)
 
 
 def _resample_back(back: Tensor, sizes: list[int], lines: list[Taps]) -> Tensor:
     dtype = back.dtype
-    for dim, (at, weights) in enumerate(lines, back.dim() - len(lines)):
-        if weights is not None:
-            back = (
-                back.unsqueeze(dim) * weights.reshape(*weights.shape, *[1] * (back.dim() - dim - 1))
-            ).flatten(dim, dim + 1)
+    for dim, taps in enumerate(lines, back.dim() - len(lines)):
+        if taps.weights is not None:
+            back = taps.weigh(back.unsqueeze(dim), dim).flatten(dim, dim + 1)
         zeros = back.new_zeros(*back.shape[:dim], sizes[dim], *back.shape[dim + 1 :])
-        back = aten._unsafe_index_put(zeros, [None] * dim + [at.reshape(-1)], back, True)
+        back = aten._unsafe_index_put(zeros, [None] * dim + [taps.at.reshape(-1)], back, True)
     return back.to(dtype)
 
 
@@ -55,21 +90,46 @@ def _grid(count: int, like: Tensor) -> Tensor:
     return count_to(count, like, torch.promote_types(like.dtype, torch.float32))
 
 
-def _ratio(old: int, new: int, aligned: bool, scale: float | None) -> float:
-    if aligned:
-        return (old - 1) / (new - 1) if new > 1 else 0.0
-    return 1 / scale if scale else old / new
+def _centres(like: Tensor, line: Line, shift: float = 0) -> Tensor:
+    """Where the middle of each result lies among the old pixels, plus `shift`, which is 0 or -1/2.
+    It is rounded once, as by the CPU's fused product and sum, since that decides between pixels."""
+    ratio = float(line.ratio())
+    if like.dtype == torch.float64 or not shift or not 2**-30 < ratio < 2**20:
+        return (_grid(line.new, like) + 0.5) * ratio + shift
+    above, below = struct.unpack("f", struct.pack("f", ratio))[0].as_integer_ratio()
+    whole = count_to(line.new, like, torch.int64 if 2 * line.new * above >= 2**31 else torch.int32)
+    return ((2 * whole + 1) * above - below).float() * (0.5 / below)
 
 
-def _nearest(offset: float) -> Callable[..., Taps]:
-    def taps(like: Tensor, old: int, new: int, aligned: bool, scale: float | None) -> Taps:
-        if not offset and new in (old, 2 * old):
-            scale = None
-        return ((_grid(new, like) + offset) * _ratio(old, new, False, scale)).int().clamp(
-            max=old - 1
-        ), None
+def _nearest(is_exact: bool) -> Callable[..., Taps]:
+    """The CPU has two kernels, which round differently: one is for any layout, and the other for
+    small images, for channels that lie last, and for gradients."""
+
+    def taps(like: Tensor, line: Line) -> Taps:
+        if not line.is_general:
+            like = like.new_empty(0, dtype=torch.float32)
+        if is_exact:
+            source = (
+                _centres(like, line, -0.5).clamp(min=0) + 0.5
+                if line.is_general
+                else _centres(like, line)
+            )
+        else:
+            is_simple = not line.is_general and line.new in (line.old, 2 * line.old)
+            source = _grid(line.new, like) * float(
+                line.old / line.new if is_simple else line.ratio()
+            )
+        return Taps(source.float().int().clamp(max=line.old - 1))
 
     return taps
+
+
+def _takes_general_kernel(x: Tensor, new: list[int]) -> bool:
+    if len(new) == 1:
+        return True
+    layout = torch.channels_last if len(new) == 2 else torch.channels_last_3d
+    is_last = x.is_contiguous(memory_format=layout) and x.shape[1] > 3
+    return not is_last and (len(new) == 3 or sum(new) > 128)
 
 
 def _cubic(distance: Tensor, a: float) -> Tensor:
@@ -82,50 +142,75 @@ def _hat(distance: Tensor) -> Tensor:
     return (1 - distance.abs()).clamp(min=0)
 
 
+def _exact_distances(at: Tensor, line: Line, has_half: bool) -> Tensor:
+    """From each result's middle to its taps. The CPU has the weights of bytes from float64, and
+    float32 holds too few digits of a position for them."""
+    above, below = line.ratio().limit_denominator(2**30).as_integer_ratio()
+    twice = (2 * at.long() + has_half) * below - (2 * count_to(line.new, at) + has_half) * above
+    return twice.float() / (2 * below)
+
+
 def _interpolating(reach: int) -> Callable[..., Taps]:
-    def taps(like: Tensor, old: int, new: int, aligned: bool, scale: float | None) -> Taps:
-        if old == new and reach == 1:
-            return count_to(old, like), None
-        half = 0 if aligned else 0.5
-        source = (_grid(new, like) + half) * _ratio(old, new, aligned, scale) - half
-        source = source.clamp(min=0) if reach == 1 else source
-        at = source.floor().clamp(max=old - 1) + (_grid(2 * reach, like) + 1 - reach)[:, None]
-        source = source.clamp(max=old)
-        return at.int().clamp(0, old - 1), _hat(source - at) if reach == 1 else _cubic(
-            source - at, -0.75
+    def taps(like: Tensor, line: Line) -> Taps:
+        if line.old == line.new and (reach == 1 or like.dtype == torch.uint8):
+            return Taps(count_to(line.old, like))
+        source = (
+            _grid(line.new, like) * float(line.ratio())
+            if line.aligned
+            else _centres(like, line, -0.5)
         )
+        source = source.clamp(min=0) if reach == 1 else source
+        first = source.float().floor().clamp(max=line.old - 1)
+        at = first + (_grid(2 * reach, like) + 1 - reach)[:, None]
+        distances = source.clamp(max=line.old) - at
+        if like.dtype == torch.uint8:
+            is_inside = (source > 0) & (source < line.old) if reach == 1 else source < line.old
+            distances = torch.where(
+                is_inside, _exact_distances(at, line, not line.aligned), distances
+            )
+        weights = _hat(distances) if reach == 1 else _cubic(distances, -0.75)
+        return Taps(at.int().clamp(0, line.old - 1), weights)
 
     return taps
 
 
 def _smoothing(reach: int, kernel: Function) -> Callable[..., Taps]:
-    def taps(like: Tensor, old: int, new: int, aligned: bool, scale: float | None) -> Taps:
-        if old == new:
-            return count_to(old, like), None
-        ratio = _ratio(old, new, aligned, scale)
-        width, centre = max(ratio, 1), (_grid(new, like) + 0.5) * ratio
-        at = (centre - reach * width + 0.5).trunc().clamp(min=0) + _grid(
-            2 * math.ceil(reach * width) + 1, like
-        )[:, None]
-        weights = torch.where(at < old, kernel((at - centre + 0.5) / width), 0)
-        return at.int().clamp(max=old - 1), weights / weights.sum(0)
+    def taps(like: Tensor, line: Line) -> Taps:
+        if line.old == line.new and not line.is_gradient:
+            return Taps(count_to(line.old, like))
+        width, centre = float(max(line.ratio(), 1)), _centres(like, line)
+        first = (centre - reach * width + 0.5).trunc().clamp(min=0)
+        at = first + _grid(2 * math.ceil(reach * width) + 1, like)[:, None]
+        are_read = at < (centre + reach * width + 0.5).trunc().clamp(max=line.old)
+        distances = (
+            _exact_distances(at, line, True) if like.dtype == torch.uint8 else at - centre + 0.5
+        )
+        weights = torch.where(are_read, kernel(distances / width), 0)
+        total = weights.sum(0)
+        weights = weights / torch.where(total == 0, 1, total)
+        return Taps(at.int().clamp(max=line.old - 1), weights, are_read)
 
     return taps
 
 
 def _define_resizing(name: str, taps: Callable[..., Taps], has_alignment: bool) -> None:
-    def lines(like: Tensor, sizes: list[int], new: list[int], rest: tuple[Any, ...]) -> list[Taps]:
+    def lines(
+        like: Tensor, sizes: list[int], new: list[int], rest: tuple[Any, ...], is_gradient: bool
+    ) -> list[Taps]:
         aligned, scales = (rest[0], rest[1:]) if has_alignment else (False, rest)
         each = zip(sizes[2:], new, itertools.chain(scales, itertools.repeat(None)), strict=False)
-        return [taps(like, old, count, aligned, scale) for old, count, scale in each]
+        how = is_gradient, not is_gradient and _takes_general_kernel(like, new)
+        return [taps(like, Line(old, count, aligned, scale, *how)) for old, count, scale in each]
 
     def forward(x: Tensor, new: list[int], *rest: Any) -> Tensor:
         if x.dim() != len(new) + 2 or min(*new, *x.shape[1:]) <= 0:
             raise RuntimeError(f"{name} cannot resize {list(x.shape)} to {new}")
-        return _resample(x, lines(x, x.shape, new, rest))
+        return _resample(x, lines(x, x.shape, new, rest, is_gradient=False))
 
     def backward(back: Tensor, new: list[int], sizes: list[int], *rest: Any) -> Tensor:
-        return _resample_back(back, sizes, lines(back, sizes, new, rest))
+        if has_alignment and list(sizes[2:]) == list(new):
+            return back
+        return _resample_back(back, sizes, lines(back, sizes, new, rest, is_gradient=True))
 
     if hasattr(aten, name):
         defines(getattr(aten, name).default)(forward)
@@ -133,8 +218,8 @@ def _define_resizing(name: str, taps: Callable[..., Taps], has_alignment: bool) 
 
 
 for _dims, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _define_resizing(f"upsample_nearest{_dims}d", _nearest(0), False)
-    _define_resizing(f"_upsample_nearest_exact{_dims}d", _nearest(0.5), False)
+    _define_resizing(f"upsample_nearest{_dims}d", _nearest(is_exact=False), False)
+    _define_resizing(f"_upsample_nearest_exact{_dims}d", _nearest(is_exact=True), False)
     _define_resizing(f"upsample_{_linear}{_dims}d", _interpolating(1), True)
 _define_resizing("upsample_bicubic2d", _interpolating(2), True)
 _define_resizing("_upsample_bilinear2d_aa", _smoothing(1, _hat), True)
@@ -157,7 +242,7 @@ def _bins(like: Tensor, old: int, new: int) -> tuple[Tensor, Tensor]:
 def _averaging(like: Tensor, sizes: Any, new: Any) -> list[Taps]:
     bins = [_bins(like, old, count) for old, count in zip(sizes[-len(new) :], new, strict=True)]
     dtype = torch.promote_types(like.dtype, torch.float32)
-    return [(at, inside.to(dtype) / inside.sum(0)) for at, inside in bins]
+    return [Taps(at, inside.to(dtype) / inside.sum(0), inside) for at, inside in bins]
 
 
 @defines("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
@@ -203,14 +288,13 @@ def fractional_max_pool(
                 f"fractional_max_pool: {count} windows of {size} do not fit into {old}"
             )
         number, shift, step = (
-            _grid(count, x),
+            count_to(count, x),
             samples[..., dim, None],
-            (old - size) / max(count - 1, 1),
+            samples.new_full((), (old - size) / max(count - 1, 1)),
         )
         starts = ((number + shift) * step).long() - (shift * step).long()
-        lines.append(
-            torch.where(number == count - 1, old - size, starts)[..., None] + count_to(size, x)
-        )
+        starts = torch.where(number == count - 1, old - size, starts.clamp(max=old - size))
+        lines.append(starts[..., None] + count_to(size, x))
     return _pool_by_positions(x, lines)
 
 
@@ -233,7 +317,7 @@ _define_pooling_gradients(3)
 def replication_pad_backward(back: Tensor, x: Tensor, edges: list[int]) -> Tensor:
     dims = range(-len(edges) // 2, 0)
     lines = [
-        ((count_to(back.shape[d], x) - edges[-2 * d - 2]).clamp(0, x.shape[d] - 1), None)
+        Taps((count_to(back.shape[d], x) - edges[-2 * d - 2]).clamp(0, x.shape[d] - 1))
         for d in dims
     ]
     return _resample_back(back, x.shape, lines)
@@ -256,7 +340,9 @@ def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool
         raise RuntimeError(
             f"grid_sampler(): a grid of {list(grid.shape)} does not fit an input of {list(x.shape)}"
         )
-    place, weight = x.new_zeros((), dtype=torch.int64), x.new_ones(())
+    grid = grid.to(torch.promote_types(grid.dtype, torch.float32))
+    place, weight = x.new_zeros((), dtype=torch.int64), grid.new_ones(())
+    are_read = x.new_ones((), dtype=torch.bool)
     for dim, size in enumerate(x.shape[2:]):
         unit = grid.flatten(1, -2)[..., dims - 1 - dim, None] + 1
         source = unit / 2 * (size - 1) if aligned else (unit * size - 1) / 2
@@ -264,15 +350,19 @@ def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool
             at = source.detach().floor() + (_grid(4, x) - 1)
             share, at = _cubic(source - at, -0.75), _inside(at, size, padding, aligned)
         elif mode == 1:
-            at = _inside(source, size, padding, aligned).round()
-            share, at = 1 + 0 * at.nan_to_num(), at.detach()
+            at = _inside(source.detach(), size, padding, aligned).round()
+            share = torch.where(at.new_ones((), dtype=torch.bool), 1, source)  # Its gradient is 0.
         else:
             source = _inside(source, size, padding, aligned)
             at = source.detach().floor() + _grid(2, x)
             share = torch.cat([at[..., 1:] - source, source - at[..., :1]], -1)
-        share = torch.where((at >= 0) & (at < size), share, 0)
         place = (place[..., None] * size + at.long().clamp(0, size - 1)[..., None, :]).flatten(2)
         weight = (weight[..., None] * share[..., None, :]).flatten(2)
-    taken = x.flatten(2).gather(2, place.flatten(1)[:, None].expand(-1, x.shape[1], -1))
-    sums = (taken.view(*x.shape[:2], *place.shape[1:]) * weight[:, None]).sum(-1)
+        are_read = (are_read[..., None] & ((at >= 0) & (at < size))[..., None, :]).flatten(2)
+    taken = (
+        x.to(grid.dtype).flatten(2).gather(2, place.flatten(1)[:, None].expand(-1, x.shape[1], -1))
+    )
+    # Both factors are chosen, so that neither's gradient has anything from beyond the edge.
+    taken = torch.where(are_read[:, None], taken.view(*x.shape[:2], *place.shape[1:]), 0)
+    sums = (taken * torch.where(are_read, weight, 0)[:, None]).sum(-1)
     return sums.view(*x.shape[:2], *grid.shape[1:-1]).to(x.dtype)

@@ -246,21 +246,21 @@ def _scaled_i(order: int, x: Tensor) -> Tensor:
     return torch.where(size < 20, near, far) * x.sign() ** order
 
 
-def _hankel_integral(order: int, x: Tensor, function: Function) -> Tensor:
+def _hankel_integral(order: float, x: Tensor, function: Function) -> Tensor:
     """Of exp(-u) u^(order - 1/2) function(u / 2x), over the logarithm of u."""
     log = _nodes(160, x) * 0.3 - 44
     weights = ((order + 0.5) * log - log.exp()).exp() * (0.3 / math.gamma(order + 0.5))
     return (weights * function(log.exp() / (2 * x))).sum(0)
 
 
-def _scaled_k(order: int, x: Tensor) -> Tensor:
+def _scaled_k(order: float, x: Tensor) -> Tensor:
     value = (math.pi / (2 * x)).sqrt() * _hankel_integral(
         order, x, lambda t: (1 + t) ** (order - 0.5)
     )
     return torch.where(x == 0, math.inf, value)
 
 
-def _j_and_y(order: int, x: Tensor) -> tuple[Tensor, Tensor]:
+def _j_and_y(order: float, x: Tensor) -> tuple[Tensor, Tensor]:
     power, shift = order - 0.5, (2 * order + 1) * math.pi / 4
 
     def part(wave: Function) -> Tensor:
@@ -294,6 +294,17 @@ def _define_bessel(order: int) -> None:
 
 _define_bessel(0)
 _define_bessel(1)
+
+
+@_in_float32("special_airy_ai")
+def airy_ai(x: Tensor) -> Tensor:
+    """By Bessel's functions of order 1/3, and near 0 by its tangent."""
+    root = x.abs().sqrt()
+    phase = 2 / 3 * x.abs() * root
+    j, y = _j_and_y(1 / 3, phase)
+    falling = _scaled_k(1 / 3, phase) * (-phase).exp() / (math.pi * math.sqrt(3))
+    far = root * torch.where(x > 0, falling, (j - y / math.sqrt(3)) / 2)
+    return torch.where(x.abs() < 0.01, 0.355028054 - 0.258819404 * x, far)
 
 
 @_in_float32("special_spherical_bessel_j0")

@@ -1,0 +1,109 @@
+"""The values of PyTorch's ops at the edges of their types, against the CPU's."""
+
+import math
+
+import anygpu
+import pytest
+import torch
+from torch.nn import functional
+
+pytestmark = pytest.mark.usefixtures("all_on_device")
+FLOAT8 = [getattr(torch, f"float8_{kind}") for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")]
+
+
+def outcome(function, *tensors):
+    try:
+        return function(*tensors)
+    except (RuntimeError, IndexError, ValueError):
+        return "refused"
+
+
+def assert_as_on_the_cpu(functions, *tensors, **tolerance):
+    """Errors included. All run as one program."""
+    moved = [x.to("ocl") for x in tensors]
+    ours = [outcome(function, *moved) for function in functions]
+    for number, (function, one) in enumerate(zip(functions, ours, strict=True)):
+        other = outcome(function, *tensors)
+        assert isinstance(one, str) == isinstance(other, str), (number, one, other)
+        if not isinstance(one, str):
+            torch.testing.assert_close(
+                one,
+                other,
+                **{"rtol": 0, "atol": 0, **tolerance},
+                equal_nan=True,
+                check_device=False,
+                msg=lambda words, number=number: f"function {number}: {words}",
+            )
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32, torch.float16])
+def test_numbers_that_do_not_fit_the_type(dtype):
+    ops = [
+        lambda x, n: x.clamp(0, n),
+        lambda x, n: x.clamp(min=n),
+        lambda x, n: functional.hardtanh(x, min(n, 0), max(n, 1)),
+        lambda x, n: x < n,
+        lambda x, n: x + n,
+        lambda x, n: x % n,
+        lambda x, n: x.masked_fill(x > 1, n),
+        lambda x, n: functional.pad(x, (1, 0), value=n),
+    ]
+    # One that fits comes first, so that its recipe is there for the others to find.
+    numbers = 7, 256, -1, 70000, 2**40 + 3
+    functions = [lambda x, op=op, n=n: op(x, n) for op in ops for n in numbers]
+    assert_as_on_the_cpu(functions, torch.tensor([0, 1, 100], dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.bool, torch.float16])
+def test_reductions_start_from_the_types_own_identities(dtype):
+    def scattered(way):
+        return lambda x, at: x.scatter_reduce(0, at, x, way, include_self=False)
+
+    functions = [*map(scattered, ("amax", "amin", "prod")), lambda x, at: x.cummin(0)]
+    assert_as_on_the_cpu(functions, torch.tensor([3, 0, 100]).to(dtype), torch.tensor([2, 0, 2]))
+
+
+@pytest.mark.parametrize("dtype", FLOAT8)
+def test_narrowing_to_float8(dtype):
+    x = torch.tensor([0.3, 240, 448, 470, -1e6, 6e4, 7e4, math.inf, -math.inf, math.nan, 1e-9])
+    functions = [lambda x: x.to(dtype).float(), lambda x: x.half().to(dtype).float()]
+    assert_as_on_the_cpu(functions, x)
+
+
+def test_floats_wrap_into_small_integers():
+    functions = [
+        lambda x, dtype=dtype: x.to(dtype) for dtype in (torch.uint8, torch.int8, torch.int16)
+    ]
+    assert_as_on_the_cpu(functions, torch.tensor([-1.5, -200, 255.9, 256, 300, 70000]))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_resizing_picks_the_cpus_pixels(mode):
+    def resized(old, dims, **new):
+        return lambda x: functional.interpolate(
+            x[: old**dims].view(1, 1, *[old] * dims), mode=mode, **new
+        )
+
+    sizes = [(20, 11), (14, 46), (26, 22), (2, 41), (30, 110)]
+    functions = [resized(old, dims, size=new) for old, new in sizes for dims in (1, 2)]
+    functions += [resized(10, dims, scale_factor=f) for f in (1.05, 2.05) for dims in (1, 2)]
+    assert_as_on_the_cpu(functions, torch.arange(900.0))
+
+
+def test_an_infinity_reaches_only_the_results_that_read_it():
+    x = torch.rand(1, 1, 7, 7, generator=torch.manual_seed(0))
+    x[0, 0, 0, 0] = x[0, 0, 4, 6] = math.inf
+    grid = torch.tensor([[[[-3.0, -3.0], [0.1, 0.2], [-1.4, -0.9]]]])
+    functions = [
+        lambda x, _: functional.adaptive_avg_pool2d(x, (5, 4)),
+        lambda x, _: functional.interpolate(x, (5, 4), mode="bilinear", antialias=True),
+        lambda x, grid: functional.grid_sample(x, grid, align_corners=False),
+    ]
+    assert_as_on_the_cpu(functions, x, grid, rtol=1e-5)
+
+
+def test_float16_products_are_summed_in_float32():
+    a = torch.full((64, 4096), 1 + 2**-10, dtype=torch.float16)
+    launched = anygpu.stats()["kernels_launched"]
+    assert ((a.to("ocl") @ a.T.to("ocl")).cpu() == 4104).all()
+    assert anygpu.stats()["kernels_launched"] > launched
