@@ -79,6 +79,7 @@ def test_outputs_are_opencvs(layers, tmp_path, on_device):
 def test_the_config_is_read_as_people_type_it(tmp_path):
     text, images = write(tmp_path, V4_PARTS)
     expected = InferenceSession(tmp_path / "net.weights").run(None, {"images": images})
+    text = text.replace("[yolo]\n", "[yolo]\njitter=.3\n").replace("pad=1", "pad=1\nxnor=0")
     typed = text.replace("=", " = ").replace("[conv", "  [ Conv").replace("leaky", "Leaky")
     typed = "\ufeff# mine\r\n" + typed.replace("344,319", "344, 319,").replace(
         "\n", " \t# so\r\n\r\n; and\r\n"
@@ -98,6 +99,10 @@ def test_the_config_is_read_as_people_type_it(tmp_path):
         ("from=-3", "from=-9", "no earlier layer -9"),
         ("classes=80", "classes=3", "needs 24 filters"),
         ("mish", "odd\n[lstm]", r"not supported: \[lstm\]; activation=odd"),
+        ("filters=16", "filters=16\ncoordconv=1", r"the option 'coordconv' of \[convolutional\]"),
+        ("size=5", "size=5\nmaxpool_zero_nonmax=1", "the option 'maxpool_zero_nonmax'"),
+        ("from=-3", "from=-3\nalpha=0.5", r"the option 'alpha' of \[shortcut\]"),
+        ("group_id=1", "group_id=2", "'group_id' be less"),
     ],
 )
 def test_mistakes_are_named(old, new, words, tmp_path):

@@ -63,7 +63,10 @@ std::vector<Section> read_sections(const std::vector<Line>& lines) {
     if (line.starts_with('[') && line.ends_with(']')) {
       require(sections.size() < kMostSections, "{}: there are more than {} layers", where,
               kMostSections);
-      sections.push_back({std::string(trim(line.substr(1, line.size() - 2))), where});
+      static const std::map<std::string, std::string> aliases{
+          {"conv", "convolutional"}, {"max", "maxpool"}, {"network", "net"}};
+      const std::string kind(trim(line.substr(1, line.size() - 2)));
+      sections.push_back({aliases.contains(kind) ? aliases.at(kind) : kind, where});
       continue;
     }
     const size_t equals = line.find('=');

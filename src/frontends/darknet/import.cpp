@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "frontends/darknet/config.hpp"
+#include "frontends/darknet/options.hpp"
 #include "ir/layers.hpp"
 #include "ir/movement.hpp"
 
@@ -33,8 +33,7 @@ Expr numbers(E like, const Shape& shape, const std::vector<double>& values) {
 class Importer {
  public:
   Importer(const std::vector<Section>& sections, std::string_view weights) : rest_(weights) {
-    require(!sections.empty() && (sections[0].kind == "net" || sections[0].kind == "network"),
-            "the first section must be [net]");
+    require(!sections.empty() && sections[0].kind == "net", "the first section must be [net]");
     const Section& net = sections[0];
     layers_.push_back({net.integer("channels", 3, 1)});
     model_.inputs = {{"images",
@@ -92,9 +91,7 @@ class Importer {
 
   static const std::map<std::string, Kind>& kinds() {
     static const std::map<std::string, Kind> table{{"convolutional", &Importer::convolution},
-                                                   {"conv", &Importer::convolution},
                                                    {"maxpool", &Importer::max_pool},
-                                                   {"max", &Importer::max_pool},
                                                    {"route", &Importer::route},
                                                    {"shortcut", &Importer::shortcut},
                                                    {"sam", &Importer::shortcut},
@@ -105,15 +102,15 @@ class Importer {
   }
 
   void note_unsupported(const Section& section) {
-    if (!kinds().contains(section.kind)) unsupported_.insert(text("[{}]", section.kind));
     if (const std::string name = section.word("activation", "linear");
         !activations().contains(name))
       unsupported_.insert(text("activation={}", name));
-    for (const char* name : {"antialiasing", "binary", "dontload", "dontloadscales", "flipped",
-                             "maxpool_depth", "share_index", "weights_type", "xnor"}) {
-      if (section.has(name) && section.word(name, "") != "0" && section.word(name, "") != "none")
-        unsupported_.insert(name);
+    if (!kinds().contains(section.kind)) {
+      unsupported_.insert(text("[{}]", section.kind));
+      return;
     }
+    for (const std::string& name : unhonoured_options(section))
+      unsupported_.insert(text("the option '{}' of [{}]", name, section.kind));
   }
 
   std::string take(int64_t bytes) {
@@ -158,6 +155,8 @@ class Importer {
     };
     const PlainConvolution how{{window("stride_y"), window("stride_x")},
                                section.integer("groups", 1, 1)};
+    require(layers_.back().channels % how.groups == 0 && filters % how.groups == 0,
+            "{}: 'groups' must divide the channels and the filters", section.where);
     // The biases, and with normalisation the scales, means and variances.
     const auto vectors = each(sequence(section.integer("batch_normalize", 0) != 0 ? 4 : 1),
                               [&](int64_t /*i*/) { return take_weight({filters}); });
@@ -189,7 +188,11 @@ class Importer {
     const int64_t groups = section.integer("groups", 1, 1);
     const int64_t group = section.integer("group_id", 0);
     int64_t channels = 0;
-    for (const int64_t source : sources) channels += layers_[source].channels / groups;
+    for (const int64_t source : sources) {
+      require(group < groups && layers_[source].channels % groups == 0,
+              "{}: 'groups' must divide the channels, and 'group_id' be less", section.where);
+      channels += layers_[source].channels / groups;
+    }
     require(channels <= INT32_MAX, "{}: there are too many channels", section.where);
     return {channels, [=](Trace& /*trace*/, const Exprs& earlier) {
               return joined(each(pick(earlier, sources),
@@ -208,9 +211,12 @@ class Importer {
     return {layers_.back().channels, [=](Trace& /*trace*/, const Exprs& earlier) {
               Expr total = earlier.back();
               // Channels that only this layer has stay as they are.
-              for (E x : pick(earlier, sources))
-                total = apply(
-                    fn, {total, x.padded(1, 0, total.size(1) - x.size(1)).spread(total.shape())});
+              for (E x : pick(earlier, sources)) {
+                if (part(x.shape(), 2) != part(total.shape(), 2) ||
+                    (fn == Fn::Mul && x.size(1) != total.size(1)))
+                  fail(Fault::Unsupported, "'from' names a layer of another size");
+                total = apply(fn, {total, x.padded(1, 0, total.size(1) - x.size(1))});
+              }
               return activate(total);
             }};
   }
@@ -236,11 +242,11 @@ class Importer {
 
   Layer yolo(const Section& section) {
     const std::vector<double> all = section.reals("anchors");
+    const int64_t total =
+        std::min<int64_t>(section.integer("num", INT32_MAX, 1), std::ssize(all) / 2);
     std::vector<double> anchors;
-    for (const int64_t number :
-         section.has("mask") ? section.integers("mask") : sequence(std::ssize(all) / 2)) {
-      require(number >= 0 && number < std::ssize(all) / 2, "{}: there is no anchor {}",
-              section.where, number);
+    for (const int64_t number : section.has("mask") ? section.integers("mask") : sequence(total)) {
+      require(number >= 0 && number < total, "{}: there is no anchor {}", section.where, number);
       anchors.insert(anchors.end(), {all[2 * number], all[2 * number + 1]});
     }
     const int64_t count = std::ssize(anchors) / 2;
