@@ -97,6 +97,7 @@ Data einsum(C call) {
     rest.erase(0, comma + 1);
     for (const int64_t label : terms.back().labels) ++uses[label];
   }
+  require(rest.empty(), "'{}' does not fit the inputs", equation);
   Ints result;
   for (const auto& [label, count] : uses) {
     if (label < 0 || count == 1) result.push_back(label);
@@ -119,6 +120,7 @@ Data einsum(C call) {
 }
 
 Data gemm(C call) {
+  if (call.opset() < 29) call.of_rank(0, 2);
   const auto turned = [&](const Expr& x, const char* name) {
     return call.flag(name) && x.rank() > 1 ? moved(x, x.rank() - 1, x.rank() - 2) : x;
   };

@@ -8,7 +8,12 @@ using C = const Call&;
 
 /// As [batch, heads, length, width]. With three dimensions, the heads lie side by side in the last.
 Expr by_head(C call, size_t input, const char* heads) {
-  if (call.in(input).rank() != 3) return call.of_rank(input, 4);
+  if (call.in(input).rank() != 3) {
+    const int64_t count = call.of_rank(input, 4).size(1);
+    require(contains(Ints{0, count}, call.integer(heads, 0)), "'{}' is not that of its input, {}",
+            heads, count);
+    return call.in(input);
+  }
   const Expr x = call.in(input);
   const int64_t count = call.positive(heads);
   return x.reshaped({x.size(0), x.size(1), count, x.size(2) / count}).transposed({0, 2, 1, 3});
@@ -78,8 +83,14 @@ Data attention(C call) {
   stages.push_back(cap > 0 ? apply(Fn::Tanh, {stages[0] / cap}) * cap : stages[0]);
   stages.push_back(masked(call, stages[1]));
   stages.push_back(masked_softmax(stages[2], 3));
-  return {like_the_query(call, weighted(stages[3], values)), keys, values,
-          call.narrow(stages.at(call.integer("qk_matmul_output_mode", 0)))};
+  const int64_t shown = call.integer("qk_matmul_output_mode", 0);
+  require(shown >= 0 && shown <= 3, "'qk_matmul_output_mode' is from 0 to 3, not {}", shown);
+  // A cache may hold anything beyond its length.
+  const Expr valid =
+      call.has(6) ? where(values.positions(2) < along(call.in(6).to(DType::S32), 0, 4), values, 0)
+                  : values;
+  return {like_the_query(call, weighted(stages[3], valid)), keys, values,
+          call.narrow(stages[shown])};
 }
 
 Data flexible_attention(C call) {

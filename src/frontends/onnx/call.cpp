@@ -21,6 +21,12 @@ Expr Call::of_rank(size_t input, int64_t rank) const {
   return in(input);
 }
 
+Expr Call::of_length(size_t input, int64_t length) const {
+  require(in(input).elements() == length, "input number {} needs {} elements, and has {}", input,
+          length, in(input).elements());
+  return in(input);
+}
+
 Ints Call::known_integers(size_t input) const {
   const Tensor tensor = scope.value_of(in(input));
   require(!is_encoded(tensor.type.dtype), "input number {} cannot be {}", input,
@@ -54,6 +60,19 @@ Ints Call::integers(std::string_view name, const Ints& otherwise) const {
   return has_attribute(name) ? each(attribute(name).integers, bounded) : otherwise;
 }
 
+Ints Call::integers_for(std::string_view name, size_t length, int64_t otherwise) const {
+  Ints numbers = integers(name, Ints(length, otherwise));
+  require(numbers.size() == length, "'{}' needs {} numbers, and has {}", name, length,
+          numbers.size());
+  return numbers;
+}
+
+bool Call::flag(std::string_view name, bool otherwise) const {
+  const int64_t number = integer(name, otherwise ? 1 : 0);
+  require(number == 0 || number == 1, "'{}' is 0 or 1, not {}", name, number);
+  return number == 1;
+}
+
 int64_t Call::positive(std::string_view name, int64_t otherwise) const {
   const int64_t number = integer(name, otherwise);
   require(number > 0, "'{}' must be positive", name);
@@ -71,6 +90,13 @@ std::string Call::word(std::string_view name, const std::vector<std::string>& ch
   require(contains(choices, given), "'{}' is one of {}, not '{}'", name, join(choices, ", "),
           given);
   return given;
+}
+
+void Call::require_word_in(std::string_view name, std::string_view word, int64_t first_opset,
+                           int64_t last_opset) const {
+  require(!has_attribute(name) || !contains(attribute(name).words, word) ||
+              (opset() >= first_opset && opset() <= last_opset),
+          "'{}' cannot be '{}' in opset {}", name, word, opset());
 }
 
 DType Call::dtype(std::string_view name, DType otherwise) const {

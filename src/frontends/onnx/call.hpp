@@ -20,6 +20,8 @@ struct Call {
   /// In the type that it is computed in.
   Expr wide(size_t input = 0) const { return in(input).to(computed_as(in(input).dtype())); }
   Expr of_rank(size_t input, int64_t rank) const;
+  /// A vector of that length, as a bias is.
+  Expr of_length(size_t input, int64_t length) const;
   /// In the first input's type.
   Expr narrow(const Expr& x) const { return x.to(in().dtype()); }
 
@@ -27,23 +29,28 @@ struct Call {
   Ints known_integers(size_t input) const;
   std::vector<double> known_reals(size_t input) const;
   int64_t known(size_t input, int64_t otherwise) const {
-    return has(input) ? known_integers(input).at(0) : otherwise;
+    if (!has(input)) return otherwise;
+    require(in(input).elements() == 1, "input number {} must be one number", input);
+    return known_integers(input).at(0);
   }
   int64_t known(const Expr& scalar) const;
 
   bool has_attribute(std::string_view name) const { return attributes.contains(name); }
   const Attribute& attribute(std::string_view name) const;
   Ints integers(std::string_view name, const Ints& otherwise = {}) const;
+  /// A list of that length.
+  Ints integers_for(std::string_view name, size_t length, int64_t otherwise) const;
   int64_t integer(std::string_view name, int64_t otherwise) const {
     return integers(name, {otherwise}).at(0);
   }
   int64_t positive(std::string_view name, int64_t otherwise = 0) const;
-  bool flag(std::string_view name, bool otherwise = false) const {
-    return integer(name, otherwise ? 1 : 0) != 0;
-  }
+  bool flag(std::string_view name, bool otherwise = false) const;
   double real(std::string_view name, double otherwise) const;
   /// One of the choices, of which the first is the default.
   std::string word(std::string_view name, const std::vector<std::string>& choices) const;
+  /// Refuses a word that came with a later opset than the model's, or went with an earlier one.
+  void require_word_in(std::string_view name, std::string_view word, int64_t first_opset,
+                       int64_t last_opset = kNewestOpset) const;
   DType dtype(std::string_view name, DType otherwise) const;
   const Body& body(std::string_view name) const;
   /// An attribute in early opsets, and an input in later ones.
@@ -88,6 +95,10 @@ Expr convolved(const Call& call, const Expr& x, const Expr& filter);
 /// One for each spatial dimension, by the attributes of a convolution or pooling.
 std::vector<Window> windows_of(const Call& call, const Shape& input, const Shape& taps);
 
+/// Their products. A tap of no weight is not read, so an infinity there does not spread.
+inline Expr weighted_taps(const Expr& taps, const Expr& weights) {
+  return where(equal(weights, 0), 0, taps * weights);
+}
 /// Resize and Upsample.
 Data resized(const Call& call);
 

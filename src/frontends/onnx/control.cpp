@@ -65,8 +65,30 @@ Exprs parameters_like(Graph& region, const Exprs& given) {
 
 Data data_of(const Exprs& tensors) { return {tensors.begin(), tensors.end()}; }
 
+void require_ports(const Body& body, size_t inputs, size_t outputs) {
+  const auto is_needed = [&](const std::string& name) { return !body.initializers.contains(name); };
+  require(
+      inputs <= body.inputs.size() && std::ranges::none_of(part(body.inputs, inputs), is_needed),
+      "its graph must have {} inputs, and has {}", inputs, body.inputs.size());
+  require(outputs == body.outputs.size(), "its graph must have {} outputs, and has {}", outputs,
+          body.outputs.size());
+}
+
+/// Whether a loop's body gives the same condition in every trip.
+bool keeps_its_condition(const Body& body) {
+  std::string name = body.outputs.at(0).name;
+  for (size_t number = body.operations.size(); number-- > 0;) {
+    const Operation& op = body.operations[number];
+    if (!contains(op.outputs, name)) continue;
+    if (op.type != "Identity") return op.type == "Constant";
+    name = op.inputs.at(0);
+  }
+  return name == body.inputs.at(1) || !contains(body.inputs, name);
+}
+
 Data branch(const Call& call) {
   const std::array bodies{&call.body("else_branch"), &call.body("then_branch")};
+  for (const Body* body : bodies) require_ports(*body, 0, call.op.outputs.size());
   if (!call.scope.is_region() || call.graph().splat_value(call.in().value())) {
     return call.scope.enter(*bodies.at(call.known(call.in()) != 0 ? 1 : 0), {});
   }
@@ -160,11 +182,15 @@ class Iteration {
   }
 
   /// `outputs` are the body's scanned ones, whose declared types serve if there is no trip.
-  Data unrolled(const std::function<bool(int64_t, const Data&)>& goes_on,
+  /// If there is a second trip, there are at least `sure_trips`.
+  Data unrolled(const std::function<bool(int64_t, const Data&)>& goes_on, int64_t sure_trips,
                 const std::vector<Port>& outputs) const {
     Data state = start_;
     std::vector<Exprs> rows(outputs.size());
     for (int64_t trip = 0; goes_on(trip, state); ++trip) {
+      if (trip == 1)
+        call_.scope.import.expect(static_cast<double>(sure_trips - 1) *
+                                  static_cast<double>(1 + call_.body("body").operations.size()));
       const Data next =
           step_(call_.scope, call_.number(static_cast<double>(trip), DType::S32), state);
       state = part(next, 0, state.size());
@@ -195,7 +221,8 @@ class Iteration {
 Data loop(const Call& call) {
   const Body& body = call.body("body");
   const Data carried = part(call.inputs, 2);
-  require(body.outputs.size() > carried.size(), "its body has too few outputs");
+  require(call.op.outputs.size() >= carried.size(), "it has too few outputs");
+  require_ports(body, 2 + carried.size(), 1 + call.op.outputs.size());
   const Expr most =
       call.has(0) ? call.in(0).reshaped({}).to(DType::S64) : call.number(INFINITY, DType::S64);
   const Expr starts = call.has(1) ? call.in(1).reshaped({}) : call.number(1, DType::Pred);
@@ -213,8 +240,11 @@ Data loop(const Call& call) {
     const Graph trial = iteration.trial();
     const bool only_counts = trial.splat_value(trial.results[0]) == Scalar{DType::Pred, 1};
     const Expr limit = call.scope.folded(where(starts, smaller(larger(most, 0), INT32_MAX), 0));
-    if (only_counts && (!scanned.empty() || call.graph().splat_value(limit.value())))
-      return part(iteration.counted(call.known(limit)), 1);
+    if (only_counts && (!scanned.empty() || call.graph().splat_value(limit.value()))) {
+      const int64_t trips = call.known(limit);
+      require(trips < INT32_MAX, "it never ends, or takes {} trips or more", INT32_MAX);
+      return part(iteration.counted(trips), 1);
+    }
     const Data outcome = iteration.conditional(most);
     // The rows need room, so the loop runs once to count them.
     return scanned.empty() ? part(outcome, 2)
@@ -225,7 +255,7 @@ Data loop(const Call& call) {
                     [&](int64_t trip, const Data& state) {
                       return trip < limit && call.known(state[0].as_tensor()) != 0;
                     },
-                    scanned),
+                    !call.has(1) || keeps_its_condition(body) ? limit : 0, scanned),
                 1);
   }
 }
@@ -235,8 +265,13 @@ Data scan(const Call& call) {
   const int64_t count = call.positive("num_scan_inputs");
   const int64_t carried = std::ssize(call.inputs) - count;
   require(carried >= 0 && std::ssize(body.outputs) >= carried, "it has too few inputs or outputs");
-  const auto setting = [&](const char* name, int64_t i) {
-    return call.integers(name, Ints(i + 1, 0)).at(i);
+  require_ports(body, call.inputs.size(), call.op.outputs.size());
+  const auto setting = [&](std::string_view name, int64_t i) {
+    const int64_t length =
+        name.starts_with("scan_input") ? count : std::ssize(body.outputs) - carried;
+    const int64_t number = call.integers_for(name, length, 0).at(i);
+    require(name.ends_with("axes") || number == 0 || number == 1, "'{}' are 0 or 1", name);
+    return number;
   };
   const auto axis_of = [&](int64_t i) {
     return from_front(setting("scan_input_axes", i), call.in(carried + i).rank());
@@ -265,7 +300,7 @@ Data scan(const Call& call) {
     results = iteration.counted(trips);
   } catch (const NeedsTheHost&) {
     results = iteration.unrolled([&](int64_t trip, const Data& /*state*/) { return trip < trips; },
-                                 part(body.outputs, carried));
+                                 trips, part(body.outputs, carried));
   }
   for (int64_t i = 0; carried + i < std::ssize(results); ++i) {
     const Expr rows = results[carried + i].as_tensor();

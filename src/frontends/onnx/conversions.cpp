@@ -53,7 +53,10 @@ Expr cast(C call, DType dtype) {
 Expr per_element(C call, const Expr& given, const Expr& x) {
   if (given.elements() == 1) return given.reshaped({});
   const int64_t dim = call.axis(x.rank(), 1);
-  if (call.integer("block_size", 0) == 0) return along(given, dim, x.rank());
+  if (call.integer("block_size", 0) == 0) {
+    require(given.elements() == x.size(dim), "the scales do not fit the axis");
+    return along(given, dim, x.rank());
+  }
   const int64_t block = call.positive("block_size");
   require(given.rank() == x.rank() && given.size(dim) == ceil_div(x.size(dim), block),
           "the scales do not fit the blocks");
@@ -72,6 +75,8 @@ Expr quantized(const Expr& scaled, const std::optional<Expr>& zero, DType dtype)
 Data quantize(C call) {
   const Expr x = call.in();
   const DType dtype = call.has(2) ? call.in(2).dtype() : call.dtype("output_dtype", DType::U8);
+  require(call.dtype("output_dtype", dtype) == dtype,
+          "'output_dtype' is not the zero point's type");
   const DType precision =
       call.dtype("precision", is_float(call.in(1).dtype()) ? call.in(1).dtype() : DType::F32);
   const Expr scaled =

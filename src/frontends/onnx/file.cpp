@@ -42,6 +42,30 @@ std::string one_to_a_byte(const std::string& packed, const Type& type) {
   return bytes;
 }
 
+/// An attribute's type, which must be that of its value. Early files do not name it.
+std::string kind_of(const Message& attribute) {
+  struct Kind {
+    int64_t code;
+    int field;
+    const char* name;
+  };
+  // clang-format off
+  constexpr std::array<Kind, 14> kinds{{
+      {1, 2, "float"}, {2, 3, "int"}, {3, 4, "string"}, {4, 5, "tensor"}, {5, 6, "graph"},
+      {6, 7, "floats"}, {7, 8, "ints"}, {8, 9, "strings"}, {9, 10, "tensors"}, {10, 11, "graphs"},
+      {11, 22, "sparse_tensor"}, {12, 23, "sparse_tensors"}, {13, 14, "type_proto"},
+      {14, 15, "type_protos"}}};
+  // clang-format on
+  std::vector<std::string> found;
+  for (const Kind& kind : kinds) {
+    if (attribute.integer(20) == kind.code || attribute.has(kind.field))
+      found.emplace_back(kind.name);
+  }
+  require(found.size() == 1, "the attribute '{}' must have one type, and has {}",
+          attribute.string(1), found.empty() ? "none" : join(found, " and "));
+  return found[0];
+}
+
 void note_uses(Body& body) {
   std::set<std::string> own(body.inputs.begin(), body.inputs.end());
   size_t number = 0;
@@ -55,7 +79,10 @@ void note_uses(Body& body) {
     for (const auto& [name, attribute] : op.attributes) {
       if (attribute.body) std::ranges::for_each(attribute.body->captures, use);
     }
-    own.insert(op.outputs.begin(), op.outputs.end());
+    for (const std::string& name : op.outputs) {
+      require(name.empty() || (own.insert(name).second && !body.initializers.contains(name)),
+              "{} '{}': the name '{}' is taken already", op.type, op.label(), name);
+    }
     ++number;
   }
   for (const Port& output : body.outputs) use(output.name);
@@ -207,8 +234,10 @@ class Reader {
   Attributes attributes(const std::vector<Message>& protos, int64_t opset, int depth) {
     Attributes all;
     for (const Message& proto : protos) {
+      require(!all.contains(proto.string(1)), "the attribute '{}' is given twice", proto.string(1));
       Attribute& one = all[proto.string(1)];
       one.reference = proto.string(21);
+      if (one.reference.empty()) one.kind = kind_of(proto);
       one.integers = concat(proto.integers(3), proto.integers(8));
       std::string floats = proto.fixed(2) + proto.fixed(7);
       const Tensor list{{DType::F32, {std::ssize(floats) / 4}}, std::move(floats)};
@@ -217,8 +246,8 @@ class Reader {
       for (const std::string_view word : concat(proto.strings(4), proto.strings(9)))
         one.words.emplace_back(word);
       // Some writers leave a zero out.
-      if (proto.integer(20) == 1) one.reals.resize(1);
-      if (proto.integer(20) == 2) one.integers.resize(1);
+      if (one.kind == "float") one.reals.resize(1);
+      if (one.kind == "int") one.integers.resize(1);
       if (proto.has(5)) one.tensor = tensor(proto.message(5));
       if (proto.has(6)) one.body = std::make_shared<Body>(body(proto.message(6), opset, depth + 1));
       if (proto.has(22)) file_.unsupported.insert("sparse tensors");
@@ -233,6 +262,7 @@ class Reader {
   /// 1: inputs, 2: outputs, 3: name, 4: type, 5: attributes, 7: domain, 8: overload
   std::vector<Operation> operations(const std::vector<std::string_view>& nodes, int64_t opset,
                                     int depth) {
+    file_.operation_count += std::ssize(nodes);
     return each(nodes, [&](std::string_view bytes) {
       const Message node(bytes);
       require(node.has(4), "a node has no type");
@@ -257,11 +287,12 @@ class Reader {
     return body;
   }
 
-  /// 4: inputs, 5: outputs, 7: nodes, 9: opsets, 11: attributes with defaults
+  /// 4: inputs, 5: outputs, 6: attributes, 7: nodes, 9: opsets, 11: attributes with defaults
   Body function(const Message& proto) {
     Body body{opset(proto.messages(9), file_.main.opset), names(proto, 4)};
     for (const std::string& name : names(proto, 5)) body.outputs.push_back({name});
     body.operations = operations(proto.strings(7), body.opset, 0);
+    body.attribute_names = names(proto, 6);
     body.defaults = attributes(proto.messages(11), body.opset, 0);
     note_uses(body);
     return body;

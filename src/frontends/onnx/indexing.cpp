@@ -59,6 +59,8 @@ Lowering scattering(Addressing (*address)(C)) {
     const Addressing points = address(call);
     require(call.in(2).shape() == points.shape(), "the updates do not fit the indices");
     const std::string way = call.word("reduction", {"none", "add", "mul", "max", "min", "mean"});
+    for (const char* word : {"max", "min"}) call.require_word_in("reduction", word, 18);
+    call.require_word_in("reduction", "mean", 29);
     if (way == "mean") return Data{call.narrow(points.average(call.in(), call.in(2), true))};
     return Data{call.narrow(points.put(call.in(), call.in(2), ways.at(way)))};
   };
@@ -70,16 +72,19 @@ Data one_hot(C call) {
   const Expr index = with_dim(call.in().to(DType::S64), dim);
   const Expr places =
       along(call.number(0, DType::S32, {depth}).positions(0), dim, index.rank()).to(DType::S64);
-  const auto value = [&](int64_t i) { return call.in(2).sliced(0, i, i + 1).reshaped({}); };
+  const auto value = [&](int64_t i) {
+    return call.of_length(2, 2).sliced(0, i, i + 1).reshaped({});
+  };
   return {where(equal(where(index < 0, index + static_cast<double>(depth), index), places),
                 value(1), value(0))};
 }
 
 Data reverse_sequences(C call) {
   const Expr x = call.in();
-  const int64_t time = from_front(call.integer("time_axis", 0), x.rank());
-  const Expr lengths =
-      along(call.in(1), from_front(call.integer("batch_axis", 1), x.rank()), x.rank());
+  const int64_t time = call.flag("time_axis") ? 1 : 0;
+  const int64_t batch = call.flag("batch_axis", true) ? 1 : 0;
+  require(time != batch, "'time_axis' and 'batch_axis' are the same");
+  const Expr lengths = along(call.of_length(1, x.size(batch)), batch, x.rank());
   call.refuse_where((lengths < 0) | (lengths > static_cast<double>(x.size(time))),
                     "a length is out of range");
   const Expr mirrored = lengths.to(DType::S32) - 1 - x.positions(time);

@@ -18,7 +18,7 @@ Expr standardized(C call, const Expr& x, const Ints& dims) {
 }
 
 Expr by_channel(C call, size_t input, const Expr& x) {
-  return along(call.in(input).to(x.dtype()), 1, x.rank());
+  return along(call.of_length(input, x.size(1)).to(x.dtype()), 1, x.rank());
 }
 
 Data batch_normalization(C call) {
@@ -30,6 +30,9 @@ Data batch_normalization(C call) {
   const Expr y = (x - mean) * (by_channel(call, 1, x) * inverse_deviation(call, variance)) +
                  by_channel(call, 2, x);
   const Expr result = call.narrow(y).reshaped(call.in().shape());
+  if (!trains && (call.wants(1) || call.wants(2)))
+    fail(call.opset() < 14 ? Fault::Unsupported : Fault::InvalidInput,
+         "it gives statistics only with training_mode=1, from opset 14 on");
   if (!trains) return {result};
   const auto running = [&](size_t input, const Expr& now) {
     const double momentum = call.real("momentum", 0.9);
@@ -44,7 +47,7 @@ Data layer_normalization(C call) {
   const Expr x = call.wide();
   const Ints dims = part(sequence(x.rank()), call.axis(x.rank(), -1));
   const auto operand = [&](size_t input) {
-    return with_rank(call.in(input).to(x.dtype()), x.rank());
+    return with_rank(call.in(input).to(x.dtype()), x.rank()).spread(x.shape());
   };
   if (call.op.type == "RMSNormalization")
     return {
@@ -80,8 +83,10 @@ Data local_response(C call) {
 Data unit_norm(C call) {
   const Expr x = call.wide();
   const Ints dims{call.axis(x.rank(), -1)};
-  const Expr norm = call.integer("p", 2) == 1 ? magnitude(x).reduced(Fn::Add, dims)
-                                              : root((x * x).reduced(Fn::Add, dims));
+  const int64_t order = call.integer("p", 2);
+  require(order == 1 || order == 2, "'p' is 1 or 2, not {}", order);
+  const Expr norm =
+      order == 1 ? magnitude(x).reduced(Fn::Add, dims) : root((x * x).reduced(Fn::Add, dims));
   return {call.narrow(where(equal(norm, 0), 0, x / norm))};
 }
 

@@ -79,6 +79,7 @@ Data squeeze(C call) {
   const Ints dims = names_them
                         ? from_front(call.list("axes", 1), x.rank())
                         : those(sequence(x.rank()), [&](int64_t dim) { return x.size(dim) == 1; });
+  require(pick(x.shape(), dims) == Shape(dims.size(), 1), "an axis that it drops is not of size 1");
   return {x.reshaped(pick(x.shape(), other_dims(x.rank(), dims)))};
 }
 
@@ -114,6 +115,7 @@ Expr remapped(const Expr& x, int64_t dim, int64_t size,
 Data tile(C call) {
   Expr x = call.in();
   const Ints times = call.known_integers(1);
+  require(std::ssize(times) == x.rank(), "it needs {} repeats, and has {}", x.rank(), times.size());
   for (int64_t dim = 0; dim < x.rank(); ++dim) {
     const int64_t size = x.size(dim);
     check_shape({size, times.at(dim)});
@@ -130,6 +132,9 @@ Data slice(C call) {
   const Ints dims =
       from_front(has_axes ? call.list("axes", 3) : sequence(std::ssize(starts)), x.rank());
   const Ints steps = call.has(4) ? call.known_integers(4) : Ints(starts.size(), 1);
+  require(
+      ends.size() == starts.size() && dims.size() == starts.size() && steps.size() == starts.size(),
+      "its starts, ends, axes and steps differ in length");
   for (size_t i = 0; i < starts.size(); ++i) {
     const int64_t size = x.size(dims.at(i));
     const int64_t step = steps.at(i);
@@ -150,6 +155,17 @@ Data split(C call) {
   const int64_t dim = call.axis(x.rank(), 0);
   const auto count = std::ssize(call.op.outputs);
   Ints sizes = call.list("split", 1);
+  require(sizes.empty() || std::ssize(sizes) == count, "it has {} outputs for the parts {}", count,
+          join(sizes, ","));
+  require(call.integer("num_outputs", count) == count, "it has {} outputs, and 'num_outputs' is {}",
+          count, call.integer("num_outputs", count));
+  if (call.opset() >= 18) {
+    require(sizes.empty() == call.has_attribute("num_outputs"),
+            "it needs either the input 'split' or 'num_outputs'");
+  } else {
+    require(!sizes.empty() || x.size(dim) % count == 0, "{} does not make {} equal parts",
+            x.size(dim), count);
+  }
   for (int64_t rest = x.size(dim); std::ssize(sizes) < count; rest -= sizes.back())
     sizes.push_back(std::min(rest, ceil_div(x.size(dim), count)));
   require(std::reduce(sizes.begin(), sizes.end()) == x.size(dim), "the parts {} do not make {}",
@@ -174,6 +190,7 @@ Data padded(C call) {
   const Ints dims = call.has(3) ? from_front(call.known_integers(3), x.rank()) : sequence(x.rank());
   require(edges.size() == 2 * dims.size(), "it needs two pads for each axis");
   const std::string mode = call.word("mode", {"constant", "reflect", "edge", "wrap"});
+  call.require_word_in("mode", "wrap", 19);
   std::vector<Padding> paddings(x.rank());
   for (size_t i = 0; i < dims.size(); ++i) paddings[dims[i]] = {edges[i], edges[dims.size() + i]};
   if (mode == "constant") {
@@ -202,6 +219,7 @@ Data crop_or_pad(C call) {
   Expr x = call.in();
   const Ints sizes = call.known_integers(1);
   const Ints dims = from_front(call.integers("axes", sequence(x.rank())), x.rank());
+  require(sizes.size() == dims.size(), "it needs one size for each axis");
   for (size_t i = 0; i < dims.size(); ++i) {
     const int64_t growth = sizes.at(i) - x.size(dims[i]);
     x = x.padded(dims[i], growth / 2, growth - growth / 2);

@@ -118,6 +118,8 @@ Lowerings pointwise_lowerings() {
       {"Dropout", dropout},
       {"Mod",
        [](C c) {
+         require(c.flag("fmod") || !is_float(c.in().dtype()) || c.opset() >= 28,
+                 "'fmod' must be 1 for floats in this opset");
          return Data{c.narrow(
              folded(c, [&](E a, E b) { return c.flag("fmod") ? a % b : floor_remainder(a, b); }))};
        }},
@@ -126,7 +128,7 @@ Lowerings pointwise_lowerings() {
          return Data{c.narrow(folded(c, [](E a, E b) { return a + b; }) /
                               static_cast<double>(c.inputs.size()))};
        }},
-      {"PRelu", folding([](E x, E slope) { return where(x < 0, x * slope, x); })},
+      {"PRelu", folding([](E x, E slope) { return where(x < 0, x * slope.spread(x.shape()), x); })},
       {"Equal", comparison(Fn::Eq, false)},
       {"Less", comparison(Fn::Lt, false)},
       {"LessOrEqual", comparison(Fn::Le, false)},

@@ -103,6 +103,11 @@ Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
   const int64_t steps = x.size(0);
   const int64_t width = call.of_rank(2, 3).size(2);
   const int64_t gates = call.in(2).size(1);
+  require(call.integer("hidden_size", width) == width,
+          "'hidden_size' is not that of the weights, {}", width);
+  static const std::map<std::string, int64_t> gate_counts{{"RNN", 1}, {"GRU", 3}, {"LSTM", 4}};
+  const int64_t rows = gate_counts.at(call.op.type) * width;
+  require(gates == rows, "its weights must have {} rows", rows);
   const auto own = [&](size_t input, const Shape& shape, int64_t dim = 0) {
     return call.has(input) ? call.wide(input).sliced(dim, direction, direction + 1).reshaped(shape)
                            : call.number(0, x.dtype(), shape);
@@ -110,8 +115,11 @@ Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
   const Expr biases = own(3, {1, 2 * gates});
   const Expr inputs = multiplied(x, "tbi", own(1, {gates, x.size(2)}), "gi", "tbg") +
                       with_dim(biases.sliced(1, 0, gates), 0);
-  const Expr lengths = call.has(4) ? along(call.in(4).to(DType::S32), 0, 2)
+  const Expr lengths = call.has(4) ? along(call.of_length(4, x.size(1)), 0, 2)
                                    : call.number(static_cast<double>(steps), DType::S32, {1, 1});
+  if (call.has(4))
+    call.refuse_where((lengths < 0) | (lengths > static_cast<double>(steps)),
+                      "a length is out of range");
   Exprs state{call.number(0, x.dtype(), {steps, x.size(1), width})};
   const size_t count = step == &Cell::long_term ? 3 : 2;
   while (state.size() < count)
@@ -152,7 +160,15 @@ Lowering recurrent(Exprs (Cell::*step)() const, const std::vector<std::string>& 
         moved(call.of_rank(0, 3).to(computed_as(call.in().dtype())), is_batch_first ? 1 : 0, 0);
     const std::string way = call.word("direction", {"forward", "reverse", "bidirectional"});
     const std::vector<Activation> activations = activations_of(call, defaults);
-    const auto directions = each(sequence(way == "bidirectional" ? 2 : 1), [&](int64_t i) {
+    const int64_t count = way == "bidirectional" ? 2 : 1;
+    require(call.of_rank(1, 3).size(0) == count && call.of_rank(2, 3).size(0) == count,
+            "its weights do not fit the 'direction' {}", way);
+    // RNN's default, which writers spell out, is for two directions.
+    const size_t needed = count * defaults.size();
+    require(!call.has_attribute("activations") || activations.size() == needed ||
+                (call.op.type == "RNN" && activations.size() == 2),
+            "it needs {} 'activations', and has {}", needed, activations.size());
+    const auto directions = each(sequence(count), [&](int64_t i) {
       return run_direction(call, x, i, way == "reverse" || i == 1, step,
                            part(activations, i * defaults.size()));
     });

@@ -75,7 +75,8 @@ Lowering accumulation(Fn fn) {
 Data top_k(C call) {
   const Expr x = call.wide();
   const int64_t dim = call.axis(x.rank(), -1);
-  const int64_t count = call.list("k", 1).at(0);
+  const int64_t count = call.known(1, call.integer("k", 0));
+  require(count >= 0 && count <= x.size(dim), "k is {}, and the axis has {}", count, x.size(dim));
   const bool is_largest = call.flag("largest", true);
   const Exprs found = count == 1 && x.size(dim) > 0
                           ? each(extreme(x, is_largest ? Fn::Max : Fn::Min, dim),

@@ -41,6 +41,9 @@ std::vector<Stretch> stretches_of(C call) {
   const std::vector<double> sizes = numbers(3);
   std::vector<double> scales =
       call.has_attribute("scales") ? call.attribute("scales").reals : numbers(scales_at);
+  require(sizes.empty() != scales.empty(), "it needs either scales or sizes");
+  require(sizes.size() + scales.size() == dims.size(), "it needs {} scales or sizes, and has {}",
+          dims.size(), sizes.size() + scales.size());
   const std::string policy =
       call.word("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (!sizes.empty()) {
@@ -67,6 +70,12 @@ std::vector<Stretch> stretches_of(C call) {
             "the region of interest is too large");
     return one;
   });
+}
+
+/// A place that is on a pixel, or halfway between two, must not leave it for a rounded quotient.
+double snapped(double at) {
+  const double near = std::round(2 * at) / 2;
+  return std::abs(at - near) <= 1e-14 * std::max(std::abs(at), 1.0) ? near : at;
 }
 
 double nearest(double at, const std::string& rule) {
@@ -105,15 +114,15 @@ Expr interpolated(C call, const Expr& x, const Stretch& axis, const std::vector<
   const double reach = std::ceil((is_cubic ? 2 : 1) / squeeze);
   require(2 * reach * std::max(axis.to, 1.0) <= kMostTaps, "it needs too many taps");
   const auto taps = static_cast<int64_t>(2 * reach);
+  const bool excludes_outside = call.flag("exclude_outside");
   std::vector<double> places;
   std::vector<double> weights;
   for (const double at : sources) {
     for (int64_t tap = 0; tap < taps; ++tap) {
       const double place = std::floor(at) + 1 - reach + static_cast<double>(tap);
       places.push_back(std::clamp(place, 0.0, axis.from - 1));
-      weights.push_back(call.flag("exclude_outside") && place != places.back()
-                            ? 0
-                            : filter(std::abs(place - at) * squeeze));
+      weights.push_back(
+          excludes_outside && place != places.back() ? 0 : filter(std::abs(place - at) * squeeze));
     }
     const auto own = std::span(weights).last(taps);
     const double total = std::reduce(own.begin(), own.end());
@@ -123,9 +132,10 @@ Expr interpolated(C call, const Expr& x, const Stretch& axis, const std::vector<
     return call.table(
         {dtype, concat({std::ssize(sources), taps}, Shape(x.rank() - axis.dim - 1, 1))}, all);
   };
-  const Expr terms = with_dim(x, axis.dim)
-                         .taken(axis.dim + 1, with_rank(column(DType::S32, places), x.rank() + 1)) *
-                     with_rank(column(x.dtype(), weights), x.rank() + 1);
+  const Expr terms =
+      weighted_taps(with_dim(x, axis.dim)
+                        .taken(axis.dim + 1, with_rank(column(DType::S32, places), x.rank() + 1)),
+                    with_rank(column(x.dtype(), weights), x.rank() + 1));
   return without_dim(terms.reduced(Fn::Add, {axis.dim + 1}), axis.dim + 1);
 }
 
@@ -134,6 +144,9 @@ Expr interpolated(C call, const Expr& x, const Stretch& axis, const std::vector<
 Data resized(C call) {
   const bool is_old = call.op.type == "Upsample" || call.opset() < 11;
   const std::string mode = call.word("mode", {"nearest", "linear", "cubic", "bilinear"});
+  call.require_word_in("mode", "cubic", 11);
+  call.require_word_in("mode", "bilinear", 1, 10);
+  call.require_word_in("coordinate_transformation_mode", "half_pixel_symmetric", 19);
   const std::string rule =
       is_old
           ? "asymmetric"
@@ -147,8 +160,9 @@ Data resized(C call) {
   Expr is_outside = call.number(0, DType::Pred);
   for (const Stretch& axis : stretches_of(call)) {
     if (axis.from == 0 || (axis.scale == 1 && axis.start == 0 && axis.end == 1)) continue;
-    const auto sources = each(sequence(static_cast<int64_t>(axis.to)),
-                              [&](int64_t i) { return axis.source(static_cast<double>(i), rule); });
+    const auto sources = each(sequence(static_cast<int64_t>(axis.to)), [&](int64_t i) {
+      return snapped(axis.source(static_cast<double>(i), rule));
+    });
     const std::string old_rounding = axis.scale < 1 ? "ceil" : "floor";
     x = mode == "nearest"
             ? nearest_elements(call, x, axis, sources, is_old ? old_rounding : rounding)

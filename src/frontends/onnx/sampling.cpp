@@ -51,7 +51,7 @@ Expr sampled(const Expr& x, const Expr& images, const std::vector<Taps>& all,
     points.look_up(2 + i, in_place(all[i].places.to(DType::S32)));
     weight = weight * in_place(all[i].weights.to(x.dtype()));
   }
-  return (points.take(x) * weight)
+  return weighted_taps(points.take(x), weight)
       .reduced(combine, part(sequence(3 + count), 3))
       .reshaped(part(shape, 0, 3));
 }
@@ -65,6 +65,8 @@ Data grid_sample(C call) {
   require(count > 0 && grid.shape().back() == count && grid.size(0) == x.size(0),
           "the grid does not fit the input");
   const std::string mode = call.word("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  for (const char* word : {"bilinear", "bicubic"}) call.require_word_in("mode", word, 16, 19);
+  for (const char* word : {"linear", "cubic"}) call.require_word_in("mode", word, 20);
   const std::string padding = call.word("padding_mode", {"zeros", "border", "reflection"});
   const double margin = call.flag("align_corners") ? 0 : 0.5;
   const auto all = each(sequence(count), [&](int64_t i) {
@@ -119,7 +121,10 @@ Data align_regions(C call) {
                                       {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const Expr boxes =
       call.in(1).to(x.dtype()) * call.real("spatial_scale", 1) - (is_shifted ? 0.5 : 0);
+  require(boxes.size(1) == 4, "a region has four numbers");
+  call.of_length(2, count);
   const int64_t ratio = call.integer("sampling_ratio", 0);
+  require(ratio >= 0, "'sampling_ratio' must not be negative");
   Exprs
       places;  // As [regions, rows of bins, columns of bins, rows of samples, columns of samples].
   Expr is_sample = call.number(1, DType::Pred);

@@ -1,14 +1,20 @@
 #include "frontends/onnx/scope.hpp"
 
 #include "base/interrupt.hpp"
-#include "frontends/onnx/call.hpp"
+#include "frontends/onnx/float16.hpp"
+#include "frontends/onnx/schema.hpp"
+#include "frontends/onnx/survey.hpp"
 #include "ir/interpreter.hpp"
 #include "ir/subgraph.hpp"
 
 namespace anygpu::onnx {
 namespace {
 
-constexpr int64_t kMostOperations = 2'000'000;
+// So many of the graph's nodes, or of a sequence's items, count as one more operation.
+constexpr int64_t kNodesPerOperation = 8;
+constexpr int64_t kItemsPerOperation = 1024;
+/// Attention's scores may be larger than any memory, since they need not be stored.
+constexpr int64_t kMostElements = int64_t{1} << 40;
 /// Enough for arithmetic on shapes.
 constexpr int64_t kLargestFolded = 64;
 constexpr int64_t kLargestAsked = 4096;
@@ -31,13 +37,32 @@ Attributes resolved(const Operation& op, const Scope& scope) {
   return all;
 }
 
+/// Sizes are cut to what an int32 holds as they are read, so the largest stands for any more.
+void check_size(const Operation& op, const Expr& x) {
+  static const std::set<std::string> from_sizes{
+      "ConstantOfShape", "Expand",        "OneHot", "Pad",
+      "RandomNormal",    "RandomUniform", "Range",  "Tile"};
+  const int64_t most = from_sizes.contains(op.type) ? INT32_MAX - 1 : kMostElements;
+  require(x.elements() <= most, "its result is too large: it has more than {} elements", most);
+  require(!contains(x.shape(), INT32_MAX), "a size is too large: it must be less than {}",
+          INT32_MAX);
+}
+
 Data write(const Operation& op, Scope& scope) try {
   Call call{op, scope, resolved(op, scope),
             each(op.inputs, [&](const std::string& name) { return scope.find(name); })};
   const auto& functions = scope.import.file.functions;
   if (functions.contains(op.type))
     return scope.call(functions.at(op.type), call.inputs, call.attributes);
-  return lowerings().at(op.type)(call);
+  check_form(*op.schema, op, call.attributes);
+  check_types(*op.schema, call.inputs, {});
+  Data results = part(lower_keeping_float32(lowerings().at(op.type), call), 0, op.outputs.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!call.wants(i)) results[i] = {};
+    if (results[i].tensor) check_size(op, results[i].as_tensor());
+  }
+  check_types(*op.schema, call.inputs, results);
+  return results;
 } catch (const std::out_of_range&) {
   fail(Fault::InvalidInput,
        "its inputs or attributes do not have the ranks or lengths that it needs");
@@ -53,28 +78,24 @@ Data walk(Scope scope, const Body& body, const Data& arguments) {
     if (i < arguments.size() || !body.initializers.contains(body.inputs[i]))
       scope.names[body.inputs[i]] = i < arguments.size() ? arguments[i] : Datum();
   }
-  const auto count = [&] {
-    require(++scope.import.operations <= kMostOperations, "it unrolls to more than {} operations",
-            kMostOperations);
-    stop_if_interrupted();
-  };
-  count();
+  scope.import.count(1);
   for (const Operation& op : body.operations) {
-    count();
-    const std::string& label = op.name.empty() && !op.outputs.empty() ? op.outputs[0] : op.name;
-    scope.graph.origin = std::make_shared<std::string>(label);
+    const auto nodes_before = std::ssize(scope.graph.nodes());
+    scope.graph.origin = std::make_shared<std::string>(op.label());
     try {
       const Data results = write(op, scope);
       for (size_t i = 0; i < op.outputs.size(); ++i) {
         if (op.outputs[i].empty()) continue;
         if (i >= results.size()) fail(Fault::Unsupported, "it has no output number {}", i);
-        const Datum& result = results[i];
-        scope.names[op.outputs[i]] = result.tensor ? scope.folded(*result.tensor) : result;
+        Datum& result = scope.names[op.outputs[i]] = results[i];
+        if (result.tensor) result.tensor = scope.folded(*result.tensor);
+        if (result.sequence) scope.import.count(std::ssize(*result.sequence) / kItemsPerOperation);
       }
+      scope.import.count(1 + (std::ssize(scope.graph.nodes()) - nodes_before) / kNodesPerOperation);
     } catch (const LocatedError&) {
       throw;
     } catch (const Error& error) {
-      throw LocatedError(error.fault(), text("{} '{}': {}", op.type, label, error.what()));
+      throw LocatedError(error.fault(), text("{} '{}': {}", op.type, op.label(), error.what()));
     }
     ++scope.position;
   }
@@ -82,6 +103,19 @@ Data walk(Scope scope, const Body& body, const Data& arguments) {
 }
 
 }  // namespace
+
+void Import::count(int64_t more) {
+  operations += more;
+  expect(0);
+  stop_if_interrupted();
+}
+
+void Import::expect(double more) const {
+  const int64_t most = most_operations(file);
+  require(more <= static_cast<double>(most - operations),
+          "it unrolls to more than {} operations, the limit for a file of {} nodes", most,
+          file.operation_count);
+}
 
 const Expr& Datum::as_tensor() const {
   if (!tensor) fail(Fault::InvalidInput, "a tensor is missing");
@@ -148,6 +182,7 @@ Tensor Scope::value_of(const Expr& x) const {
       const auto use = scope->body->last_use.find(name);
       if (use == scope->body->last_use.end() || use->second < scope->position) continue;
       if (datum.tensor) live.push_back(datum.tensor->value());
+      if (datum.unrounded) live.push_back(datum.unrounded->value());
       if (datum.sequence) live = concat(live, values_of(*datum.sequence));
     }
   }

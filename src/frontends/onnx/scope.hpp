@@ -15,6 +15,9 @@ struct Datum {
 
   std::optional<Expr> tensor;
   std::optional<Exprs> sequence;
+  /// For a float16 tensor, the float32 that it was rounded from: see float16.hpp.
+  std::optional<Expr> unrounded;
+  Values sources;  ///< Float16 tensors of its size that `unrounded` is computed from.
 };
 using Data = std::vector<Datum>;
 
@@ -23,6 +26,11 @@ struct NeedsTheHost : std::exception {};
 
 /// What all scopes of one trace share.
 struct Import {
+  /// Counts operations that are written, and refuses a model that unrolls to too many.
+  void count(int64_t more);
+  /// Refuses it now if so many more, which are sure to come, would be too many.
+  void expect(double more) const;
+
   const File& file;
   inference::Trace& trace;
   int64_t operations = 0;

@@ -24,8 +24,9 @@ Shape spatial(const Expr& x) {
 }
 
 Expr with_bias(C call, const Expr& sums) {
-  return call.narrow(call.has(2) ? sums + along(call.in(2).to(sums.dtype()), 1, sums.rank())
-                                 : sums);
+  return call.narrow(
+      call.has(2) ? sums + along(call.of_length(2, sums.size(1)).to(sums.dtype()), 1, sums.rank())
+                  : sums);
 }
 
 Data transposed_convolution(C call) {
@@ -33,8 +34,10 @@ Data transposed_convolution(C call) {
   const Expr filter = call.of_rank(1, x.rank());
   PlainConvolution how{windows_of(call, spatial(x), spatial(filter)), call.positive("group", 1)};
   const size_t count = how.windows.size();
-  const Ints extras = call.integers("output_padding", Ints(count, 0));
+  const Ints extras = call.integers_for("output_padding", count, 0);
   const Ints asked = call.integers("output_shape");
+  require(asked.empty() || asked.size() == count || asked.size() == count + 2,
+          "'output_shape' needs {} numbers", count);
   const std::string rule = padding_rule(call);
   check_shape({filter.size(1), how.groups});
   Shape shape{x.size(0), filter.size(1) * how.groups};
@@ -81,10 +84,11 @@ struct Pooling {
 Data max_pool(C call) {
   const Pooling pooling(call);
   const Expr x = call.wide();
+  const bool is_column_major = call.flag("storage_order");
   if (!call.wants(1)) return {call.narrow(pooled(x, Fn::Max, pooling.windows))};
   require(x.elements() <= INT32_MAX, "the input is too large for its indices");
   Ints order = sequence(x.rank());
-  if (call.flag("storage_order")) std::reverse(order.begin() + 2, order.end());
+  if (is_column_major) std::reverse(order.begin() + 2, order.end());
   const Value positions = iota(call.graph(), {DType::S32, x.shape()},
                                flatten(pick(axes_of(x.shape()), order), pick(x.shape(), order)));
   const Exprs found = largest_in_windows(x, x.with(positions), pooling.windows);
@@ -163,11 +167,15 @@ Data causal_convolution(C call) {
 std::vector<Window> windows_of(C call, const Shape& input, const Shape& taps) {
   const size_t count = input.size();
   require(taps.size() == count, "the window needs {} dimensions", count);
-  const Ints strides = call.integers("strides", Ints(count, 1));
-  const Ints dilations = call.integers("dilations", Ints(count, 1));
+  require(call.integers("kernel_shape", taps) == taps,
+          "'kernel_shape' is not that of the weights, [{}]", join(taps, ","));
+  const Ints strides = call.integers_for("strides", count, 1);
+  const Ints dilations = call.integers_for("dilations", count, 1);
   const std::string rule = padding_rule(call);
-  const Ints edges =
-      rule == "NOTSET" ? call.integers("pads", Ints(2 * count, 0)) : Ints(2 * count, 0);
+  const Ints edges = call.integers_for("pads", 2 * count, 0);
+  require(std::ranges::all_of(edges, [](int64_t edge) { return edge >= 0; }),
+          "'pads' must not be negative");
+  require(rule == "NOTSET" || edges == Ints(2 * count, 0), "it has both 'pads' and 'auto_pad'");
   return each(sequence(std::ssize(input)), [&](int64_t i) {
     Window window{taps[i], strides.at(i), edges.at(i), edges.at(count + i), 1, dilations.at(i)};
     require(std::min({window.size, window.stride, window.dilation}) > 0,
