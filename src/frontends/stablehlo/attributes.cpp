@@ -12,10 +12,17 @@ enum VhloAttribute : uint8_t {
   kDictionary = 6,
   kInteger = 9,
   kString = 14,
-  kTensor = 15
+  kTensor = 15,
+  kType = 17
 };
 enum BuiltinAttribute : uint8_t { kBuiltinString = 2, kNamedLocation = 14 };
-enum VhloType : uint8_t { kComplex = 1, kRankedTensor = 20, kToken = 22, kTuple = 23 };
+enum VhloType : uint8_t {
+  kComplex = 1,
+  kFloat16 = 3,
+  kRankedTensor = 20,
+  kToken = 22,
+  kTuple = 23
+};
 
 constexpr int64_t kLargestRank = 32;
 
@@ -97,6 +104,10 @@ std::string_view Attribute::string() const {
   const int expected = encoded.dialect == "vhlo" ? int{kString} : int{kBuiltinString};
   if (std::cmp_not_equal(in.number(), expected)) malformed("a string was expected");
   return entry(module_->strings, in.number());
+}
+
+bool Attribute::is_float16() const {
+  return module_ != nullptr && open_type(*module_, open(kType).number()).number() == kFloat16;
 }
 
 Literal Attribute::literal() const {

@@ -31,6 +31,8 @@ class Attribute {
   /// An integer, a truth value or an enumerator.
   int64_t integer() const;
   std::string_view string() const;
+  /// Whether it names a type, and that is float16.
+  bool is_float16() const;
   Literal literal() const;
   Ints integers() const;
   std::vector<Attribute> array() const;

@@ -40,7 +40,6 @@ Precision precision_of(const Call& call, size_t attribute) {
   const std::vector<Attribute> asked = entry(call.attributes, attribute).array();
   const int64_t level =
       asked.empty() ? 0 : std::ranges::max(each(asked, std::mem_fn(&Attribute::integer)));
-  if (call.result().dtype == DType::F16 && level < high) return Precision::Float16;
   return call.result().dtype == DType::F32 && level == high ? Precision::TensorFloat32
                                                             : Precision::Full;
 }
@@ -87,8 +86,9 @@ Values make_convolution(const Call& call) {
                    call.result().dtype)};
 }
 
-/// 2: lhs_batching_dimensions, 4: lhs_contracting_dimensions, 7: precision_config, 8 and 10: the
-/// dimensions of rhs. The others name an algorithm, and get full float32.
+/// 0: accumulation_type, 2: lhs_batching_dimensions, 4: lhs_contracting_dimensions,
+/// 7: precision_config, 8 and 10: the dimensions of rhs. The others say how an algorithm may round
+/// its factors, which we do not.
 Values make_dot(const Call& call) {
   const int64_t lhs_rank = call.graph.type(call.operand(0)).rank();
   const int64_t rhs_rank = call.graph.type(call.operand(1)).rank();
@@ -96,10 +96,11 @@ Values make_dot(const Call& call) {
   const Ints rhs_paired = concat(call.integers(8), call.integers(10));
   check_dims(lhs_paired, lhs_rank);
   check_dims(rhs_paired, rhs_rank);
-  Contraction labels{sequence(lhs_rank),
-                     {},
-                     concat(call.integers(2), other_dims(lhs_rank, lhs_paired)),
-                     precision_of(call, 7)};
+  Contraction labels{
+      sequence(lhs_rank),
+      {},
+      concat(call.integers(2), other_dims(lhs_rank, lhs_paired)),
+      entry(call.attributes, 0).is_float16() ? Precision::Float16 : precision_of(call, 7)};
   for (int64_t dim = 0; dim < rhs_rank; ++dim) {
     const bool is_paired = contains(rhs_paired, dim);
     labels.rhs.push_back(is_paired ? entry(lhs_paired, position_of(rhs_paired, dim))
