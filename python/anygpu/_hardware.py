@@ -15,6 +15,9 @@ _INSTALLERS = {
     "arch": ("pacman -S", "opencl-mesa", "intel-compute-runtime", "opencl-nvidia"),
     "suse": ("zypper install", "Mesa-libRusticlOpenCL", "intel-opencl", None),
 }
+# The high bytes of the PCI numbers of Intel's Gen8 to Gen11, which its current driver has dropped.
+_OLD_INTEL = {0x16, 0x19, 0x1A, 0x22, 0x31, 0x3E, 0x45, 0x4E, 0x59, 0x5A, 0x87, 0x8A, 0x9B}
+_RELEASES_WITH_OLD_INTEL = ("bullseye", "bookworm", "jammy", "noble")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Card:
     vendor: str
     name: str
     kernel_driver: str = ""
+    is_old_intel: bool = False
 
     def is_among(self, descriptions: list[str]) -> bool:
         spellings = _SPELLINGS.get(self.vendor, (self.vendor.lower(),))
@@ -62,9 +66,9 @@ def cards(root: Path) -> list[Card]:
         vendor, model = (int(_read(slot / name) or "0", 16) for name in ("vendor", "device"))
         if _read(slot / "class").startswith("0x03") and vendor in _VENDORS:
             driver = (slot / "driver").resolve().name if (slot / "driver").is_symlink() else ""
-            found.append(
-                Card(_VENDORS[vendor], f"{_VENDORS[vendor]} [{vendor:04x}:{model:04x}]", driver)
-            )
+            maker = _VENDORS[vendor]
+            is_old_intel = maker == "Intel" and model >> 8 in _OLD_INTEL
+            found.append(Card(maker, f"{maker} [{vendor:04x}:{model:04x}]", driver, is_old_intel))
     return found
 
 
@@ -74,17 +78,33 @@ def registered_drivers(root: Path) -> dict[str, str]:
     return {path.name: _read(path) for path in sorted(folder.glob("*.icd"))}
 
 
-def _how_to_install(vendor: str, root: Path) -> str:
+def _release(root: Path, *keys: str) -> str:
+    """The values in os-release of the keys that end so."""
+    pairs = (line.partition("=") for line in _read(root / "etc/os-release").splitlines())
+    return " ".join(value for key, _, value in pairs if key.endswith(keys))
+
+
+def _needs_mesa(card: Card, root: Path) -> bool:
+    if card.vendor != "Intel":
+        return card.vendor == "AMD"
+    if any(name in _release(root, "CODENAME") for name in _RELEASES_WITH_OLD_INTEL):
+        return False
+    kin = _release(root, "ID", "ID_LIKE")
+    return card.is_old_intel or ("debian" in kin and "ubuntu" not in kin)
+
+
+def _how_to_install(card: Card, root: Path) -> str:
     if sys.platform != "linux":
-        return f"install the current graphics driver from {vendor}, which includes OpenCL"
-    release = _read(root / "etc/os-release").splitlines()
-    kin = " ".join(line for line in release if line.startswith(("ID=", "ID_LIKE=")))
-    for system, (command, *packages) in _INSTALLERS.items():
-        package = dict(zip(("AMD", "Intel", "NVIDIA"), packages, strict=True))[vendor]
-        if system in kin and package and not (vendor == "NVIDIA" and "ubuntu" in kin):
-            return f"run `sudo {command} {package}`"
-    driver = "Mesa's rusticl" if vendor == "AMD" else f"{vendor}'s OpenCL driver"
-    return f"install {driver}"
+        return f"install the current graphics driver from {card.vendor}, which includes OpenCL"
+    kin, needs_mesa = _release(root, "ID", "ID_LIKE"), _needs_mesa(card, root)
+    step = "install Mesa's rusticl" if needs_mesa else f"install {card.vendor}'s OpenCL driver"
+    for system, (command, mesa, intel, nvidia) in _INSTALLERS.items():
+        package = mesa if needs_mesa else intel if card.vendor == "Intel" else nvidia
+        if system in kin and package and not (card.vendor == "NVIDIA" and "ubuntu" in kin):
+            step = f"run `sudo {command} {package}`"
+    if needs_mesa and card.is_old_intel:
+        step += ", or install Intel's `-legacy1` packages"
+    return step
 
 
 def _closed_groups(root: Path) -> list[str]:
@@ -104,7 +124,7 @@ def advice(found: list[Card], gpus: list[str], root: Path) -> list[str]:
     lines = []
     missing = [card for card in found if not card.is_among(gpus)]
     for card in missing:
-        lines.append(f"{card.name} has no OpenCL device: {_how_to_install(card.vendor, root)}.")
+        lines.append(f"{card.name} has no OpenCL device: {_how_to_install(card, root)}.")
         if card.kernel_driver == "radeon":
             lines.append(
                 f"{card.name} is on the old kernel driver. If it is a GCN card, boot with "

@@ -49,6 +49,11 @@ std::vector<std::string> opencl_loader_names() { return {"OpenCL.dll"}; }
 std::vector<std::string> opencl_driver_names() { return {"amdocl64.dll"}; }
 std::filesystem::path user_cache_folder() { return folder_in("LOCALAPPDATA"); }
 std::filesystem::path user_config_folder() { return folder_in("APPDATA"); }
+int64_t host_memory_bytes() {
+  MEMORYSTATUSEX status{sizeof status};
+  GlobalMemoryStatusEx(&status);
+  return static_cast<int64_t>(status.ullTotalPhys);
+}
 int process_id() { return static_cast<int>(GetCurrentProcessId()); }
 int fork_count() { return 0; }
 
@@ -119,6 +124,7 @@ std::filesystem::path user_config_folder() {
   return environment("XDG_CONFIG_HOME") ? folder_in("XDG_CONFIG_HOME")
                                         : folder_in("HOME") / ".config";
 }
+int64_t host_memory_bytes() { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
 int process_id() { return getpid(); }
 int fork_count() {
   static std::atomic<int> forks = 0;

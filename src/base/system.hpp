@@ -2,6 +2,7 @@
 
 // All that differs between operating systems. No other file calls POSIX or Win32.
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -26,6 +27,8 @@ std::vector<std::string> opencl_driver_names();
 /// The user's folders for what can be rebuilt and for settings.
 std::filesystem::path user_cache_folder();
 std::filesystem::path user_config_folder();
+
+int64_t host_memory_bytes();
 
 int process_id();
 /// How many forks lie between the process that first called this and the present one.

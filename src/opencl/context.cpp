@@ -32,7 +32,8 @@ std::string Module::binary() const {
 Context::Context(const DeviceInfo& info, bool take_times)
     : device_(static_cast<cl_device_id>(info.id)),
       build_options_("-w " + info.build_options),
-      take_times_(take_times) {
+      take_times_(take_times),
+      nanoseconds_per_tick_(info.nanoseconds_per_tick) {
   cl_int status = CL_SUCCESS;
   context_.reset(api().CreateContext(nullptr, 1, &device_, nullptr, nullptr, &status));
   check(status, "opening " + info.profile.name);
@@ -116,7 +117,7 @@ EventPtr Context::launch(const Function& function, int64_t first_group, int64_t 
   check(api().EnqueueNDRangeKernel(queue_.get(), function.get(), 1, offset == 0 ? nullptr : &offset,
                                    &global, &local, 0, nullptr, take_times_ ? &event : nullptr),
         "launching a kernel");
-  return take_times_ ? std::make_shared<Event>(event, health_) : nullptr;
+  return take_times_ ? std::make_shared<Event>(event, health_, nanoseconds_per_tick_) : nullptr;
 }
 
 void Context::copy(const Memory& from, int64_t from_offset, const Memory& to, int64_t to_offset,

@@ -77,6 +77,7 @@ class Context {
   cl_device_id device_;
   std::string build_options_;
   bool take_times_;
+  double nanoseconds_per_tick_;
   Handle<cl_context> context_;
   Handle<cl_command_queue> queue_;
   std::vector<std::pair<Memory, void*>> pinned_;

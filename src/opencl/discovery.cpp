@@ -32,25 +32,6 @@ std::string words(Query query, Object object, cl_uint what) {
   return std::string(trim(value));
 }
 
-bool mentions(const std::string& words, std::initializer_list<const char*> parts) {
-  const std::string lowered = lower_case(words);
-  return std::ranges::any_of(
-      parts, [&](const char* part) { return lowered.find(part) != std::string::npos; });
-}
-
-/// Layers such as Microsoft's give their own name as the vendor's, so the device's counts too.
-Family family_of(const std::string& vendor_and_name) {
-  const auto has = [&](std::initializer_list<const char*> parts) {
-    return mentions(vendor_and_name, parts);
-  };
-  if (has({"nvidia"})) return Family::Nvidia;
-  if (has({"amd", "advanced micro", "radeon"}))
-    return has({"navi", "gfx1"}) ? Family::Rdna : Family::Gcn;
-  if (has({"intel"})) return Family::Intel;
-  if (has({"apple"})) return Family::Apple;
-  return has({"mali"}) ? Family::Mali : Family::Unknown;
-}
-
 DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   const auto device_words = [&](cl_uint what) { return words(api().GetDeviceInfo, device, what); };
   const auto type = static_cast<cl_device_type>(number<cl_device_type>(device, CL_DEVICE_TYPE));
@@ -72,7 +53,12 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   info.driver = text("{}, {}", device_words(CL_DRIVER_VERSION), device_words(CL_DEVICE_VERSION));
   // OpenCL 1.2 demands it of all, but old drivers are not trusted with it.
   info.builds_side_by_side = !mentions(device_words(CL_DEVICE_VERSION), {"opencl 1."});
-  info.is_integrated = number<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
+  // Mesa takes an APU for a card, and the firmware's carve-out for its memory.
+  const bool is_amds_apu =
+      (family == Family::Gcn || family == Family::Rdna) && is_apu(device_words(CL_DEVICE_NAME));
+  info.is_integrated = is_amds_apu || number<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
+  // Apple's driver gives times in ticks of the system's clock, which is 24 MHz on Apple silicon.
+  if (family == Family::Apple && info.platform == "Apple") info.nanoseconds_per_tick = 125.0 / 3;
   if ((number<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) &
        CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
     info.build_options = "-cl-fp32-correctly-rounded-divide-sqrt";
@@ -102,6 +88,9 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   profile.max_argument_bytes = number<size_t>(device, CL_DEVICE_MAX_PARAMETER_SIZE);
   profile.max_allocation_bytes = number<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
   profile.memory_bytes = number<cl_ulong>(device, CL_DEVICE_GLOBAL_MEM_SIZE);
+  // Linux lets an APU use half of the host's memory.
+  if (is_amds_apu && (info.platform == "rusticl" || info.platform == "Clover"))
+    profile.memory_bytes = std::max(profile.memory_bytes, host_memory_bytes() / 2);
   const int64_t megahertz = number<cl_uint>(device, CL_DEVICE_MAX_CLOCK_FREQUENCY);
   profile.cycles_per_second = 1e6 * static_cast<double>(megahertz < 100 ? 1000 : megahertz);
   profile.has_float64 = extensions.find("cl_khr_fp64") != std::string::npos;

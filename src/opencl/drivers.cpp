@@ -8,11 +8,12 @@
 namespace anygpu::opencl {
 namespace {
 
-/// Rusticl reads this once, as it lists its platform, and shows no device that is not named.
+/// Rusticl reads this once, as it lists its platform, and shows no device that is not named. So
+/// the list must hold those too that it shows by default.
 class RusticlGpus {
  public:
   RusticlGpus() {
-    if (is_ours_) set_environment(kVariable, "radeonsi,iris,nouveau,panfrost,asahi");
+    if (is_ours_) set_environment(kVariable, "radeonsi,iris,nouveau,panfrost,asahi,freedreno");
   }
   ~RusticlGpus() {
     if (is_ours_) set_environment(kVariable, nullptr);

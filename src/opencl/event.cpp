@@ -35,8 +35,10 @@ void Health::check(cl_int status) {
       failure_, status_name(failure_));
 }
 
-Event::Event(cl_event event, std::shared_ptr<Health> health)
-    : event_(event, Release()), health_(std::move(health)) {
+Event::Event(cl_event event, std::shared_ptr<Health> health, double nanoseconds_per_tick)
+    : event_(event, Release()),
+      health_(std::move(health)),
+      nanoseconds_per_tick_(nanoseconds_per_tick) {
   health_->watch(event_);
 }
 
@@ -49,13 +51,18 @@ void Event::wait() const {
 
 std::pair<uint64_t, uint64_t> Event::times() const {
   const auto time = [&](cl_profiling_info which) {
-    cl_ulong nanoseconds = 0;
-    check(
-        api().GetEventProfilingInfo(event_.get(), which, sizeof nanoseconds, &nanoseconds, nullptr),
-        "reading a kernel's time");
-    return nanoseconds;
+    cl_ulong ticks = 0;
+    check(api().GetEventProfilingInfo(event_.get(), which, sizeof ticks, &ticks, nullptr),
+          "reading a kernel's time");
+    return ticks;
   };
-  return {time(CL_PROFILING_COMMAND_START), time(CL_PROFILING_COMMAND_END)};
+  // A double may not hold a time to the nanosecond, but it holds a duration.
+  const auto nanoseconds = [&](cl_ulong ticks) {
+    return static_cast<uint64_t>(static_cast<double>(ticks) * nanoseconds_per_tick_);
+  };
+  const cl_ulong start = time(CL_PROFILING_COMMAND_START);
+  return {nanoseconds(start),
+          nanoseconds(start) + nanoseconds(time(CL_PROFILING_COMMAND_END) - start)};
 }
 
 }  // namespace anygpu::opencl

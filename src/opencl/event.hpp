@@ -24,7 +24,7 @@ class Health {
 /// The completion of a command.
 class Event {
  public:
-  Event(cl_event event, std::shared_ptr<Health> health);
+  Event(cl_event event, std::shared_ptr<Health> health, double nanoseconds_per_tick = 1);
 
   bool is_done() const;
   /// Throws if the command failed, or one before it.
@@ -35,6 +35,7 @@ class Event {
  private:
   std::shared_ptr<_cl_event> event_;
   std::shared_ptr<Health> health_;
+  double nanoseconds_per_tick_;
 };
 
 using EventPtr = std::shared_ptr<const Event>;

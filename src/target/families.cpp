@@ -45,7 +45,39 @@ constexpr std::array kCards{
     Card{"mali-g76", "Mali-G76", Family::Mali, 10, 720, 30, 4096, 1024, 384, 0, false},
 };
 
+// Mesa names a chip by its code name, and AMD's own drivers by its instruction set.
+constexpr std::initializer_list<const char*> kGcnApus{"kaveri", "kabini", "mullins", "carrizo",
+                                                      "stoney", "raven",  "renoir",  "gfx902",
+                                                      "gfx909", "gfx90c"};
+constexpr std::initializer_list<const char*> kRdnaApus{
+    "vangogh", "rembrandt", "raphael_mendocino", "phoenix", "strix1",  "strix_halo", "krackan",
+    "gfx1013", "gfx1033",   "gfx1035",           "gfx1036", "gfx1103", "gfx115"};
+
 }  // namespace
+
+bool mentions(std::string_view words, std::initializer_list<const char*> parts) {
+  const std::string lowered = lower_case(words);
+  return std::ranges::any_of(
+      parts, [&](const char* part) { return lowered.find(part) != std::string::npos; });
+}
+
+Family family_of(std::string_view vendor_and_name) {
+  const auto has = [&](std::initializer_list<const char*> parts) {
+    return mentions(vendor_and_name, parts);
+  };
+  if (has({"nvidia"})) return Family::Nvidia;
+  if (has({"amd", "advanced micro", "radeon"})) {
+    const bool is_rdna = has({"navi", "gfx1"}) || has(kRdnaApus);
+    return is_rdna ? Family::Rdna : Family::Gcn;
+  }
+  if (has({"intel"})) return Family::Intel;
+  if (has({"apple"})) return Family::Apple;
+  return has({"mali"}) ? Family::Mali : Family::Unknown;
+}
+
+bool is_apu(std::string_view device_name) {
+  return mentions(device_name, kGcnApus) || mentions(device_name, kRdnaApus);
+}
 
 DeviceProfile family_profile(Family family) {
   const Unit& unit = kUnits.at(static_cast<size_t>(family));
@@ -58,12 +90,9 @@ DeviceProfile family_profile(Family family) {
 }
 
 bool multiplies_pairs(Family family, std::string_view device_name) {
-  const std::string name = lower_case(device_name);
-  const auto is_named = [&](const char* part) { return name.find(part) != std::string::npos; };
   // The "Vega M" of some Intel laptops is a Polaris.
-  const bool is_vega =
-      std::ranges::any_of(std::array{"vega", "gfx9", "raven", "renoir", "radeon vii"}, is_named) &&
-      !is_named("vega m") && !is_named("vegam");
+  const bool is_vega = mentions(device_name, {"vega", "gfx9", "raven", "renoir", "radeon vii"}) &&
+                       !mentions(device_name, {"vega m", "vegam"});
   return family == Family::Rdna || (family == Family::Gcn && is_vega);
 }
 

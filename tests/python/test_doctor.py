@@ -57,6 +57,22 @@ def test_it_names_the_package_for_the_card_without_a_device(release, words, mach
     assert "--device /dev/dri" in advice(machine)
 
 
+@pytest.mark.parametrize(
+    ("model", "release", "words"),
+    [
+        ("0x3e92", "ID=debian\nVERSION_CODENAME=bookworm", "apt install intel-opencl-icd`."),
+        ("0x3e92", "ID=fedora", "mesa-libOpenCL`, or install Intel's `-legacy1` packages."),
+        ("0x56a0", "ID=fedora", "dnf install intel-compute-runtime`."),
+        ("0x56a0", "ID=debian\nVERSION_CODENAME=trixie", "apt install mesa-opencl-icd`."),
+        ("0x56a0", "ID=ubuntu\nID_LIKE=debian", "apt install intel-opencl-icd`."),
+    ],
+)
+def test_intels_package_depends_on_the_chip_and_the_release(model, release, words, machine):
+    (machine / "etc/os-release").write_text(release)
+    (machine / "sys/bus/pci/devices/0000:02:00.0/device").write_text(model)
+    assert _hardware.advice(_hardware.cards(machine), ["Radeon"], machine)[0].endswith(words)
+
+
 def test_it_names_the_group_to_join(machine, monkeypatch):
     (machine / "dev/dri").mkdir(parents=True)
     (machine / "dev/dri/renderD128").touch()

@@ -1,6 +1,7 @@
 """With no variable set, the best device is found and chosen."""
 
 import json
+import os
 
 import pytest
 
@@ -12,8 +13,9 @@ def chosen(command, **variables):
     return [(row["name"], row["platform"]) for row in listed if row["chosen"]]
 
 
-def test_a_device_that_rusticl_hides(install_driver, command, python):
-    install_driver(fault="hidden", platform="rusticl")
+@pytest.mark.parametrize("gallium", ["radeonsi", "freedreno"])
+def test_a_device_that_rusticl_hides(gallium, install_driver, command, python):
+    install_driver(fault="hidden", hidden_unless=gallium, platform="rusticl")
     assert chosen(command) == [("Pretend GPU", "rusticl")]
     assert chosen(command, RUSTICL_ENABLE="llvmpipe") == []
     python(
@@ -56,3 +58,13 @@ def test_a_discrete_card_beats_graphics_that_count_more_units(install_driver, co
     install_driver(name="Radeon RX 550")
     install_driver(name="Microsoft Basic Render Driver", vendor="Microsoft", units=99)
     assert chosen(command) == [("Radeon RX 550", "Pretend")]
+
+
+def test_an_apu_under_mesa_has_half_of_the_hosts_memory_and_comes_second(install_driver, command):
+    names = [f"AMD Radeon (radeonsi, {chip}, LLVM 19.1.7)" for chip in ("rembrandt", "polaris12")]
+    for name, units in zip(names, (12, 8), strict=True):
+        install_driver(name=name, platform="rusticl", units=units, memory=2**29)
+    assert chosen(command) == [(names[1], "rusticl")]
+    listed = json.loads(command("devices", "--json").stdout)
+    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") // 2
+    assert {row["name"]: row["memory_bytes"] for row in listed} == {names[0]: half, names[1]: 2**29}
