@@ -6,7 +6,7 @@ import functools
 import sys
 from dataclasses import dataclass
 
-from anygpu import _core
+from anygpu import _core, _interrupts  # noqa: F401 (the core calls it)
 
 
 @dataclass(frozen=True, kw_only=True)

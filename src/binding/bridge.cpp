@@ -102,10 +102,13 @@ extern "C" ANYGPU_EXPORT void TF_InitKernel() { tensorflow::register_kernels(); 
 
 void set_hooks(const Hooks& hooks) {
   set_interrupt_test(hooks.is_interrupted);
+  set_interrupt_postponer(hooks.postpone_interrupts);
   host_dispatcher() = hooks.call_host;
 }
 
 void refuse(const std::string& message) { fail(Fault::InvalidInput, "{}", message); }
+
+void interrupt() { fail(Fault::Interrupted, "interrupted"); }
 
 const void* pjrt_api() { return pjrt::api_table(); }
 

@@ -49,11 +49,14 @@ ANYGPU_EXPORT void seed_draws(uint64_t seed);
 /// How the library calls back into Python: see base/interrupt.hpp and runtime/host_calls.hpp.
 struct Hooks {
   bool (*is_interrupted)() = nullptr;
+  void (*postpone_interrupts)() = nullptr;
   std::vector<std::string> (*call_host)(int64_t, const std::vector<std::string>&) = nullptr;
 };
 ANYGPU_EXPORT void set_hooks(const Hooks& hooks);
 /// Throws the library's own kind of error, for a hook that fails.
 [[noreturn]] ANYGPU_EXPORT void refuse(const std::string& message);
+/// The same for one that was interrupted.
+[[noreturn]] ANYGPU_EXPORT void interrupt();
 
 ANYGPU_EXPORT Record stats();
 ANYGPU_EXPORT void take_times();

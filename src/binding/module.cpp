@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <chrono>
 #include <memory>
 
 #include "binding/bridge.hpp"
@@ -26,13 +27,65 @@ void raise_later(nb::python_error&& error) {
 unsigned long main_thread = 0;
 PyObject* memory_error = nullptr;
 
+/// Only that thread sees signals, and another that asked for the lock at exit would be killed.
+bool is_main_thread() { return PyThread_get_thread_ident() == main_thread; }
+
+nb::handle interrupts() {
+  static const nb::handle module = nb::module_::import_("anygpu._interrupts").release();
+  return module;
+}
+
+/// When the main thread next looks for signals, for which it may have to wait for the lock.
+std::chrono::steady_clock::time_point next_look;
+
 bool is_interrupted() {
-  // Only that thread sees signals, and another that asked for the lock at exit would be killed.
-  if (PyThread_get_thread_ident() != main_thread) return false;
+  if (!is_main_thread()) return false;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_look) return false;
+  next_look = now + std::chrono::milliseconds(100);
   const nb::gil_scoped_acquire lock;
-  if (PyErr_CheckSignals() == 0) return false;
-  raise_later(nb::python_error());
-  return true;
+  try {
+    if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+    interrupts().attr("raise_postponed")();
+    return false;
+  } catch (nb::python_error& error) {
+    raise_later(std::move(error));
+    return true;
+  }
+}
+
+/// Takes a step of postponing. A signal's handler may raise in any Python code, that step too, and
+/// what it raises is the very thing to postpone.
+template <class Step>
+void postponing(const Step& step) {
+  constexpr int most_attempts = 8;
+  nb::object raised;
+  for (int attempt = 0; attempt < most_attempts; ++attempt) {
+    try {
+      if (raised.is_valid()) {
+        interrupts().attr("postpone")(raised);
+      } else {
+        step();
+      }
+      return;
+    } catch (const nb::python_error& error) {
+      raised = nb::borrow(error.value());
+    }
+  }
+}
+
+void postpone_interrupts() {
+  if (!is_main_thread()) return;
+  const nb::gil_scoped_acquire lock;
+  // Once this is dropped, Python ends the postponing where it would next have raised an interrupt.
+  const nb::capsule token(&main_thread, [](void* /*unused*/) noexcept {
+    const auto end = [](void* /*unused*/) {
+      postponing([] { interrupts().attr("end")(); });
+      return 0;
+    };
+    Py_AddPendingCall(end, nullptr);
+  });
+  postponing([&] { interrupts().attr("begin")(token); });
 }
 
 std::vector<std::string> call_host(int64_t function, const std::vector<std::string>& operands) {
@@ -49,9 +102,10 @@ std::vector<std::string> call_host(int64_t function, const std::vector<std::stri
     }
     return results;
   } catch (nb::python_error& error) {
-    const std::string message = std::string("a callback failed: ") + error.what();
-    if (error.matches(PyExc_KeyboardInterrupt)) raise_later(std::move(error));
-    bridge::refuse(message);
+    if (!error.matches(PyExc_KeyboardInterrupt) || !is_main_thread())
+      bridge::refuse(std::string("a callback failed: ") + error.what());
+    raise_later(std::move(error));
+    bridge::interrupt();
   }
 }
 
@@ -60,7 +114,7 @@ std::vector<std::string> call_host(int64_t function, const std::vector<std::stri
 NB_MODULE(_core, module) {
   main_thread = nb::cast<unsigned long>(
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  bridge::set_hooks({is_interrupted, call_host});
+  bridge::set_hooks({is_interrupted, postpone_interrupts, call_host});
   // A message may quote a file's bytes, which need not be UTF-8.
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*state*/) {
     try {
@@ -84,6 +138,7 @@ NB_MODULE(_core, module) {
   module.def("limits", &bridge::limits, WithoutLock());
   module.def("open_device", &bridge::open_device, WithoutLock());
   module.def("abandon_compiles", &bridge::abandon_compiles);
+  module.def("look_for_interrupts_soon", [] { next_look = {}; });
   module.def("finish", &bridge::finish, WithoutLock());
   module.def("pjrt_api", [] { return nb::capsule(bridge::pjrt_api(), "pjrt_c_api"); });
   module.def("register_tensorflow", &bridge::register_tensorflow);

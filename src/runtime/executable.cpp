@@ -32,6 +32,7 @@ LoadedPlan load_plan(Device& device, const Program& program, DeviceProfile profi
     }
     if (profile.max_group_size == assumed) break;
   }
+  loaded.stopping = plan_stopping(plan);
   loaded.constants = each(plan.constants, [&](const auto& tensor) {
     return device.upload(tensor->type, tensor->bytes);
   });
@@ -120,17 +121,24 @@ void Executable::tune_one() const {
 
 bool Executable::become_leaner(const Plan& tried) const {
   const std::scoped_lock lock(mutex_);
-  if (!options_.is_lean) {
+  if (!options_.is_lean && may_become_leaner_) {
     CompileOptions lean = options_;
     lean.is_lean = true;
-    if (compile(program_, device_.trusted_profile(), lean).temporary_bytes() >=
-        tried.temporary_bytes())
-      return false;
+    may_become_leaner_ = compile(program_, device_.trusted_profile(), lean).temporary_bytes() <
+                         tried.temporary_bytes();
+    if (!may_become_leaner_) return false;
     say(text("{} is short of memory, and changes to slower algorithms that need less", name()));
     options_ = lean;
     loaded_ = load(Purpose::Work, nullptr);
   }
   return loaded_->plan.temporary_bytes() < tried.temporary_bytes();
+}
+
+int64_t Executable::source_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  int64_t bytes = 0;
+  for (const KernelSource& kernel : loaded_->plan.kernels) bytes += std::ssize(kernel.text);
+  return bytes;
 }
 
 Outcome Executable::run(const std::vector<Argument>& arguments) const {

@@ -33,6 +33,8 @@ class Executable {
   const std::vector<Type>& result_types() const { return result_types_; }
   /// For each argument, whether a run may take its buffer.
   const std::vector<bool>& is_donated() const { return is_donated_; }
+  /// The length of its kernels' text.
+  int64_t source_bytes() const;
 
   /// See run_plan(). Any thread may call it.
   Outcome run(const std::vector<Argument>& arguments) const;
@@ -56,6 +58,7 @@ class Executable {
   mutable std::shared_ptr<const LoadedPlan> loaded_;
   mutable Tuner::Products untuned_;
   mutable double seconds_per_run_ = 0;
+  mutable bool may_become_leaner_ = true;
 };
 
 }  // namespace anygpu

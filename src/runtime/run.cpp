@@ -9,7 +9,8 @@
 namespace anygpu {
 namespace {
 
-constexpr std::chrono::seconds kPatience(1);
+using Clock = std::chrono::steady_clock;
+constexpr std::chrono::milliseconds kTimeBetweenPauses(100);
 
 }  // namespace
 
@@ -32,10 +33,17 @@ class Run {
     }
     Outcome outcome;
     try {
-      execute(plan_.commands);
+      for (size_t i = 0; i < plan_.commands.size(); ++i) {
+        can_stop_ = i < loaded_.stopping.point_of_no_return;
+        execute(plan_.commands[i]);
+      }
       outcome.done = device_.pacer_.submit();
     } catch (const Error& error) {
-      throw BrokenRun(error);
+      const bool is_the_devices =
+          error.fault() == Fault::Driver || error.fault() == Fault::OutOfMemory;
+      if (is_the_devices || !can_stop_) throw BrokenRun(error);
+      for (const Backup& backup : backups_) context_.write(*backup.memory, 0, backup.bytes)->wait();
+      throw;
     }
     outcome.results.reserve(plan_.results.size());
     for (size_t i = 0; i < plan_.results.size(); ++i) {
@@ -45,6 +53,12 @@ class Run {
   }
 
  private:
+  /// A donated argument's contents, kept on the host.
+  struct Backup {
+    Allocator::Block memory;
+    std::string bytes;
+  };
+
   void bind(const std::vector<Argument>& arguments) {
     require(arguments.size() == plan_.is_donated.size(), "{} takes {} arguments, not {}",
             loaded_.name, plan_.is_donated.size(), arguments.size());
@@ -67,14 +81,28 @@ class Run {
         case Slot::Kind::Temporary: memory_.push_back(arenas[slot.number]); break;
       }
     }
+    // Its owners should be the caller's buffer and this one slot.
+    const auto is_ours = [&](size_t i) {
+      return arguments[i].may_donate && memory_[i].use_count() == 2;
+    };
+    const auto to_copy = those(loaded_.stopping.copied, is_ours);
     for (size_t i = 0; i < arguments.size(); ++i) {
-      // Its owners should be the caller's buffer and this one slot.
-      if (!plan_.is_donated[i] || (arguments[i].may_donate && memory_[i].use_count() == 2))
-        continue;
-      const int64_t bytes = plan_.slots[i].type.bytes();
-      const Allocator::Block shared = std::exchange(memory_[i], device_.allocator_.allocate(bytes));
-      if (bytes > 0) context_.copy(*shared, 0, *memory_[i], 0, bytes);
+      if (plan_.is_donated[i] && !is_ours(i)) work_on_a_copy(i);
     }
+    for (const int slot : to_copy) {
+      try {
+        work_on_a_copy(slot);
+      } catch (const Error& error) {
+        if (error.fault() != Fault::OutOfMemory) throw;
+        if (plan_.slots[slot].type.bytes() > 0) backups_.push_back({memory_[slot], read(slot)});
+      }
+    }
+  }
+
+  void work_on_a_copy(size_t slot) {
+    const int64_t bytes = plan_.slots[slot].type.bytes();
+    const Allocator::Block given = std::exchange(memory_[slot], device_.allocator_.allocate(bytes));
+    if (bytes > 0) context_.copy(*given, 0, *memory_[slot], 0, bytes);
   }
 
   Allocator::Block memory_of(const Argument& argument, const Slot& slot) const {
@@ -102,13 +130,37 @@ class Run {
          show_bytes(largest.bytes()), error.what());
   }
 
+  /// Runs the user's code, which may use the device itself.
+  template <class Function>
+  void without_the_device(const Function& function) {
+    lock_.unlock();
+    function();
+    lock_.lock();
+    for (std::vector<uint64_t>& last : last_arguments_) last.clear();
+  }
+
+  void pause_for_signals() {
+    if (!can_stop_ || Clock::now() < next_pause_) return;
+    without_the_device(stop_if_interrupted);
+    next_pause_ = Clock::now() + kTimeBetweenPauses;
+  }
+
   void execute(const Commands& commands) {
-    for (const Command& command : commands) {
-      std::visit([this](const auto& action) { this->execute(action); }, command.action);
-    }
+    for (const Command& command : commands) execute(command);
+  }
+
+  void execute(const Command& command) {
+    std::visit([this](const auto& action) { this->execute(action); }, command.action);
   }
 
   void execute(const Launch& launch) {
+    const int64_t step = ceil_div(launch.groups, launch.pieces);
+    for (int64_t first = 0; first < launch.groups; first += step) {
+      launch_piece(launch, first, std::min(step, launch.groups - first));
+    }
+  }
+
+  void set_arguments(const Launch& launch) {
     const opencl::Function& function = *loaded_.functions[launch.kernel];
     // In a loop most arguments stay as they are, and setting one costs a call of the driver.
     std::vector<uint64_t>& last = last_arguments_[launch.kernel];
@@ -127,16 +179,12 @@ class Run {
       set(offsets_[buffer.slot] / buffer.element_bytes, sizeof(uint32_t));
     for (const Scalar& scalar : launch.scalars) set(scalar.bits, bytes_of(scalar.dtype));
     for (const int slot : launch.numbers) set(numbers_[slot], plan_.slots[slot].type.bytes());
-    const int64_t step = ceil_div(launch.groups, launch.pieces);
-    for (int64_t first = 0; first < launch.groups; first += step) {
-      launch_piece(launch, first, std::min(step, launch.groups - first));
-    }
   }
 
   void launch_piece(const Launch& launch, int64_t first, int64_t groups) {
     const double share = static_cast<double>(groups) / static_cast<double>(launch.groups);
-    if (device_.pacer_.admit(launch.seconds * share) && !contains(plan_.is_donated, true))
-      stop_if_interrupted();
+    if (device_.pacer_.admit(launch.seconds * share)) pause_for_signals();
+    set_arguments(launch);
     const KernelSource& kernel = plan_.kernels[launch.kernel];
     const auto bytes = static_cast<int64_t>(launch.bytes * share);
     stats().bytes_touched += bytes;
@@ -154,11 +202,8 @@ class Run {
     require(dispatch != nullptr, "{} calls a function on the host, and there is none",
             loaded_.name);
     const auto operands = each(call.operands, [&](int slot) { return read(slot); });
-    // The function may use the device itself.
-    lock_.unlock();
-    const std::vector<std::string> results = dispatch(call.function, operands);
-    lock_.lock();
-    for (std::vector<uint64_t>& last : last_arguments_) last.clear();
+    std::vector<std::string> results;
+    without_the_device([&] { results = dispatch(call.function, operands); });
     require(results.size() == call.results.size(), "a function on the host gave {} results, not {}",
             results.size(), call.results.size());
     for (size_t i = 0; i < results.size(); ++i) {
@@ -195,9 +240,7 @@ class Run {
       if (loop.counter >= 0) numbers_[loop.counter] = trip;
       execute(loop.body);
       swap();
-      // Stopping costs what was donated, such as a model's weights, so short runs are finished.
-      if (trip % 16 == 15 && std::chrono::steady_clock::now() - start_ > kPatience)
-        stop_if_interrupted();
+      if (!loop.trips || trip % 16 == 15) pause_for_signals();
     }
     if (trip % 2 == 0) return;
     swap();
@@ -229,7 +272,9 @@ class Run {
   Ints offsets_;
   std::vector<std::vector<uint64_t>> last_arguments_{plan_.kernels.size()};  ///< By kernel.
   std::unique_lock<std::mutex> lock_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::vector<Backup> backups_;  ///< For those whose copy found no room on the device.
+  bool can_stop_ = true;
+  Clock::time_point next_pause_ = Clock::now() + kTimeBetweenPauses;
 };
 
 Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments) {

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "compiler/plan.hpp"
 #include "runtime/device.hpp"
+#include "runtime/stopping.hpp"
 
 namespace anygpu {
 
@@ -23,6 +24,7 @@ struct LoadedPlan {
   std::string name;
   std::vector<Type> result_types;
   Plan plan;
+  Stopping stopping;
   std::vector<FunctionPtr> functions;
   std::vector<Buffer> constants;
   std::shared_ptr<const std::vector<Buffer>> prepared;  ///< Null if the plan has no preparation.
@@ -36,7 +38,7 @@ class BrokenRun : public Error {
 
 /// Queues the work and returns. It waits only to read the condition of a loop or a branch, or the
 /// operands of a call to the host. All memory is taken before anything is overwritten, so if that
-/// fails the arguments are intact.
+/// fails the arguments are intact. So they are after an interrupt, or a failed call to the host.
 Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments);
 
 }  // namespace anygpu

@@ -87,7 +87,8 @@ struct Upload { const char* data; int type; List<int64_t> dims; List<int64_t> by
 struct Download { Layout* host_layout; char* dst; size_t dst_size; Event* event; };
 struct Attributes { size_t num_attributes; const NamedValue* attributes; };
 struct Statistic { int64_t value; bool is_set; };
-struct MemoryStats { int64_t bytes_in_use; Statistic peak; Statistic allocations; Statistic largest; Statistic limit; };
+struct MemoryStats { int64_t bytes_in_use; Statistic peak; Statistic allocations; Statistic largest; Statistic limit; Statistic reserved; Statistic peak_reserved; Statistic reservable; Statistic largest_free; Statistic pool; Statistic peak_pool; Statistic peak_allocated; };
+struct Tracking { Text description; void* event; };
 struct Kinds { size_t count; const char* const* memory_kinds; const size_t* memory_kind_sizes; };
 struct Dimensions { size_t num_outputs; const int64_t* dims; const size_t* dim_sizes; };
 struct Execution { ExecuteOptions* options; Buffer* const* const* argument_lists; size_t num_devices; size_t num_args; Buffer** const* output_lists; Event** device_complete_events; };
@@ -122,6 +123,7 @@ using Client_AddressableMemories = Ask<19, Client*, List<Memory*>>;
 using Client_Compile = Ask<20, Client*, Compilation>;
 using Client_DefaultDeviceAssignment = Ask<21, Client*, Assignment>;
 using Client_BufferFromHostBuffer = Ask<22, Client*, Upload>;
+using Client_UpdateGlobalProcessInfo = Act<113, Client*>;
 
 using DeviceDescription_Id = Ask<23, Device*, int>;
 using DeviceDescription_ProcessIndex = Ask<24, Device*, int>;
@@ -135,6 +137,9 @@ using Device_LocalHardwareId = Ask<31, Device*, int>;
 using Device_AddressableMemories = Ask<32, Device*, List<Memory*>>;
 using Device_DefaultMemory = Ask<33, Device*, Memory*>;
 using Device_MemoryStats = Ask<34, Device*, MemoryStats>;
+using Device_ClearMemoryStats = Act<135, Device*>;
+using Device_CreateAsyncTrackingEvent = Ask<122, Device*, Tracking>;
+using AsyncTrackingEvent_Destroy = Act<123, void*>;
 using Device_GetAttributes = Ask<128, Device*, Lent<List<NamedValue>>>;
 
 using Memory_Id = Ask<35, Memory*, int>;
@@ -149,6 +154,7 @@ using Executable_Name = Ask<41, Executable*, Text>;
 using Executable_NumReplicas = Ask<42, Executable*, size_t>;
 using Executable_NumPartitions = Ask<43, Executable*, size_t>;
 using Executable_NumOutputs = Ask<44, Executable*, size_t>;
+using Executable_SizeOfGeneratedCodeInBytes = Ask<45, Executable*, int64_t>;
 using Executable_OutputMemoryKinds = Ask<47, Executable*, Kinds>;
 using Executable_OutputElementTypes = Ask<90, Executable*, List<int>>;
 using Executable_OutputDimensions = Ask<91, Executable*, Dimensions>;

@@ -26,11 +26,13 @@ std::atomic<uint64_t>& next_seed() {
 
 /// A built program with the lists that PJRT asks for.
 struct Compiled {
-  Compiled(Device& device, const hlo::Module& module, std::string_view bytecode)
+  Compiled(Device& device, const hlo::Module& module, std::string_view bytecode, bool is_jaxs)
       : executable(device, module.program, requested_options()),
         fingerprint(digest(bytecode)),
         padded(module.padded),
-        draws(module.program.scalars > 0) {
+        draws(module.program.scalars > 0),
+        is_jaxs(is_jaxs),
+        takes_donations(contains(executable.is_donated(), true)) {
     const Program& program = module.program;
     for (const Type& type :
          part(executable.result_types(), 0, program.graph.results.size() - padded.size())) {
@@ -47,6 +49,8 @@ struct Compiled {
   std::string fingerprint;
   std::vector<hlo::Padded> padded;
   bool draws;
+  bool is_jaxs;
+  bool takes_donations;
   std::vector<int> element_codes;
   std::vector<size_t> ranks;
   Ints dims;
@@ -91,13 +95,16 @@ void compile(abi::Client_Compile& call) {
   const bool is_mlir = format == "mlir";
   if (!is_mlir && format != "hlo")
     fail(Fault::Unsupported, "programs in the format '{}' are not supported", format);
+  // TensorFlow would remember the failure, and never compile the program again.
+  std::optional<Uninterruptible> to_the_end;
+  if (!is_mlir) to_the_end.emplace();
   if (const auto folder = environment("ANYGPU_DEV_DUMP")) {
     replace_file(path_of(*folder) / (digest(bytecode) + (is_mlir ? ".mlirbc" : ".hlo")), bytecode);
   }
   const hlo::Module program =
       is_mlir ? hlo::Module{stablehlo::import_program(bytecode)} : hlo::import_module(bytecode);
-  call.answer.executable =
-      new Executable{&place, std::make_shared<Compiled>(place.device(), program, bytecode)};
+  call.answer.executable = new Executable{
+      &place, std::make_shared<Compiled>(place.device(), program, bytecode, is_mlir)};
 }
 
 /// Cuts results to their true sizes, which it waits for.
@@ -117,11 +124,39 @@ void drop_padding(Device& device, const std::vector<hlo::Padded>& padded,
   results.resize(count);
 }
 
+/// Deletes the buffers that the run uses up.
+Outcome run(const Compiled& compiled, std::span<Buffer* const> buffers,
+            const std::vector<Argument>& arguments) {
+  const anygpu::Executable& executable = compiled.executable;
+  const auto drop_donations = [&] {
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      if (arguments[i].may_donate && executable.is_donated()[i])
+        buffers[i]->contents.memory = nullptr;
+    }
+  };
+  const bool is_guarded = compiled.is_jaxs && compiled.takes_donations;
+  try {
+    if (is_guarded) stop_if_interrupted();
+    Outcome outcome = executable.run(arguments);
+    drop_donations();
+    if (is_guarded) postpone_interrupts();
+    return outcome;
+  } catch (const BrokenRun&) {
+    drop_donations();
+    throw;
+  } catch (const Error& error) {
+    if (error.fault() != Fault::Interrupted || !compiled.is_jaxs) throw;
+    // JAX would turn a failure into a ValueError. After a success Python raises the interrupt, as
+    // the call returns, and drops the results, which count as deleted.
+    return {each(executable.result_types(), [](const Type& type) { return anygpu::Buffer{type}; })};
+  }
+}
+
 void execute(abi::LoadedExecutable_Execute& call) {
   const abi::Execution& asked = call.answer;
   require(asked.num_devices == 1, "a program runs on one device");
   Place* place = call.subject->place;
-  const anygpu::Executable& executable = call.subject->alive().executable;
+  const Compiled& compiled = call.subject->alive();
   const std::span buffers(asked.argument_lists[0], asked.num_args);
   std::vector<Argument> arguments = each(buffers, [&](const Buffer* buffer) {
     require(buffer->place == place, "an argument lies on {}, not on {}", buffer->place->short_name,
@@ -130,24 +165,10 @@ void execute(abi::LoadedExecutable_Execute& call) {
   });
   const auto [kept, kept_count] = asked.options->non_donatable_input_indices;
   for (const int64_t number : std::span(kept, kept_count)) arguments.at(number).may_donate = false;
+  if (compiled.draws) arguments.push_back({.number = {DType::U64, next_seed() += kSeedStep}});
 
-  if (call.subject->alive().draws)
-    arguments.push_back({.number = {DType::U64, next_seed() += kSeedStep}});
-  const auto drop_donations = [&] {
-    for (size_t i = 0; i < buffers.size(); ++i) {
-      if (arguments[i].may_donate && executable.is_donated()[i])
-        buffers[i]->contents.memory = nullptr;
-    }
-  };
-  Outcome outcome;
-  try {
-    outcome = executable.run(arguments);
-  } catch (const BrokenRun&) {
-    drop_donations();
-    throw;
-  }
-  drop_donations();
-  drop_padding(place->device(), call.subject->alive().padded, outcome.results);
+  Outcome outcome = run(compiled, buffers, arguments);
+  drop_padding(place->device(), compiled.padded, outcome.results);
   for (size_t i = 0; i < outcome.results.size(); ++i) {
     asked.output_lists[0][i] = new Buffer{place, std::move(outcome.results[i])};
   }
@@ -188,6 +209,8 @@ void serve_executables(abi::Api& api) {
   answer<abi::Executable_NumPartitions>(api, one);
   answer<abi::Executable_Name>(
       api, [](Executable& it) { return as_list(it.alive().executable.name()); });
+  answer<abi::Executable_SizeOfGeneratedCodeInBytes>(
+      api, [](Executable& it) { return it.alive().executable.source_bytes(); });
   answer<abi::Executable_Fingerprint>(
       api, [](Executable& it) { return as_list(it.alive().fingerprint); });
   answer<abi::Executable_NumOutputs>(api, [](Executable& it) { return it.alive().ranks.size(); });
