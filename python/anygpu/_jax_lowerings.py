@@ -86,9 +86,10 @@ def _with_host_calls(platform: str, original: Callable[..., Any]) -> Callable[..
             results = map(np.asarray, callback(*arrays))
             return [r.astype(jax.dtypes.canonicalize_dtype(r.dtype)) for r in results]
 
-        number = _host_calls.register(function, operand_avals, result_avals)
+        on_host = _host_calls.HostFunction(function, operand_avals, result_avals)
+        ctx.module_context.add_host_callback(on_host)  # The executable keeps it.
         made = mlir.custom_call(
-            f"anygpu.host_call.{number}",
+            f"anygpu.host_call.{on_host.number}",
             result_types=[
                 ir.RankedTensorType.get(like.shape, mlir.dtype_to_ir_type(like.dtype))
                 for like in (*result_avals, np.zeros(0, bool))

@@ -1,5 +1,7 @@
 """What JAX programs lean on besides ops: callbacks, several devices, threads."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -59,6 +61,61 @@ def test_memory_stats_follow_arrays():
     x.delete()
     assert held["bytes_in_use"] - device.memory_stats()["bytes_in_use"] == 2**22
     assert held["bytes_limit"] >= held["peak_bytes_in_use"] >= held["bytes_in_use"]
+    assert held["pool_bytes"] >= held["bytes_in_use"]
+    known = {"bytes_in_use", "peak_bytes_in_use", "bytes_limit", "pool_bytes"}
+    assert {value for name, value in held.items() if name not in known} <= {-1}  # For "not known".
+
+
+def test_a_callbacks_function_lives_as_long_as_its_program():
+    class Doubler:
+        def __call__(self, x):
+            return x * 2
+
+    function, x = Doubler(), jnp.ones(3)
+    alive = weakref.ref(function)
+    compiled = jax.jit(lambda x, f=function: jax.pure_callback(f, x, x)).lower(x).compile()
+    executable = compiled.runtime_executable()
+    del function, compiled
+    jax.clear_caches()
+    gc.collect()
+    assert executable.execute([x])[0].tolist() == [2, 2, 2]
+    del executable
+    jax._src.lib._jax.collect_garbage()
+    gc.collect()
+    assert alive() is None
+
+
+def test_nothing_that_jax_can_ask_aborts_the_process(python):
+    program = """
+import contextlib, pickle, jax, jax.numpy as jnp
+from jax.experimental import serialize_executable, topologies
+x = jnp.ones(3) + 1
+compiled = jax.jit(lambda x: x * 2).lower(x).compile()
+executable, device = compiled.runtime_executable(), x.device
+with jax.profiler.trace("trace"):
+    compiled(x).block_until_ready()
+assert jax.profiler.device_memory_profile() and executable.size_of_generated_code_in_bytes() > 0
+for use in (
+    lambda: serialize_executable.serialize(compiled),
+    lambda: topologies.get_topology_desc("", "ocl"),
+    lambda: jax._src.lib.xla_client.get_topology_for_devices([device]).platform,
+    lambda: pickle.dumps(x),
+    lambda: jax.dlpack.from_dlpack(x),
+    lambda: memoryview(x),
+    lambda: device.client.get_default_layout(x.dtype, x.shape, device),
+    lambda: jax.device_put(x, x.format),
+):
+    with contextlib.suppress(Exception):
+        use()
+for one in (x, device, device.default_memory(), device.client, compiled, executable):
+    for name in dir(one):
+        is_public = not name.startswith("_") and name != "delete"
+        if is_public or "dlpack" in name or "array" in name:
+            with contextlib.suppress(Exception):
+                getattr(one, name)()
+assert x.tolist() == [2, 2, 2]
+"""
+    python("-c", program)
 
 
 def test_threads_share_the_device(on_device):

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "base/error.hpp"
 #include "frontends/pjrt/objects.hpp"
 #include "runtime/device_choice.hpp"
@@ -41,12 +43,23 @@ void serve_device(abi::Api& api) {
   answer<abi::Device_GetAttributes>(api, [](Place& /*place*/) {
     return abi::Lent<abi::List<abi::NamedValue>>{.deleter = [](void* /*owner*/) {}};
   });
-  answer<abi::Device_MemoryStats>(api, [](Place& place) {
-    const Allocator& allocator = place.device().allocator();
-    return abi::MemoryStats{.bytes_in_use = allocator.bytes_in_use(),
-                            .peak = {allocator.peak_bytes(), true},
-                            .limit = {place.device().profile().memory_bytes, true}};
+  serve<abi::Device_MemoryStats>(api, [](abi::Device_MemoryStats& call) {
+    const Device& device = call.subject->device();
+    const Allocator& allocator = device.allocator();
+    const abi::MemoryStats stats{.bytes_in_use = allocator.bytes_in_use(),
+                                 .peak = {allocator.peak_bytes(), true},
+                                 .limit = {device.profile().memory_bytes, true},
+                                 .pool = {allocator.bytes_held(), true}};
+    // The caller leaves every field unset, and an older one has fewer.
+    const size_t room = call.header.struct_size - offsetof(abi::Device_MemoryStats, answer);
+    std::memcpy(&call.answer, &stats, std::min(room, sizeof stats));
   });
+  serve<abi::Device_ClearMemoryStats>(api, [](abi::Device_ClearMemoryStats& call) {
+    call.subject->device().allocator().reset_peak();
+  });
+  // We track nothing, which a null event says.
+  serve<abi::Device_CreateAsyncTrackingEvent>(api, [](auto& call) { call.answer.event = nullptr; });
+  serve<abi::AsyncTrackingEvent_Destroy>(api, [](auto& /*call*/) {});
 }
 
 void serve_memory(abi::Api& api) {
@@ -100,6 +113,8 @@ void serve_client(abi::Api& api) {
         "a program runs on one device");
     *asked.default_assignment = 0;
   });
+  // No program of ours spans processes.
+  serve<abi::Client_UpdateGlobalProcessInfo>(api, [](auto& /*call*/) {});
   serve_device(api);
   serve_memory(api);
 }

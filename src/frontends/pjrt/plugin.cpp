@@ -32,6 +32,8 @@ Failure* make_failure(abi::ErrorCode code, std::string_view message) {
   return new Failure{&kErrorTable, code, text("anygpu: {}", message)};
 }
 
+/// XLA aborts on the failure of a function that it takes to be infallible. Those must be served,
+/// unless their subject is one that we never make, such as a topology.
 template <size_t... Slots>
 void refuse_all(abi::Api& api, std::index_sequence<Slots...> /*slots*/) {
   api.slots = {[](void* /*arguments*/) {
