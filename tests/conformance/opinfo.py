@@ -180,14 +180,15 @@ def usable(name, samples):
 def kind(sample):
     """Reference inputs of each kind are taken before a second of any."""
     tensors = tensors_in((sample.input, sample.args, sample.kwargs))
-    floats = [x for x in tensors if x.is_floating_point() and x.layout == torch.strided]
+    tensors = [x for x in tensors if x.layout == torch.strided]
+    floats = [x for x in tensors if x.is_floating_point() and x.itemsize > 1]
     if not all(x.isfinite().all() for x in floats):
         return "not finite", [x.dim() > 0 for x in tensors]
     if len(tensors) in (1, 2) and all(x.dim() == 1 and not x.is_complex() for x in tensors):
         values = tensors[0].double()
         if (values.abs() > 100).any() or ((values == 0).any() and values.is_contiguous()):
             return "listed values", bool((values.abs() > 500).any())
-    if not all(x.layout != torch.strided or x.is_contiguous() for x in tensors):
+    if not all(x.is_contiguous() for x in tensors):
         return "strided"
     return len({x.dtype for x in tensors}) > 1, len(tensors) > 1
 

@@ -1,7 +1,7 @@
 """Holds what PyTorch computes on our device against what it computes on the CPU.
 
 A case fails with the worst of its verdicts, which scripts/conformance counts apart: "silently
-wrong", "raised", and "agrees, but through the host"."""
+wrong", "did not raise", "raised", and "agrees, but through the host"."""
 
 import math
 import os
@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import anygpu
 import pytest
 import torch
+from anygpu._torch import fallback
 from torch.utils._pytree import tree_leaves, tree_map
 
 DEVICE = "ocl"
@@ -196,17 +196,16 @@ def _words(error):
     return f"{type(error).__name__}: {str(error)[:200]}"
 
 
-def conclude(wrong, raised, went_through_the_host=False):
-    for verdict, lines in (("silently wrong", wrong), ("raised", raised)):
+def conclude(findings):
+    for verdict, lines in findings.items():
         if lines:
-            pytest.fail(f"{verdict}: {len(lines)} times: {' | '.join(lines[:3])}", pytrace=False)
-    if went_through_the_host:
-        pytest.fail("agrees, but through the host", pytrace=False)
+            pytest.fail(f"{verdict}: {len(lines)} times: {' | '.join(lines[:4])}", pytrace=False)
 
 
 def judge(*groups):
     """Each group of trials is one tape. Trials that the CPU refuses are left out."""
-    fallbacks, wrong, raised, count = anygpu.stats()["host_fallbacks"], [], [], 0
+    wrong, raised, count = [], [], 0
+    fallback.warned.clear()
     for trials in groups:
         outcomes = []
         for trial in trials:
@@ -226,7 +225,13 @@ def judge(*groups):
                 raised.append(f"{_words(error)} in or beside {trial.label}")
     if not count:
         pytest.skip("no sample runs on the CPU")
-    conclude(wrong, raised, anygpu.stats()["host_fallbacks"] > fallbacks)
+    conclude(
+        {
+            "silently wrong": wrong,
+            "raised": raised,
+            "agrees, but through the host": sorted(fallback.warned),
+        }
+    )
 
 
 def judge_errors(trials):
@@ -248,7 +253,7 @@ def judge_errors(trials):
         wrong.append(f"no {expected} in {trial.label}")
     if not count:
         pytest.skip("the CPU refuses no sample")
-    conclude(wrong, [])
+    conclude({"did not raise": wrong})
 
 
 def with_poison(tensors, seed):

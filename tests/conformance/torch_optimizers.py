@@ -24,6 +24,7 @@ def train(info, options, starts, goals, place):
     def closure():
         optimizer.zero_grad()
         loss = sum((x - goal).square().sum() for x, goal in zip(parameters, goals, strict=True))
+        loss = -loss if options.get("maximize") else loss
         loss.backward()
         for x in parameters if info.only_supports_sparse_grads else []:
             x.grad = x.grad.to_sparse()

@@ -107,3 +107,30 @@ def test_float16_products_are_summed_in_float32():
     launched = anygpu.stats()["kernels_launched"]
     assert ((a.to("ocl") @ a.T.to("ocl")).cpu() == 4104).all()
     assert anygpu.stats()["kernels_launched"] > launched
+
+
+def test_writes_that_the_cpu_refuses():
+    functions = [
+        lambda x, at: (y := x.clone())[1:].add_(y[:-1]),
+        lambda x, at: (y := x.clone()).add_(y),
+        lambda x, at: torch.gather(y := x.clone(), 0, at, out=y),
+        lambda x, at: torch.amax(x, 0, out=x.new_empty((), dtype=torch.float16)),
+        lambda x, at: torch.neg(x, out=x[:1].clone().expand(3)),
+        lambda x, at: torch.add(x, x, out=x.new_empty(0, dtype=torch.float16)),
+        lambda x, at: (x > 1)[None] @ (x > 1)[:, None],
+    ]
+    assert_as_on_the_cpu(functions, torch.tensor([1.0, 2, 3]), torch.tensor([2, 0, 1]))
+
+
+@pytest.mark.parametrize("name", ["AdamW", "SGD", "Adagrad"])
+def test_fused_optimizers_step_unless_the_scaler_found_an_infinity(name):
+    def train(start):
+        weight = torch.nn.Parameter(start.clone())
+        optimizer = getattr(torch.optim, name)([weight], lr=0.1, weight_decay=0.1, fused=True)
+        for found in (0.0, 1.0, 0.0):
+            weight.grad = weight.detach() * 3 + 1
+            optimizer.grad_scale, optimizer.found_inf = start[1] + 3, start[0] + found
+            optimizer.step()
+        return weight, weight.grad
+
+    assert_as_on_the_cpu([train], torch.arange(4.0), rtol=1e-5)

@@ -7,7 +7,7 @@ from typing import Any
 from anygpu import _core
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.kernel import Arguments, Call, Entry, Given, Kernel, Made, Options
-from anygpu._torch.scalars import refuse_misfits
+from anygpu._torch.refusals import refuse_misfits
 from anygpu._torch.tensors import DEVICE, is_whole, layout_of, map_tensors, tensors_in
 
 

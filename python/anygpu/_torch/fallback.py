@@ -10,7 +10,7 @@ from anygpu._torch import hooks
 from anygpu._torch.tensors import DEVICE, is_ours, map_tensors, map_values, tensor_on, tensors_in
 
 aten = torch.ops.aten
-_warned: set[str] = set()
+warned: set[str] = set()
 
 
 def through_the_host(op: Any, *arguments: Any, **options: Any) -> Any:
@@ -39,8 +39,8 @@ def through_the_host(op: Any, *arguments: Any, **options: Any) -> Any:
             copy = copies[id(tensor)][1]
             (tensor if tensor.shape == copy.shape else tensor.resize_(copy.shape)).copy_(copy)
     _core.count_host_fallback()
-    if op.name() not in _warned:
-        _warned.add(op.name())
+    if op.name() not in warned:
+        warned.add(op.name())
         warnings.warn(
             f"anygpu: {op.name()} has no kernel for 'ocl', and ran on the CPU", stacklevel=2
         )

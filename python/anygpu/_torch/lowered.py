@@ -1,6 +1,7 @@
 """Ops that src/frontends/aten writes as graphs. PyTorch's meta kernels give the types."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,15 +11,12 @@ from anygpu import _core
 from anygpu._torch import hooks
 from anygpu._torch.fallback import without_our_types
 from anygpu._torch.kernel import Arguments, Call, Entry, Given, Kernel, Made, Options
-from anygpu._torch.scalars import float8_saturates, refuse_misfits
+from anygpu._torch.refusals import is_pointwise, refuse_misfits, refuse_overlap
 from anygpu._torch.tensors import DTYPES, bytes_spanned, map_tensors, map_values, tensors_in
 
 aten = torch.ops.aten
 _PROMOTED = ("self", "other", "exponent", "min", "max", "end", "weight", "tensor1", "tensor2")
-_UNTAGGED = ("floor_divide", "__lshift__", "__rshift__")
-_NOT_POINTWISE = ("max", "min")
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
-_MAY_OVERLAP = ("fill", "zero", "masked_fill", "index_put", "_index_put_impl")
 _META = torch.device("meta")
 
 
@@ -44,11 +42,9 @@ _SHAPES: dict[Any, Callable[..., Any]] = {
 
 
 @functools.cache
-def _is_pointwise(name: str) -> bool:
-    """Some overloads lack the tag, among them the comparisons in place."""
-    packet = getattr(aten, name)
-    tagged = (torch.Tag.pointwise in getattr(packet, one).tags for one in packet.overloads())
-    return name in _UNTAGGED or (name not in _NOT_POINTWISE and any(tagged))
+def _float8_saturates() -> bool:
+    """Older versions give NaN beyond the range of float8_e4m3fn."""
+    return math.isfinite(torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).item())
 
 
 def _matmul_settings() -> tuple[str, bool]:
@@ -98,7 +94,7 @@ class Lowered(Kernel):
         def place(result: Any) -> Given | Made:
             for number, one in enumerate(shadows):
                 if one is result and self.arguments[0].is_write:
-                    self._refuse_overlap(call.tensors[number])
+                    refuse_overlap(self.name, call.tensors[number], call.tensors[number + 1 :])
                     results.append(layouts[number])
                     return Given(number)
             layout = result.dtype, result.shape, result.stride(), 0
@@ -129,16 +125,6 @@ class Lowered(Kernel):
         offset, source = call.offsets.get(number, (tensor.storage_offset(), -1))
         sizes = tensor.shape, tensor.stride(), offset, cell.bytes
         return _core.Layout(DTYPES[tensor.dtype], *sizes, call.cells.index(cell), source)
-
-    def _refuse_overlap(self, tensor: Any) -> None:
-        repeats = any(
-            n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.stride(), strict=True)
-        )
-        if repeats and tensor.numel() and self.name not in _MAY_OVERLAP:
-            raise RuntimeError(
-                "unsupported operation: more than one element of the written-to tensor refers to a "
-                "single memory location. Please clone() the tensor before performing the operation."
-            )
 
     def _describe(
         self, call: Call, named: Options, layouts: dict[int, _core.Layout]
@@ -172,9 +158,9 @@ class Lowered(Kernel):
             precision, allows_fp16_sums = self.setting()
             integers["allows_tf32"] = [int(precision == "tf32")]
             integers["allows_fp16_sums"] = [int(allows_fp16_sums)]
-        integers["float8_saturates"] = [int(float8_saturates())]
+        integers["float8_saturates"] = [int(_float8_saturates())]
         operands = [named[name] for name in _PROMOTED if named.get(name) is not None]
         common = (
-            DTYPES[hooks.common_dtype(operands)] if operands and _is_pointwise(self.name) else ""
+            DTYPES[hooks.common_dtype(operands)] if operands and is_pointwise(self.name) else ""
         )
         return tensors, integers, words, numbers, common

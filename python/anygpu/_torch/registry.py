@@ -16,7 +16,8 @@ from anygpu._torch import autocast, decompositions, distributed, hooks, memory
 from anygpu._torch.composed import Composed
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.lowered import Lowered
-from anygpu._torch.tensors import DEVICE, is_ours
+from anygpu._torch.tensors import is_ours
+from anygpu._torch.writing import in_place, into_outs, outs_of
 
 aten = torch.ops.aten
 _Function = Callable[..., Any]
@@ -26,6 +27,8 @@ _BETTER_DECOMPOSED = (
     "native_layer_norm", "native_group_norm", "_native_batch_norm_legit_no_training",
     "embedding", "mv",
 )  # fmt: skip
+# Their kernels are said to be for any device, and call code that is only for PyTorch's own.
+_ONLY_FOR_SOME_DEVICES = ("aten::mode.values", "aten::cummax.out", "aten::cummin.out")
 # Their lowerings are of the op that is in place.
 _ONLY_IN_PLACE = ("normal", "random")
 
@@ -46,55 +49,21 @@ def _has(op: Any, key: str) -> bool:
     return bool(hooks.has_kernel(op.name(), key))
 
 
-def _outs(op: Any) -> list[str]:
-    return [a.name for a in hooks.schema(op).arguments if a.is_out]
-
-
 def _inputs(op: Any) -> list[tuple[str, str]]:
     formals = hooks.schema(op).arguments
     return [(a.name, str(a.type)) for a in formals if not a.is_out and a.name not in _OPTIONS]
+
+
+def _is_functional_form(candidate: Any, op: Any) -> bool:
+    """Whether it returns what the op writes."""
+    are_as_many = len(hooks.schema(candidate).returns) == len(hooks.schema(op).returns)
+    return are_as_many and not outs_of(candidate) and _inputs(candidate) == _inputs(op)
 
 
 def _plain_name(name: str) -> str:
     if name.startswith("__"):
         return name.replace("__i", "__")
     return name.removesuffix("_")
-
-
-def _into_outs(op: Any, functional: _Function, takes: set[str]) -> _Function:
-    names = _outs(op)
-
-    def run(*arguments: Any, **options: Any) -> Any:
-        outs = [options.pop(name) for name in names]
-        if "dtype" in takes and options.get("dtype") is None:
-            options["dtype"] = outs[0].dtype
-        if "device" in takes:
-            options["device"] = DEVICE
-        results = functional(*arguments, **options)
-        for out, result in zip(outs, results if len(outs) > 1 else [results], strict=True):
-            _store(out.resize_(result.shape) if out.shape != result.shape else out, result)
-        return tuple(outs) if len(outs) > 1 else outs[0]
-
-    return run
-
-
-def _store(target: Any, result: Any) -> Any:
-    if not torch.can_cast(result.dtype, target.dtype):
-        raise RuntimeError(
-            f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
-        )
-    if result.shape != target.shape:
-        raise RuntimeError(
-            f"output with shape {list(target.shape)} doesn't match "
-            f"the broadcast shape {list(result.shape)}"
-        )
-    return target.copy_(result)
-
-
-def _in_place(op: Any, functional: _Function) -> _Function:
-    return Composed(
-        op, lambda target, *rest, **options: _store(target, functional(target, *rest, **options))
-    )
 
 
 def _written_in_others(name: str, op: Any) -> _Function | None:
@@ -111,21 +80,21 @@ def _kernels() -> dict[Any, _Function]:
     for name, overloads in ops.items():
         plain = _plain_name(name)
         for op in overloads:
-            is_own = op in decompositions.OWN or (name in decompositions.OWN and not _outs(op))
-            is_native = _has(op, "CPU") and not _has(op, "CompositeExplicitAutograd")
-            if plain in direct and not _outs(op) and name not in _ONLY_IN_PLACE:
+            is_own = op in decompositions.OWN or (name in decompositions.OWN and not outs_of(op))
+            is_native = op.name() in _ONLY_FOR_SOME_DEVICES or (
+                _has(op, "CPU") and not _has(op, "CompositeExplicitAutograd")
+            )
+            if plain in direct and not outs_of(op) and name not in _ONLY_IN_PLACE:
                 otherwise = _written_in_others(name, op) if name == plain else None
                 kernels[op] = Lowered(
                     op, plain, otherwise or functools.partial(through_the_host, op)
                 )
-            elif is_own or (name in _BETTER_DECOMPOSED and not _outs(op)):
+            elif is_own or (name in _BETTER_DECOMPOSED and not outs_of(op)):
                 kernels[op] = _written_in_others(name, op) or functools.partial(
                     through_the_host, op
                 )
-            elif is_native and (_outs(op) or name != plain):
-                alike = (
-                    f for f in ops.get(plain, ()) if not _outs(f) and _inputs(f) == _inputs(op)
-                )
+            elif is_native and (outs_of(op) or name != plain):
+                alike = (f for f in ops.get(plain, ()) if _is_functional_form(f, op))
                 derived.append((op, next(alike, None)))
             elif is_native:
                 kernels[op] = _written_in_others(name, op) or functools.partial(
@@ -138,12 +107,10 @@ def _kernels() -> dict[Any, _Function]:
             kernels[functional] = function or functools.partial(through_the_host, functional)
         if functional is None:
             kernels[op] = _written_in_others("", op) or functools.partial(through_the_host, op)
-        elif _outs(op):
-            kernels[op] = _into_outs(
-                op, functional, {a.name for a in hooks.schema(functional).arguments}
-            )
+        elif outs_of(op):
+            kernels[op] = into_outs(op, functional)
         else:
-            kernels[op] = _in_place(op, functional)
+            kernels[op] = in_place(op, functional)
     for op, wrap in decompositions.WRAPPERS.items():
         kernels[op] = wrap(kernels[op], kernels)
     return kernels | memory.kernels(kernels)

@@ -16,6 +16,7 @@ Expr product_of(Call& call, const char* left, const char* right) {
   require(a.dtype() == b.dtype(),
           "expected both operands to have the same dtype, but got {} and {}", name(a.dtype()),
           name(b.dtype()));
+  require(a.dtype() != DType::Pred, "not implemented for 'Bool'");
   const Ints batch = a.shape().size() == 3 ? Ints{3} : Ints{};
   const Contraction labels{concat(batch, {0, 1}), concat(batch, {1, 2}), concat(batch, {0, 2}),
                            call.precision()};

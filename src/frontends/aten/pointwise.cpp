@@ -143,6 +143,8 @@ void require_real(const Call& call) {
 
 Exprs uniform(Call& call) {
   require_real(call);
+  require(call.real("from") <= call.real("to"), "from={} is above to={}", call.real("from"),
+          call.real("to"));
   const Expr unit = unit_interval(call.random_words(call.result().shape), call.result().dtype);
   const Expr from = call.number("from", unit.dtype());
   const Expr to = call.number("to", unit.dtype());
@@ -175,7 +177,8 @@ Lowerings pointwise_lowerings() {
   const auto is_approximate = [](Call& c) { return c.word("approximate") == "tanh"; };
   const auto scaled = [](Call& c, const char* argument) {
     const Expr x = in(c, argument);
-    return x * in(c, "alpha");
+    const bool is_truth = c.common_dtype() == DType::Pred;
+    return x * (is_truth ? in_common(c, "alpha") : in(c, "alpha"));
   };
   Lowerings table{
       {"add",

@@ -15,6 +15,7 @@ PlainConvolution convolution_of(const Call& call) {
     const auto along = [&](const char* argument) {
       return call.integers(argument, taps.size())[i];
     };
+    require(along("padding") >= 0, "negative padding is not supported");
     how.windows.push_back(
         {taps[i], along("stride"), along("padding"), along("padding"), 1, along("dilation")});
   }

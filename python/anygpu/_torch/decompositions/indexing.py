@@ -18,12 +18,15 @@ from anygpu._torch.decompositions.table import (
 
 
 def _first_false(test: Function, length: int, shape: Any, like: Tensor) -> Tensor:
-    """Bisects: `test` of a tensor of positions is true up to some position, and then false."""
-    found = like.new_zeros(shape, dtype=torch.int32)
-    for bit in reversed(range(length.bit_length())):
-        probe = found + 2**bit
-        found = torch.where((probe <= length) & test(probe.clamp(max=length) - 1), probe, found)
-    return found
+    """Bisects: `test` of a tensor of positions is true up to some position, and then false. It
+    probes where the CPU does, which decides the result if a NaN breaks the order."""
+    low = like.new_zeros(shape, dtype=torch.int32)
+    high = low + length
+    for _ in range(length.bit_length()):
+        middle = low + (high - low >> 1)
+        is_before = (low < high) & test(middle.clamp(max=length - 1))
+        low, high = torch.where(is_before, middle + 1, low), torch.where(is_before, high, middle)
+    return low
 
 
 @defines("searchsorted")

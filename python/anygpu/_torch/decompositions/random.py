@@ -82,6 +82,8 @@ def multinomial(
         raise RuntimeError(
             f"multinomial cannot draw {count} samples from weights of shape {list(weights.shape)}"
         )
+    if not weights.is_floating_point():
+        raise RuntimeError(f"multinomial only supports floating-point dtypes, got {weights.dtype}")
     weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
     is_sound = ((weights >= 0) & (weights < math.inf)).all() & (weights.sum(-1) > 0).all()
     aten._assert_async.msg(

@@ -13,6 +13,7 @@ from anygpu._torch.decompositions.table import Function, Tensor, count_to, defin
 # Bernoulli's numbers 2, 4, 6, 8 and 10.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66)
 _SHIFT = 6
+_HIGHEST_DEGREE = 256  # Of a polynomial. Each degree is a step of the program.
 
 
 def _in_float32(*names: str) -> Callable[[Function], Function]:
@@ -28,9 +29,10 @@ def _in_float32(*names: str) -> Callable[[Function], Function]:
                 else like.new_full((), one, dtype=torch.float32)
                 for one in given
             ]
-            return function(*torch.broadcast_tensors(*wide)).to(
-                dtype if dtype.is_floating_point else torch.get_default_dtype()
-            )
+            result = function(*torch.broadcast_tensors(*wide))
+            if result is NotImplemented:
+                return result
+            return result.to(dtype if dtype.is_floating_point else torch.get_default_dtype())
 
         defines(*names)(run)
         return function
@@ -297,8 +299,10 @@ _define_bessel(1)
 
 
 @_in_float32("special_airy_ai")
-def airy_ai(x: Tensor) -> Tensor:
+def airy_ai(x: Tensor) -> Any:
     """By Bessel's functions of order 1/3, and near 0 by its tangent."""
+    if (x < -30).any():  # float32 holds too few digits of the phase.
+        return NotImplemented
     root = x.abs().sqrt()
     phase = 2 / 3 * x.abs() * root
     j, y = _j_and_y(1 / 3, phase)
@@ -319,9 +323,13 @@ def _define_polynomial(
 
     def polynomial(x: Tensor, degree: Tensor) -> Tensor:
         x, degree = 2 * x - 1 if is_shifted else x, degree.trunc()
+        degree = torch.where(degree < 2.0**63, degree, -1)  # As the CPU makes it a whole number.
+        highest = int(degree.clamp(min=0).max()) if x.numel() else 0
+        if highest > _HIGHEST_DEGREE:
+            return NotImplemented
         before, present = torch.ones_like(x), first(x)
         result = torch.where(degree < 0, 0, before)
-        for k in range(1, int(degree.nan_to_num(0, 0, 0).max()) + 1 if x.numel() else 0):
+        for k in range(1, highest + 1):
             result = torch.where(degree == k, present, result)
             before, present = present, step(k, x, present, before)
         return result
