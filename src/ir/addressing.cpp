@@ -77,6 +77,13 @@ void Addressing::look_up(int64_t dim, const Expr& index, Negatives negatives, co
   indices_.push_back(at.to(DType::S32).spread(shape_).value());
 }
 
+void Addressing::only_if(const Expr& holds) {
+  map_.dynamic.push_back({0, 1});
+  const auto variable = static_cast<int>(shape_.size() + indices_.size());
+  map_.guard.non_negative(Index::variable(variable, map_.dynamic.back()) - 1);
+  indices_.push_back(with_rank(holds.to(DType::S32), std::ssize(shape_)).spread(shape_).value());
+}
+
 Expr Addressing::take(const Expr& tensor) const {
   if (product(shape_) == 0) return tensor.with(splat(tensor.graph(), {tensor.dtype()}, shape_));
   return tensor.with(view(tensor.graph(), tensor.value(), shape_, map_, std::nullopt, indices_));

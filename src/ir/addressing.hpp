@@ -33,6 +33,8 @@ class Addressing {
   /// The index has size 1 along the axes that it does not depend on.
   void look_up(int64_t dim, const Expr& index, Negatives negatives = Negatives::Outside,
                const Check& check = nullptr);
+  /// Unless that scalar holds, no point has an element, and nothing is put.
+  void only_if(const Expr& holds);
 
   const Shape& shape() const { return shape_; }
   Expr take(const Expr& tensor) const;

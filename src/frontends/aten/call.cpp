@@ -217,6 +217,7 @@ void Call::refuse_where(const Expr& is_wrong, const std::string& message) {
   const Expr any =
       is_wrong.to(DType::S32).reduced(Fn::Max, sequence(std::ssize(is_wrong.shape()))).reshaped({});
   fault_ = where((any > 0) & equal(*fault_, 0), recorder_.fault_code(message), *fault_);
+  is_accepted_ = is_accepted_ ? *is_accepted_ & (any <= 0) : any <= 0;
 }
 
 Graph Call::with_parameters_in_order() const {
@@ -241,8 +242,10 @@ Lowered Call::finish(const Exprs& values) {
     const Type type = result(i);
     const Expr value = cast(values[i], type.dtype);
     const bool fits = product(value.shape()) == type.elements();
-    const Expr stored = write(layout, fits ? value.reshaped(type.shape)
-                                           : with_rank(value, type.rank()).spread(type.shape));
+    Expr next =
+        fits ? value.reshaped(type.shape) : with_rank(value, type.rank()).spread(type.shape);
+    if (is_accepted_ && layout.cell >= 0) next = where(*is_accepted_, next, read(layout));
+    const Expr stored = write(layout, next);
     const int number = call_.cells + static_cast<int>(i);
     if (layout.cell < 0) {
       recipe->results.emplace_back(number, layout.storage_bytes);

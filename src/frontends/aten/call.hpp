@@ -58,6 +58,9 @@ class Call {
   Exprs random_words(const Shape& shape);
   /// Has a later read fail with the message, if any element is true.
   void refuse_where(const Expr& is_wrong, const std::string& message);
+  /// Whether nothing was refused, if anything was checked. The lowering that asks sees to it that a
+  /// refused op changes nothing. For others, finish() does.
+  std::optional<Expr> is_accepted() { return std::exchange(is_accepted_, std::nullopt); }
 
   /// Each value is converted to its result's type, and reshaped or broadcast to its shape.
   Lowered finish(const Exprs& values);
@@ -79,6 +82,7 @@ class Call {
   Values random_state_;
   int64_t draws_ = 0;
   std::optional<Expr> fault_;
+  std::optional<Expr> is_accepted_;
   Values fault_parameter_;
   bool depends_on_numbers_ = false;
 };

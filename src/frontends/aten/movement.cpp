@@ -85,9 +85,15 @@ Lowering taking(Addressing (*address)(Call&, const Expr&)) {
   };
 }
 
+/// If any index is out of range, nothing is put.
+Addressing all_or_nothing(Call& call, Addressing where) {
+  if (const std::optional<Expr> is_accepted = call.is_accepted()) where.only_if(*is_accepted);
+  return where;
+}
+
 Exprs put_by_arrays(Call& call) {
   const Expr target = call.tensor();
-  const Addressing where = by_arrays(call, target);
+  const Addressing where = all_or_nothing(call, by_arrays(call, target));
   Expr values = call.tensor("values");
   while (values.shape().size() > where.shape().size())
     values = values.reshaped(part(values.shape(), 1));
@@ -115,7 +121,7 @@ Expr put_and_reduce(Call& call, const Addressing& where, Expr target, const Expr
 
 Exprs put_by_element(Call& call) {
   const Expr target = with_rank(call.tensor(), 1);
-  const Addressing where = by_element(call, target);
+  const Addressing where = all_or_nothing(call, by_element(call, target));
   if (product(where.shape()) == 0) return {target};
   if (call.has("value"))
     return {put_and_reduce(call, where, target, call.number("value", target.dtype()))};
@@ -127,7 +133,7 @@ Exprs put_by_element(Call& call) {
 
 Exprs put_by_slice(Call& call) {
   const Expr target = with_rank(call.tensor(), 1);
-  const Addressing where = by_slice(call, target);
+  const Addressing where = all_or_nothing(call, by_slice(call, target));
   Expr updates = call.tensor("source").reshaped(where.shape());
   if (call.has("alpha")) {
     const Expr alpha = call.number("alpha", updates.dtype());

@@ -94,13 +94,14 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 @defines("masked_scatter_")
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     mask = mask.expand(x.shape)
+    is_enough = mask.sum() <= source.numel()
     aten._assert_async.msg(
-        mask.sum() <= source.numel(), "an earlier masked_scatter had too few elements in its source"
+        is_enough, "an earlier masked_scatter had too few elements in its source"
     )
     if source.numel() == 0:
         return x
     taken = aten._unsafe_index(source.reshape(-1), [mask.reshape(-1).cumsum(0) - 1])
-    return x.copy_(torch.where(mask, taken.view(x.shape), x))
+    return x.copy_(torch.where(mask & is_enough, taken.view(x.shape), x))
 
 
 def _is_mask(index: Tensor) -> bool:

@@ -47,10 +47,10 @@ for _overload in ("default", "to", "from"):
 @defines("bernoulli_")
 def bernoulli(x: Tensor, p: Any = 0.5, *, generator: None = None) -> Tensor:
     if isinstance(p, torch.Tensor):
-        aten._assert_async.msg(
-            ((p >= 0) & (p <= 1)).all(), "an earlier bernoulli had a probability outside [0, 1]"
-        )
-    elif not 0 <= p <= 1:
+        is_sound = ((p >= 0) & (p <= 1)).all()
+        aten._assert_async.msg(is_sound, "an earlier bernoulli had a probability outside [0, 1]")
+        return x.copy_(torch.where(is_sound, _uniform_like(x) < p, x))
+    if not 0 <= p <= 1:
         raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}")
     return x.copy_(_uniform_like(x) < p)
 
