@@ -64,7 +64,7 @@ if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
   find_package(nanobind CONFIG REQUIRED)
   nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS src/binding/module.cpp
-    src/binding/lazy_module.cpp src/binding/torch_calls.cpp)
+    src/binding/lazy_module.cpp src/binding/torch_calls.cpp src/binding/torch_guard.cpp)
   target_include_directories(_core PRIVATE src)
   target_link_libraries(_core PRIVATE anygpu)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")

@@ -8,7 +8,11 @@ namespace anygpu::bridge {
 namespace {
 
 /// Never destroyed, as tensors may outlive everything.
-lazy::Recorder* started = nullptr;
+std::atomic<lazy::Recorder*> started = nullptr;
+
+lazy::Generator default_generator;
+/// Those that stand in for it in this thread. The last one is in force.
+thread_local std::vector<lazy::Generator> own_generators;
 
 lazy::Recorder& recorder() {
   ensure(started != nullptr, "the recorder is started");
@@ -23,10 +27,10 @@ Record start_recorder(int device) {
   opencl::refuse_forked_child();
   if (started == nullptr) started = new lazy::Recorder(shared_device(device));
   const opencl::DeviceInfo& info = recorder().device().info();
-  return {{"name", info.profile.name},
-          {"platform", info.platform},
-          {"has_float64", info.profile.has_float64}};
+  return {{"name", info.profile.name}, {"platform", info.platform}};
 }
+
+bool is_recorder_started() { return started != nullptr; }
 
 std::vector<std::string> lowered_ops() { return aten::lowered_ops(); }
 aten::Lowered lower(const aten::Description& description) {
@@ -35,14 +39,17 @@ aten::Lowered lower(const aten::Description& description) {
 
 std::vector<lazy::Cell> apply(const lazy::Recipe& recipe, const Cells& cells,
                               const std::vector<lazy::Number>& numbers) {
-  return recorder().apply(recipe, cells, numbers);
+  return recorder().apply(recipe, cells, numbers,
+                          own_generators.empty() ? default_generator : own_generators.back());
 }
 
 lazy::Capture begin_capture(const Cells& cells) { return recorder().begin_capture(cells); }
 
-std::shared_ptr<lazy::Recipe> end_capture(const lazy::Capture& capture, const Cells& cells,
-                                          const Cells& results) {
-  return recorder().end_capture(capture, cells, results);
+void end_capture() { lazy::Recorder::end_capture(); }
+
+std::shared_ptr<lazy::Recipe> captured(const lazy::Capture& capture, const Cells& cells,
+                                       const Cells& results) {
+  return recorder().captured(capture, cells, results);
 }
 
 lazy::Cell upload(std::span<const char> bytes) { return recorder().upload(bytes); }
@@ -53,13 +60,18 @@ std::function<void()> download(const lazy::Cell& cell, std::span<char> bytes) {
   };
 }
 
-void flush() { recorder().flush(); }
+void flush() {
+  if (started != nullptr) recorder().flush();
+}
+void submit() { recorder().submit(); }
 void check() { recorder().check(); }
 
 std::pair<int64_t, int64_t> random_state() {
-  return {recorder().generator.seed, recorder().generator.counter};
+  return {default_generator.seed, default_generator.counter};
 }
-void set_random_state(int64_t seed, int64_t counter) { recorder().generator = {seed, counter}; }
+void set_random_state(int64_t seed, int64_t counter) { default_generator = {seed, counter}; }
+void push_generator(int64_t seed) { own_generators.push_back({seed}); }
+void pop_generator() { own_generators.pop_back(); }
 
 Record memory() {
   const Device& device = recorder().device();

@@ -8,20 +8,22 @@
 #include <nanobind/stl/vector.h>
 
 #include "binding/lazy_bridge.hpp"
+#include "binding/lazy_signals.hpp"
 #include "binding/torch_calls.hpp"
+#include "binding/torch_guard.hpp"
 
 namespace nb = nanobind;
 namespace bridge = anygpu::bridge;
 using anygpu::aten::Description;
 using anygpu::aten::Layout;
-using anygpu::lazy::Capture;
 using anygpu::lazy::Cell;
 
 namespace {
 
-std::optional<RecipeHandle> wrapped(std::shared_ptr<anygpu::lazy::Recipe> recipe) {
-  return recipe ? std::optional(RecipeHandle{std::move(recipe)}) : std::nullopt;
-}
+/// A context in which this thread draws from a stream of its own.
+struct OwnGenerator {
+  int64_t seed;
+};
 
 std::span<char> bytes_at(uintptr_t address, int64_t count) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): PyTorch gives addresses as numbers.
@@ -34,43 +36,47 @@ void bind_lazy(nb::module_& module) {
   nb::set_leak_warnings(false);  // PyTorch keeps its kernels, and so their recipes, to the end.
   nb::class_<Cell>(module, "Cell")
       .def_ro("bytes", &Cell::bytes)
-
       .def("assign", [](Cell& cell, const Cell& other) { cell = other; });
-  nb::class_<Capture>(module, "Capture")
-      .def(nb::new_(&bridge::begin_capture))
-      .def("end", [](Capture& capture, const bridge::Cells& cells, const bridge::Cells& results) {
-        return wrapped(bridge::end_capture(std::exchange(capture, {}), cells, results));
-      });
+  nb::class_<OwnGenerator>(module, "OwnGenerator")
+      .def(nb::init<int64_t>())
+      .def("__enter__", [](const OwnGenerator& own) { bridge::push_generator(own.seed); })
+      .def("__exit__", [](const OwnGenerator&, const nb::args&) { bridge::pop_generator(); });
   const nb::class_<RecipeHandle> recipe(module, "Recipe");
   bind_torch_calls(module);
+  module.def("make_guard_native", &make_guard_native);
   nb::class_<Layout>(module, "Layout")
       .def(nb::init<std::string, std::vector<int64_t>, std::vector<int64_t>, int64_t, int64_t, int,
                     int>());
 
-  module.def(
-      "lower",
-      [](const std::string& name, const decltype(Description::tensors)& tensors,
-         const decltype(Description::integers)& integers, const decltype(Description::words)& words,
-         const decltype(Description::numbers)& numbers, const std::string& common_dtype,
-         const std::vector<Layout>& results, int cells) {
-        const auto lowered =
-            bridge::lower({name, tensors, integers, words, numbers, common_dtype, results, cells});
-        return std::pair(wrapped(lowered.recipe), lowered.depends_on_numbers);
-      });
+  module.def("lower", [](const std::string& name, const decltype(Description::tensors)& tensors,
+                         const decltype(Description::integers)& integers,
+                         const decltype(Description::words)& words,
+                         const decltype(Description::numbers)& numbers,
+                         const std::string& common_dtype, const std::vector<Layout>& results,
+                         int cells) {
+    const auto lowered = result_between_signals([&] {
+      return bridge::lower({name, tensors, integers, words, numbers, common_dtype, results, cells});
+    });
+    return std::pair(wrapped(lowered.recipe), lowered.depends_on_numbers);
+  });
   module.def("device_count", &bridge::device_count);
-  module.def("start_recorder", &bridge::start_recorder);
+  module.def("start_recorder", [](int device) {
+    return result_between_signals([&] { return bridge::start_recorder(device); });
+  });
   module.def("lowered_ops", &bridge::lowered_ops);
 
   module.def("upload", [](uintptr_t address, int64_t count) {
-    return bridge::upload(bytes_at(address, count));
+    return result_between_signals([&] { return bridge::upload(bytes_at(address, count)); });
   });
   module.def("download", [](const Cell& cell, uintptr_t address) {
-    const std::function<void()> wait = bridge::download(cell, bytes_at(address, cell.bytes));
+    const std::function<void()> wait = result_between_signals(
+        [&] { return bridge::download(cell, bytes_at(address, cell.bytes)); });
     const nb::gil_scoped_release unlocked;
     wait();
   });
-  module.def("flush", &bridge::flush);
-  module.def("check", &bridge::check);
+  module.def("flush", [] { between_signals(bridge::flush); });
+  module.def("submit", [] { between_signals(bridge::submit); });
+  module.def("check", [] { between_signals(bridge::check); });
   module.def("random_state", &bridge::random_state);
   module.def("set_random_state", &bridge::set_random_state);
   module.def("memory", &bridge::memory);

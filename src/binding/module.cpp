@@ -8,6 +8,7 @@
 
 #include "binding/bridge.hpp"
 #include "binding/lazy_module.hpp"
+#include "binding/lazy_signals.hpp"
 
 namespace nb = nanobind;
 namespace bridge = anygpu::bridge;
@@ -40,6 +41,7 @@ std::chrono::steady_clock::time_point next_look;
 
 bool is_interrupted() {
   if (!is_main_thread()) return false;
+  if (is_recorder_at_work) return has_pending_interrupt();
   const auto now = std::chrono::steady_clock::now();
   if (now < next_look) return false;
   next_look = now + std::chrono::milliseconds(100);

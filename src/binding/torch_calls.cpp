@@ -1,6 +1,7 @@
 #include "binding/torch_calls.hpp"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -13,11 +14,16 @@
 #include <set>
 #include <unordered_map>
 
+#include "binding/lazy_signals.hpp"
+
 namespace nb = nanobind;
 using anygpu::lazy::Cell;
 using Words = std::vector<int64_t>;
 
 namespace {
+
+/// True inside a function that is being written down, and has no numbers to pass on.
+thread_local bool fixes_numbers = false;
 
 /// DLPack's DLManagedTensor.
 struct ExchangedTensor {
@@ -112,9 +118,7 @@ int64_t size_class(double number) {
 class Call {
  public:
   /// `numeric` has the positions and names of the arguments whose numbers may change.
-  Call(const nb::tuple& arguments, const nb::dict& options, const nb::frozenset& numeric,
-       bool numbers_are_fixed)
-      : numbers_are_fixed_(numbers_are_fixed) {
+  Call(const nb::tuple& arguments, const nb::dict& options, const nb::frozenset& numeric) {
     words_.reserve(64);
     words_.push_back(numbers_are_fixed ? 1 : 0);
     for (size_t i = 0; i < arguments.size(); ++i) add(arguments[i], numeric.contains(nb::int_(i)));
@@ -130,12 +134,16 @@ class Call {
   nb::list apply(const RecipeHandle& recipe, const nb::tuple& blanks) const {
     nb::list made;
     size_t number = 0;
-    for (Cell& cell : anygpu::bridge::apply(*recipe.steps, pointers_, numbers)) {
+    for (Cell& cell : result_between_signals(
+             [&] { return anygpu::bridge::apply(*recipe.steps, pointers_, numbers); })) {
       made.append(make_tensor(nb::cast<const Blank&>(blanks[number++]), std::move(cell)));
     }
     return made;
   }
 
+  const std::vector<Cell*>& pointers() const { return pointers_; }
+
+  bool numbers_are_fixed = fixes_numbers;
   bool is_plain = true;  ///< If not, an argument must be turned into a tensor of the device first.
   nb::list tensors;
   nb::list cells;
@@ -152,7 +160,7 @@ class Call {
       return;
     }
     add_identity(value.type());
-    is_number = is_number && !numbers_are_fixed_;
+    is_number = is_number && !numbers_are_fixed;
     if (int64_t whole = 0; PyLong_CheckExact(value.ptr()) && nb::try_cast(value, whole)) {
       if (is_number) numbers.emplace_back(whole);
       words_.push_back(is_number ? size_class(static_cast<double>(whole)) : whole);
@@ -189,7 +197,7 @@ class Call {
         words_.push_back(PyLong_AsLongLong(item.ptr()));
     }
     auto offset = nb::cast<int64_t>(tensor.attr(names.storage_offset)());
-    if (offset != 0 && !numbers_are_fixed_ &&
+    if (offset != 0 && !numbers_are_fixed &&
         offset_varies(std::span(words_).subspan(start), offset)) {
       offsets[pointers_.size()] = {std::gcd(offset, 4), numbers.size()};
       numbers.emplace_back(offset);
@@ -204,10 +212,36 @@ class Call {
     cells.append(cell);
   }
 
-  bool numbers_are_fixed_;
   Words words_;
   std::vector<Cell*> pointers_;
   std::unordered_map<const void*, int64_t> first_;
+};
+
+/// A context in which what this thread records for a call is written down. No interrupt can come
+/// between Python's `with` and these methods.
+class Capture {
+ public:
+  explicit Capture(const Call& call) : call_(call) {}
+
+  void enter() {
+    capture_ =
+        result_between_signals([&] { return anygpu::bridge::begin_capture(call_.pointers()); });
+    fixes_numbers = call_.numbers.empty();
+  }
+
+  std::optional<RecipeHandle> recipe(const anygpu::bridge::Cells& results) const {
+    return wrapped(anygpu::bridge::captured(capture_, call_.pointers(), results));
+  }
+
+  void exit(const nb::args& /*error*/) {
+    fixes_numbers = call_.numbers_are_fixed;
+    capture_ = {};
+    anygpu::bridge::end_capture();
+  }
+
+ private:
+  const Call& call_;
+  anygpu::lazy::Capture capture_;
 };
 
 }  // namespace
@@ -222,12 +256,18 @@ void bind_torch_calls(nb::module_& module) {
   module.def("next_address", &next_address);
   nb::class_<Blank>(module, "Blank").def(nb::init<uint8_t, uint8_t, Words, Words>());
   nb::class_<Call>(module, "Call")
-      .def(nb::init<const nb::tuple&, const nb::dict&, const nb::frozenset&, bool>())
+      .def(nb::init<const nb::tuple&, const nb::dict&, const nb::frozenset&>())
       .def("apply", &Call::apply)
       .def_prop_ro("key", &Call::key)
+      .def_ro("numbers_are_fixed", &Call::numbers_are_fixed)
       .def_ro("is_plain", &Call::is_plain)
       .def_ro("tensors", &Call::tensors)
       .def_ro("cells", &Call::cells)
       .def_ro("numbers", &Call::numbers)
       .def_ro("offsets", &Call::offsets);
+  nb::class_<Capture>(module, "Capture")
+      .def(nb::init<const Call&>(), nb::keep_alive<1, 2>())
+      .def("__enter__", &Capture::enter)
+      .def("recipe", &Capture::recipe)
+      .def("__exit__", &Capture::exit);
 }

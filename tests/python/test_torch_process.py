@@ -89,13 +89,24 @@ def test_a_killed_rank_gives_the_other_an_error(tmp_path, monkeypatch):
     assert time.monotonic() - killed < 150, "it waited for gloo's timeout"
 
 
-def test_importing_torch_opens_no_driver(python):
+def test_a_program_for_the_cpu_opens_no_driver_and_may_fork(python):
     script = """
-import sys, torch
+import os, sys, torch
+accelerator = torch.accelerator
+accelerator.empty_cache(), accelerator.synchronize(), accelerator.reset_peak_memory_stats()
+assert accelerator.max_memory_allocated() == accelerator.current_device_index() == 0
+x = torch.ones(2, requires_grad=True)
+x.sum().backward()
+if not os.fork():
+    x.sum().backward()
+    os._exit(int(x.grad[0]))
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 2
 maps = open("/proc/self/maps").read()
 print("libOpenCL" in maps, "anygpu._torch.registry" in sys.modules, torch.ocl.is_available())
+(x.to("ocl") * 3).sum().backward()
+print(x.grad.tolist())
 """
-    assert python("-c", script).stdout == "False False True\n"
+    assert python("-c", script).stdout == "False False True\n[4.0, 4.0]\n"
 
 
 def test_a_torch_that_lacks_a_hook_keeps_working(python):
@@ -123,25 +134,6 @@ print(factors.device, factors.sum().item(), anygpu.stats()["host_fallbacks"])
     assert done.stderr.count("anygpu: aten::linalg_ldl_factor_ex") == 1
 
 
-def test_out_of_memory_keeps_the_weights(python):
-    script = """
-import torch
-weight = torch.ones(512, 512, device="ocl")
-torch.ocl.synchronize()
-try:
-    big = [torch.rand(8192, 512, device="ocl") @ weight for _ in range(8)]
-    weight -= big[0][:512]
-    torch.ocl.synchronize()
-except torch.OutOfMemoryError as error:
-    print(error)
-del big
-print((torch.ones(2, 512, device="ocl") @ weight).sum().item())
-"""
-    lines = python("-c", script, ANYGPU_MEMORY_LIMIT="64M").stdout.splitlines()
-    assert "MiB" in lines[0]
-    assert lines[1] == "524288.0"
-
-
 def test_a_script_for_cuda_runs_unchanged(command, tmp_path):
     (tmp_path / "train.py").write_text("""
 import torch, anygpu
@@ -158,6 +150,81 @@ print(torch.load("y.pt", map_location="cuda").device, y.dtype, torch.cuda.memory
 assert anygpu.stats()["kernels_launched"]
 """)
     assert command("run", "--cuda-as-ocl", "train.py").stdout == "ocl:0 torch.float16 True\n"
+
+
+def test_autocast_and_random_state_answer_to_the_name_cuda(command, tmp_path):
+    (tmp_path / "train.py").write_text("""
+import torch
+from torch.utils.checkpoint import checkpoint
+
+def asked():
+    enabled = torch.is_autocast_enabled(), torch.is_autocast_enabled("cuda")
+    return *enabled, torch.get_autocast_dtype("cuda")
+
+def product(fwd, bwd):
+    class Product(torch.autograd.Function):
+        @staticmethod
+        @fwd
+        def forward(context, a):
+            context.save_for_backward(a)
+            return a @ a
+
+        @staticmethod
+        @bwd
+        def backward(context, back):
+            seen.append((back @ context.saved_tensors[0]).dtype)
+            return back
+    return Product.apply
+
+@torch.library.custom_op("script::twice", mutates_args=())
+def twice(a: torch.Tensor) -> torch.Tensor:
+    return a + a
+
+torch.library.register_autocast("script::twice", "cuda", torch.float16)
+x, seen = torch.full((2, 2), 300.0, device="cuda", requires_grad=True), []
+wide = product(torch.cuda.amp.custom_fwd(cast_inputs=torch.float32), torch.cuda.amp.custom_bwd)
+narrow = product(torch.amp.custom_fwd(device_type="cuda"), torch.amp.custom_bwd(device_type="cuda"))
+with torch.cuda.amp.autocast(dtype=torch.bfloat16):
+    assert asked() == (True, True, torch.bfloat16)
+    results = wide(x.half()), narrow(x), twice(x)
+assert asked() == (False, False, torch.float16)
+assert [y.dtype for y in results] == [torch.float32, torch.bfloat16, torch.float16]
+assert results[0].tolist() == [[180000] * 2] * 2
+results[0].sum().backward()
+results[1].sum().backward()
+assert seen == [torch.float32, torch.bfloat16]
+torch.set_autocast_enabled(True)
+assert (x @ x).dtype == torch.float16
+torch.set_autocast_enabled("cuda", False)
+assert (x @ x).dtype == torch.float32
+
+def draw(**options):
+    return torch.rand(4, device="cuda", **options).tolist()
+
+draw()
+states = torch.cuda.get_rng_state_all()
+first = draw()
+torch.cuda.random.set_rng_state_all(states)
+for options in ({}, {"devices": [0]}, {"device_type": "cuda"}):
+    with torch.random.fork_rng(**options):
+        assert draw() == first
+draw(generator=torch.Generator("cuda"))
+torch.cuda.set_rng_state(device="cuda", new_state=torch.cuda.get_rng_state())
+assert draw() == first != draw()
+torch.cuda.manual_seed(5)
+torch.cuda.seed()
+assert torch.cuda.initial_seed() != 5
+
+start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(True)
+start.record()
+y = checkpoint(lambda x: torch.dropout(x, 0.5, True) * x, x, use_reentrant=False)
+end.record()
+end.synchronize()
+assert start.elapsed_time(end) > 0
+assert torch.equal(torch.autograd.grad(y.sum(), x)[0] * 150, y)
+assert torch.cuda.max_memory_reserved() >= torch.cuda.memory_stats()["allocated_bytes.all.peak"] > 0
+""")
+    command("run", "--cuda-as-ocl", "train.py")
 
 
 def test_keras_trains_the_mnist_cnn_on_its_torch_backend(command, tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 
+import anygpu
 import pytest
 import torch
 from torch import nn
@@ -105,3 +106,38 @@ def test_a_loader_with_workers_and_pinned_memory():
     torch.ones(1, device="ocl").item()
     loader = DataLoader(TensorDataset(torch.arange(40.0)), 8, num_workers=2, pin_memory=True)
     assert sum(x.to("ocl", non_blocking=True).sum() for (x,) in loader).item() == 780
+
+
+def test_an_op_that_is_first_seen_under_autocast_is_exact_without_it():
+    matrix, vector = torch.full((3, 7), 1.001), torch.full((7,), 300.0)
+    operands = torch.zeros(3, device="ocl"), matrix.to("ocl"), vector.to("ocl")
+    with torch.autocast("ocl", torch.bfloat16):
+        operands[0].clone().addmv_(*operands[1:])
+    torch.testing.assert_close(operands[0].clone().addmv_(*operands[1:]).cpu(), matrix @ vector)
+
+
+def test_the_functions_of_torch_accelerator():
+    accelerator = torch.accelerator
+    accelerator.set_device_index(accelerator.current_device_index())
+    accelerator.empty_cache()
+    accelerator.reset_peak_memory_stats()
+    accelerator.reset_accumulated_memory_stats()
+    before = accelerator.memory_allocated()
+    with accelerator.device_index(0), torch.Stream("ocl"):
+        x = torch.ones(2**18, device=accelerator.current_accelerator()) + 1
+    launched = anygpu.stats()["kernels_launched"]
+    accelerator.set_stream(accelerator.current_stream())
+    accelerator.current_stream().synchronize()
+    assert anygpu.stats()["kernels_launched"] > launched
+    assert accelerator.memory_allocated() == accelerator.max_memory_allocated() == before + x.nbytes
+    free, total = accelerator.get_memory_info()
+    assert total - free == accelerator.memory_reserved() <= accelerator.max_memory_reserved()
+    del x
+    accelerator.synchronize("ocl")
+    accelerator.empty_cache()
+    assert accelerator.memory_reserved() == before
+    assert torch.bfloat16 in accelerator.get_device_capability()["supported_dtypes"]
+    if hasattr(accelerator, "random"):
+        accelerator.empty_host_cache()
+        assert accelerator.random.initial_seed() == torch.initial_seed()
+        assert torch.equal(accelerator.random.get_rng_state_all()[0], torch.ocl.get_rng_state())

@@ -19,9 +19,10 @@ def _register() -> str:
         return "another package has taken its one place for a new device"
     if not is_wanted and hooks.has_own_accelerator():
         return "it keeps its own accelerator, unless ANYGPU_DEVICE is set or `anygpu run` starts it"
-    from anygpu._torch import ocl
+    from anygpu._torch import accelerator, ocl
 
     hooks.register_device(ocl)
+    accelerator.install()
     if is_wanted:  # Otherwise not before the device is used, since it replaces a public name.
         hooks.make_generators()
     if as_cuda:

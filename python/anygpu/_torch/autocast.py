@@ -29,15 +29,25 @@ def _is_cast(tensor: Any) -> bool:
     return is_ours(tensor) and tensor.is_floating_point() and tensor.dtype != torch.float64
 
 
-def _run(op: Any, kind: str, *arguments: Any, **options: Any) -> Any:
-    has_wide = any(t.dtype == torch.float32 for t in tensors_in(arguments) if _is_cast(t))
-    is_narrow = kind is _NARROW or (kind is _WIDEST and not has_wide)
-    dtype = torch.get_autocast_dtype(hooks.NAME) if is_narrow else torch.float32
+def _run_in(op: Any, dtype: Any, /, *arguments: Any, **options: Any) -> Any:
     with hooks.without_autocast():
         arguments, options = map_tensors(
             lambda t: t.to(dtype) if _is_cast(t) else t, (arguments, options)
         )
         return op(*arguments, **options)
+
+
+def _run(op: Any, kind: str, *arguments: Any, **options: Any) -> Any:
+    is_narrow = kind is _NARROW or (
+        kind is _WIDEST
+        and not any(t.dtype == torch.float32 for t in tensors_in(arguments) if _is_cast(t))
+    )
+    dtype = torch.get_autocast_dtype(hooks.NAME) if is_narrow else torch.float32
+    return _run_in(op, dtype, *arguments, **options)
+
+
+def cast_inputs_of(op: Any, dtype: Any) -> None:
+    hooks.implement(op, functools.partial(_run_in, op, dtype), hooks.AUTOCAST_KEY)
 
 
 def register() -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from anygpu import _core
+from anygpu._torch import hooks
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.kernel import Arguments, Call, Entry, Given, Kernel, Made, Options
 from anygpu._torch.refusals import refuse_misfits
@@ -35,19 +36,19 @@ class Composed(Kernel):
         visit = (threading.get_ident(), call.key[8:])
         if visit in self._under_way:
             return through_the_host(self.op, *arguments, **options)
-        self._under_way.add(visit)
-        were_fixed, Kernel.numbers_are_fixed = Kernel.numbers_are_fixed, not call.numbers
-        capture, made = _core.Capture(call.cells), list[_core.Cell]()
+        capture, made = _core.Capture(call), list[_core.Cell]()
         try:
-            outcome = self._function(*arguments, **options)
-            if outcome is NotImplemented:
-                outcome = through_the_host(self.op, *arguments, **options)
-            if self.op is not None:
-                outcome = self._without_views(call, outcome)
-            template = map_tensors(lambda result: _place(call, made, result), outcome)
+            self._under_way.add(visit)
+            # Autocast has had its say about the op, and the recipe serves with it as without.
+            with capture, hooks.without_autocast():
+                outcome = self._function(*arguments, **options)
+                if outcome is NotImplemented:
+                    outcome = through_the_host(self.op, *arguments, **options)
+                if self.op is not None:
+                    outcome = self._without_views(call, outcome)
+                template = map_tensors(lambda result: _place(call, made, result), outcome)
+                recipe = capture.recipe(made)
         finally:
-            recipe = capture.end(call.cells, made)
-            Kernel.numbers_are_fixed = were_fixed
             self._under_way.discard(visit)
         is_plain = all(
             t.device == DEVICE and not t.is_conj() and not t.is_neg() for t in tensors_in(outcome)

@@ -1,8 +1,11 @@
 """All that we use of PyTorch's private interfaces. Importing it fails if one is missing."""
 
+import ctypes
 import functools
+import re
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +13,8 @@ import torch
 from torch._decomp import decomposition_table
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from anygpu import _core
 
 NAME = "ocl"
 KEY, AUTOGRAD_KEY, AUTOCAST_KEY = "PrivateUse1", "AutogradPrivateUse1", "AutocastPrivateUse1"
@@ -28,10 +33,8 @@ without_autocast = functools.partial(
     _C._ExcludeDispatchKeyGuard, _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
 )
 _set_storage = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
-_run_backward = torch.autograd.graph._engine_run_backward
 _Inductor = torch._TorchCompileInductorWrapper
 _libraries: dict[str, Any] = {}
-_held: list[BaseException] = []
 
 
 def schema(op: Any) -> Any:
@@ -89,39 +92,38 @@ class _Hooks(_C._acc.PrivateUse1Hooks):  # type: ignore[misc, name-defined]
         return True
 
 
-class _Guard(_C._acc.DeviceGuard):  # type: ignore[misc, name-defined]
-    def type_(self, kind: Any = _C._autograd.DeviceType.PrivateUse1) -> Any:
-        # Destructors call this while a backward pass's exception is pending, and would abort the
-        # process if it came out. Any call into C brings it up here.
-        try:
-            globals()
-        except SystemError as error:
-            _held.append(error.__cause__ or error)
-        except BaseException as error:
-            _held.append(error)
-        return kind
+def _guard_methods() -> list[str]:
+    """In the order of the header that PyTorch ships. The first ten are alike in all versions."""
+    header = Path(torch.__file__).parent / "include/c10/core/impl/DeviceGuardImplInterface.h"
+    if header.is_file():
+        return re.findall(r"(?m)^  virtual [^(]*?(\w+)\(", header.read_text(encoding="utf-8"))
+    return [
+        "type", "exchangeDevice", "getDevice", "setDevice", "uncheckedSetDevice", "getStream",
+        "getDefaultStream", "getStreamFromGlobalPool", "getNewStream", "exchangeStream",
+    ]  # fmt: skip
 
 
-def _run_backward_and_raise(*arguments: Any, **options: Any) -> Any:
-    try:
-        return _run_backward(*arguments, **options)
-    except BaseException:
-        if not _held:
-            raise
-    try:
-        raise _held[0]
-    finally:
-        _held.clear()
+def _native_guard() -> Any:
+    guard = _C._acc.DeviceGuard()
+    # The first field of a pybind11 object is the address of the C++ one.
+    address = ctypes.c_size_t.from_address(id(guard) + object.__basicsize__).value
+    _core.make_guard_native(address, _guard_methods())
+    return guard
 
 
 def register_device(module: ModuleType) -> None:
-    _setup_privateuseone_for_python_backend(NAME, module, _Hooks(), _Guard())
+    _setup_privateuseone_for_python_backend(NAME, module, _Hooks(), _native_guard())
     # There is no allocator of pinned memory to register. Our uploads pin their own.
     implement(torch.ops.aten._pin_memory.default, lambda x, device=None: x.clone(), "CPU")
     implement_the_rest(torch.library.fallthrough_kernel, AUTOCAST_KEY)
-    wait = torch.accelerator.synchronize
-    torch.accelerator.synchronize = functools.wraps(wait)(lambda *_: module.synchronize())
     _make_storages_with(module)
+
+
+def answer_for_the_accelerator(answers: dict[str, Callable[..., Any]]) -> None:
+    """Replaces the functions that all of `torch.accelerator` is written in."""
+    for name, answer in answers.items():
+        if hasattr(_C, f"_accelerator_{name}"):
+            setattr(_C, f"_accelerator_{name}", answer)
 
 
 def _make_storages_with(module: ModuleType) -> None:
@@ -160,9 +162,29 @@ def make_generators() -> None:
         torch.Generator = Generator
 
 
-def keep_backward_errors() -> None:
-    torch.autograd._engine_run_backward = _run_backward_and_raise
-    torch.autograd.graph._engine_run_backward = _run_backward_and_raise
+def run_backward_in_the_calling_thread() -> None:
+    """As on the CPU. A backward pass only records, and so it hears Ctrl-C, and its late errors are
+    raised in the thread that asked for it."""
+
+    class Engine(_C._ImperativeEngine):  # type: ignore[misc, name-defined]
+        def run_backward(self, *arguments: Any, **options: Any) -> Any:
+            with torch.autograd.set_multithreading_enabled(False):
+                return super().run_backward(*arguments, **options)
+
+    torch.autograd.Variable._execution_engine = Engine()
+
+
+def cast_custom_inputs_with(rename: Callable[[str], str]) -> None:
+    """`custom_fwd` casts the tensors of the device that it names."""
+    cast = torch.amp.autocast_mode._cast
+    torch.amp.autocast_mode._cast = lambda value, kind, dtype: cast(value, rename(kind), dtype)
+
+
+def overload_of(op: Any) -> Any:
+    """An op that a script defines, as `torch.library` takes it: by name, or as an object."""
+    if isinstance(op, str):
+        return torch._library.utils.lookup_op(op)
+    return getattr(op, "_opoverload", op)
 
 
 def print_from_the_host(is_ours: Callable[[Any], bool]) -> None:

@@ -1,5 +1,6 @@
 """Calls of an op, remembered by their signature, so that each is worked out only once."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -79,11 +80,14 @@ Arguments = tuple[Any, ...]
 Options = dict[str, Any]
 
 
+def _is_pytorchs(error: BaseException) -> bool:
+    """Whether one of PyTorch's checks of its arguments raised it, as it would on the CPU."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals is vars(torch)
+
+
 class Kernel:
     """Subclasses say how a new signature is worked out."""
-
-    numbers_are_fixed = False
-    """True inside a function that is being written down, and has no numbers to pass on."""
 
     def __init__(self, op: Any = None) -> None:
         self.op = op
@@ -96,7 +100,7 @@ class Kernel:
         """Gives what else the op depends on."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        call = Call(arguments, options, self._numeric, Kernel.numbers_are_fixed)
+        call = Call(arguments, options, self._numeric)
         if not call.is_plain:
             return self.with_plain_arguments(arguments, options)
         key = call.key, self.setting()
@@ -109,7 +113,13 @@ class Kernel:
                 self._entries.clear()
             self._entries[(key, repr(call.numbers)) if depends_on_numbers else key] = entry
 
-        return self.work_out(call, arguments, options, remember)
+        try:
+            return self.work_out(call, arguments, options, remember)
+        except TypeError as error:
+            if _is_pytorchs(error):
+                raise
+            # An operator takes a TypeError for "try the other operand", and `==` then gives False.
+            raise RuntimeError(f"{self.op or 'a compiled graph'}: {error}") from error
 
     def work_out(
         self,
@@ -145,9 +155,7 @@ class Kernel:
     def _with_generator(self, arguments: Arguments, options: Options) -> Any:
         """A generator lives on the CPU, and gives the op a seed."""
         seed = torch.randint(2**62, (), generator=options["generator"], device="cpu").item()
-        state = _core.random_state()
-        _core.set_random_state(seed, 0)
-        try:
+        with _core.OwnGenerator(seed):
             if not arguments:
                 positional = [
                     a.name for a in self.arguments if not a.kwarg_only and a.name in options
@@ -155,8 +163,6 @@ class Kernel:
                 options = options | {"generator": None}
                 return self(*map(options.pop, positional), **options)
             return self(*arguments, **options | {"generator": None})
-        finally:
-            _core.set_random_state(*state)
 
     def _misplaced(self, tensor: Any) -> RuntimeError:
         return RuntimeError(

@@ -145,7 +145,7 @@ class Lowered(Kernel):
             if any(isinstance(item, torch.Tensor) for item in items):
                 tensors[name] = [absent if item is None else layouts[id(item)] for item in items]
             elif name in self._numeric and isinstance(value, int | float):
-                varies = name in named and type(value) is not bool and not Kernel.numbers_are_fixed
+                varies = name in named and type(value) is not bool and not call.numbers_are_fixed
                 numbers[name] = (
                     int(value) if type(value) is bool else value,
                     next(sources) if varies else -1,

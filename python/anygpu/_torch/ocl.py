@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import signal
 import threading
-from collections.abc import Iterator
+import types
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -18,25 +20,31 @@ __all__ = [
     "empty_cache",
     "get_device_name",
     "get_rng_state",
+    "get_rng_state_all",
     "initial_seed",
     "is_available",
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",
+    "max_memory_reserved",
     "mem_get_info",
     "memory_allocated",
     "memory_reserved",
+    "memory_stats",
+    "memory_stats_as_nested_dict",
     "reset_peak_memory_stats",
+    "seed",
+    "seed_all",
     "set_device",
     "set_rng_state",
+    "set_rng_state_all",
     "synchronize",
 ]
 
 _initialized = False
 _number: int | None = None
 _description: dict[str, Any] = {}
-_seed = torch.initial_seed()
 _lock = threading.RLock()
 
 
@@ -85,6 +93,21 @@ def device(_device: Any) -> Iterator[None]:
     yield
 
 
+@contextlib.contextmanager
+def _with_ctrl_c_put_off() -> Iterator[None]:
+    handler, signals = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *given: signals.append(given))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if signals:
+            handler(*signals[0])
+
+
 def _lazy_init() -> None:
     """PyTorch calls this before the first tensor is made."""
     global _initialized, _number
@@ -95,19 +118,19 @@ def _lazy_init() -> None:
             _number = int(os.environ.get("LOCAL_RANK", "0")) % _core.device_count()
         _description.update(_core.start_recorder(_number))
         announce(_description["name"], _description["platform"])
-        from anygpu._torch import registry
+        with _with_ctrl_c_put_off():  # PyTorch lets no kernel be registered twice.
+            from anygpu._torch import registry
 
-        registry.register_all()
-        _initialized = True
-        manual_seed(_seed)
+            registry.register_all()
+            _initialized = True
 
 
-def get_device_name(_device: Any = None) -> str:
+def get_device_name(device: Any = None) -> str:
     _lazy_init()
     return str(_description["name"])
 
 
-def synchronize(_device: Any = None) -> None:
+def synchronize(device: Any = None) -> None:
     """Runs all that was recorded, and waits for it."""
     if _initialized:
         _core.flush()
@@ -116,33 +139,49 @@ def synchronize(_device: Any = None) -> None:
 
 
 def manual_seed(seed: int) -> None:
-    global _seed
-    _seed = int(seed) % 2**64
-    if _initialized:
-        _core.set_random_state((_seed + 2**63) % 2**64 - 2**63, 0)
+    _core.set_random_state((int(seed) + 2**63) % 2**64 - 2**63, 0)
 
 
-manual_seed_all = manual_seed
+def seed() -> None:
+    manual_seed(int.from_bytes(os.urandom(8)))
+
+
+manual_seed_all, seed_all = manual_seed, seed
+manual_seed(torch.initial_seed())
 
 
 def initial_seed() -> int:
-    return _core.random_state()[0] % 2**64 if _initialized else int(_seed)
+    return _core.random_state()[0] % 2**64
 
 
 def get_rng_state(device: Any = None) -> Any:
-    state = _core.random_state() if _initialized else ((_seed + 2**63) % 2**64 - 2**63, 0)
-    return torch.tensor(state, dtype=torch.int64, device="cpu").view(torch.uint8)
+    return torch.tensor(_core.random_state(), dtype=torch.int64, device="cpu").view(torch.uint8)
 
 
 def set_rng_state(new_state: Any, device: Any = None) -> None:
     if new_state.dtype != torch.uint8 or new_state.shape != (16,):
         raise ValueError("this is no state that torch.ocl.get_rng_state() gave")
-    seed, counter = new_state.cpu().clone().view(torch.int64).tolist()
-    if counter:
-        _lazy_init()
-        _core.set_random_state(seed, counter)
-    else:
-        manual_seed(seed)
+    _core.set_random_state(*new_state.cpu().clone().view(torch.int64).tolist())
+
+
+def get_rng_state_all() -> list[Any]:
+    """The process has one generator, whichever of the devices it chooses."""
+    return [get_rng_state() for _ in range(device_count())]
+
+
+def set_rng_state_all(new_states: Iterable[Any]) -> None:
+    for state in list(new_states)[:1]:
+        set_rng_state(state)
+
+
+default_generators = (
+    types.SimpleNamespace(
+        manual_seed=manual_seed,
+        initial_seed=initial_seed,
+        get_state=get_rng_state,
+        set_state=set_rng_state,
+    ),
+)
 
 
 def _memory(figure: str) -> int:
@@ -152,25 +191,41 @@ def _memory(figure: str) -> int:
     return _core.memory()[figure]
 
 
-def memory_allocated(_device: Any = None) -> int:
+def memory_allocated(device: Any = None) -> int:
     return _memory("allocated")
 
 
-def max_memory_allocated(_device: Any = None) -> int:
+def max_memory_allocated(device: Any = None) -> int:
     return _memory("peak")
 
 
-def memory_reserved(_device: Any = None) -> int:
+def memory_reserved(device: Any = None) -> int:
     return _memory("reserved")
 
 
-def mem_get_info(_device: Any = None) -> tuple[int, int]:
+def max_memory_reserved(device: Any = None) -> int:
+    """The larger of the peak in use and what is reserved now."""
+    return max(_memory("peak"), _memory("reserved"))
+
+
+def memory_stats_as_nested_dict(device: Any = None) -> dict[str, Any]:
+    in_use = {"current": memory_allocated(), "peak": max_memory_allocated()}
+    reserved = {"current": memory_reserved(), "peak": max_memory_reserved()}
+    figures = {"allocated_bytes": in_use, "active_bytes": in_use, "reserved_bytes": reserved}
+    return {name: {"all": dict(figure)} for name, figure in figures.items()}
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    return dict(torch.accelerator.memory_stats())
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
     """Free and total bytes. OpenCL does not say what other processes hold."""
     _lazy_init()
     return _memory("total") - _memory("reserved"), _memory("total")
 
 
-def reset_peak_memory_stats(_device: Any = None) -> None:
+def reset_peak_memory_stats(device: Any = None) -> None:
     if _initialized:
         _core.flush()
         _core.reset_peak_memory()

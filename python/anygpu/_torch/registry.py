@@ -139,11 +139,11 @@ def register_all() -> None:
         hooks.implement(aten._has_compatible_shallow_copy_type.default, _shallow_copy_fits, key)
     autocast.register()
     distributed.register()
-    hooks.keep_backward_errors()
+    hooks.run_backward_in_the_calling_thread()
     hooks.print_from_the_host(
         lambda x: type(x) in (torch.Tensor, torch.nn.Parameter) and is_ours(x)
     )
     hooks.compile_with(lambda graph: Composed(None, graph), is_ours)
     # The device works on the gradients while the updates are recorded.
-    register_optimizer_step_pre_hook(lambda *_: _core.flush())
-    register_optimizer_step_post_hook(lambda *_: _core.flush())
+    register_optimizer_step_pre_hook(lambda *_: _core.submit())
+    register_optimizer_step_post_hook(lambda *_: _core.submit())

@@ -10,55 +10,47 @@ namespace {
 
 constexpr size_t kMostEntries = 256;
 
-int result_count(const Tape::Step& step) {
-  return static_cast<int>(step.function->graph.results.size());
+Type type_at(const std::vector<const Tape::Step*>& steps, int place) {
+  const Tape::Step& step =
+      **std::prev(std::ranges::upper_bound(steps, place, {}, &Tape::Step::first_result));
+  return step.function->graph.type(step.function->graph.results[place - step.first_result]);
 }
 
 }  // namespace
 
 /// The part of a tape that is needed.
 struct Programs::Work {
-  explicit Work(const Tape& tape) : renamed(tape.places.size(), -1) {
-    find_needed(tape);
+  Work(const Tape& tape, const std::vector<int>& wanted)
+      : steps(tape.steps_for(wanted)), results(wanted), renamed(tape.places.size(), -1) {
     int next = 0;
+    const auto add_input = [&](int place, const Type& type) {
+      renamed[place] = next++;
+      inputs.emplace_back(place, type);
+    };
     for (const Tape::Step* step : steps) {
+      const Graph& graph = step->function->graph;
       key.push_back(step->function->id);
       for (size_t i = 0; i < step->operands.size(); ++i) {
         const int place = step->operands[i];
-        if (renamed[place] < 0) {
-          renamed[place] = next++;
-          inputs.emplace_back(place,
-                              step->function->graph.type(step->function->graph.parameters()[i]));
-        }
+        if (renamed[place] < 0) add_input(place, graph.type(graph.parameters()[i]));
         key.push_back(renamed[place]);
       }
-      for (int i = 0; i < result_count(*step); ++i) renamed[step->first_result + i] = next++;
+      for (int place = step->first_result; place < step->end_of_results(); ++place)
+        renamed[place] = next++;
     }
+    std::vector<bool> is_taken(tape.places.size(), false);
     for (const int place : results) {
-      const int input = tape.places[place].replaces;
-      const bool is_free = input >= 0 && tape.places[input].input.use_count() == 1;
-      key.insert(key.end(), {-1, renamed[place], is_free ? renamed[input] : -1});
-      donors.push_back(is_free && renamed[input] >= 0 ? input : -1);
+      int old = tape.places[place].replaces;
+      while (old >= 0 && !tape.places[old].input) old = tape.places[old].replaces;
+      bool is_free = old >= 0 && !is_taken[old] && tape.places[old].input.use_count() == 1 &&
+                     !tape.places[old].failure;
+      // Where memory is short, even what no step reads gives up its room.
+      if (is_free && renamed[old] < 0 && tape.is_in_pieces) add_input(old, type_at(steps, place));
+      is_free = is_free && renamed[old] >= 0;
+      if (is_free) is_taken[old] = true;
+      key.insert(key.end(), {-1, renamed[place], is_free ? renamed[old] : -1});
+      donors.push_back(is_free ? old : -1);
     }
-  }
-
-  void find_needed(const Tape& tape) {
-    std::vector<bool> is_needed(tape.places.size(), false);
-    for (int place = 0; place < std::ssize(tape.places); ++place) {
-      if (auto content = tape.places[place].made.lock()) {
-        is_needed[place] = true;
-        results.push_back(place);
-        contents.push_back(std::move(content));
-      }
-    }
-    for (size_t number = tape.steps.size(); number-- > 0;) {
-      const Tape::Step& step = tape.steps[number];
-      const auto first = is_needed.begin() + step.first_result;
-      if (std::count(first, first + result_count(step), true) == 0) continue;
-      for (const int operand : step.operands) is_needed[operand] = true;
-      steps.push_back(&step);
-    }
-    std::ranges::reverse(steps);
   }
 
   Program program() const {
@@ -89,7 +81,6 @@ struct Programs::Work {
   std::vector<const Tape::Step*> steps;
   std::vector<std::pair<int, Type>> inputs;
   std::vector<int> results;
-  std::vector<std::shared_ptr<Content>> contents;
   std::vector<int> donors;  ///< For each result, the input whose memory it may take, or -1.
   std::vector<int> renamed;
   Ints key;
@@ -116,9 +107,9 @@ std::shared_ptr<const Executable> Programs::executable_for(const Work& work) {
   return (entries_[work.key] = entry).executable;
 }
 
-void Programs::run(const Tape& tape) {
-  const Work work(tape);
-  if (work.results.empty()) return;
+std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& wanted) {
+  if (wanted.empty()) return {};
+  const Work work(tape, wanted);
   const std::shared_ptr<const Executable> executable = executable_for(work);
   std::vector<Argument> arguments;
   for (const auto& [place, type] : work.inputs) {
@@ -129,9 +120,15 @@ void Programs::run(const Tape& tape) {
   for (const Tape::Step* step : work.steps) {
     for (const Scalar& number : step->numbers) arguments.push_back({.number = number});
   }
-  Outcome outcome = executable->run(arguments);
-  for (size_t i = 0; i < work.contents.size(); ++i)
-    work.contents[i]->buffer = std::move(outcome.results[i]);
+  try {
+    return executable->run(arguments).results;
+  } catch (const BrokenRun& error) {
+    const auto failure = std::make_shared<Failure>(Failure{error});
+    for (const int donor : work.donors) {
+      if (donor >= 0) tape.places[donor].input->failure = failure;
+    }
+    throw;
+  }
 }
 
 }  // namespace anygpu::lazy

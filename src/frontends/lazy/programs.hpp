@@ -13,15 +13,15 @@ class Programs {
  public:
   explicit Programs(Device& device) : device_(device) {}
 
-  /// Gives a buffer to every content that someone holds. Steps that none of them needs are left
-  /// out. An input that only the tape holds may be overwritten by what replaces it.
-  void run(const Tape& tape);
+  /// Computes the wanted places, and leaves out the steps that they do not need. An input that only
+  /// the tape holds may be overwritten by what replaces it. After an error the inputs are intact,
+  /// or else hold it as their failure.
+  std::vector<Buffer> run(const Tape& tape, const std::vector<int>& wanted);
 
  private:
   struct Work;
   struct Entry {
     std::shared_ptr<const Executable> executable;
-
     int64_t last_run = 0;
   };
 

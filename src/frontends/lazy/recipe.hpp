@@ -23,6 +23,12 @@ struct Cell {
 /// What an op does to the cells that it is given, for any values in them.
 struct Recipe;
 
+/// A stream of random numbers.
+struct Generator {
+  int64_t seed = 0;
+  int64_t counter = 0;
+};
+
 /// What the cells held, and where the tape stood, when a recipe began to be written down.
 struct Capture {
   std::vector<std::shared_ptr<Content>> before;

@@ -7,11 +7,7 @@
 namespace anygpu::lazy {
 namespace {
 
-void require_computed(const Content& content) {
-  if (content.buffer.memory) return;
-  fail(Fault::InvalidInput, "this tensor has no value, because the work that was to make it {}",
-       content.error.empty() ? "is still being compiled" : "failed: " + content.error);
-}
+thread_local int captures = 0;  ///< Under way.
 
 }  // namespace
 
@@ -37,26 +33,25 @@ FunctionPtr Recorder::intern(Function function) {
   return made;
 }
 
-int Recorder::fault_code(const std::string& message) { return add_once(faults_, message); }
-
 int Recorder::place_of(const ContentPtr& content) {
   if (content->tape == tape_.number) return content->place;
-  require_computed(*content);
+  if (content->failure) errors_.raise(*content->failure);
   content->tape = tape_.number;
   content->place = static_cast<int>(tape_.places.size());
-  tape_.places.push_back({content, {}, content->place});
+  tape_.places.push_back({content});
   return content->place;
 }
 
 void Recorder::record(const Recipe::Step& step, std::vector<ContentPtr>& contents,
-                      std::span<const Number> numbers) {
+                      std::span<const Number> numbers, Generator& generator) {
   const Function& function = *step.function;
-  Tape::Step recorded{step.function};
-  for (const int operand : step.operands) recorded.operands.push_back(place_of(contents[operand]));
-  if (function.checks) {
-    if (!no_fault_) no_fault_ = upload(std::array<char, 4>{}).content;
-    recorded.operands.push_back(place_of(fault_ ? fault_ : no_fault_));
+  Tape::Step recorded{.function = step.function, .thread = this_thread()};
+  Threads suspects = function.checks ? only(recorded.thread) : 0;
+  for (const int operand : step.operands) {
+    recorded.operands.push_back(place_of(contents[operand]));
+    suspects |= contents[operand]->suspects;
   }
+  if (function.checks) recorded.operands.push_back(place_of(errors_.last_fault()));
   for (const auto& [argument, fixed] : step.numbers) {
     recorded.numbers.push_back(argument < 0 ? fixed : as_scalar(numbers[argument], fixed.dtype));
   }
@@ -67,12 +62,14 @@ void Recorder::record(const Recipe::Step& step, std::vector<ContentPtr>& content
   }
   recorded.first_result = static_cast<int>(tape_.places.size());
   for (size_t i = 0; i < function.graph.results.size(); ++i) {
-    contents.push_back(std::make_shared<Content>(
-        Content{.tape = tape_.number, .place = static_cast<int>(tape_.places.size())}));
+    contents.push_back(
+        std::make_shared<Content>(Content{.tape = tape_.number,
+                                          .place = static_cast<int>(tape_.places.size()),
+                                          .suspects = suspects}));
     tape_.places.push_back({nullptr, contents.back()});
   }
   if (function.checks) {
-    fault_ = std::move(contents.back());
+    errors_.set_last_fault(std::move(contents.back()));
     contents.pop_back();
   }
   tape_.steps.push_back(std::move(recorded));
@@ -80,18 +77,17 @@ void Recorder::record(const Recipe::Step& step, std::vector<ContentPtr>& content
 }
 
 std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> cells,
-                                  std::span<const Number> numbers) {
+                                  std::span<const Number> numbers, Generator& generator) {
   opencl::refuse_forked_child();
   // Before the op and not after it, when the caller has let go of the last one's operands.
-  if (cuts_.is_due() && captures_ == 0) flush();
+  if (cuts_.is_due() && captures == 0) flush();
   std::vector<ContentPtr> contents = each(cells, [](const Cell* cell) { return cell->content; });
-  for (const Recipe::Step& step : recipe.steps) record(step, contents, numbers);
+  for (const Recipe::Step& step : recipe.steps) record(step, contents, numbers, generator);
   for (const auto& [cell, next] : recipe.updates) {
     const ContentPtr& old = cells[cell]->content;
-    const bool is_lost = old->tape != tape_.number && !old->buffer.memory;
-    if (!is_lost && contents[next]->tape == tape_.number && !contents[next]->buffer.memory) {
+    if (next >= std::ssize(cells) && old != contents[next] && !old->failure) {
       const int earlier = place_of(old);
-      tape_.places[contents[next]->place].replaces = tape_.places[earlier].replaces;
+      tape_.places[contents[next]->place].replaces = earlier;
     }
     cells[cell]->content = contents[next];
   }
@@ -100,14 +96,20 @@ std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> c
 }
 
 Capture Recorder::begin_capture(std::span<Cell* const> cells) {
-  if (cuts_.is_due() && captures_ == 0) flush();
-  ++captures_;
+  if (cuts_.is_due() && captures == 0) flush();
+  ++captures;
   return {each(cells, [](const Cell* cell) { return cell->content; }), tape_.steps.size(), reads_};
 }
 
-std::shared_ptr<Recipe> Recorder::end_capture(const Capture& capture, std::span<Cell* const> cells,
-                                              std::span<Cell* const> results) {
-  --captures_;
+void Recorder::end_capture() { --captures; }
+
+std::shared_ptr<Recipe> Recorder::captured(const Capture& capture, std::span<Cell* const> cells,
+                                           std::span<Cell* const> results) {
+  // What a result's cell held on the way there is no value to fall back on.
+  for (const Cell* result : results) {
+    if (result->content->tape == tape_.number && !contains(capture.before, result->content))
+      tape_.places[result->content->place].replaces = -1;
+  }
   if (capture.reads != reads_) return nullptr;
   std::map<int, int> numbers;  // The recipe's, by place.
   int next = 0;
@@ -127,6 +129,7 @@ std::shared_ptr<Recipe> Recorder::end_capture(const Capture& capture, std::span<
 
   auto recipe = std::make_shared<Recipe>();
   for (const Tape::Step& step : std::span(tape_.steps).subspan(capture.first_step)) {
+    if (step.thread != this_thread()) continue;
     const Function& function = *step.function;
     const size_t faults = function.checks ? 1 : 0;
     recipe->steps.push_back(
@@ -147,11 +150,18 @@ std::shared_ptr<Recipe> Recorder::end_capture(const Capture& capture, std::span<
 
 Cell Recorder::upload(std::span<const char> bytes) {
   // The tape keeps its inputs, and must not fill the device with them.
-  if (uploaded_ > device_.profile().memory_bytes / 8 && captures_ == 0) flush();
+  if (uploaded_ > device_.profile().memory_bytes / 8 && captures == 0) flush();
+  const Type type{DType::U8, {std::ssize(bytes)}};
+  auto content = std::make_shared<Content>();
+  try {
+    content->buffer = device_.upload(type, bytes);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::OutOfMemory || tape_.places.empty()) throw;
+    flush();
+    content->buffer = device_.upload(type, bytes);
+  }
   uploaded_ += std::ssize(bytes);
-  return {
-      std::make_shared<Content>(Content{device_.upload({DType::U8, {std::ssize(bytes)}}, bytes)}),
-      std::ssize(bytes)};
+  return {content, std::ssize(bytes)};
 }
 
 const std::string* Recorder::recall(const Content& content, int64_t bytes) {
@@ -159,7 +169,7 @@ const std::string* Recorder::recall(const Content& content, int64_t bytes) {
   if (content.buffer.memory || content.tape != tape_.number || std::cmp_greater(bytes, most))
     return nullptr;
   // Once a tape. In a loop of growing shapes, such reads may be all that ends one.
-  if (recalled_on_ == tape_.number) return nullptr;
+  if (recalled_on_ == tape_.number || tape_.is_in_pieces) return nullptr;
   std::set<int> open{content.place};
   std::vector<Tape::Step> steps;
   while (!open.empty()) {
@@ -186,67 +196,68 @@ const std::string* Recorder::recall(const Content& content, int64_t bytes) {
   }
   key.push_back(renamed.at(content.place));
   if (!recalled_.contains(key)) {
-    const auto made = std::make_shared<Content>();
-    alone.places[key.back()].made = made;
-    programs_.run(alone);
     if (recalled_.size() == most) recalled_.clear();
-    recalled_[key] = device_.download(made->buffer).bytes;
+    try {
+      const Buffer made = programs_.run(alone, {renamed.at(content.place)}).at(0);
+      recalled_.emplace(key, device_.download(made).bytes);
+    } catch (const Error& error) {
+      if (error.fault() == Fault::Interrupted) throw;
+      return nullptr;
+    }
   }
   recalled_on_ = tape_.number;
   return &recalled_[key];
 }
 
 EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
+  opencl::refuse_forked_child();
   ++reads_;
-  if (const std::string* known = recall(*cell.content, cell.bytes)) {
+  const Content& content = *cell.content;
+  if (const std::string* known = recall(content, cell.bytes)) {
     std::ranges::copy(*known, bytes.begin());
     return nullptr;
   }
-  if (!cell.content->buffer.memory) flush();
-  if (fault_ && fault_->buffer.memory) check();
-  require_computed(*cell.content);
-  return device_.download(cell.content->buffer, bytes);
+  if (!content.buffer.memory && !content.failure) flush();
+  if (content.failure) errors_.raise(*content.failure);
+  const Threads threads = content.suspects | only(this_thread());
+  errors_.raise_lost_write(threads);
+  if (errors_.has_failed_check(threads)) {
+    flush();
+    errors_.raise_failed_check(threads);
+  }
+  return device_.download(content.buffer, bytes);
+}
+
+bool Recorder::run_whole() try {
+  const std::vector<int> held = tape_.held_places();
+  std::vector<Buffer> buffers = programs_.run(tape_, held);
+  for (size_t i = 0; i < held.size(); ++i)
+    tape_.places[held[i]].made.lock()->buffer = std::move(buffers[i]);
+  return true;
+} catch (const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  if (ours != nullptr && ours->fault() == Fault::Interrupted) throw;
+  return false;
 }
 
 void Recorder::flush() {
+  if (opencl::is_forked_child()) return;  // The tape is the parent's.
   ++reads_;
+  const bool has_run = !tape_.is_in_pieces && run_whole();
+  errors_.tape_has_run(has_run ? std::vector<Loss>() : run_in_pieces(tape_, programs_));
+  tape_ = Tape{tape_.number + 1};
   uploaded_ = 0;
   cuts_.restart();
-  // A signal's handler may record while this one compiles.
-  Tape tape = std::exchange(tape_, Tape{++tapes_});
-  try {
-    programs_.run(tape);
-  } catch (const BrokenRun& error) {
-    abandon(tape, error, false);
-    throw;
-  } catch (const Error& error) {
-    if (error.fault() == Fault::Interrupted && tape_.places.empty()) {
-      tape_ = std::move(tape);
-    } else {
-      abandon(tape, error, true);
-    }
-    throw;
-  }
 }
 
-void Recorder::abandon(const Tape& tape, const Error& error, bool inputs_are_intact) {
-  for (const Tape::Place& place : tape.places) {
-    const ContentPtr content = place.made.lock();
-    if (!content) continue;
-    content->error = error.what();
-    if (inputs_are_intact && place.replaces >= 0)
-      content->buffer = tape.places[place.replaces].input->buffer;
-  }
-  fault_ = nullptr;
+void Recorder::submit() {
+  flush();
+  errors_.raise_any_failure();
 }
 
 void Recorder::check() {
-  if (!fault_) return;
-  if (!fault_->buffer.memory) flush();
-  const ContentPtr fault = std::exchange(fault_, nullptr);
-  fault->buffer.type = {DType::S32, {}};
-  const int64_t code = device_.download(fault->buffer).at(0).integer();
-  require(code == 0, "{}", faults_.at(code));
+  submit();
+  errors_.raise_failed_check(only(this_thread()));
 }
 
 }  // namespace anygpu::lazy

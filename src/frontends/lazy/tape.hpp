@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.hpp"
 #include "frontends/lazy/recipe.hpp"
 #include "runtime/device.hpp"
 
@@ -24,30 +25,57 @@ struct Function {
 
 using FunctionPtr = std::shared_ptr<const Function>;
 
-struct Content {
-  Buffer buffer;      ///< Without memory until it is computed.
-  std::string error;  ///< Why it never will be.
-  int64_t tape = -1;  ///< The last tape that it was on, and its place there.
-  int place = 0;
+/// Why a step could not run.
+struct Failure {
+  Error error;
+  int place = 0;  ///< Of the step's first result.
 };
+
+using FailurePtr = std::shared_ptr<const Failure>;
+
+/// A set of threads. Those whose numbers are 64 apart share a bit.
+using Threads = uint64_t;
+inline Threads only(int64_t thread) { return Threads{1} << (thread % 64); }
+
+struct Content {
+  Buffer buffer;       ///< Without memory until it is computed.
+  FailurePtr failure;  ///< Why it never will be.
+  int64_t tape = -1;   ///< The last tape that it was on, and its place there.
+  int place = 0;
+  Threads suspects = 0;  ///< Whose late errors may have a bearing on it.
+};
+
+using ContentPtr = std::shared_ptr<Content>;
 
 /// The ops that are recorded and have not run.
 struct Tape {
   struct Place {
-    std::shared_ptr<Content> input;  ///< If it was there before the tape.
-    std::weak_ptr<Content> made;     ///< Else this, which is computed if someone still holds it.
-    int replaces = -1;               ///< The input that the same cell held.
+    ContentPtr input;             ///< If it has been computed.
+    std::weak_ptr<Content> made;  ///< Else this, which is computed if someone still holds it.
+    int replaces = -1;            ///< What the same cell held before.
+    FailurePtr failure;           ///< If its step is left out.
   };
   struct Step {
     FunctionPtr function;
     std::vector<int> operands;
     std::vector<Scalar> numbers;
     int first_result = 0;
+    int64_t thread = 0;
+
+    int end_of_results() const {
+      return first_result + static_cast<int>(function->graph.results.size());
+    }
   };
+
+  /// The steps that it takes to compute those places, in order.
+  std::vector<const Step*> steps_for(const std::vector<int>& wanted) const;
+  /// The places that are still to be computed, and whose contents someone holds.
+  std::vector<int> held_places() const;
 
   int64_t number = 0;
   std::vector<Place> places;
   std::vector<Step> steps;
+  bool is_in_pieces = false;  ///< It did not run as one program.
 };
 
 struct Recipe {

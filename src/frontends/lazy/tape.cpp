@@ -1,0 +1,27 @@
+#include "frontends/lazy/tape.hpp"
+
+namespace anygpu::lazy {
+
+std::vector<const Tape::Step*> Tape::steps_for(const std::vector<int>& wanted) const {
+  std::vector<bool> is_needed(places.size(), false);
+  for (const int place : wanted) is_needed[place] = true;
+  std::vector<const Step*> found;
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    const auto start = is_needed.begin();
+    if (std::count(start + step->first_result, start + step->end_of_results(), true) == 0) continue;
+    for (const int operand : step->operands) is_needed[operand] = !places[operand].input;
+    found.push_back(&*step);
+  }
+  std::ranges::reverse(found);
+  return found;
+}
+
+std::vector<int> Tape::held_places() const {
+  std::vector<int> held;
+  for (int place = 0; place < std::ssize(places); ++place) {
+    if (!places[place].made.expired()) held.push_back(place);
+  }
+  return held;
+}
+
+}  // namespace anygpu::lazy
