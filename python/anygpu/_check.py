@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from anygpu._agreement import Agreement, agreements
-from anygpu._float64 import run_in_float64
+from anygpu._replay import Traced
 
 
 def results_of(model: Any) -> Callable[..., dict[str, Any]]:
@@ -36,6 +36,11 @@ def compare_with_cpu(model: Any, images: Any, labels: Any = None) -> dict[str, A
     """How well the logits agree, and with labels the gradients too."""
     groups = (model.trainable_variables, model.non_trainable_variables)
     arguments = (*([np.asarray(v.value) for v in group] for group in groups), images, labels)
-    function = results_of(model)
-    ours, theirs = (run_on(platform, function, *arguments) for platform in ("ocl", "cpu"))
-    return agreements(ours, theirs, lambda: run_in_float64(function, *arguments))
+    traced = Traced(results_of(model), *arguments)
+    ours, decisions = run_on("ocl", traced.with_decisions, *arguments)
+
+    def on_the_cpu(in_float64: bool) -> Any:
+        with jax.enable_x64(in_float64):
+            return run_on("cpu", traced.following, decisions, *arguments)
+
+    return agreements(ours, on_the_cpu(False), lambda: on_the_cpu(True))

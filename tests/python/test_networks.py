@@ -1,5 +1,7 @@
 """Whole networks against JAX on the CPU."""
 
+import json
+
 import numpy as np
 import pytest
 from anygpu import _check, _cli, _core, _models
@@ -9,8 +11,6 @@ from anygpu import _check, _cli, _core, _models
 def test_logits_and_gradients_agree_with_the_cpu(name, on_device):
     if name == "vgg19" and _core.open_device()["memory_bytes"] < 2**31:
         pytest.skip("its weights and their gradients need 2 GiB")
-    # At full size. A gradient jumps where rounding takes a ReLU's input across zero; on small
-    # images that happens to one side and not to the other, and decides the comparison.
     model = _models.build(name)
     with on_device():
         found = _check.compare_with_cpu(model, *_models.batch_for(model, 2))
@@ -52,3 +52,12 @@ def test_one_corrupted_convolution_fails_anygpu_bench(monkeypatch, capsys):
     report = capsys.readouterr().out
     assert "correctness: FAIL" in report
     assert "gradients" in report
+
+
+def test_a_driver_that_spoils_only_a_backward_kernel_fails_anygpu_bench(install_driver, command):
+    backward = "transpose(jvp(conv2d_1))/select_n"
+    install_driver(type=2, only_in=backward, replace=") ? v", by=") ? 1.001f * v")
+    arguments = ["keras", "mnist_cnn", "--train", "--batch-size", "32", "--examples", "32"]
+    done = command("bench", *arguments, "--json", status=1, ANYGPU_DEVICE="cpu")
+    errors = json.loads(done.stdout)["errors"]
+    assert errors["logits"]["from_cpu"] < 1e-5 and 1e-4 < errors["gradients"]["from_cpu"] < 1e-2

@@ -18,8 +18,8 @@ class Subject:
     device: str
     step: Callable[[], Any]
     """One batch, from the host and back."""
-    check: Callable[[int], dict[str, Agreement]]
-    """On the batch with that seed, before any step."""
+    check: Callable[[], dict[str, Agreement]]
+    """Before any step."""
 
 
 def _time(subject: Subject, batches: int, batch_size: int) -> dict[str, float]:
@@ -40,19 +40,6 @@ def _time(subject: Subject, batches: int, batch_size: int) -> dict[str, float]:
     }
 
 
-def _check(subject: Subject) -> tuple[dict[str, Agreement], int]:
-    """Returns the last batch's agreements, and how many batches were checked.
-
-    Where rounding takes one ReLU's input across zero on one side alone, a small model's gradient
-    jumps by more than the tolerance. That happens on some batches; a wrong kernel shows on all.
-    """
-    for seed in range(1, 4):
-        found = subject.check(seed)
-        if "gradients" not in found or not found["logits"].holds or found["gradients"].holds:
-            break
-    return found, seed
-
-
 def _print(report: dict[str, Any]) -> None:
     work = "training" if report["train"] else "inference"
     print(f"{report['model']} {work} on {report['device']}")
@@ -70,15 +57,13 @@ def _print(report: dict[str, Any]) -> None:
                 f"where the CPU has {errors['cpu_from_float64']:.1e}"
             )
         print(line)
-    if report["batches_checked"] > 1:
-        print(f"  that was batch {report['batches_checked']}; the gradients before it differed")
     verdicts = {True: "PASS", False: "FAIL", None: "not checked"}
     print("  correctness:", verdicts[report["correct"]])
 
 
 def main(options: argparse.Namespace) -> int:
     subject: Subject = importlib.import_module(f"{__name__}.{options.framework}").subject(options)
-    agreements, checked = _check(subject)
+    agreements = subject.check()
     batches = math.ceil(options.examples / options.batch_size)
     report = {
         "model": options.model,
@@ -87,7 +72,6 @@ def main(options: argparse.Namespace) -> int:
         "batch_size": options.batch_size,
         "examples": batches * options.batch_size,
         **_time(subject, batches, options.batch_size),
-        "batches_checked": checked,
         "errors": {name: dataclasses.asdict(found) for name, found in agreements.items()},
         "correct": all(found.holds for found in agreements.values()) if agreements else None,
     }

@@ -19,8 +19,7 @@ def subject(options: argparse.Namespace) -> Subject:
     model = _models.build(options.model)
     images, labels = _models.batch_for(model, options.batch_size)
 
-    def check(seed: int) -> dict[str, Agreement]:
-        images, labels = _models.batch_for(model, options.batch_size, seed)
+    def check() -> dict[str, Agreement]:
         return compare_with_cpu(model, images, labels if options.train else None)
 
     if not options.train:

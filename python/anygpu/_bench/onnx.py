@@ -45,7 +45,7 @@ def subject(options: argparse.Namespace) -> Subject:
     if first.ndim and len(first) != options.batch_size:
         options.batch_size = len(first)  # The model has fixed it.
 
-    def check(_seed: int) -> dict[str, Agreement]:
+    def check() -> dict[str, Agreement]:
         if not options.model.lower().endswith(".onnx") or not importlib.util.find_spec(
             "onnxruntime"
         ):

@@ -1,6 +1,7 @@
 """`anygpu bench torch`."""
 
 import argparse
+import contextlib
 import copy
 import os
 from typing import Any
@@ -11,6 +12,37 @@ from anygpu._bench import Subject
 os.environ["_ANYGPU_TORCH"] = "1"
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
+
+# Their gradients jump. The result of a clamp tells on which side its input was.
+_CLAMPS = {"relu", "relu6", "hardtanh"}
+_KINKS = {*_CLAMPS, "hardsigmoid", "hardswish", "leaky_relu", "max_pool2d"}
+
+
+class _AtKinks(TorchFunctionMode):  # type: ignore[misc]
+    """Notes the inputs of functions with kinks, or else gives them those that were noted.
+
+    Rounding takes a few inputs across a kink, so that even correct gradients would differ.
+    """
+
+    def __init__(self, noted: list[Any] | None = None) -> None:
+        super().__init__()
+        self.noted: list[Any] = []
+        self._given = None if noted is None else iter(noted)
+
+    def __torch_function__(
+        self, function: Any, _types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        name, options = getattr(function, "__name__", ""), options or {}
+        if name not in _KINKS:
+            return function(*arguments, **options)
+        x, *rest = arguments
+        if self._given is not None:
+            return function(x - x.detach() + next(self._given).to(x), *rest, **options)
+        before = None if name in _CLAMPS else x.detach().clone()
+        result = function(x, *rest, **options)
+        self.noted.append(result.detach() if before is None else before)
+        return result
 
 
 def build(name: str) -> tuple[Any, tuple[int, ...]]:
@@ -36,14 +68,14 @@ def build(name: str) -> tuple[Any, tuple[int, ...]]:
     return model, (1, 28, 28) if name == "mnist_cnn" else (3, 224, 224)
 
 
-def results_of(model: Any, images: Any, labels: Any, *to: Any) -> dict[str, list[Any]]:
+def results_of(model: Any, images: Any, labels: Any, to: Any) -> dict[str, list[Any]]:
     """The logits; with labels, those of training, and the gradients. Nothing is dropped out."""
-    model = copy.deepcopy(model).to(*to).eval()
+    model = copy.deepcopy(model).to(to).eval()
     for module in model.modules():
         if labels is not None and isinstance(module, nn.BatchNorm2d):
             module.train()
-    results = {"logits": [model(images.to(*to))]}
-    if labels is not None:
+    results = {"logits": [model(images.to(to))]}
+    if labels is not None and torch.is_grad_enabled():
         logits = results["logits"][0]
         nn.functional.cross_entropy(logits, labels.to(logits.device)).backward()
         results["gradients"] = [p.grad for p in model.parameters() if p.grad is not None]
@@ -51,8 +83,18 @@ def results_of(model: Any, images: Any, labels: Any, *to: Any) -> dict[str, list
 
 
 def compare_with_cpu(model: Any, images: Any, labels: Any = None) -> dict[str, Agreement]:
-    ours, theirs = (results_of(model, images, labels, device) for device in ("ocl", "cpu"))
-    return agreements(ours, theirs, lambda: results_of(model, images, labels, torch.float64))
+    def on_the_cpu(dtype: Any) -> dict[str, list[Any]]:
+        with torch.no_grad():
+            results = results_of(model, images, labels, dtype)
+        if labels is not None:
+            with _AtKinks(kinks.noted):
+                results["gradients"] = results_of(model, images, labels, dtype)["gradients"]
+        return results
+
+    kinks = _AtKinks()
+    with contextlib.nullcontext() if labels is None else kinks:
+        ours = results_of(model, images, labels, "ocl")
+    return agreements(ours, on_the_cpu(torch.float32), lambda: on_the_cpu(torch.float64))
 
 
 def subject(options: argparse.Namespace) -> Subject:
@@ -63,12 +105,9 @@ def subject(options: argparse.Namespace) -> Subject:
     model = copy.deepcopy(original).to("ocl").train(options.train)
     optimizer = torch.optim.RMSprop(model.parameters(), 1e-4)
 
-    def batch(seed: int) -> tuple[Any, Any]:
-        torch.manual_seed(seed)
-        labels = torch.randint(10, (options.batch_size,)) if options.train else None
-        return torch.randn(options.batch_size, *shape), labels
-
-    images, labels = batch(1)
+    torch.manual_seed(1)
+    labels = torch.randint(10, (options.batch_size,)) if options.train else None
+    images = torch.randn(options.batch_size, *shape)
 
     def step() -> Any:
         if labels is None:
@@ -80,4 +119,4 @@ def subject(options: argparse.Namespace) -> Subject:
         optimizer.zero_grad()
         return loss.item()
 
-    return Subject(device, step, lambda seed: compare_with_cpu(original, *batch(seed)))
+    return Subject(device, step, lambda: compare_with_cpu(original, images, labels))
