@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "base/error.hpp"
+#include "ir/build.hpp"
 
 namespace anygpu {
 namespace {
@@ -23,45 +25,92 @@ void for_each_point(const Shape& shape, Visit visit) {
   }
 }
 
+int64_t inside(int64_t coordinate, int64_t size) {
+  ensure(coordinate >= 0 && coordinate < size, "a coordinate stays inside its dimension");
+  return coordinate;
+}
+
 int64_t position_in(const Shape& shape, const Ints& point) {
   int64_t position = 0;
-  for (size_t dim = 0; dim < shape.size(); ++dim) {
-    ensure(point[dim] >= 0 && point[dim] < shape[dim], "a coordinate stays inside its dimension");
-    position = position * shape[dim] + point[dim];
-  }
+  for (size_t dim = 0; dim < shape.size(); ++dim)
+    position = position * shape[dim] + inside(point[dim], shape[dim]);
   return position;
 }
 
-std::vector<Scalar> call(const Graph& region, const std::vector<Scalar>& arguments) {
-  const Tensors results = interpret(region, each(arguments, [](Scalar scalar) {
-                                      Tensor tensor = Tensor::zeros({scalar.dtype, {}});
-                                      tensor.set(0, scalar);
-                                      return tensor;
-                                    }));
-  return each(results, [](const Tensor& tensor) { return tensor.at(0); });
-}
-
-/// Floats are summed in float64; integers wrap.
-class SumOfProducts {
+/// A node's region, which is called once for each element.
+class ScalarFunction {
  public:
-  void add(Scalar a, Scalar b) {
-    real_ += a.real() * b.real();
-    whole_ += a.bits * b.bits;
-  }
-  Scalar total(DType dtype) const {
-    return is_float(dtype) ? Scalar::of(dtype, real_)
-                           : Scalar::of_integer(dtype, static_cast<int64_t>(whole_));
+  explicit ScalarFunction(const Graph& region)
+      : region_(region),
+        is_plain_(std::ranges::all_of(region.nodes(), &Node::is<Parameter, Splat, Elementwise>)),
+        values_(region.value_count()),
+        results_(region.results.size()) {}
+
+  /// Valid until the next call.
+  const std::vector<Scalar>& operator()(std::span<const Scalar> arguments) {
+    if (!is_plain_) return results_ = on_tensors(arguments);
+    for (const Node& node : region_.nodes()) values_[node.results[0]] = value_of(node, arguments);
+    for (size_t i = 0; i < results_.size(); ++i) results_[i] = values_[region_.results[i]];
+    return results_;
   }
 
  private:
-  double real_ = 0;
-  uint64_t whole_ = 0;
+  Scalar value_of(const Node& node, std::span<const Scalar> arguments) const {
+    if (const auto* parameter = node.as<Parameter>()) return arguments[parameter->number];
+    if (const auto* splat = node.as<Splat>()) return splat->value;
+    std::array<Scalar, 3> operands;
+    for (size_t i = 0; i < node.operands.size(); ++i) operands.at(i) = values_[node.operands[i]];
+    return evaluate(node.as<Elementwise>()->fn, region_.dtype(node.results[0]),
+                    {operands.data(), node.operands.size()});
+  }
+
+  std::vector<Scalar> on_tensors(std::span<const Scalar> arguments) const {
+    const Tensors results = interpret(region_, each(arguments, [](Scalar scalar) {
+                                        Tensor tensor = Tensor::zeros({scalar.dtype, {}});
+                                        tensor.set(0, scalar);
+                                        return tensor;
+                                      }));
+    return each(results, [](const Tensor& tensor) { return tensor.at(0); });
+  }
+
+  const Graph& region_;
+  bool is_plain_;
+  std::vector<Scalar> values_;
+  std::vector<Scalar> results_;
 };
+
+/// Where each point of a shape lies, in row-major order, if its dimensions have these strides.
+Ints offsets_of(const Shape& shape, const Ints& strides) {
+  Ints offsets(product(shape));
+  for_each_point(shape, [&](int64_t position, const Ints& point) {
+    offsets[position] = std::inner_product(point.begin(), point.end(), strides.begin(), int64_t{0});
+  });
+  return offsets;
+}
+
+/// Gives `compute(a, b)` the elements of two factors as what their products are summed in: floats
+/// in float64, and integers in 64 bits that wrap.
+template <class Compute>
+Tensors with_factors(const Tensor& a, const Tensor& b, Compute compute) {
+  const auto elements = [](const Tensor& tensor, auto read) {
+    return each(sequence(tensor.type.elements()), [&](int64_t at) { return read(tensor.at(at)); });
+  };
+  const auto real = [](Scalar x) { return x.real(); };
+  const auto bits = [](Scalar x) { return x.bits; };
+  if (is_float(a.type.dtype)) return compute(elements(a, real), elements(b, real));
+  return compute(elements(a, bits), elements(b, bits));
+}
+
+Scalar total_as(DType dtype, double sum) { return Scalar::of(dtype, sum); }
+Scalar total_as(DType dtype, uint64_t sum) {
+  return Scalar::of_integer(dtype, static_cast<int64_t>(sum));
+}
 
 /// One row of a sweep, whose number counts through the batch too.
 class SweptRow {
  public:
   SweptRow(const Sweep::Parts<Tensor>& in, const Graph& region, int64_t row) : in_(in), row_(row) {
+    ScalarFunction weigh(region);
     const int64_t rows = in.rows[0].type.shape[1];
     const int64_t columns = in.columns[0].type.shape[1];
     const int64_t block = row / rows * in.first.type.shape[1] + row % rows / Sweep::kBlock;
@@ -71,7 +120,7 @@ class SweptRow {
       const auto products =
           each(sequence(std::ssize(in.rows)), [&](int64_t i) { return product_of(i, column); });
       const auto given = each(in.given, [&](const Tensor& t) { return t.at(row * columns + at); });
-      weights_[column] = each(call(region, concat(products, given)), std::mem_fn(&Scalar::real));
+      weights_[column] = each(weigh(concat(products, given)), std::mem_fn(&Scalar::real));
     }
   }
 
@@ -102,10 +151,11 @@ class SweptRow {
  private:
   Scalar product_of(int64_t number, int64_t column) const {
     const int64_t depth = in_.rows[number].type.shape[2];
-    SumOfProducts sum;
+    double sum = 0;
     for (int64_t k = 0; k < depth; ++k)
-      sum.add(in_.rows[number].at(row_ * depth + k), in_.columns[number].at(column * depth + k));
-    return sum.total(DType::F32);
+      sum += in_.rows[number].at(row_ * depth + k).real() *
+             in_.columns[number].at(column * depth + k).real();
+    return Scalar::of(DType::F32, sum);
   }
 
   const Sweep::Parts<Tensor>& in_;
@@ -140,43 +190,59 @@ class Meaning {
   }
 
   Tensors operator()(const Elementwise& op) const {
+    std::vector<Scalar> operands(in_.size());
     return generate([&](int64_t position, const Ints&) {
-      return evaluate(op.fn, out_[0].dtype,
-                      each(in_, [&](const Tensor& tensor) { return tensor.at(position); }));
+      for (size_t i = 0; i < in_.size(); ++i) operands[i] = in_[i].at(position);
+      return evaluate(op.fn, out_[0].dtype, operands);
     });
   }
 
   Tensors operator()(const View& op) const {
+    Ints variables;
     return generate([&](int64_t position, const Ints& point) {
-      const auto source = follow(op.map, position, point);
+      const auto source = follow(op.map, position, variables = point);
       return source ? in_[0].at(*source) : in_[1].at(position);
     });
   }
 
   Tensors operator()(const Scatter& op) const {
     Tensor result = in_[0];
+    ScalarFunction combine(regions_[0]);
+    Ints variables;
     for_each_point(in_[1].type.shape, [&](int64_t position, const Ints& point) {
-      if (const auto target = follow(op.map, position, point)) {
-        result.set(*target, call(regions_[0], {result.at(*target), in_[1].at(position)})[0]);
-      }
+      if (const auto target = follow(op.map, position, variables = point))
+        result.set(*target, combine(std::array{result.at(*target), in_[1].at(position)})[0]);
     });
     return {result};
   }
 
   Tensors operator()(const Reduce& op) const {
+    const Shape& shape = in_[0].type.shape;
+    const Ints strides = strides_of(shape);
+    const Ints kept = other_dims(std::ssize(shape), op.dims);
+    const Ints dims = other_dims(std::ssize(shape), kept);
+    const Ints firsts = offsets_of(pick(shape, kept), pick(strides, kept));
+    const Ints terms = offsets_of(pick(shape, dims), pick(strides, dims));
+    if (is_float(out_[0].dtype) && only_applies(regions_[0], Fn::Add)) {
+      return generate([&](int64_t position, const Ints&) {
+        double sum = in_[1].at(0).real();
+        for (const int64_t term : terms) sum += in_[0].at(firsts[position] + term).real();
+        return Scalar::of(out_[0].dtype, sum);
+      });
+    }
     const size_t count = out_.size();
     Tensors results = each(out_, Tensor::zeros);
-    for (size_t i = 0; i < count; ++i) {
-      for (int64_t at = 0; at < out_[i].elements(); ++at) results[i].set(at, in_[count + i].at(0));
+    ScalarFunction combine(regions_[0]);
+    std::vector<Scalar> arguments(2 * count);
+    for (int64_t position = 0; position < std::ssize(firsts); ++position) {
+      for (size_t i = 0; i < count; ++i) arguments[i] = in_[count + i].at(0);
+      for (const int64_t term : terms) {
+        for (size_t i = 0; i < count; ++i)
+          arguments[count + i] = in_[i].at(firsts[position] + term);
+        std::ranges::copy(combine(arguments), arguments.begin());
+      }
+      for (size_t i = 0; i < count; ++i) results[i].set(position, arguments[i]);
     }
-    const Ints kept = other_dims(in_[0].type.rank(), op.dims);
-    for_each_point(in_[0].type.shape, [&](int64_t position, const Ints& point) {
-      const int64_t target = position_in(out_[0].shape, pick(point, kept));
-      auto arguments = each(results, [&](const Tensor& tensor) { return tensor.at(target); });
-      for (size_t i = 0; i < count; ++i) arguments.push_back(in_[i].at(position));
-      const std::vector<Scalar> next = call(regions_[0], arguments);
-      for (size_t i = 0; i < count; ++i) results[i].set(target, next[i]);
-    });
     return results;
   }
 
@@ -184,48 +250,60 @@ class Meaning {
     const Ints summed = those(op.lhs, [&](int64_t label) { return !contains(op.result, label); });
     const Shape depth =
         each(summed, [&](int64_t label) { return in_[0].type.shape[position_of(op.lhs, label)]; });
-    const Ints labels = concat(op.result, summed);
-    const auto place = [&](int64_t label) { return position_of(labels, label); };
-    const auto lhs = each(op.lhs, place);
-    const auto rhs = each(op.rhs, place);
-    return generate([&](int64_t, const Ints& outer) {
-      SumOfProducts sum;
-      for_each_point(depth, [&](int64_t, const Ints& inner) {
-        const Ints point = concat(outer, inner);
-        sum.add(element(0, pick(point, lhs)), element(1, pick(point, rhs)));
-      });
-      return sum.total(out_[0].dtype);
-    });
+    const auto offsets = [&](int operand, const Ints& labels, const Shape& shape) {
+      const Ints& own = operand == 0 ? op.lhs : op.rhs;
+      const Ints strides = strides_of(in_[operand].type.shape);
+      return offsets_of(shape, each(labels, [&](int64_t label) {
+                          return contains(own, label) ? strides[position_of(own, label)] : 0;
+                        }));
+    };
+    const std::array firsts{offsets(0, op.result, out_[0].shape),
+                            offsets(1, op.result, out_[0].shape)};
+    const std::array terms{offsets(0, summed, depth), offsets(1, summed, depth)};
+    return with_factors(
+        in_[0], in_[1], [&]<class Sum>(const std::vector<Sum>& a, const std::vector<Sum>& b) {
+          return generate([&](int64_t position, const Ints&) {
+            Sum sum = 0;
+            for (size_t k = 0; k < terms[0].size(); ++k)
+              sum += a[firsts[0][position] + terms[0][k]] * b[firsts[1][position] + terms[1][k]];
+            return total_as(out_[0].dtype, sum);
+          });
+        });
   }
 
   Tensors operator()(const Convolution& op) const {
     const Shape input = pick(in_[0].type.shape, op.input_layout);
     const Shape filter = pick(in_[1].type.shape, op.filter_layout);
+    const Ints input_strides = pick(strides_of(in_[0].type.shape), op.input_layout);
+    const Ints filter_strides = pick(strides_of(in_[1].type.shape), op.filter_layout);
+    const Shape taps = part(filter, 2);
     const int64_t per_group = filter[0] / (op.feature_groups * op.batch_groups);
-    Ints in(input.size());
-    Ints weight(input.size());
-    return generate([&](int64_t, const Ints& point) {
-      const Ints out = pick(point, op.result_layout);
-      const int64_t group = out[1] / per_group;
-      in[op.input_layout[0]] = out[0] + group % op.batch_groups * (input[0] / op.batch_groups);
-      weight[op.filter_layout[0]] = out[1];
-      SumOfProducts sum;
-      for_each_point(part(filter, 1), [&](int64_t, const Ints& tap) {
-        in[op.input_layout[1]] = tap[0] + group % op.feature_groups * filter[1];
-        weight[op.filter_layout[1]] = tap[0];
-        for (size_t dim = 2; dim < input.size(); ++dim) {
-          const Window& window = op.windows[dim - 2];
-          const int64_t at =
-              out[dim] * window.stride + tap[dim - 1] * window.dilation - window.pad_low;
-          const int64_t step = window.input_dilation;
-          if (at < 0 || at % step != 0 || at / step >= input[dim]) return;
-          in[op.input_layout[dim]] = at / step;
-          weight[op.filter_layout[dim]] = tap[dim - 1];
-        }
-        sum.add(element(0, in), element(1, weight));
-      });
-      return sum.total(out_[0].dtype);
-    });
+    return with_factors(
+        in_[0], in_[1], [&]<class Sum>(const std::vector<Sum>& a, const std::vector<Sum>& b) {
+          return generate([&](int64_t, const Ints& point) {
+            const Ints out = pick(point, op.result_layout);
+            const int64_t group = out[1] / per_group;
+            const int64_t image = out[0] + group % op.batch_groups * (input[0] / op.batch_groups);
+            const int64_t first_channel = group % op.feature_groups * filter[1];
+            Sum sum = 0;
+            for_each_point(taps, [&](int64_t, const Ints& tap) {
+              int64_t in = image * input_strides[0] + first_channel * input_strides[1];
+              int64_t weight = out[1] * filter_strides[0];
+              for (size_t dim = 2; dim < input.size(); ++dim) {
+                const Window& window = op.windows[dim - 2];
+                const int64_t at =
+                    out[dim] * window.stride + tap[dim - 2] * window.dilation - window.pad_low;
+                const int64_t step = window.input_dilation;
+                if (at < 0 || at % step != 0 || at / step >= input[dim]) return;
+                in += at / step * input_strides[dim];
+                weight += tap[dim - 2] * filter_strides[dim];
+              }
+              for (int64_t channel = 0; channel < filter[1]; ++channel)
+                sum += a[in + channel * input_strides[1]] * b[weight + channel * filter_strides[1]];
+            });
+            return total_as(out_[0].dtype, sum);
+          });
+        });
   }
 
   Tensors operator()(const Transform& op) const {
@@ -290,16 +368,18 @@ class Meaning {
     return in_[operand].at(position_in(in_[operand].type.shape, point));
   }
 
-  /// The position in the first operand that the map gives a point.
-  std::optional<int64_t> follow(const IndexMap& map, int64_t position, Ints point) const {
+  /// The position in the first operand that the map gives a point, which gains the indices.
+  std::optional<int64_t> follow(const IndexMap& map, int64_t position, Ints& point) const {
     for (size_t i = 0; i < map.dynamic.size(); ++i) {
       point.push_back(
           std::clamp(in_[2 + i].at(position).integer(), map.dynamic[i].low, map.dynamic[i].high));
     }
     if (!map.guard.holds(point)) return std::nullopt;
-    return position_in(in_[0].type.shape, each(map.coordinates, [&](const Index& index) {
-                         return index.evaluate(point);
-                       }));
+    const Shape& shape = in_[0].type.shape;
+    int64_t source = 0;
+    for (size_t dim = 0; dim < shape.size(); ++dim)
+      source = source * shape[dim] + inside(map.coordinates[dim].evaluate(point), shape[dim]);
+    return source;
   }
 
   const Tensors& in_;
