@@ -30,42 +30,61 @@ Reg in_any_lane(Builder& builder, Reg truths) {
   return any;
 }
 
-/// A transform mixes all of a tile, so one infinity spoils results that by their definition never
-/// read it. Such a tile is summed again directly. Sums that are all NaN stay so and are left, which
+/// One row of a tile, summed by its definition. Sums that are all NaN stay so and are left, which
 /// keeps a network that has diverged from being slow.
-Regs repaired(Builder& builder, const TransformWork& work, const Index& tile, const Regs& results) {
-  Reg total = results[0];
-  for (const Reg result : part(results, 1)) total = builder.apply(Fn::Add, {total, result});
-  const Reg zero = builder.literal_like(total, 0);
-  const Reg is_spoilt = builder.apply(Fn::Ne, {builder.apply(Fn::Sub, {total, total}), zero});
-  const Regs sums =
-      each(results, [&](Reg first) { return builder.variable(builder.spread(first, work.lanes)); });
+Regs direct_sums(Builder& builder, const TransformWork& work, const Index& tile, const Index& row) {
+  const int64_t side = std::ssize(work.matrix);
+  const Reg zero = builder.spread(builder.literal({DType::F32, 0}), work.lanes);
+  const Regs sums = each(sequence(side), [&](int64_t) { return builder.variable(zero); });
   const auto any_is_a_number = [&] {
     std::optional<Reg> any;
-    for (int64_t at = 0; at < std::ssize(sums); ++at) {
-      const Site site{{}, work.lanes, work.exists.substitute({tile, at})};
-      const Reg sum = emit_within(builder, site, builder.read(sums[at]), NAN);
+    for (int64_t column = 0; column < side; ++column) {
+      const Site site{{}, work.lanes, work.exists.substitute({tile, row * side + column})};
+      const Reg sum = emit_within(builder, site, builder.read(sums[column]), NAN);
       const Reg is_number = builder.apply(Fn::Eq, {sum, sum});
       any = any ? builder.apply(Fn::Or, {*any, is_number}) : is_number;
     }
     return in_any_lane(builder, *any);
   };
   const auto add_term = [&](const Index& outer, const Index& inner) {
-    for (int64_t at = 0; at < std::ssize(sums); ++at) {
-      const Regs two = emit_body(builder, work.factors, {{tile, at, outer, inner}, work.lanes});
-      builder.assign(sums[at], builder.multiply_add(two[0], two[1], builder.read(sums[at])));
+    for (int64_t column = 0; column < side; ++column) {
+      const Regs two =
+          emit_body(builder, work.factors, {{tile, row * side + column, outer, inner}, work.lanes});
+      builder.assign(sums[column],
+                     builder.multiply_add(two[0], two[1], builder.read(sums[column])));
     }
   };
-  builder.when(in_any_lane(builder, is_spoilt), [&] {
-    for (const Reg sum : sums) builder.assign(sum, zero);
-    builder.loop(0, work.terms[0], 1, 1, [&](const Index& outer) {
-      builder.when(any_is_a_number(), [&] {
-        builder.loop(0, builder.hidden(work.terms[1]), 1, 1,
-                     [&](const Index& inner) { add_term(outer, inner); });
-      });
+  builder.loop(0, work.terms[0], 1, 1, [&](const Index& outer) {
+    builder.when(any_is_a_number(), [&] {
+      builder.loop(0, builder.hidden(work.terms[1]), 1, 1,
+                   [&](const Index& inner) { add_term(outer, inner); });
     });
   });
   return each(sums, [&](Reg sum) { return builder.read(sum); });
+}
+
+/// A transform mixes all of a tile, so one infinity spoils results that by their definition never
+/// read it. Such a tile is summed again directly, in a loop, which keeps the kernel quick to build.
+Regs repaired(Builder& builder, const TransformWork& work, const Index& tile, const Regs& results) {
+  const int64_t side = std::ssize(work.matrix);
+  Reg total = results[0];
+  for (const Reg result : part(results, 1)) total = builder.apply(Fn::Add, {total, result});
+  const Reg is_spoilt = builder.apply(
+      Fn::Ne, {builder.apply(Fn::Sub, {total, total}), builder.literal_like(total, 0)});
+  const Regs kept =
+      each(results, [&](Reg first) { return builder.variable(builder.spread(first, work.lanes)); });
+  builder.when(in_any_lane(builder, is_spoilt), [&] {
+    builder.loop(0, builder.hidden(side), 1, 1, [&](const Index& row) {
+      const Regs sums = direct_sums(builder, work, tile, row);
+      const Reg number = builder.emit(row);
+      for (int64_t at = 0; at < std::ssize(kept); ++at) {
+        const Reg is_it = builder.apply(Fn::Eq, {number, builder.emit(Index(at / side))});
+        builder.assign(kept[at],
+                       builder.apply(Fn::Select, {is_it, sums[at % side], builder.read(kept[at])}));
+      }
+    });
+  });
+  return each(kept, [&](Reg one) { return builder.read(one); });
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ constexpr int64_t kTaps = 3;
 constexpr int64_t kFewestChannels = 32;
 /// Where a filter's gradient is not finite, one item sums all positions again, in about so many
 /// cycles each. That must not take so long that a watchdog ends it.
-constexpr double kCyclesPerDirectTerm = 500;
+constexpr double kCyclesPerDirectTerm = 1500;
 constexpr double kMostSubmissionsForDirectSum = 4;
 
 using Numbers = std::vector<double>;
