@@ -28,6 +28,17 @@ Shape Random::shape(int64_t rank, int64_t most_elements) {
   return sizes;
 }
 
+Shape Random::rows(int64_t most_elements) {
+  const Ints usual{64,   80,   128,  256,  384,  512,   576,   768,   1000,  1024,   1280,   1500,
+                   2048, 3072, 4096, 5120, 8192, 11008, 30522, 32000, 50257, 128256, 150'000};
+  Shape sizes;
+  do {
+    sizes = {choice<int64_t>({1, 1, 1, 2, 2, 3, 8, 77, 128, 197, 512, 2000}),
+             one_in(4) ? between(64, choice(usual)) : choice(usual)};
+  } while (product(sizes) > most_elements);
+  return sizes;
+}
+
 Tensor Random::tensor(const Type& type) {
   return Tensor::from(
       type, each(sequence(type.elements()), [&](int64_t) {

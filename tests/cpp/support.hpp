@@ -30,6 +30,8 @@ class Random {
   }
   Ints permutation(int64_t count);
   Shape shape(int64_t rank, int64_t most_elements);
+  /// One, two or many rows, of a width from 64 to 150,000 that a real network has, or an odd one.
+  Shape rows(int64_t most_elements);
   /// Floats in [-1, 1]; integers in [-3, 20], or from 0.
   Tensor tensor(const Type& type);
   std::vector<Tensor> arguments(const Graph& graph);

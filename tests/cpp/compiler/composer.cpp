@@ -13,7 +13,6 @@ namespace {
 
 constexpr double kSmall = 6;
 constexpr double kLargest = 1 << 22;
-constexpr int64_t kMostElements = 9000;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -24,7 +23,7 @@ Program Composer::program(int64_t steps) {
   Graph& g = made.graph;
   Pool pool;
   for (Shape shape = some_shape(); pool.size() < 5;) {
-    pool.push_back({{g, f32(g, shape)}, kSmall});
+    pool.push_back({Expr(g, g.add_parameter({stored_, shape})).to(DType::F32), kSmall});
     if (random_.one_in(2)) shape = some_shape();
   }
   const Pool given = pool;
@@ -41,6 +40,7 @@ Program Composer::program(int64_t steps) {
   }
   g.results.push_back((-given[0].x).value());  // So that a kernel runs, whatever else is folded.
   made.aliases.push_back(-1);
+  for (Value& result : g.results) result = convert(g, result, stored_);
   return made;
 }
 
@@ -52,7 +52,8 @@ std::vector<Tensor> Composer::arguments(const Graph& graph) {
 }
 
 Shape Composer::some_shape() {
-  return random_.shape(random_.between(1, 4), random_.one_in(4) ? kMostElements : 600);
+  if (real_sizes_) return random_.rows(most_elements_);
+  return random_.shape(random_.between(1, 4), random_.one_in(4) ? most_elements_ : 600);
 }
 
 void Composer::grow(Pool& pool, int64_t steps, int depth) {
@@ -76,7 +77,7 @@ void Composer::grow(Pool& pool, int64_t steps, int depth) {
       default: made = {arithmetic(a, fitted(pool, a.x.shape()))};
     }
     for (const Bounded& one : made) {
-      if (one.x.elements() <= kMostElements && one.x.rank() <= 5)
+      if (one.x.elements() <= most_elements_ && one.x.rank() <= 5)
         pool.push_back(one.x.rank() > 0 ? one : Bounded{one.x.reshaped({1}), one.bound});
     }
   }
@@ -186,7 +187,9 @@ Composer::Bounded Composer::product_with(const Bounded& a, const Pool& pool) {
   for (Ints* list : {&labels.rhs, &labels.result}) {
     if (random_.one_in(3)) *list = pick(*list, random_.permutation(std::ssize(*list)));
   }
-  if (width > 100) return a;
+  if (width > 100 || product(pick(sizes, labels.rhs)) > 100 * 9000 ||
+      product(pick(sizes, labels.result)) > 100 * 9000)
+    return a;
   const double terms = real(product(pick(sizes, summed)));
   const auto [x, left] = within(a, std::sqrt(kLargest / terms));
   const auto [y, right] =
@@ -252,7 +255,7 @@ Composer::Pool Composer::scanned(const Pool& pool, int depth) {
   const Expr first = small(recent(pool));
   const Shape shape = first.shape();
   const Shape stack = concat({trips}, shape);
-  if (product(stack) > kMostElements) return {};
+  if (product(stack) > most_elements_) return {};
   const Exprs state{first,
                     small(recent(pool)),
                     small(fitted(pool, shape)),

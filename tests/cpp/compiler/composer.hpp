@@ -9,7 +9,13 @@ namespace anygpu {
 /// exactly, so the order of a sum cannot matter, and any difference is a fault.
 class Composer {
  public:
-  explicit Composer(uint64_t seed) : random_(seed) {}
+  /// The shapes are small, unless they are to be `real_sizes`. The parameters and the results
+  /// have the type `stored`.
+  explicit Composer(uint64_t seed, bool real_sizes = false, DType stored = DType::F32)
+      : random_(seed),
+        real_sizes_(real_sizes),
+        most_elements_(real_sizes ? 300'000 : 9000),
+        stored_(stored) {}
 
   /// Some of its results are written over parameters.
   Program program(int64_t steps);
@@ -41,6 +47,9 @@ class Composer {
   Pool branched(const Pool& pool, int depth);
 
   Random random_;
+  bool real_sizes_;
+  int64_t most_elements_;
+  DType stored_;
 };
 
 }  // namespace anygpu
