@@ -70,13 +70,55 @@ for attempt in range(2):
 def test_a_wrong_variant_of_the_contraction_is_caught_and_not_used(install_driver, python, command):
     # Only the largest block, and a sweep, have that many vectors of sums.
     install_driver(replace="r15 = madd4(", by="r15 = 1 + madd4(")
-    dropped = ["fused attention", "staged blocks of 8x8"]
     for _ in range(2):
         said = python("-c", PRODUCT).stderr
         assert "warning: Pretend GPU failed the self-test" in said
-        assert re.findall(r"runs without (.*?)\.", said) == dropped
+        assert re.findall(r"runs without (.*?)\.", said) == ["staged blocks of 8x8"]
     report = json.loads(command("doctor", "--json").stdout)
-    assert [t["dropped"] for t in report["devices"][0]["tests"] if t["problem"]] == dropped
+    dropped = [test["dropped"] for test in report["devices"][0]["tests"] if test["problem"]]
+    assert dropped == ["staged blocks of 8x8", "fused attention"]
+
+
+def test_each_type_is_tested_before_its_first_use(install_driver, python):
+    install_driver(replace="exp(", by="exp2(", only_in="double")
+    program = """
+import jax, numpy as np
+jax.config.update("jax_enable_x64", True)
+x = np.linspace(-3, 3, 50)
+np.testing.assert_allclose(jax.numpy.exp(x), np.exp(x), 1e-14)
+"""
+    assert "runs without the driver's float64" in python("-c", program).stderr
+
+
+def test_a_gradient_of_attention_is_tested_apart_from_attention(install_driver, python):
+    # A gradient's sweep adds products of scores, which the kernel's name shows.
+    weights = "*(local float4*)(shared2"
+    install_driver(replace=f"= {weights}", by=f"= 2 * {weights}", only_in="_add_")
+    program = """
+import jax, numpy as np
+q = np.random.default_rng(0).standard_normal((1, 128, 1, 16), "f")
+gradient = jax.jit(jax.grad(lambda q: (jax.nn.dot_product_attention(q, q, q) ** 2).sum()))
+np.testing.assert_allclose(gradient(q), gradient(jax.device_put(q, jax.devices("cpu")[0])), atol=1e-3)
+"""
+    said = python("-c", program, ANYGPU_DEV_ATTENTION="on").stderr
+    assert re.search("self-test 'float32 attention's gradient.*without fused attention", said)
+
+
+@pytest.mark.parametrize(("ulps", "fault"), [(-2, "promises little"), (2, "")])
+def test_quotients_round_to_the_right_whole_number(ulps, fault, install_driver, python):
+    install_driver(loose=ulps, fault=fault)
+    program = """
+import jax, jax.numpy as jnp, numpy as np
+a, b = np.meshgrid(np.arange(1, 300, dtype="f"), np.arange(1, 300, dtype="f"))
+x = np.random.default_rng(0).lognormal(0, 9, (2, 10**5)).astype("f")
+def results(m):
+    whole = [m.floor(a * b / m.asarray(b)), m.ceil(m.asarray(a) / b), m.floor_divide(a, b)]
+    return [*whole, m.floor(m.sqrt(a * a)), m.divide(*x), m.sqrt(x)]
+for found, expected in zip(results(jnp), results(np)):
+    np.testing.assert_array_equal(found, expected)
+"""
+    # A driver that promises exact quotients is caught by the self-test.
+    assert ("runs without the driver's division" in python("-c", program).stderr) == (not fault)
 
 
 def test_broken_local_memory_is_done_without(install_driver, python):

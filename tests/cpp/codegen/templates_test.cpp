@@ -1,5 +1,7 @@
 // Every template against the interpreter, on seeded random shapes.
 
+#include <cmath>
+
 #include "ir/indexing.hpp"
 #include "ir/pooling.hpp"
 #include "passes/passes.hpp"
@@ -216,13 +218,21 @@ TEST_P(Templates, WinogradInAllDirections) {
   }
   const Graph rewritten = use_winograd(g, device);
   ASSERT_THAT(show(rewritten), testing::Not(testing::HasSubstr("convolution")));
-  const std::vector<Tensor> arguments = random_.arguments(g);
   Device& target = device_as(GetParam());
-  const std::vector<Tensor> actual =
-      run_on(target, Executable(target, {"test", rewritten}, {.arena_limit = 0}), arguments);
-  const std::vector<Tensor> expected = interpret(g, arguments);
-  // Sums of some 300 terms, of about 6 in size.
-  for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(are_close(actual[i], expected[i], 2e-4));
+  const Executable executable(target, {"test", rewritten}, {.arena_limit = 0});
+  std::vector<Tensor> arguments = random_.arguments(g);
+  // These must reach only the results whose windows hold them.
+  for (const double extreme : {1.0, double{INFINITY}, double{NAN}}) {
+    for (Tensor& image : arguments) {
+      if (image.type.rank() == 4 && image.type.shape[0] == 2 && contains(image.type.shape, 32))
+        image.set(image.type.elements() / 5, Scalar::of(DType::F32, extreme));
+    }
+    const std::vector<Tensor> actual = run_on(target, executable, arguments);
+    const std::vector<Tensor> expected = interpret(g, arguments);
+    // Sums of some 300 terms, of about 6 in size.
+    for (size_t i = 0; i < actual.size(); ++i)
+      EXPECT_TRUE(are_close(actual[i], expected[i], 2e-4)) << extreme;
+  }
 }
 
 TEST_P(Templates, RowsInStages) {

@@ -190,12 +190,6 @@ TEST(Kernels, ExactnessIsGivenUpOnlyWhereTheProgramAllowsIt) {
   }
 }
 
-TEST(Kernels, Float64NeedsADeviceThatHasIt) {
-  Graph g;
-  g.results = {apply(g, Fn::Neg, {g.add_parameter({DType::F64, {4}})})};
-  EXPECT_THAT([&] { for_rx580(g); }, fails_with("Radeon RX 580 has no float64"));
-}
-
 TEST(Arenas, LiveTensorsNeverOverlapAndNoArenaOutgrowsTheLimit) {
   Random random(4);
   const auto tensors = each(sequence(300), [&](int64_t) {
