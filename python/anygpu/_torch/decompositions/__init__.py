@@ -5,6 +5,7 @@ from anygpu._torch.decompositions import (  # noqa: F401
     histograms,
     indexing,
     layers,
+    losses,
     optimizers,
     random,
     resampling,

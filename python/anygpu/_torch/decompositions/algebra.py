@@ -216,6 +216,24 @@ def eigvals(matrix: Tensor) -> Tensor:
     return torch.linalg.eig(matrix)[0]
 
 
+@defines(aten.linalg_eigvals.out)
+def _eigvals_into(matrix: Tensor, *, out: Tensor) -> Tensor:
+    if not out.is_complex():
+        raise RuntimeError(f"torch.linalg.eigvals: the eigenvalues do not fit into {out.dtype}")
+    return out.resize_(matrix.shape[:-1]).copy_(eigvals(matrix))
+
+
+@defines("linalg_polar")
+def polar(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    if matrix.dim() < 2 or matrix.shape[-2] < matrix.shape[-1]:
+        raise RuntimeError(
+            f"linalg.polar needs at least as many rows as columns, not {list(matrix.shape)}"
+        )
+    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
+    stretch = right.mH @ (values[..., None] * right)
+    return left @ right, (stretch + stretch.mH) / 2
+
+
 @defines("linalg_matrix_exp")
 def matrix_exp(matrix: Tensor) -> Tensor:
     """Taylor's series of a matrix that is halved until it is small, and then squarings."""

@@ -316,6 +316,9 @@ def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
     return _at_rank(x, dim, keepdim, end_of_longest_run)
 
 
+defines("_logcumsumexp")(aten.logcumsumexp.default)
+
+
 @defines("_aminmax")
 def _aminmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, ...]:
     return tuple(torch.aminmax(x, dim=dim, keepdim=keepdim))

@@ -1,4 +1,4 @@
-"""Layers, losses, and the steps of a gradient scaler."""
+"""Layers, distances, and the steps of a gradient scaler."""
 
 import math
 from typing import Any
@@ -9,15 +9,15 @@ from torch.nn.functional import pad
 from anygpu._torch import hooks
 from anygpu._torch.decompositions.table import (
     Tensor,
-    along,
     aten,
     count_to,
     defines,
     differentiates,
 )
 
-for _name in ("_weight_norm_interface", "multi_margin_loss", "multilabel_margin_loss_forward"):
-    differentiates(_name)(hooks.decomposition_of(getattr(aten, _name).default))
+differentiates("_weight_norm_interface")(
+    hooks.decomposition_of(aten._weight_norm_interface.default)
+)
 
 
 @differentiates("_thnn_fused_lstm_cell")
@@ -69,29 +69,6 @@ def attention(
         scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
     shares = torch.dropout(aten._safe_softmax(scores, -1), dropout_p, True)
     return shares @ value, scores.detach().float().logsumexp(-1).nan_to_num(math.nan, math.inf, 0)
-
-
-@defines("nll_loss_backward", "nll_loss2d_backward")
-def nll_loss_backward(
-    back: Tensor,
-    x: Tensor,
-    target: Tensor,
-    weight: Tensor,
-    reduction: int,
-    ignored: int,
-    total: Tensor,
-) -> Tensor:
-    """A comparison, where a scatter would cost two more passes over the logits."""
-    dim = min(x.dim() - 1, 1)
-    back = back / total if reduction == 1 else back
-    target = target.unsqueeze(dim) if target.dim() < x.dim() else target
-    back = back.reshape(target.shape) if back.dim() else back
-    back = back if weight is None else back * along(weight, dim, x.dim())
-    is_hit = (
-        along(count_to(x.shape[dim], x, torch.int32), dim, x.dim())
-        == torch.where(target == ignored, -1, target).int()
-    )
-    return torch.where(is_hit, -back, 0)
 
 
 @defines("hardshrink_backward", "softshrink_backward")
@@ -166,48 +143,6 @@ def pdist(x: Tensor, order: float = 2) -> Tensor:
     first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
     gaps = x[first] - x[second]
     return torch.linalg.vector_norm(gaps, order, -1) if x.shape[-1] else gaps.sum(-1)
-
-
-def _ctc_loss(
-    logs: Tensor,
-    targets: Tensor,
-    lengths: Any,
-    target_lengths: Any,
-    blank: int = 0,
-    zero_infinity: bool = False,
-) -> tuple[Tensor, Tensor]:
-    lengths, counts = (
-        torch.as_tensor(given, dtype=torch.int64).to(logs.device)
-        for given in (lengths, target_lengths)
-    )
-    targets, longest = targets.to(logs.device, torch.int64), int(max(target_lengths))
-    at = count_to(2 * longest + 1, logs)
-    starts = (
-        counts.cumsum(0) - counts
-        if targets.dim() == 1
-        else count_to(len(counts), logs) * targets.shape[1]
-    )
-    letters = aten._unsafe_index(pad(targets.reshape(-1), (0, 1)), [starts[:, None] + at // 2])
-    labels = torch.where((at % 2 == 1) & (at < 2 * counts[:, None]), letters, blank)
-    may_skip = labels != pad(labels, (2, 0), value=blank)[:, :-2]
-    # A large finite number stands for no path, since infinities would give the gradient NaN.
-    none = -1e30
-    paths = torch.where(at == 0, 0.0, none).to(logs.dtype).expand(labels.shape)
-    for step, row in enumerate(logs.clamp(min=none).unbind(0)):
-        padded = pad(paths, (2, 0), value=none)
-        ways = torch.stack([paths, padded[:, 1:-1], torch.where(may_skip, padded[:, :-2], none)])
-        paths = torch.where(
-            (step < lengths)[:, None], ways.logsumexp(0) + row.gather(1, labels), paths
-        )
-    ends = (at == 2 * counts[:, None]) | (at == 2 * counts[:, None] - 1)
-    loss = -torch.where(ends, paths, none).logsumexp(1)
-    # PyTorch's gradient is that of logits before a softmax, which adds the probabilities.
-    mass = torch.where(count_to(len(logs), logs)[:, None] < lengths, logs.exp().sum(2), 0).sum(0)
-    return torch.where(loss < -none / 2, loss + (mass - mass.detach()), math.inf), paths.detach()
-
-
-differentiates("_ctc_loss")(_ctc_loss)
-differentiates("_ctc_loss.Tensor")(_ctc_loss)
 
 
 @defines("_amp_foreach_non_finite_check_and_unscale_")

@@ -1,5 +1,5 @@
-"""Functions of single elements. The special ones are series and integrals, exact to float32; in
-float64 they go through the host."""
+"""Functions of single elements. The special ones are series and integrals, exact to float32. In
+float64, and for arguments beyond their reach, they go through the host."""
 
 import functools
 import math
@@ -13,7 +13,7 @@ from anygpu._torch.decompositions.table import Function, Tensor, count_to, defin
 # Bernoulli's numbers 2, 4, 6, 8 and 10.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66)
 _SHIFT = 6
-_HIGHEST_DEGREE = 256  # Of a polynomial. Each degree is a step of the program.
+_MOST_STEPS = 256  # Of a series or a recurrence. Arguments that need more go through the host.
 
 
 def _in_float32(*names: str) -> Callable[[Function], Function]:
@@ -43,6 +43,11 @@ def _in_float32(*names: str) -> Callable[[Function], Function]:
 def _nodes(count: int, like: Tensor) -> Tensor:
     """0, 1, 2... along a new first dimension."""
     return count_to(count, like, like.dtype).view(count, *[1] * like.dim())
+
+
+def _largest(x: Tensor) -> int:
+    """Of the finite elements and 0, rounded down. It waits for the device."""
+    return int(x.nan_to_num(0, 0, 0).clamp(min=0).max()) if x.numel() else 0
 
 
 def _bits(x: Tensor) -> Tensor:
@@ -143,9 +148,11 @@ def digamma(x: Tensor) -> Tensor:
 
 
 @_in_float32("special_zeta")
-def zeta(s: Tensor, q: Tensor) -> Tensor:
+def zeta(s: Tensor, q: Tensor) -> Any:
     """By Euler and Maclaurin's formula, after so many terms that q has passed 0."""
-    count = 16 + int((-q).nan_to_num(0, 0, 0).clamp(0, 4096).max()) if q.numel() else 0
+    count = 16 + _largest(torch.where(q == q.round(), 0, -q))
+    if count > _MOST_STEPS:
+        return NotImplemented
     z = q + count
     total, factor = (
         ((q + _nodes(count, q)) ** -s).sum(0) + z ** (1 - s) / (s - 1) + z**-s / 2,
@@ -166,36 +173,41 @@ def zeta(s: Tensor, q: Tensor) -> Tensor:
 def polygamma(order: int, x: Tensor) -> Any:
     if order < 0:
         raise RuntimeError("polygamma(n, x) does not support negative n.")
-    return (
-        x.digamma()
-        if order == 0
-        else (-1.0) ** (order + 1) * math.factorial(order) * torch.special.zeta(order + 1, x)
-    )
+    if order == 0:
+        return x.digamma()
+    dtype = torch.result_type(x, 1.0)
+    if dtype == torch.float64 or order > 30:  # The factorial would leave float32.
+        return NotImplemented
+    value = (-1.0) ** (order + 1) * math.factorial(order) * torch.special.zeta(order + 1, x.float())
+    return (torch.where(x == -math.inf, math.nan, value) if order == 1 else value).to(dtype)
 
 
 @_in_float32("igamma")
-def igamma(a: Tensor, x: Tensor) -> Tensor:
+def igamma(a: Tensor, x: Tensor) -> Any:
     return _incomplete_gamma(a, x)[0]
 
 
 @_in_float32("igammac")
-def igammac(a: Tensor, x: Tensor) -> Tensor:
+def igammac(a: Tensor, x: Tensor) -> Any:
     return _incomplete_gamma(a, x)[1]
 
 
-def _incomplete_gamma(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+def _incomplete_gamma(a: Tensor, x: Tensor) -> tuple[Any, Any]:
     """The lower one's series and the upper one's continued fraction, each where it is quick."""
-    count = 24 + 6 * int(a.nan_to_num(0, 0, 0).clamp(0, 1e6).max().sqrt()) if a.numel() else 0
+    if (largest := _largest(a)) > 64:  # The exponent below would lose too many digits.
+        return NotImplemented, NotImplemented
+    count = 24 + 6 * math.isqrt(largest)
     front = (a * x.log() - x - a.lgamma()).exp()
     lower = front / a * (1 + (x / (a + 1 + _nodes(count, x))).cumprod(0).sum(0))
     rest = torch.zeros_like(x)
     for k in range(count, 0, -1):
         rest = k * (k - a) / (x + (2 * k + 1) - a - rest)
-    upper = torch.where(x.isinf(), 0, front / (x + 1 - a - rest))
-    is_low, is_bad = x < a + 1, (a < 0) | (x < 0) | ((a == 0) & (x == 0))
-    lower = torch.where(a == 0, 1, torch.where(a.isinf(), 0, lower))
-    both = torch.where(is_low, lower, 1 - upper), torch.where(is_low, 1 - lower, upper)
-    return torch.where(is_bad, math.nan, both[0]), torch.where(is_bad, math.nan, both[1])
+    upper = front / (x + 1 - a - rest)
+    is_bad = (a < 0) | (x < 0) | ((a == 0) & ~(x > 0)) | (a.isinf() & x.isinf())
+    is_none, is_all = (x == 0) | a.isinf(), (a == 0) | x.isinf()
+    lower = torch.where(is_bad, math.nan, torch.where(is_none, 0, torch.where(is_all, 1, lower)))
+    is_low = (x < a + 1) | is_bad | is_none | is_all
+    return torch.where(is_low, lower, 1 - upper), torch.where(is_low, 1 - lower, upper)
 
 
 @_in_float32("special_erfcx")
@@ -324,8 +336,8 @@ def _define_polynomial(
     def polynomial(x: Tensor, degree: Tensor) -> Tensor:
         x, degree = 2 * x - 1 if is_shifted else x, degree.trunc()
         degree = torch.where(degree < 2.0**63, degree, -1)  # As the CPU makes it a whole number.
-        highest = int(degree.clamp(min=0).max()) if x.numel() else 0
-        if highest > _HIGHEST_DEGREE:
+        highest = _largest(degree)
+        if highest > _MOST_STEPS:
             return NotImplemented
         before, present = torch.ones_like(x), first(x)
         result = torch.where(degree < 0, 0, before)

@@ -1,0 +1,141 @@
+"""Losses."""
+
+import math
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+
+from anygpu._torch.decompositions.table import (
+    Tensor,
+    along,
+    aten,
+    count_to,
+    defines,
+    differentiates,
+    reduced_loss,
+)
+
+
+@defines("nll_loss_backward", "nll_loss2d_backward")
+def nll_loss_backward(
+    back: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor,
+    reduction: int,
+    ignored: int,
+    total: Tensor,
+) -> Tensor:
+    """A comparison, where a scatter would cost two more passes over the logits."""
+    dim = min(x.dim() - 1, 1)
+    back = back / total if reduction == 1 else back
+    target = target.unsqueeze(dim) if target.dim() < x.dim() else target
+    back = back.reshape(target.shape) if back.dim() else back
+    back = back if weight is None else back * along(weight, dim, x.dim())
+    is_hit = (
+        along(count_to(x.shape[dim], x, torch.int32), dim, x.dim())
+        == torch.where(target == ignored, -1, target).int()
+    )
+    return torch.where(is_hit, -back, 0)
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    if x.dim() > 2 or x.shape[-1:] == (0,):
+        raise RuntimeError(f"Expected non-empty vector or matrix, but got {list(x.shape)}")
+    return torch.atleast_2d(x).to(torch.promote_types(x.dtype, torch.float32))
+
+
+@differentiates("multi_margin_loss")
+def multi_margin_loss(
+    x: Tensor,
+    target: Tensor,
+    p: float = 1,
+    margin: float = 1,
+    weight: Tensor = None,
+    reduction: int = 1,
+) -> Tensor:
+    rows = _as_rows(x)
+    if p not in (1, 2):
+        raise RuntimeError("only p == 1 and p == 2 supported")
+    if target.dim() > 1 or target.numel() != len(rows):
+        raise RuntimeError(
+            f"inconsistent target size, expected {len(rows)} but got {list(target.shape)}"
+        )
+    if weight is not None and (weight.dim() > 1 or weight.numel() != rows.shape[1]):
+        raise RuntimeError(
+            f"inconsistent weight size, expected {rows.shape[1]} but got {list(weight.shape)}"
+        )
+    labels = target.reshape(-1, 1)
+    gaps = margin - rows.gather(1, labels) + rows
+    gaps = torch.where((gaps > 0) & (count_to(rows.shape[1], x) != labels), gaps, 0)
+    losses = (gaps**p).mean(1)
+    losses = losses if weight is None else losses * weight.reshape(-1)[labels[:, 0]]
+    return reduced_loss(losses.view(target.shape), reduction).to(x.dtype)
+
+
+@differentiates("multilabel_margin_loss_forward")
+def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    """A row's labels end before its first -1."""
+    rows, labels = _as_rows(x), torch.atleast_2d(target)
+    if labels.shape != rows.shape:
+        raise RuntimeError(
+            f"inconsistent target size: {list(target.shape)} for input of size: {list(x.shape)}"
+        )
+    aten._assert_async.msg(
+        ((labels >= -1) & (labels < rows.shape[1])).all(),
+        "an earlier multilabel_margin_loss had a target out of range",
+    )
+    counts = (labels < 0).cumsum(1) == 0
+    is_target = ((labels[..., None] == count_to(rows.shape[1], x)) & counts[..., None]).any(1)
+    gaps = 1 - rows.gather(1, labels.clamp(0, rows.shape[1] - 1))[..., None] + rows[:, None]
+    gaps = torch.where((gaps > 0) & counts[..., None] & ~is_target[:, None], gaps, 0)
+    losses = gaps.sum((1, 2)).view(x.shape[:-1]) / rows.shape[1]
+    return reduced_loss(losses, reduction).to(x.dtype), is_target.to(x.dtype).view(target.shape)
+
+
+def _ctc_loss(
+    logs: Tensor,
+    targets: Tensor,
+    lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    zero_infinity: bool = False,
+) -> tuple[Tensor, Tensor]:
+    lengths, counts = (
+        torch.as_tensor(given, dtype=torch.int64).to(logs.device)
+        for given in (lengths, target_lengths)
+    )
+    targets, longest = targets.to(logs.device, torch.int64), int(max(target_lengths))
+    at = count_to(2 * longest + 1, logs)
+    starts = (
+        counts.cumsum(0) - counts
+        if targets.dim() == 1
+        else count_to(len(counts), logs) * targets.shape[1]
+    )
+    letters = aten._unsafe_index(pad(targets.reshape(-1), (0, 1)), [starts[:, None] + at // 2])
+    labels = torch.where((at % 2 == 1) & (at < 2 * counts[:, None]), letters, blank)
+    may_skip = labels != pad(labels, (2, 0), value=blank)[:, :-2]
+    # A large finite number stands for no path, since infinities would give the gradient NaN.
+    none = -1e30
+    paths = torch.where(at == 0, 0.0, none).to(logs.dtype).expand(labels.shape)
+    # At each step, only some places can be reached from the start and still lead to the end.
+    steps = count_to(len(logs), logs)[:, None, None]
+    left = 2 * counts[:, None] - at
+    is_open = (at <= 2 * steps + 1) & (left >= 0) & (left < 2 * (lengths[:, None] - steps))
+    rows = torch.where(is_open, logs.gather(2, labels.expand(len(logs), -1, -1)), none)
+    for step, row in enumerate(rows.clamp(min=none).unbind(0)):
+        padded = pad(paths, (2, 0), value=none)
+        ways = torch.stack([paths, padded[:, 1:-1], torch.where(may_skip, padded[:, :-2], none)])
+        paths = torch.where((step < lengths)[:, None], ways.logsumexp(0) + row, paths)
+    ends = (at == 2 * counts[:, None]) | (at == 2 * counts[:, None] - 1)
+    loss = -torch.where(ends, paths, none).logsumexp(1)
+    # PyTorch's gradient is that of logits before a softmax, which adds the probabilities.
+    is_read = (count_to(len(logs), logs)[:, None] < lengths)[..., None] & logs.exp().isfinite()
+    shares = torch.where(is_read, logs, none).exp()
+    loss = loss + (shares - shares.detach()).sum((0, 2))
+    return torch.where(loss >= -none / 2, math.inf, loss), paths.detach()
+
+
+differentiates("_ctc_loss")(_ctc_loss)
+differentiates("_ctc_loss.Tensor")(_ctc_loss)
