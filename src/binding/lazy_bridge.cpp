@@ -63,7 +63,7 @@ std::function<void()> download(const lazy::Cell& cell, std::span<char> bytes) {
 void flush() {
   if (started != nullptr) recorder().flush();
 }
-void submit() { recorder().submit(); }
+void set_updating(bool is_updating) { recorder().set_updating(is_updating); }
 void check() { recorder().check(); }
 
 std::pair<int64_t, int64_t> random_state() {

@@ -75,7 +75,8 @@ void bind_lazy(nb::module_& module) {
     wait();
   });
   module.def("flush", [] { between_signals(bridge::flush); });
-  module.def("submit", [] { between_signals(bridge::submit); });
+  module.def("set_updating",
+             [](bool is_updating) { between_signals([=] { bridge::set_updating(is_updating); }); });
   module.def("check", [] { between_signals(bridge::check); });
   module.def("random_state", &bridge::random_state);
   module.def("set_random_state", &bridge::set_random_state);

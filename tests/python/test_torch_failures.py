@@ -41,6 +41,26 @@ def test_a_bad_index_is_raised_by_a_read_that_runs_nothing(all_on_device):
     assert taken.item() == 2
 
 
+def test_a_batch_with_a_bad_label_leaves_the_weights_alone(all_on_device):
+    def trained(device, batches):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 3).to(device)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        for label in batches:
+            optimizer.zero_grad()
+            logits = model(torch.ones(1, 2, device=device))
+            loss = torch.nn.functional.cross_entropy(logits, torch.tensor([label]).to(device))
+            loss.backward()
+            optimizer.step()
+            if label == 3:
+                with pytest.raises(RuntimeError, match="out of range"):
+                    loss.item()
+        return model.state_dict()
+
+    ours, theirs = trained("ocl", [0, 1, 3, 2]), trained("cpu", [0, 1, 2])
+    torch.testing.assert_close(ours, theirs, check_device=False)
+
+
 def test_an_operator_turns_no_error_into_a_value(monkeypatch):
     x = torch.ones(3, 1, 7, dtype=torch.int16, device="ocl")
     monkeypatch.setattr("anygpu._core.lower", lambda: None)
@@ -122,9 +142,18 @@ def step():
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGALRM, interrupt)
 layers = torch.nn.Linear(8, 8), torch.nn.SiLU(), torch.nn.Linear(8, 1)
-model, x = torch.nn.Sequential(*layers).to("ocl"), torch.randn(4, 8).to("ocl")
+model, x, first = torch.nn.Sequential(*layers), torch.randn(4, 8), None
+chance, seconds = random.Random(0), 0.001
+while first is None:  # From opening the device to the first result.
+    try:
+        seconds *= 1.3
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        x = x.to("ocl")
+        first = model.to("ocl")(x).square().mean().item()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        torch.set_grad_enabled(True)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
-first, chance = model(x).square().mean().item(), random.Random(0)
 count, returned = torch.zeros((), device="ocl"), 0
 for trial in range(60):
     try:

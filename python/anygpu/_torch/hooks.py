@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import re
 import warnings
 from collections.abc import Callable
@@ -69,6 +70,11 @@ def implement(op: Any, function: Callable[..., Any], key: str = KEY) -> None:
 def implement_the_rest(function: Callable[..., Any], key: str = KEY) -> None:
     with warnings.catch_warnings(action="ignore"):
         _library("_").fallback(function, key)
+
+
+def import_what_ops_need() -> None:
+    """Meta kernels would import it in the middle of an op, and a Ctrl-C there breaks it for good."""
+    importlib.import_module("torch._dynamo")
 
 
 def slot_is_taken() -> bool:

@@ -118,7 +118,7 @@ def _lazy_init() -> None:
             _number = int(os.environ.get("LOCAL_RANK", "0")) % _core.device_count()
         _description.update(_core.start_recorder(_number))
         announce(_description["name"], _description["platform"])
-        with _with_ctrl_c_put_off():  # PyTorch lets no kernel be registered twice.
+        with _with_ctrl_c_put_off():  # Neither imports nor registrations can be repeated.
             from anygpu._torch import registry
 
             registry.register_all()

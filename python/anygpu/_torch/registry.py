@@ -127,6 +127,7 @@ def _shallow_copy_fits(tensor: Any, other: Any) -> bool:
 
 
 def register_all() -> None:
+    hooks.import_what_ops_need()
     _core.set_memory_error(torch.OutOfMemoryError)
     _core.meet_torch(torch.Tensor, type(torch.default_generator), hooks.from_dlpack)
     hooks.make_generators()
@@ -145,5 +146,5 @@ def register_all() -> None:
     )
     hooks.compile_with(lambda graph: Composed(None, graph), is_ours)
     # The device works on the gradients while the updates are recorded.
-    register_optimizer_step_pre_hook(lambda *_: _core.submit())
-    register_optimizer_step_post_hook(lambda *_: _core.submit())
+    register_optimizer_step_pre_hook(lambda *_: _core.set_updating(True))
+    register_optimizer_step_post_hook(lambda *_: _core.set_updating(False))

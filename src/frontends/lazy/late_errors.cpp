@@ -37,6 +37,11 @@ void LateErrors::set_last_fault(ContentPtr fault) {
   pending_of(this_thread()).fault = std::move(fault);
 }
 
+void LateErrors::set_veto(bool is_on) {
+  Pending& pending = pending_of(this_thread());
+  pending.veto = is_on ? pending.computed_fault : nullptr;
+}
+
 void LateErrors::tape_has_run(const std::vector<Loss>& losses) {
   for (Pending& pending : pending_) pending.computed_fault = pending.fault;
   for (const Loss& loss : losses) {
@@ -83,7 +88,7 @@ bool LateErrors::has_failed_check(Threads threads) {
     Pending& pending = pending_of(thread);
     if (read_code(pending) != 0) return true;
     if (pending.fault == pending.computed_fault) pending.fault = nullptr;
-    pending.computed_fault = nullptr;
+    pending.computed_fault = pending.veto = nullptr;
   }
   return false;
 }
@@ -92,7 +97,7 @@ void LateErrors::raise_failed_check(Threads threads) {
   for (const int64_t thread : members(threads)) {
     Pending& pending = pending_of(thread);
     const int64_t code = read_code(pending);
-    pending.fault = pending.computed_fault = nullptr;
+    pending.fault = pending.computed_fault = pending.veto = nullptr;
     require(code == 0, "{}", messages_.at(code));
   }
 }

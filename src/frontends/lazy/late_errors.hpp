@@ -22,6 +22,10 @@ class LateErrors {
   ContentPtr last_fault();
   void set_last_fault(ContentPtr fault);
 
+  /// While it is on, what this thread writes is undone if a check that has run by now has failed.
+  void set_veto(bool is_on);
+  const ContentPtr& veto() { return pending_of(this_thread()).veto; }
+
   void tape_has_run(const std::vector<Loss>& losses);
 
   /// Counts as this thread's notice of all that has failed so far.
@@ -38,6 +42,7 @@ class LateErrors {
   struct Pending {
     ContentPtr fault;           ///< Null if nothing was checked.
     ContentPtr computed_fault;  ///< The same, as of the last tape that has run.
+    ContentPtr veto;
     FailurePtr lost_write;
     std::vector<std::weak_ptr<const Failure>> failures;
   };

@@ -130,6 +130,9 @@ class Pieces {
     for (const Tape::Step* step : tape_.steps_for(piece.wanted)) {
       for (const int operand : step->operands) is_used[operand] = true;
     }
+    for (const Tape::Step& step : tape_.steps) {
+      if (step.veto >= 0) is_used[step.veto] = true;
+    }
     for (const int result : piece.wanted) {
       for (int place = result; place >= 0; place = places_[place].replaces) is_used[place] = true;
     }

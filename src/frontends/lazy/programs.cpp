@@ -10,12 +10,6 @@ namespace {
 
 constexpr size_t kMostEntries = 256;
 
-Type type_at(const std::vector<const Tape::Step*>& steps, int place) {
-  const Tape::Step& step =
-      **std::prev(std::ranges::upper_bound(steps, place, {}, &Tape::Step::first_result));
-  return step.function->graph.type(step.function->graph.results[place - step.first_result]);
-}
-
 }  // namespace
 
 /// The part of a tape that is needed.
@@ -42,14 +36,27 @@ struct Programs::Work {
     for (const int place : results) {
       int old = tape.places[place].replaces;
       while (old >= 0 && !tape.places[old].input) old = tape.places[old].replaces;
-      bool is_free = old >= 0 && !is_taken[old] && tape.places[old].input.use_count() == 1 &&
-                     !tape.places[old].failure;
+      key.insert(key.end(), {-1, renamed[place]});
+      donors.push_back(-1);
+      if (old < 0 || tape.places[old].failure) continue;
+
+      const Tape::Step& step = tape.maker_of(place);
+      const bool is_free = !is_taken[old] && tape.places[old].input.use_count() == 1;
       // Where memory is short, even what no step reads gives up its room.
-      if (is_free && renamed[old] < 0 && tape.is_in_pieces) add_input(old, type_at(steps, place));
-      is_free = is_free && renamed[old] >= 0;
-      if (is_free) is_taken[old] = true;
-      key.insert(key.end(), {-1, renamed[place], is_free ? renamed[old] : -1});
-      donors.push_back(is_free ? old : -1);
+      if (renamed[old] < 0 && (step.veto >= 0 || (is_free && tape.is_in_pieces))) {
+        const Graph& graph = step.function->graph;
+        add_input(old, graph.type(graph.results[place - step.first_result]));
+      }
+      if (step.veto >= 0) {
+        if (renamed[step.veto] < 0) add_input(step.veto, {DType::S32, {}});
+        vetoes.push_back({place, old, step.veto});
+        key.insert(key.end(), {-2, renamed[old], renamed[step.veto]});
+      }
+      if (is_free && renamed[old] >= 0) {
+        is_taken[old] = true;
+        donors.back() = old;
+        key.insert(key.end(), {-3, renamed[old]});
+      }
     }
   }
 
@@ -70,6 +77,11 @@ struct Programs::Work {
         arguments.push_back(graph.add_parameter({number.dtype, {}}));
       std::ranges::copy(inline_call(graph, callee, arguments), values.begin() + step->first_result);
     }
+    for (const auto [place, old, code] : vetoes) {
+      const Expr next(graph, values[place]);
+      const Expr earlier = reinterpret({graph, values[old]}, graph.type(next.value()));
+      values[place] = where(equal(next.with(values[code]), 0), next, earlier).value();
+    }
     graph.results = pick(values, results);
     program.scalars = static_cast<int>(graph.parameters().size() - inputs.size());
     program.aliases = each(donors, [&](int input) {
@@ -82,6 +94,7 @@ struct Programs::Work {
   std::vector<std::pair<int, Type>> inputs;
   std::vector<int> results;
   std::vector<int> donors;  ///< For each result, the input whose memory it may take, or -1.
+  std::vector<std::array<int, 3>> vetoes;  ///< A result, the input it replaces, and the code.
   std::vector<int> renamed;
   Ints key;
 };

@@ -52,6 +52,7 @@ void Recorder::record(const Recipe::Step& step, std::vector<ContentPtr>& content
     suspects |= contents[operand]->suspects;
   }
   if (function.checks) recorded.operands.push_back(place_of(errors_.last_fault()));
+  if (const ContentPtr& veto = errors_.veto()) recorded.veto = place_of(veto);
   for (const auto& [argument, fixed] : step.numbers) {
     recorded.numbers.push_back(argument < 0 ? fixed : as_scalar(numbers[argument], fixed.dtype));
   }
@@ -175,8 +176,7 @@ const std::string* Recorder::recall(const Content& content, int64_t bytes) {
   while (!open.empty()) {
     const int place = *open.rbegin();
     if (tape_.places[place].input || steps.size() == most) return nullptr;
-    steps.push_back(
-        *std::prev(std::ranges::upper_bound(tape_.steps, place, {}, &Tape::Step::first_result)));
+    steps.push_back(tape_.maker_of(place));
     open.erase(open.lower_bound(steps.back().first_result), open.end());
     open.insert(steps.back().operands.begin(), steps.back().operands.end());
   }
@@ -250,13 +250,16 @@ void Recorder::flush() {
   cuts_.restart();
 }
 
-void Recorder::submit() {
+void Recorder::set_updating(bool is_updating) {
+  errors_.set_veto(false);
   flush();
   errors_.raise_any_failure();
+  errors_.set_veto(is_updating);
 }
 
 void Recorder::check() {
-  submit();
+  flush();
+  errors_.raise_any_failure();
   errors_.raise_failed_check(only(this_thread()));
 }
 

@@ -43,9 +43,10 @@ class Recorder {
   /// Queues the tape's work. An op that cannot run is left out, with those that depend on it: a
   /// cell that they write keeps its earlier content, and their other results hold the error.
   void flush();
-  /// Flushes, and fails if an op of this thread's was left out, unless it has been told so.
-  void submit();
-  /// The same, and fails too if one of its checks has failed.
+  /// Brackets an update of weights. It flushes, and fails if an op of this thread's was left out.
+  /// An update after a failed check changes nothing, though no read has raised that error yet.
+  void set_updating(bool is_updating);
+  /// Flushes, and fails if an op of this thread's was left out, or one of its checks has failed.
   void check();
 
  private:

@@ -2,6 +2,10 @@
 
 namespace anygpu::lazy {
 
+const Tape::Step& Tape::maker_of(int place) const {
+  return *std::prev(std::ranges::upper_bound(steps, place, {}, &Step::first_result));
+}
+
 std::vector<const Tape::Step*> Tape::steps_for(const std::vector<int>& wanted) const {
   std::vector<bool> is_needed(places.size(), false);
   for (const int place : wanted) is_needed[place] = true;

@@ -61,12 +61,14 @@ struct Tape {
     std::vector<Scalar> numbers;
     int first_result = 0;
     int64_t thread = 0;
+    int veto = -1;  ///< An input with a fault code. Unless that is 0, the step's writes are undone.
 
     int end_of_results() const {
       return first_result + static_cast<int>(function->graph.results.size());
     }
   };
 
+  const Step& maker_of(int place) const;
   /// The steps that it takes to compute those places, in order.
   std::vector<const Step*> steps_for(const std::vector<int>& wanted) const;
   /// The places that are still to be computed, and whose contents someone holds.
