@@ -122,7 +122,7 @@ Data einsum(C call) {
 Data gemm(C call) {
   if (call.opset() < 29) call.of_rank(0, 2);
   const auto turned = [&](const Expr& x, const char* name) {
-    return call.flag(name) && x.rank() > 1 ? moved(x, x.rank() - 1, x.rank() - 2) : x;
+    return call.integer(name, 0) != 0 && x.rank() > 1 ? moved(x, x.rank() - 1, x.rank() - 2) : x;
   };
   const auto scaled = [&](const Expr& x, const char* name) {
     const double factor = call.real(name, 1);
@@ -145,7 +145,7 @@ Data grouped_product(C call) {
         .take(x);
   };
   const Expr sums = multiplied(call.in(0), "mk", chosen(call.in(1)),
-                               call.flag("transB") ? "msnk" : "mskn", "msn");
+                               call.integer("transB", 0) != 0 ? "msnk" : "mskn", "msn");
   return {call.narrow(call.has(3) ? sums + chosen(call.wide(3)) : sums)};
 }
 

@@ -67,8 +67,8 @@ Values sources_of(const Call& call, std::optional<int64_t> elements) {
     for (const Value source : input.unrounded ? input.sources : Values{x.value()})
       add_once(sources, source);
   }
-  std::ranges::stable_partition(sources, [&](Value one) { return is_computed(call.graph(), one); });
-  return part(sources, 0, 2);
+  const auto computed = [&](Value one) { return is_computed(call.graph(), one); };
+  return part(concat(those(sources, computed), those(sources, std::not_fn(computed))), 0, 2);
 }
 
 /// Whether keeping float32 would add to the traffic with memory. It would where the float16 is
