@@ -53,7 +53,7 @@ std::vector<Leaf> leaves_of(const Message& shape, int depth) {
   require(type.rank() <= 32, "a tensor has more than 32 dimensions");
   check_shape(type.shape);
   const Ints flags = shape.integers(6);
-  return {{type, those(sequence(std::min(type.rank(), std::ssize(flags))),
+  return {{type, those(sequence(std::min<int64_t>(type.rank(), std::ssize(flags))),
                        [&](int64_t dim) { return flags[dim] != 0; })}};
 }
 
