@@ -90,6 +90,8 @@ void register_tensorflow(const std::string& library, const std::string& framewor
   tensorflow::register_device({library, framework, client_maker, own_library});
 }
 
+bool offer_to_tensorflow(bool is_offered) { return tensorflow::offer_device(is_offered); }
+
 void seed_draws(uint64_t seed) { pjrt::seed_draws(seed); }
 
 // NOLINTBEGIN(readability-identifier-naming): TensorFlow looks for these names.

@@ -44,6 +44,7 @@ ANYGPU_EXPORT const void* pjrt_api();
 ANYGPU_EXPORT void register_tensorflow(const std::string& library, const std::string& framework,
                                        const std::string& client_maker,
                                        const std::string& own_library);
+ANYGPU_EXPORT bool offer_to_tensorflow(bool is_offered);
 ANYGPU_EXPORT void seed_draws(uint64_t seed);
 
 /// How the library calls back into Python: see base/interrupt.hpp and runtime/host_calls.hpp.

@@ -144,6 +144,7 @@ NB_MODULE(_core, module) {
   module.def("finish", &bridge::finish, WithoutLock());
   module.def("pjrt_api", [] { return nb::capsule(bridge::pjrt_api(), "pjrt_c_api"); });
   module.def("register_tensorflow", &bridge::register_tensorflow);
+  module.def("offer_to_tensorflow", &bridge::offer_to_tensorflow);
   module.def("seed_draws", &bridge::seed_draws);
   module.def("stats", &bridge::stats);
   module.def("take_timed_launches", &bridge::take_timed_launches, WithoutLock());

@@ -128,12 +128,16 @@ def test_strings_and_assertions_stay_in_a_function():
         run(tf.constant([-2.0, 3.0]))
 
 
-def test_a_seed_repeats_the_draws():
+def test_a_seed_repeats_the_draws_of_jit_compile():
+    @tf.function(jit_compile=True)
+    def compiled():
+        return [tf.random.normal([9999]), tf.random.normal([9999]), tf.random.uniform([9999])]
+
     def draw():
         tf.random.set_seed(5)
-        return np.stack(
-            [tf.random.normal([9999]), tf.random.normal([9999]), tf.random.uniform([9999])]
-        )
+        drawn = np.stack(compiled())
+        tf.random.set_seed(None)
+        return drawn
 
     drawn = draw()
     np.testing.assert_array_equal(drawn, draw())

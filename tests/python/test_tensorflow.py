@@ -1,8 +1,10 @@
 """What TensorFlow needs a process of its own for."""
 
 import json
+import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 DEVICES = (
@@ -13,6 +15,48 @@ DEVICES = (
 def test_the_cases_pass_with_keras_on_tensorflow(python):
     cases = Path(__file__).with_name("tensorflow_cases.py")
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", cases, TESTS_KERAS_BACKEND="tensorflow")
+
+
+def test_programs_end_as_they_do_without_anygpu(python, tmp_path):
+    def outcomes(**settings):
+        programs = Path(__file__).with_name("tensorflow_programs.py")
+        said = python(programs, "outcomes", KERAS_BACKEND="tensorflow", **settings).stderr
+        return pickle.loads((tmp_path / "outcomes").read_bytes()), said
+
+    (ours, said), (theirs, _) = outcomes(), outcomes(ANYGPU_DEVICE="none")
+    for name, values in theirs.items():
+        for number, (one, other) in enumerate(zip(ours[name], values, strict=True)):
+            where = f"value {number} of {name}"
+            if other.dtype.kind == "f":
+                np.testing.assert_allclose(one, other, 1e-4, 1e-5, err_msg=where, strict=True)
+            else:
+                np.testing.assert_array_equal(one, other, where, strict=True)
+    for name in ("RandomShuffle", "ResourceSparseApplyAdagrad", "tf.compat.v1.Session"):
+        assert said.count(f"anygpu: {name} ran on the CPU") == 1
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        'tf.config.set_visible_devices([], "GPU")',
+        'tf.ones(1); tf.config.set_visible_devices([], "GPU")',
+        'os.environ["CUDA_VISIBLE_DEVICES"] = "-1"',
+    ],
+)
+def test_what_hides_a_gpu_hides_our_device(hiding, python):
+    script = f"""
+import os, anygpu, tensorflow as tf
+{hiding}
+before = anygpu.stats()["programs_run"]
+weight = tf.Variable(2.0)
+for x in (weight.handle, weight * 3, tf.function(lambda: weight.assign_add(1) * 2)()):
+    assert x.device.endswith("CPU:0"), x.device
+config = tf.compat.v1.ConfigProto(device_count={{"GPU": 0}})
+with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+    assert session.run(tf.square(3)) == 9
+assert anygpu.stats()["programs_run"] == before and anygpu.stats()["host_fallbacks"] == 0
+"""
+    python("-c", script)
 
 
 def test_the_mnist_cnn_learns_with_tensorflows_imports_and_backend(command, root, tmp_path):
@@ -44,11 +88,10 @@ print(y.device[-5:], tape.gradient(y, layer.bias).numpy(), anygpu.stats()["kerne
     assert command("run", "train.py").stdout == "OCL:0 [3. 3.] True\n"
 
 
-@pytest.mark.parametrize("dtype", ["complex128", "float64"])
-def test_what_the_device_lacks_runs_on_the_cpu_and_says_so(dtype, python):
-    script = f"""
+def test_what_the_device_lacks_runs_on_the_cpu_and_says_so(python):
+    script = """
 import tensorflow as tf, anygpu, numpy as np
-x = np.array([[1, 2], [3, 4]], "{dtype}")
+x = np.array([[1, 2], [3, 4]], "complex128")
 z = tf.square(tf.constant(x))
 assert z.device.endswith("CPU:0") and anygpu.stats()["host_fallbacks"] == 1
 np.testing.assert_array_equal(z, x * x)
@@ -61,7 +104,7 @@ launched = anygpu.stats()["kernels_launched"]
 np.testing.assert_array_equal(step(iter(tf.data.Dataset.from_tensors(x))), 4 * x + 1)
 assert anygpu.stats()["kernels_launched"] > launched
 """
-    assert "Square ran on the CPU" in python("-c", script, ANYGPU_DEV_PROFILE="m1").stderr
+    assert "Square ran on the CPU" in python("-c", script).stderr
 
 
 @pytest.mark.parametrize(

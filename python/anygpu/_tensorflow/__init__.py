@@ -45,17 +45,15 @@ def _register() -> str:
     if keras is not None and keras.backend() != "tensorflow":
         return "it keeps its own devices, since it only feeds Keras on another backend"
     _core.device_count()
-    from anygpu._tensorflow import eager, functions, gpu_alias, hooks
+    from anygpu._tensorflow import eager, functions, gpu_alias, hooks, visibility
 
     folder = Path(versions.__file__).parents[2]
     library, framework = (folder / f"libtensorflow_{part}.so.2" for part in ("cc", "framework"))
     ours = Path(_core.__file__).with_name("libanygpu.so")
     _core.register_tensorflow(str(library), str(framework), _client_maker(library), str(ours))
-    hooks.wrap(hooks.Context, "call_function", functions.call)
-    hooks.wrap(hooks.Context, "remove_function", functions.remove)
+    for module in (visibility, eager, functions):
+        module.install()
     hooks.wrap(hooks.Context, "_set_global_seed", _seed)
-    hooks.wrap(hooks.constants, "convert_to_eager_tensor", eager.constant)
-    hooks.wrap_eager_ops(eager.run)
     atexit.register(finish)
     if os.environ.get("_ANYGPU_RUN"):
         gpu_alias.install()

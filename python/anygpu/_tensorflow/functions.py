@@ -1,150 +1,76 @@
-"""Runs each tf.function in the fewest executions: whole if XLA can compile it, else op by op, with
-the functions that it calls treated likewise. The user's own definitions, which SavedModel writes,
+"""Takes over the calls of each tf.function. The user's own definitions, which SavedModel writes,
 stay as they are."""
 
-import itertools
+import contextlib
+import functools
 import os
-import threading
-import warnings
+import types
 from collections.abc import Callable
 from typing import Any
 
-from anygpu._tensorflow import analysis, hooks
-from anygpu._tensorflow.whole import as_one_op
-
-_numbers = itertools.count()
-_lock = threading.RLock()
+from anygpu._tensorflow import hooks, host, plans, visibility
+from anygpu._tensorflow.analysis import Library
 
 
-class _Route:
-    """Stands for one function. `foreign` numbers the resources that XLA cannot take."""
+class _Entry:
+    def __init__(self, name: str) -> None:
+        self.library = Library()
+        self.function = self.library.find(name)
+        self.route = plans.Route(self.function)
 
-    def __init__(self, context: Any, name: str, foreign: frozenset[int], refused: set[str]) -> None:
-        self._context, self._refused = context, refused
-        self._functions: dict[str, analysis.Function] = {}
-        self._routed: dict[tuple[str, frozenset[int]], str] = {}
-        self.added: list[str] = []
-        self.wholes: dict[str, str] = {}
-        """The functions that run whole, by their stand-ins' names."""
-        self.name = self._route(name, foreign)
-
-    def _find(self, name: str) -> analysis.Function:
-        if name not in self._functions:
-            self._functions[name] = analysis.Function(
-                self._context.get_function_def(name), self._find
-            )
-        return self._functions[name]
-
-    def _route(self, name: str, foreign: frozenset[int]) -> str:
-        if (name, foreign) not in self._routed:
-            function, own = self._find(name), f"{name}_ocl{next(_numbers)}"
-            has_work = (
-                sum(node.op not in ("Identity", "NoOp", "Const") for node in function.nodes) > 1
-            )
-            if has_work and not foreign and name not in self._refused and function.compiles:
-                definitions = as_one_op(function, own)
-                self.wholes[own] = name
-            else:
-                definitions = [self._op_by_op(function, own, foreign)]
-            for definition in definitions:
-                self._context.add_function_def(definition)
-                self.added.append(definition.signature.name)
-            self._routed[name, foreign] = own
-        return self._routed[name, foreign]
-
-    def _op_by_op(self, function: analysis.Function, name: str, foreign: frozenset[int]) -> Any:
-        definition = hooks.FunctionDef()
-        definition.CopyFrom(function.definition)
-        definition.signature.name = name
-        for attributes in (definition.attr, *(node.attr for node in definition.node_def)):
-            if "_XlaMustCompile" in attributes:
-                del attributes["_XlaMustCompile"]
-                attributes.pop("_noinline", None)
-        for node in definition.node_def:
-            callees = list(analysis.references(node))
-            for callee in callees:
-                formals = self._find(callee.name).inputs
-                elsewhere = [
-                    number
-                    for number, tensor in enumerate(analysis.arguments_of(node))
-                    if formals[number].type == hooks.types.DT_RESOURCE
-                    and (function.source(tensor) in {None, *foreign} or "CPU" in node.device)
-                ]
-                # No input has the number -1, which only keeps the function from running whole.
-                callee.name = self._route(
-                    callee.name,
-                    frozenset(elsewhere + [-1] * ("CPU" in node.device or -1 in foreign)),
-                )
-            if callees and node.op not in analysis.CALLS:
-                node.attr["_lower_using_switch_merge"].b = True
-            elif not callees and _is_for_the_host(node):
-                node.device = "/device:CPU:0"
-        return definition
+    @functools.cached_property
+    def on_host(self) -> plans.Runner:
+        return host.OnHost(self.function, [])
 
 
-def _is_for_the_host(node: Any) -> bool:
-    """Our device has kernels for lists and for types that it lacks, which cannot run."""
-    lacking = {hooks.types.DT_VARIANT, *analysis.lacking_dtypes()}
-    return bool("TensorList" in node.op or analysis.dtypes_of(node) & lacking)
+_entries: dict[tuple[int, str], _Entry] = {}
 
 
-_routes: dict[str, dict[frozenset[int], _Route]] = {}
-_refused: set[str] = set()
+def _entry(context: Any, name: str | bytes) -> _Entry:
+    key = context._id, os.fsdecode(name)
+    return _entries.get(key) or _entries.setdefault(key, _Entry(key[1]))
 
 
-def call(
-    original: Callable[..., Any], context: Any, name: str, inputs: list[Any], count: int
+def for_dataset(function: Any, are_ours: list[bool]) -> str:
+    """The name of what a dataset is to run in its place."""
+    entry = _entry(hooks.current(), getattr(function, "name", function))
+    return host.off_the_device(entry.function, are_ours, is_kept=True).name
+
+
+def _call(
+    original: Callable[..., Any], context: Any, name: bytes, inputs: list[Any], count: int
 ) -> Any:
-    if "CPU" in context.device_name or "GPU" in context.device_name:
+    inputs = list(inputs)
+    if not visibility.is_offered(context) or not all(map(hooks.is_eager, inputs)):
         return original(context, name, inputs, count)
-    name = os.fsdecode(name)
-    foreign = frozenset(
-        number
-        for number, tensor in enumerate(inputs)
-        if tensor._datatype_enum() == hooks.types.DT_RESOURCE and "OCL" not in tensor.device
-    )
-    with _lock:
-        routes = _routes.setdefault(name, {})
-        if foreign not in routes:
-            # XLA aborts the process on a call that gets a variable with no value.
-            foreign |= {
-                n for n, one in enumerate(inputs) if n not in foreign and hooks.is_unset(one)
-            }
-        if foreign not in routes:
-            routes[foreign] = _Route(context, name, foreign, _refused)
-        route = routes[foreign]
-    options = context.function_call_options.as_attrs()
-    options["config_proto"] = hooks.without_grappler(options["config_proto"])
-    try:
-        attributes = tuple(itertools.chain(*options.items()))
-        return hooks.quick_execute(route.name, count, inputs, attributes, context) or None
-    except hooks.OpError as error:
-        failed = [
-            whole
-            for own, whole in route.wholes.items()
-            if route.name == own or whole in error.message
-        ]
-        if not failed or "out of memory" in error.message:
-            raise
-        _refused.update(failed)
-        _forget(context, name)
-        if route.name not in route.wholes:  # Other ops may have had their effects.
-            error.add_note(
-                "anygpu: a function could not be compiled. A second call runs it op by op."
-            )
-            raise
-        cause = error.message.partition("\n")[0]
-    warnings.warn(f"anygpu: {name} runs op by op, since XLA refused it: {cause}", stacklevel=2)
-    return call(original, context, name, inputs, count)
+    entry = _entry(context, name)
+    if len(inputs) != len(entry.function.inputs):
+        return original(context, name, inputs, count)
+    if visibility.keeps_off(context):
+        return entry.on_host(inputs) or None
+    with host.interrupts_postponed() if entry.function.resources else contextlib.nullcontext():
+        results = entry.route(inputs)
+    # The gradient tape tells tensors apart by identity.
+    seen = {*map(id, inputs)}
+    for number, result in enumerate(results):
+        if id(result) in seen:
+            results[number] = hooks.alias_of(result)
+        seen.add(id(result))
+    return results or None
 
 
-def remove(original: Callable[..., None], context: Any, name: str) -> None:
-    _forget(context, os.fsdecode(name))
+def _remove(original: Callable[..., None], context: Any, name: str) -> None:
+    if entry := _entries.pop((context._id, os.fsdecode(name)), None):
+        entry.library.remove_added()
     original(context, name)
 
 
-def _forget(context: Any, name: str) -> None:
-    with _lock:
-        for route in _routes.pop(name, {}).values():
-            for added in reversed(route.added):
-                context.remove_function(added)
+def install() -> None:
+    hooks.wrap(hooks.Context, "call_function", _call)
+    hooks.wrap(hooks.Context, "remove_function", _remove)
+    # A loop's gradient then keeps tensors, as it does for XLA, and not their shapes, which XLA
+    # would not know when it compiles.
+    in_xla = hooks.loops.util_v1.GraphOrParentsInXlaContext
+    hooks.loops.util_v1 = types.SimpleNamespace(
+        GraphOrParentsInXlaContext=lambda graph: visibility.is_visible() or in_xla(graph)
+    )

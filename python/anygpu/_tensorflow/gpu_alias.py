@@ -7,11 +7,13 @@ from typing import Any
 
 from tensorflow.python.framework import ops
 
-from anygpu._tensorflow import hooks
+from anygpu._tensorflow import hooks, visibility
 
 
-def _renamed(name: Any) -> Any:
-    return re.sub(r"(?i)(device:)?\bgpu\b", "device:OCL", name) if isinstance(name, str) else name
+def _renamed(name: Any, kind: str) -> Any:
+    return (
+        re.sub(r"(?i)(device:)?\bgpu\b", f"device:{kind}", name) if isinstance(name, str) else name
+    )
 
 
 def _is_asked_by_a_script() -> bool:
@@ -37,7 +39,10 @@ def _choosing(
 
 
 def _scope(original: Callable[..., Any], owner: Any, name: Any) -> Any:
-    return original(owner, _renamed(name))
+    """A graph that is no function's is for a session, which has only the CPU."""
+    is_for_session = isinstance(owner, ops.Graph) and not owner.building_function
+    has_device = visibility.is_visible() and not is_for_session
+    return original(owner, _renamed(name, "OCL" if has_device else "CPU"))
 
 
 def install() -> None:

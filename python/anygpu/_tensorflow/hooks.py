@@ -1,29 +1,59 @@
 """All that we use of TensorFlow's private Python. Importing it fails if a part is missing."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
-from tensorflow.core.framework import function_pb2, types_pb2
+from tensorflow.core.framework import function_pb2, node_def_pb2, types_pb2
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import context, core, execute
-from tensorflow.python.framework import constant_op, errors, kernels, op_def_registry
-from tensorflow.python.ops import gen_resource_variable_ops
+from tensorflow.python.client import device_lib, session
+from tensorflow.python.eager import context, core
+from tensorflow.python.framework import (
+    constant_op,
+    device,
+    dtypes,
+    errors,
+    kernels,
+    op_def_library,
+    op_def_registry,
+    ops,
+    tensor_util,
+)
+from tensorflow.python.ops import while_v2
 
 FunctionDef = function_pb2.FunctionDef
+NodeDef = node_def_pb2.NodeDef
 types = types_pb2
+loops = while_v2
 OpError = errors.OpError
 Context = context.Context
+Session = session.BaseSession
 constants = constant_op
-op_def = op_def_registry.get
-quick_execute = execute.quick_execute
+native = pywrap_tfe
+local_devices = device_lib
+as_dtype = dtypes.as_dtype
+attribute_value = op_def_library.value_to_attr_value
+tensor_proto = tensor_util.make_tensor_proto
+tensor_value = tensor_util.MakeNdarray
+op_def = functools.lru_cache(4096)(op_def_registry.get)
 Status = core._NotOkStatusException
+FAILURES = Status, OpError
+"""An eager op raises either."""
+TakeTheSlowPath = core._FallbackException
 UNIMPLEMENTED = errors.UNIMPLEMENTED
 
-for _name in ("call_function", "remove_function", "_set_global_seed", "get_function_def"):
+CPU = "/device:CPU:0"
+_CPU_SPEC = device.DeviceSpec.from_string(CPU)
+_execute = pywrap_tfe.TFE_Py_Execute
+_as_error = core._status_to_exception
+call_function = Context.call_function
+"""TensorFlow's own."""
+
+for _name in ("remove_function", "_set_global_seed", "_initialize_physical_devices"):
     getattr(Context, _name)
+for _owner, _name in ((Session, "_call_tf_sessionrun"), (loops, "util_v1")):
+    getattr(_owner, _name)
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -32,22 +62,95 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, functools.wraps(original)(lambda *a, **k: wrapper(original, *a, **k)))
 
 
-def wrap_eager_ops(wrapper: Callable[..., Any]) -> None:
-    """The wrapper gets the op's name, and a function that runs it."""
-    fast, slow = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
-    pywrap_tfe.TFE_Py_FastPathExecute = lambda *a: wrapper(a[1], lambda: fast(*a))
-    pywrap_tfe.TFE_Py_Execute = lambda handle, _device, name, *rest: wrapper(
-        os.fsdecode(name), lambda: slow(handle, _device or current().device_name, name, *rest)
+def current() -> Any:
+    return context.context()
+
+
+def _run(name: str, inputs: list[Any], attributes: Any, count: int, place: str = "") -> list[Any]:
+    """An op or a function, past our hooks and past the gradient tape."""
+    try:
+        return list(_execute(current()._handle, place, name, inputs, attributes, count))
+    except Status as status:
+        raise _as_error(status) from None
+
+
+def run_and_wait(name: str, inputs: list[Any], count: int) -> list[Any]:
+    """A function, as it is written. Its error is raised here, even if eager ops are
+    asynchronous."""
+    options, executor = current().function_call_options, current().executor
+    config = _without_grappler(options.config_proto_serialized)
+    attributes = "executor_type", options.executor_type or "", "config_proto", config
+    if not executor.is_async():
+        return _run(name, inputs, attributes, count)
+    executor.wait()
+    with context.execution_mode(context.SYNC):
+        return _run(name, inputs, attributes, count)
+
+
+def on_cpu(function: Callable[..., Any], *arguments: Any) -> Any:
+    """As under `tf.device`, whose scope a KeyboardInterrupt can leave open."""
+    thread = current()._thread_local_data
+    name, spec = thread.device_name, thread.device_spec
+    if is_elsewhere(name):
+        return function(*arguments)
+    try:
+        thread.device_name, thread.device_spec = CPU, _CPU_SPEC
+        return function(*arguments)
+    finally:
+        thread.device_name, thread.device_spec = name, spec
+
+
+def is_elsewhere(place: str) -> bool:
+    """Whether a request for that device keeps an op off ours. One for a GPU that is not there does
+    not."""
+    return bool(place) and (
+        "CPU" in place
+        or ("GPU" in place and bool(current().num_gpus()))
+        or ("/job:" in place and "/job:localhost" not in place)
     )
 
 
-def is_unset(tensor: Any) -> bool:
-    is_resource = tensor._datatype_enum() == types.DT_RESOURCE
-    return is_resource and not gen_resource_variable_ops.var_is_initialized_op(tensor)
+def is_eager(value: Any) -> bool:
+    return isinstance(value, ops.EagerTensor)
 
 
-def current() -> Any:
-    return context.context()
+def to_cpu(tensor: Any) -> Any:
+    is_ours = "OCL" in tensor.device and not is_resource(tensor)
+    return tensor._copy_nograd(device_name=CPU) if is_ours else tensor
+
+
+def alias_of(tensor: Any) -> Any:
+    """Another tensor with the same memory."""
+    return tensor._copy_nograd(device_name=tensor.device)
+
+
+def constant_of(node: Any) -> Any:
+    value = node.attr["value"].tensor
+    return on_cpu(constant_op.convert_to_eager_tensor, tensor_value(value), current(), value.dtype)
+
+
+def is_resource(tensor: Any) -> bool:
+    return bool(tensor._datatype_enum() == types.DT_RESOURCE)
+
+
+def is_our_variable(tensor: Any) -> bool:
+    return is_resource(tensor) and "OCL" in tensor.device
+
+
+def has_value(variable: Any) -> bool:
+    return bool(_run("VarIsInitializedOp", [variable], None, 1)[0])
+
+
+def new_cpu_variable(dtype: int) -> Any:
+    """It has no value yet, and lives as long as this handle."""
+    attributes = "dtype", dtype, "shape", None, "shared_name", context.anonymous_name()
+    return _run("VarHandleOp", [], attributes, 1, CPU)[0]
+
+
+def copy_variable(source: Any, target: Any, dtype: int) -> None:
+    if has_value(source):
+        value = _run("ReadVariableOp", [source], ("dtype", dtype), 1)
+        _run("AssignVariableOp", [target, *value], ("dtype", dtype), 0)
 
 
 @functools.cache
@@ -56,7 +159,7 @@ def kernels_of(op: str, device: str) -> list[Any]:
 
 
 @functools.lru_cache(16)
-def without_grappler(config: bytes) -> bytes:
+def _without_grappler(config: bytes) -> bytes:
     changed = config_pb2.ConfigProto.FromString(config)
     changed.graph_options.rewrite_options.disable_meta_optimizer = True
     return bytes(changed.SerializeToString())

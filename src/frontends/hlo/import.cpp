@@ -18,6 +18,12 @@ namespace {
 using stablehlo::entry;
 
 constexpr int64_t kMostOperations = 2'000'000;
+constexpr std::string_view kCheck = "anygpu.check";
+
+/// 28: a custom call's target
+bool is_check(const Message& op) {
+  return op.string(28) == kCheck || op.string(28) == "anygpu.passed";
+}
 
 struct Item {
   Value value;
@@ -43,11 +49,12 @@ std::vector<Type> types_of(const Message& shape) {
   return each(leaves_of(shape), [](const Leaf& leaf) { return leaf.type; });
 }
 
-/// The graph being written. Where the module draws numbers, `key` (u64) changes with each draw, and
-/// goes through loops and branches as their last tensor.
+/// The graph being written. `hidden` goes through loops and branches as their last tensors. It
+/// starts with a key (u64) that changes with each draw, and ends with whether all checks so far
+/// have passed. A module has only those that it needs.
 struct Frame {
   Graph& graph;
-  Values& key;
+  Values& hidden;
   int depth = 0;
 };
 
@@ -58,8 +65,10 @@ class Importer {
     for (const Message& one : module_.messages(3)) {
       Computation& computation =
           computations_[one.integer(5).value_or(0)] = {one.messages(2), one.integer(6).value_or(0)};
-      for (const Message& op : computation.instructions)
+      for (const Message& op : computation.instructions) {
         draws_ |= op.string(2) == "rng" || op.string(2) == "rng-get-and-update-state";
+        checks_ |= is_check(op);
+      }
     }
   }
 
@@ -69,9 +78,10 @@ class Importer {
     const Computation& main = computation(module_.integer(6).value_or(0));
     const std::vector<Items> arguments = parameters(main, graph);
     require(graph.parameters().size() == arguments.size(), "its parameters cannot be tuples");
-    Values key = draws_ ? Values{graph.add_parameter({DType::U64, {}})} : Values{};
-    module.program.scalars = static_cast<int>(key.size());
-    const Items results = walk(main, {graph, key}, arguments);
+    Values hidden = draws_ ? Values{graph.add_parameter({DType::U64, {}})} : Values{};
+    module.program.scalars = static_cast<int>(hidden.size());
+    if (checks_) hidden.push_back(splat(graph, Scalar::of_integer(DType::Pred, 1), {}));
+    const Items results = walk(main, {graph, hidden}, arguments);
     graph.results = each(results, [](const Item& item) { return item.value; });
     for (size_t i = 0; i < results.size(); ++i) {
       for (const auto& [dim, size] : results[i].sizes) {
@@ -79,6 +89,8 @@ class Importer {
         graph.results.push_back(size);
       }
     }
+    module.has_checks = checks_;
+    if (checks_) graph.results.push_back(hidden.back());
     // 8: aliases (1: entries (1: the result's path, 2: parameter))
     module.program.aliases = Aliases(graph.results.size(), -1);
     for (const Message& alias : module_.message(8).messages(1)) {
@@ -87,7 +99,8 @@ class Importer {
       require(result >= 0 && result < std::ssize(results) && parameter >= 0 &&
                   parameter < std::ssize(arguments),
               "an alias names nothing");
-      module.program.aliases[result] = static_cast<int>(parameter);
+      // After a failed check the arguments are needed again.
+      if (!checks_) module.program.aliases[result] = static_cast<int>(parameter);
     }
     return module;
   }
@@ -165,30 +178,35 @@ class Importer {
     return find(computation.root).second;
   }
 
-  enum class Key : uint8_t { None, In, InAndOut };
+  enum class Hidden : uint8_t { None, In, InAndOut };
 
-  Graph close(int64_t id, const Frame& outer, Key passing) {
+  Graph close(int64_t id, const Frame& outer, Hidden passing) {
     Graph graph;
     const std::vector<Items> arguments = parameters(computation(id), graph);
-    Values key =
-        draws_ && passing != Key::None ? Values{graph.add_parameter({DType::U64, {}})} : Values{};
-    graph.results = whole_values(walk(computation(id), {graph, key, outer.depth + 1}, arguments));
-    if (passing == Key::InAndOut) graph.results = concat(graph.results, key);
+    Values hidden = each(passing == Hidden::None ? Values() : outer.hidden,
+                         [&](Value value) { return graph.add_parameter(outer.graph.type(value)); });
+    graph.results =
+        whole_values(walk(computation(id), {graph, hidden, outer.depth + 1}, arguments));
+    if (passing == Hidden::InAndOut) graph.results = concat(graph.results, hidden);
     return graph;
   }
 
-  static Items without_key(const Frame& frame, Values results) {
-    if (!frame.key.empty()) frame.key[0] = results.back();
-    results.resize(results.size() - frame.key.size());
-    return items_of(results);
+  static Items without_hidden(const Frame& frame, const Values& results) {
+    const size_t count = results.size() - frame.hidden.size();
+    frame.hidden = part(results, count);
+    return items_of(part(results, 0, count));
   }
 
   Items loop(const Ints& called, const Frame& frame, const Items& start) {
-    const Values state = concat(whole_values(start), frame.key);
-    std::vector<Graph> regions{close(entry(called, 1), frame, Key::In),
-                               close(entry(called, 0), frame, Key::InAndOut)};
-    return without_key(
+    const Values state = concat(whole_values(start), frame.hidden);
+    std::vector<Graph> regions{close(entry(called, 1), frame, Hidden::In),
+                               close(entry(called, 0), frame, Hidden::InAndOut)};
+    const Items end = without_hidden(
         frame, frame.graph.add(Loop{}, state, frame.graph.types(state), std::move(regions)));
+    // A check that fails in the condition ends the loop, and is recorded here.
+    if (checks_)
+      walk(computation(entry(called, 1)), {frame.graph, frame.hidden, frame.depth + 1}, {end});
+    return end;
   }
 
   /// Each of XLA's branches has an operand of its own, and each of ours takes them all.
@@ -208,25 +226,25 @@ class Importer {
       const auto arguments = each(part(operands, 1), [&](const Items& items) {
         return items_of(own(whole_values(items)));
       });
-      Values key = own(frame.key);
+      Values hidden = own(frame.hidden);
       region.results = whole_values(
-          walk(computation(called[i]), {region, key, frame.depth + 1}, {arguments[i]}));
-      region.results = concat(region.results, key);
+          walk(computation(called[i]), {region, hidden, frame.depth + 1}, {arguments[i]}));
+      region.results = concat(region.results, hidden);
     }
     if (regions[0].results.empty()) return {};
     Values given{selector};
     for (const Items& items : part(operands, 1)) given = concat(given, whole_values(items));
     const std::vector<Type> types = regions[0].types(regions[0].results);
-    return without_key(frame,
-                       graph.add(Branch{}, concat(given, frame.key), types, std::move(regions)));
+    return without_hidden(
+        frame, graph.add(Branch{}, concat(given, frame.hidden), types, std::move(regions)));
   }
 
   /// 23: the distribution, whose two numbers are the operands
   static Value draw(const Message& op, const Frame& frame, const Values& operands,
                     const Type& type) {
-    require(!frame.key.empty(), "numbers cannot be drawn here");
-    const Expr key(frame.graph, frame.key[0]);
-    frame.key[0] = (key + 1).value();
+    require(!frame.hidden.empty(), "numbers cannot be drawn here");
+    const Expr key(frame.graph, frame.hidden[0]);
+    frame.hidden[0] = (key + 1).value();
     const Exprs words = threefry_words(key, key.filled(0), type.shape);
     const Expr bits = words[0].to(DType::U64) << 32 | words[1].to(DType::U64);
     if (operands.empty()) return bits.to(type.dtype).value();
@@ -241,6 +259,15 @@ class Importer {
           .value();
     const Expr drawn = (a + unit_interval(words, type.dtype) * (b - a)).to(type.dtype);
     return where(drawn.to(a.dtype()) < b, drawn, a.to(type.dtype)).value();
+  }
+
+  static Item check(const Message& op, const Frame& frame, const Values& operands) {
+    require(!frame.hidden.empty(), "nothing can be checked here");
+    const Expr holds(frame.graph, entry(operands, 0));
+    require(holds.dtype() == DType::Pred && holds.rank() == 0, "a check needs one truth value");
+    const Value both = (holds.with(frame.hidden.back()) & holds).value();
+    if (op.string(28) == kCheck) frame.hidden.back() = both;
+    return {both};
   }
 
   static Item resized(const Message& op, Graph& graph, const Items& operands) {
@@ -264,13 +291,14 @@ class Importer {
     if (opcode == "tuple" || opcode == "copy") return flat;
     if (opcode == "add-dependency") return entry(operands, 0);
     if (opcode == "call")
-      return walk(computation(entry(called, 0)), {graph, frame.key, frame.depth + 1}, operands);
+      return walk(computation(entry(called, 0)), {graph, frame.hidden, frame.depth + 1}, operands);
     if (opcode == "while") return loop(called, frame, flat);
     if (opcode == "conditional") return branch(called, frame, operands);
     if (opcode == "get-dimension-size" || opcode == "set-dimension-size")
       return {resized(op, graph, flat)};
     if (opcode == "rng" || opcode == "rng-get-and-update-state")
       return {{draw(op, frame, whole_values(flat), entry(types, 0))}};
+    if (is_check(op)) return {check(op, frame, whole_values(flat))};
     if (opcode == "constant") {
       return items_of(each(literals_of(op.message(8)), [&](const stablehlo::Literal& literal) {
         return constant(graph, literal.data);
@@ -290,7 +318,7 @@ class Importer {
         is_padded
             ? see_through_padding(op, call, each(flat, [](const Item& item) { return item.sizes; }))
             : Sizes();
-    call.regions = each(called, [&](int64_t id) { return close(id, frame, Key::None); });
+    call.regions = each(called, [&](int64_t id) { return close(id, frame, Hidden::None); });
     const Values results = translate(op, call);
     require(sizes.empty() || std::ranges::all_of(results,
                                                  [&](Value value) {
@@ -305,6 +333,7 @@ class Importer {
   Message module_;
   std::map<int64_t, Computation> computations_;
   bool draws_ = false;
+  bool checks_ = false;
   int64_t operations_ = 0;
 };
 

@@ -30,12 +30,14 @@ struct Compiled {
       : executable(device, module.program, requested_options()),
         fingerprint(digest(bytecode)),
         padded(module.padded),
+        has_checks(module.has_checks),
         draws(module.program.scalars > 0),
         is_jaxs(is_jaxs),
         takes_donations(contains(executable.is_donated(), true)) {
     const Program& program = module.program;
     for (const Type& type :
-         part(executable.result_types(), 0, program.graph.results.size() - padded.size())) {
+         part(executable.result_types(), 0,
+              program.graph.results.size() - padded.size() - (has_checks ? 1 : 0))) {
       element_codes.push_back(element_code(type.dtype));
       ranks.push_back(type.shape.size());
       dims.insert(dims.end(), type.shape.begin(), type.shape.end());
@@ -48,6 +50,7 @@ struct Compiled {
   anygpu::Executable executable;
   std::string fingerprint;
   std::vector<hlo::Padded> padded;
+  bool has_checks;
   bool draws;
   bool is_jaxs;
   bool takes_donations;
@@ -168,6 +171,11 @@ void execute(abi::LoadedExecutable_Execute& call) {
   if (compiled.draws) arguments.push_back({.number = {DType::U64, next_seed() += kSeedStep}});
 
   Outcome outcome = run(compiled, buffers, arguments);
+  if (compiled.has_checks) {
+    require(place->device().download(outcome.results.back()).at(0).bits != 0,
+            "a check has failed, such as that of an index");
+    outcome.results.pop_back();
+  }
   drop_padding(place->device(), compiled.padded, outcome.results);
   for (size_t i = 0; i < outcome.results.size(); ++i) {
     asked.output_lists[0][i] = new Buffer{place, std::move(outcome.results[i])};

@@ -3,6 +3,7 @@
 #include "frontends/tensorflow/plugin.hpp"
 
 #include <cstring>
+#include <utility>
 
 #include "base/system.hpp"
 #include "frontends/pjrt/objects.hpp"
@@ -11,6 +12,8 @@ namespace anygpu::tensorflow {
 namespace {
 
 constexpr const char* kDevice = "OCL";
+
+thread_local bool device_is_offered = false;
 
 /// Words that are passed and returned through memory, as a type with a destructor is: a Status, a
 /// StatusOr of a pointer, or a smart pointer.
@@ -136,6 +139,8 @@ void register_device(const Host& host) {
   require(tf.register_plugin(load_library(host.own_library)).is_ok(), "it refused our plug-in");
 }
 
+bool offer_device(bool is_offered) { return std::exchange(device_is_offered, is_offered); }
+
 const void* describe_device(void* parameters) {
   struct Parameters {
     size_t size;
@@ -151,7 +156,7 @@ const void* describe_device(void* parameters) {
     std::array<void*, 17> unused{};
     decltype(&share) copy = share;
     decltype(&keep_shape) shape = keep_shape;
-    int32_t (*count)(void*) = [](void* /*status*/) { return 1; };
+    int32_t (*count)(void*) = [](void* /*status*/) { return device_is_offered ? 1 : 0; };
     decltype(&start_client) start = start_client;
   };
   static const Api api;

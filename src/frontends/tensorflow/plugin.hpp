@@ -16,6 +16,10 @@ struct Host {
 /// Registers nothing and fails, if TensorFlow lacks a function that we need.
 void register_device(const Host& host);
 
+/// Whether TensorFlow finds the device when this thread lists or makes devices. At first it does
+/// not. Returns the setting before.
+bool offer_device(bool is_offered);
+
 // What TensorFlow then calls: TFNPD_InitPlugin and TF_InitKernel.
 const void* describe_device(void* parameters);
 void register_kernels();

@@ -1,0 +1,219 @@
+"""The ops that are known to mean on the device what they mean on the CPU. No other is compiled
+outside `jit_compile=True`.
+
+tests/python/tensorflow_ops.py has inputs for each op here, and holds it against its CPU kernel.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from anygpu._tensorflow import checks, draws, formulas, hooks, nodes, resizing
+
+_T = hooks.types
+FLOATS = frozenset({_T.DT_HALF, _T.DT_BFLOAT16, _T.DT_FLOAT, _T.DT_DOUBLE})
+INTEGERS = frozenset(getattr(_T, f"DT_{u}INT{n}") for u in ("", "U") for n in (8, 16, 32, 64))
+_REAL = FLOATS | INTEGERS | {_T.DT_BOOL}
+NUMBERS = _REAL | {_T.DT_COMPLEX64}
+_WITH_LISTS = NUMBERS | {_T.DT_VARIANT}
+
+
+class Rule(NamedTuple):
+    rewrite: checks.Rewrite | None = None
+    dtypes: frozenset[int] = NUMBERS
+    """Those that its tensors may have."""
+    allows: Callable[[Any], bool] | None = None
+    """A further test of the node."""
+
+
+def _unless(*flags: str) -> Callable[[Any], bool]:
+    return lambda node: not any(nodes.attribute(node, flag).b for flag in flags)
+
+
+def _is_unseeded(node: Any) -> bool:
+    """The CPU then takes a seed at random, so any numbers will do."""
+    return not nodes.attribute(node, "seed").i and not nodes.attribute(node, "seed2").i
+
+
+def _keeps_a_loops_values(node: Any) -> bool:
+    """For its gradient. XLA's lists have a fixed capacity, and these never exceed theirs."""
+    return bool(node.name.rstrip("_0123456789").endswith("/accumulator"))
+
+
+def _has_one_convention(node: Any) -> bool:
+    return _unless("align_corners")(node) or _unless("half_pixel_centers")(node)
+
+
+_NATIVE = """Const Identity IdentityN NoOp VarHandleOp ReadVariableOp AssignVariableOp VariableShape
+    VarIsInitializedOp Shape ShapeN Size Rank"""
+NATIVE = frozenset(_NATIVE.split())
+"""Their kernels on the device are TensorFlow's own, and compile nothing."""
+PADDED = ("Where", "Unique")
+"""XLA pads their results, which get their true sizes when they leave the program."""
+
+_GROUPS = {
+    # Without arithmetic.
+    _NATIVE: Rule(),
+    "Identity IdentityN ZerosLike AddN": Rule(dtypes=_WITH_LISTS),
+    """StopGradient PreventGradient Snapshot EnsureShape Reshape ExpandDims Squeeze Transpose
+    ConjugateTranspose Pack Unpack ConcatV2 ConcatOffset Split SplitV Tile BroadcastTo Fill OnesLike
+    Pad PadV2 MirrorPad MirrorPadGrad ReverseV2 Roll Bitcast Select SelectV2 OneHot Range
+    BroadcastArgs BroadcastGradientArgs DynamicStitch ListDiff SpaceToDepth DepthToSpace
+    SpaceToBatchND BatchToSpaceND Diag DiagPart MatrixBandPart MatrixDiag
+    MatrixDiagPart MatrixSetDiag MatrixDiagV3 MatrixDiagPartV3 MatrixSetDiagV3
+    TensorStridedSliceUpdate ResourceStridedSliceAssign""": Rule(),
+    "InvertPermutation": Rule(checks.constant_operand),
+    "Slice": Rule(checks.window),
+    "StridedSlice StridedSliceGrad": Rule(checks.strided_window),
+    "ReverseSequence": Rule(checks.sequence_lengths),
+    # Element by element.
+    """Add AddV2 Sub Mul Neg Abs Sign Square SquaredDifference Maximum Minimum RealDiv DivNoNan
+    MulNoNan Reciprocal Inv Sqrt Rsqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Atan2 Sinh
+    Cosh Tanh Asinh Acosh Atanh Erf Erfc Erfinv Lgamma Digamma Xlogy Xlog1py Xdivy Floor Ceil Round
+    Rint IsFinite IsInf IsNan NextAfter Less LessEqual Greater GreaterEqual Equal NotEqual
+    LogicalAnd LogicalOr LogicalNot BitwiseAnd BitwiseOr BitwiseXor Invert PopulationCount Complex
+    ComplexAbs Real Imag Conj Angle Sigmoid Relu Relu6 LeakyRelu Elu Selu Softplus Softsign TanhGrad
+    SigmoidGrad LeakyReluGrad SoftplusGrad SoftsignGrad Cross""": Rule(),
+    "ReciprocalGrad SqrtGrad RsqrtGrad": Rule(formulas.gradient_of_a_power),
+    "ReluGrad Relu6Grad": Rule(formulas.relu_gradient),
+    "EluGrad SeluGrad": Rule(formulas.elu_gradient),
+    "Div FloorDiv FloorMod Mod TruncateDiv TruncateMod": Rule(checks.divisor),
+    "Pow": Rule(checks.exponent),
+    "LeftShift RightShift": Rule(formulas.shift),
+    "Cast": Rule(checks.cast, allows=_unless("Truncate")),
+    # Reductions, products and layers.
+    """Sum Prod Mean Max Min All Any Cumsum Cumprod L2Loss MatMul BatchMatMul BatchMatMulV2
+    BatchMatMulV3 Einsum BiasAdd BiasAddGrad Softmax LogSoftmax SoftmaxCrossEntropyWithLogits Conv2D
+    Conv2DBackpropInput Conv2DBackpropFilter Conv3D Conv3DBackpropInputV2 Conv3DBackpropFilterV2
+    DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter
+    AvgPool AvgPoolGrad AvgPool3D AvgPool3DGrad
+    FusedBatchNormV3 FusedBatchNormGradV3 LRNGrad FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D
+    AdjustContrastv2""": Rule(),
+    "ArgMax ArgMin MaxPool MaxPoolGrad MaxPool3D MaxPool3DGrad": Rule(formulas.extreme),
+    "ExtractImagePatches LRN RGBToHSV HSVToRGB": Rule(checks.finite),
+    "TopKV2": Rule(checks.no_nan, allows=lambda node: nodes.attribute(node, "sorted").b),
+    "InTopKV2": Rule(checks.in_top_k),
+    "SparseSoftmaxCrossEntropyWithLogits": Rule(checks.labels),
+    "ResizeNearestNeighbor": Rule(resizing.nearest, allows=_has_one_convention),
+    "ResizeNearestNeighborGrad": Rule(resizing.nearest_gradient, allows=_has_one_convention),
+    "ResizeBilinear": Rule(resizing.bilinear, allows=_has_one_convention),
+    "ResizeBilinearGrad": Rule(resizing.bilinear_gradient, allows=_has_one_convention),
+    "Cholesky": Rule(checks.cholesky, FLOATS),
+    "Qr": Rule(checks.finite, FLOATS),
+    "MatrixTriangularSolve": Rule(checks.triangular_solve, FLOATS),
+    "MatrixInverse MatrixSolve": Rule(checks.invertible, FLOATS),
+    # Indices.
+    "Gather GatherV2 ResourceGather": Rule(checks.gather),
+    "Where": Rule(dtypes=_REAL),
+    "Unique": Rule(dtypes=INTEGERS),
+    "GatherNd": Rule(checks.gather_nd),
+    """ScatterNd TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMax
+    TensorScatterMin ResourceScatterNdUpdate ResourceScatterNdAdd
+    ResourceScatterNdSub""": Rule(checks.scatter_nd),
+    """ResourceScatterUpdate ResourceScatterAdd ResourceScatterSub ResourceScatterMul
+    ResourceScatterMax ResourceScatterMin""": Rule(checks.scatter_rows),
+    """UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax
+    UnsortedSegmentMin""": Rule(checks.segments),
+    # Variables.
+    "AssignAddVariableOp AssignSubVariableOp": Rule(checks.same_shape_as_variable),
+    """ResourceApplyGradientDescent ResourceApplyMomentum ResourceApplyKerasMomentum
+    ResourceApplyAdam ResourceApplyAdaMax ResourceApplyAdagradV2 ResourceApplyAdadelta
+    ResourceApplyRMSProp ResourceApplyCenteredRMSProp""": Rule(),
+    # Lists.
+    """TensorListReserve TensorListFromTensor TensorListLength TensorListElementShape
+    TensorListPushBack TensorListPopBack""": Rule(dtypes=_WITH_LISTS),
+    "EmptyTensorList": Rule(None, _WITH_LISTS, _keeps_a_loops_values),
+    "TensorListGetItem": Rule(checks.list_item, _WITH_LISTS),
+    "TensorListSetItem": Rule(
+        checks.new_list_item, _WITH_LISTS, _unless("resize_if_index_out_of_bounds")
+    ),
+    "TensorListStack": Rule(checks.list_length, _WITH_LISTS),
+    # Random numbers.
+    "RandomUniform RandomStandardNormal TruncatedNormal": Rule(allows=_is_unseeded),
+    "RandomUniformInt": Rule(checks.ordered_bounds, allows=_is_unseeded),
+    "StatelessRandomGetKeyCounter RngReadAndSkip": Rule(),
+    "StatelessRandomUniformFullIntV2": Rule(draws.bits),
+    "StatelessRandomUniformV2": Rule(draws.uniform),
+    "StatelessRandomUniformIntV2": Rule(draws.uniform_integers),
+    "StatelessRandomNormalV2": Rule(draws.normal),
+    # Checks of the program's own.
+    "Assert": Rule(checks.assertion, NUMBERS | {_T.DT_STRING}),
+    "CheckNumerics": Rule(checks.numerics),
+}
+RULES = {op: rule for group, rule in _GROUPS.items() for op in group.split()}
+
+
+def xla_has(node: Any) -> bool:
+    def fits(constraint: Any) -> bool:
+        given = node.attr.get(constraint.name)
+        types = [given.type, *given.list.type] if given is not None else []
+        return {t for t in types if t} <= set(constraint.allowed_values.list.type)
+
+    return any(all(map(fits, one.constraint)) for one in hooks.kernels_of(node.op, "XLA_CPU_JIT"))
+
+
+def allows(node: Any) -> bool:
+    rule = RULES.get(node.op)
+    return (
+        rule is not None
+        and nodes.dtypes_of(node) - {_T.DT_RESOURCE} <= rule.dtypes
+        and (rule.allows is None or rule.allows(node))
+        and (xla_has(node) or not hooks.kernels_of(node.op, "XLA_CPU_JIT"))
+    )
+
+
+def allows_in_jit(node: Any) -> bool:
+    """There an op has XLA's meaning, with us as without."""
+    dtypes = nodes.dtypes_of(node) - {_T.DT_RESOURCE}
+    return xla_has(node) and (dtypes <= _WITH_LISTS or node.op in ("Const", "Assert", "NoOp"))
+
+
+def is_message(node: Any) -> bool:
+    """Of all the ops that are compiled only Assert reads one, and only when it fails."""
+    return bool(node.op == "Const" and node.attr["dtype"].type == _T.DT_STRING)
+
+
+@functools.cache
+def needs_no_look(op: str) -> bool:
+    """Whether the op may go to the device by itself as it is, whatever its operands and attributes.
+    The bounds of a slice are then constants."""
+    rule = RULES.get(op)
+    if rule is None or op == "VarHandleOp" or op.startswith("TensorList"):
+        return False
+    is_plain = rule.rewrite in (None, checks.window, checks.strided_window)
+    return is_plain and rule.allows is None and rule.dtypes >= NUMBERS
+
+
+@functools.cache
+def updates_or_gathers(op: str) -> bool:
+    """Whether it computes with a variable in place, and so must run where that lies."""
+    kinds = "Resource(Apply|Sparse|Scatter|Gather|Strided|Count)|Assign(Add|Sub)Variable|Rng"
+    return bool(re.match(f"{kinds}|Stateful(Uniform|Standard|Truncated|Random)", op))
+
+
+@functools.cache
+def may_be_work(op: str) -> bool:
+    """Whether the op computes with numbers, as opposed to strings, lists, files or Python."""
+    definition = hooks.op_def(op)
+    if definition is None or op in NATIVE or op in nodes.CONTROL or "PyFunc" in op:
+        return False
+    fixed = {formal.type for formal in (*definition.input_arg, *definition.output_arg)}
+    is_numeric = fixed.isdisjoint({_T.DT_STRING, _T.DT_VARIANT, _T.DT_RESOURCE})
+    return updates_or_gathers(op) or (
+        is_numeric and bool(definition.input_arg and definition.output_arg)
+    )
+
+
+def is_work(node: Any) -> bool:
+    return may_be_work(node.op) and nodes.dtypes_of(node).isdisjoint({_T.DT_STRING, _T.DT_VARIANT})
+
+
+def can_be_cut_at(node: Any) -> bool:
+    """Not in TensorFlow 1's control flow and references, or where ops must run at the same time."""
+    definition = hooks.op_def(node.op)
+    return (
+        definition is not None
+        and not re.fullmatch("Switch|Merge|Enter|_?(Host)?(Send|Recv)|(Collective|Nccl).*", node.op)
+        and not any(formal.is_ref for formal in definition.output_arg)
+    )

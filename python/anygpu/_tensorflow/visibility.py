@@ -1,0 +1,117 @@
+"""Who finds our device. Only the eager context does, whose ops and functions pass through our
+rules. Sessions and converters would place ops on it unchecked. What hides a GPU hides it too."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from anygpu import _core
+from anygpu._tensorflow import hooks, host
+
+is_hidden_late = False
+"""Whether the program hid its GPUs after the device was made. With no GPU that is no error."""
+
+
+def is_offered(context: Any) -> bool:
+    """Whether the context has the device."""
+    if not context._initialized:
+        context.ensure_initialized()
+    return bool(context.has_ocl)
+
+
+def keeps_off(context: Any) -> bool:
+    """Whether the program asks for another device just now."""
+    return is_hidden_late or hooks.is_elsewhere(context.device_name)
+
+
+def is_visible() -> bool:
+    return not is_hidden_late and bool(hooks.current().get_visible_devices("OCL"))
+
+
+def _is_hidden_by(config: Any) -> bool:
+    """CUDA reads its list up to the first entry that names no card."""
+    counts = {} if config is None else config.device_count
+    cards = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    return counts.get("OCL", counts.get("GPU")) == 0 or not re.match(r"\s*(\d|GPU-|MIG-)", cards)
+
+
+@contextlib.contextmanager
+def _offering(is_found: bool) -> Iterator[None]:
+    before = _core.offer_to_tensorflow(is_found)
+    try:
+        yield
+    finally:
+        _core.offer_to_tensorflow(before)
+
+
+def _with_ours(original: Callable[[], Any]) -> Any:
+    with _offering(True):
+        return original()
+
+
+def _find_devices(original: Callable[..., None], context: Any, reinitialize: bool = False) -> None:
+    """TensorFlow lists them as it is imported, and a program may set the variable after that."""
+    original(context, reinitialize)
+    if context._context_handle is None and _is_hidden_by(context._config):
+        for devices in (context._physical_devices, context._visible_device_list):
+            devices[:] = [one for one in devices if one.device_type != "OCL"]
+
+
+def _make_devices(original: Callable[..., None], context: Any) -> None:
+    if context._initialized:
+        return
+    context.has_ocl = bool(context.get_visible_devices("OCL"))
+    with _offering(context.has_ocl):
+        original(context)
+
+
+def _choose(
+    original: Callable[..., None], context: Any, devices: Any, device_type: str | None = None
+) -> None:
+    global is_hidden_late
+    chosen = devices if isinstance(devices, list) else [devices]
+    kinds = {getattr(one, "device_type", None) for one in chosen}
+    hides = device_type in (None, "GPU", "OCL") and kinds <= {"CPU"}
+    if hides and context._context_handle is not None:
+        ours = context.get_visible_devices("OCL") if device_type != "GPU" else []
+        original(context, chosen + ours, device_type)
+        is_hidden_late = bool(context.has_ocl)
+        return
+    original(context, chosen, device_type)
+    if hides:
+        original(context, [], "OCL")
+
+
+def _list_physical(original: Callable[..., Any], context: Any, device_type: Any = None) -> Any:
+    """Keras turns jit_compile on by itself if it sees more than a CPU, and so would drop checks."""
+    frame: Any = sys._getframe(2)
+    while frame.f_globals.get("__name__", "").startswith(("tensorflow.", "anygpu.")):
+        frame = frame.f_back
+    is_keras = frame.f_code.co_name == "_resolve_auto_jit_compile"
+    return [d for d in original(context, device_type) if not is_keras or d.device_type != "OCL"]
+
+
+def _list_local(original: Callable[..., Any], session_config: Any = None) -> Any:
+    with _offering(is_visible() and not _is_hidden_by(session_config)):
+        return original(session_config)
+
+
+def _run_session(original: Callable[..., Any], session: Any, *arguments: Any) -> Any:
+    results = original(session, *arguments)
+    if is_visible() and not _is_hidden_by(session._config):
+        host.report("tf.compat.v1.Session", "OCL is only for eager ops and tf.function")
+    return results
+
+
+def install() -> None:
+    for name in ("TF_ListPhysicalDevices", "TF_ListPluggablePhysicalDevices"):
+        hooks.wrap(hooks.native, name, _with_ours)
+    hooks.wrap(hooks.Context, "_initialize_physical_devices", _find_devices)
+    hooks.wrap(hooks.Context, "ensure_initialized", _make_devices)
+    hooks.wrap(hooks.Context, "set_visible_devices", _choose)
+    hooks.wrap(hooks.Context, "list_physical_devices", _list_physical)
+    hooks.wrap(hooks.local_devices, "list_local_devices", _list_local)
+    hooks.wrap(hooks.Session, "_call_tf_sessionrun", _run_session)
