@@ -11,6 +11,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch_judge import (
     FLOATS,
+    POISONS,
     Place,
     Trial,
     chance_for,
@@ -56,6 +57,8 @@ def recombined(name, result, given, options):
     """A factorisation is judged by what defines it, since right answers differ."""
     if name in ("native_batch_norm", "_native_batch_norm_legit") and not given[-3]:
         return result[0]  # Out of training, the CPU saves no statistics and a GPU does.
+    if re.fullmatch(r"_?native_(batch|layer)_norm.*|_batch_norm_with_update", name):
+        return [x.to(result[0].dtype) for x in result[:3]]  # A GPU keeps statistics in float32.
     if name in ("svd", "linalg.svd", "svd_lowrank", "pca_lowrank"):
         left, values, right = result
         if left.numel() == 0 or options.get("compute_uv") is False:
@@ -157,9 +160,9 @@ def trial(name, sample, dtype, function, *more):
     )
 
 
-def poisoned(name, sample, seed):
+def poisoned(name, sample, seed, poisons=POISONS):
     (x, *args), kwargs = Place("cpu")(((sample.input, *sample.args), sample.kwargs))
-    with_poison(tensors_in(x), seed)
+    with_poison(tensors_in(x), seed, poisons)
     return type(sample)(x, args=tuple(args), kwargs=kwargs, name=f"{name}, poisoned")
 
 
@@ -232,9 +235,9 @@ def test_backward(name, dtype):
         seed = chance.random()
         spoil = lambda backs, seed=seed: with_poison(backs, seed)  # noqa: E731
         in_gradient.append(as_poisoned(trial(name, sample, dtype, backward, dtype, spoil)))
-        in_input.append(
-            as_poisoned(trial(name, poisoned(name, sample, seed), dtype, backward, dtype))
-        )
+        # The CPU's slope at a NaN depends on whether its loop was vectorised there.
+        infinite = poisoned(name, sample, seed, POISONS[:2])
+        in_input.append(as_poisoned(trial(name, infinite, dtype, backward, dtype)))
     judge(trials, in_gradient, in_input)
 
 

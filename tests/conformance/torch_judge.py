@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 DEVICE = "ocl"
 MOST_INPUTS = int(os.environ.get("CONFORMANCE_INPUTS", "0")) or None
 FLOATS = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+POISONS = [math.inf, -math.inf, math.nan]
 # An element may be off by the first share of itself, plus the second of the largest. For 16-bit
 # types that is two steps of the type, and half a step.
 TOLERANCES = {
@@ -256,12 +257,12 @@ def judge_errors(trials):
     conclude({"did not raise": wrong})
 
 
-def with_poison(tensors, seed):
+def with_poison(tensors, seed, poisons=POISONS):
     """Puts an infinity or a NaN into one element of the first float tensor that is not empty."""
     chance = random.Random(seed)
     for x in tensors:
         if x.is_floating_point() and x.numel() and x.layout == torch.strided:
             at = [chance.randrange(size) for size in x.shape]
-            x.detach()[tuple(at)] = chance.choice([math.inf, -math.inf, math.nan])
+            x.detach()[tuple(at)] = chance.choice(poisons)
             break
     return tensors

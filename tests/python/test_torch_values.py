@@ -134,3 +134,13 @@ def test_fused_optimizers_step_unless_the_scaler_found_an_infinity(name):
         return weight, weight.grad
 
     assert_as_on_the_cpu([train], torch.arange(4.0), rtol=1e-5)
+
+
+def test_an_out_is_resized_in_every_call_and_takes_numbers():
+    functions = [
+        lambda x: torch.conj_physical(x, out=x.new_empty(0)),
+        lambda x: torch.bernoulli(x * 0, out=x.new_empty(0)),
+        lambda x: torch.copysign(x, -2.0, out=x.new_empty(0)),
+        lambda x: torch.cummax(x, 0, out=(x.new_empty(0), x.new_empty(0, dtype=torch.int64))),
+    ]
+    assert_as_on_the_cpu(functions * 2, torch.tensor([1.0, 3, 2]))

@@ -36,6 +36,7 @@ class Composed(Kernel):
         visit = (threading.get_ident(), call.key[8:])
         if visit in self._under_way:
             return through_the_host(self.op, *arguments, **options)
+        layouts = list(map(layout_of, call.tensors))
         capture, made = _core.Capture(call), list[_core.Cell]()
         try:
             self._under_way.add(visit)
@@ -53,7 +54,8 @@ class Composed(Kernel):
         is_plain = all(
             t.device == DEVICE and not t.is_conj() and not t.is_neg() for t in tensors_in(outcome)
         )
-        if recipe is not None and is_plain:
+        # A recipe cannot resize an `out=`.
+        if recipe is not None and is_plain and layouts == list(map(layout_of, call.tensors)):
             remember(
                 Entry(recipe, template, len(call.cells), [cell.bytes for cell in made]),
                 bool(call.numbers),

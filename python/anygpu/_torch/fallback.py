@@ -13,6 +13,13 @@ aten = torch.ops.aten
 warned: set[str] = set()
 
 
+def overload_for(op: Any, arguments: tuple[Any, ...]) -> Any:
+    """A kernel may get a number for a tensor, which only another overload takes from Python."""
+    pairs = zip(hooks.schema(op).arguments, arguments, strict=False)
+    has_number = any(str(a.type) == "Tensor" and isinstance(v, int | float) for a, v in pairs)
+    return op.overloadpacket if has_number else op
+
+
 def through_the_host(op: Any, *arguments: Any, **options: Any) -> Any:
     copies: dict[int, tuple[Any, Any]] = {}
 
@@ -32,7 +39,7 @@ def through_the_host(op: Any, *arguments: Any, **options: Any) -> Any:
         return result.to(DEVICE) if given is None else given
 
     given, chosen = map_values(to_host, (arguments, options))
-    outcome = map_tensors(from_host, op(*given, **chosen))
+    outcome = map_tensors(from_host, overload_for(op, given)(*given, **chosen))
     formals = {formal.name: formal for formal in hooks.schema(op).arguments}
     for name, value in (dict(zip(formals, arguments, strict=False)) | options).items():
         for tensor in filter(is_ours, tensors_in(value) if formals[name].is_write else []):

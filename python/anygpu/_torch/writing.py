@@ -7,6 +7,7 @@ import torch
 
 from anygpu._torch import hooks
 from anygpu._torch.composed import Composed
+from anygpu._torch.fallback import overload_for
 from anygpu._torch.refusals import refuse_out_types, refuse_overlap
 from anygpu._torch.tensors import DEVICE, tensors_in
 
@@ -33,7 +34,7 @@ def into_outs(op: Any, functional: Any) -> _Function:
             options["dtype"] = outs[0].dtype
         if "device" in takes:
             options["device"] = DEVICE
-        outcome = functional(*arguments, **options)
+        outcome = overload_for(functional, arguments)(*arguments, **options)
         results = outcome if len(outs) > 1 else [outcome]
         if any(out.dtype != result.dtype for out, result in zip(outs, results, strict=True)):
             refuse_out_types(op, arguments, given, dict(zip(names, results, strict=True)))
@@ -51,9 +52,10 @@ def into_outs(op: Any, functional: Any) -> _Function:
 
 
 def in_place(op: Any, functional: Any) -> _Function:
-    def run(target: Any, *rest: Any, **options: Any) -> Any:
+    def run(*arguments: Any, **options: Any) -> Any:
+        target, *rest = arguments
         refuse_overlap(functional.overloadpacket.__name__, target, tensors_in((rest, options)))
-        return _store(target, functional(target, *rest, **options))
+        return _store(target, overload_for(functional, arguments)(*arguments, **options))
 
     return Composed(op, run)
 

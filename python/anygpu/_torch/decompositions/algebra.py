@@ -240,6 +240,8 @@ def matrix_exp(matrix: Tensor) -> Tensor:
     _require_square(matrix)
     if matrix.numel() == 0 or matrix.shape[-1] == 1:
         return matrix.exp()
+    if matrix.itemsize == 2:
+        return matrix_exp(matrix.float()).to(matrix.dtype)
     halvings = (
         (matrix.abs().sum(-2, keepdim=True).amax(-1, keepdim=True) / 2)
         .log2()

@@ -15,6 +15,7 @@ from anygpu._torch.decompositions.table import (
     count_to,
     defines,
 )
+from anygpu._torch.tensors import DEVICE
 
 
 def _first_false(test: Function, length: int, shape: Any, like: Tensor) -> Tensor:
@@ -362,6 +363,25 @@ def _triangle_indices(is_upper: bool) -> Function:
 
 defines("triu_indices")(_triangle_indices(is_upper=True))
 defines("tril_indices")(_triangle_indices(is_upper=False))
+
+
+def _define_spacing(name: str) -> None:
+    packet = getattr(aten, name)
+
+    def spaced(start: Any, end: Any, *rest: Any, **options: Any) -> Tensor:
+        """Whole numbers hang on the last digit of a float64, so their table is a constant from the
+        host, like one that `torch.tensor` is given."""
+        dtype = options.get("dtype") or torch.get_default_dtype()
+        if dtype.is_floating_point or dtype.is_complex:
+            return hooks.decomposition_of(packet.default)(start, end, *rest, **options)
+        ends = (x.cpu() if isinstance(x, torch.Tensor) else x for x in (start, end))
+        return packet(*ends, *rest, dtype=dtype, device="cpu").to(DEVICE)
+
+    defines(name)(spaced)
+
+
+_define_spacing("linspace")
+_define_spacing("logspace")
 
 
 @defines("slice_backward")

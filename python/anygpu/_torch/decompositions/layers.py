@@ -61,14 +61,21 @@ def attention(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Programs that were exported on the CPU have it."""
-    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    dtype, wide = query.dtype, torch.promote_types(query.dtype, torch.float32)
+    read = slice(query.shape[2] if is_causal and attn_mask is None else None)
+    key, value = (
+        x[:, :, read].repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value)
+    )
+    query, key, value = (x.to(wide) for x in (query, key, value))
     scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
     if attn_mask is not None:
         scores = scores + attn_mask
     if is_causal:
         scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
     shares = torch.dropout(aten._safe_softmax(scores, -1), dropout_p, True)
-    return shares @ value, scores.detach().float().logsumexp(-1).nan_to_num(math.nan, math.inf, 0)
+    return (shares @ value).to(dtype), scores.detach().logsumexp(-1).nan_to_num(
+        math.nan, math.inf, 0
+    )
 
 
 @defines("hardshrink_backward", "softshrink_backward")

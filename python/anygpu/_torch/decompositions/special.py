@@ -178,8 +178,13 @@ def polygamma(order: int, x: Tensor) -> Any:
     dtype = torch.result_type(x, 1.0)
     if dtype == torch.float64 or order > 30:  # The factorial would leave float32.
         return NotImplemented
-    value = (-1.0) ** (order + 1) * math.factorial(order) * torch.special.zeta(order + 1, x.float())
-    return (torch.where(x == -math.inf, math.nan, value) if order == 1 else value).to(dtype)
+    x = x.float()
+    if order > 1:
+        return (
+            (-1.0) ** (order + 1) * math.factorial(order) * torch.special.zeta(order + 1, x)
+        ).to(dtype)
+    right = torch.special.zeta(2, torch.where(x < 0.5, 1 - x, x))
+    return torch.where(x < 0.5, (math.pi / (math.pi * x).sin()) ** 2 - right, right).to(dtype)
 
 
 @_in_float32("igamma")
