@@ -6,6 +6,7 @@ stand in for the program's. What is postponed is raised by the next such run, be
 anything, or else by a timer. All of this happens in the main thread.
 """
 
+import importlib
 import signal
 import sys
 import threading
@@ -16,6 +17,9 @@ from typing import Any
 from anygpu import _core
 
 _LONGEST_SECONDS = 0.25
+_SIGINT = int(signal.SIGINT)
+# What `signal` wraps. Its conversions to and from enumerations would cost each step 30 µs.
+_handlers = importlib.import_module("_signal")
 
 
 class _Reminder(threading.Thread):
@@ -27,7 +31,7 @@ class _Reminder(threading.Thread):
 
     def run(self) -> None:
         while not self.cancelled.wait(_LONGEST_SECONDS):
-            if signal.getsignal(signal.SIGINT) is not _handle:  # A notebook's cell has ended.
+            if _handlers.getsignal(_SIGINT) is not _handle:  # A notebook's cell has ended.
                 _state.error = None
                 return
             if sys.platform == "win32":
@@ -50,10 +54,10 @@ _state = _State()
 
 def _stand_in() -> None:
     _state.deadline = time.monotonic() + _LONGEST_SECONDS
-    handler = signal.getsignal(signal.SIGINT)
+    handler = _handlers.getsignal(_SIGINT)
     if handler is not _handle and (callable(handler) or _state.error is not None):
         _state.handler = handler
-        signal.signal(signal.SIGINT, _handle)
+        _handlers.signal(_SIGINT, _handle)
 
 
 def _handle(number: int, frame: Any) -> None:
@@ -85,8 +89,8 @@ def begin(token: object) -> None:
 
 
 def end() -> None:
-    if _state.error is None and signal.getsignal(signal.SIGINT) is _handle:
-        signal.signal(signal.SIGINT, _state.handler)
+    if _state.error is None and _handlers.getsignal(_SIGINT) is _handle:
+        _handlers.signal(_SIGINT, _state.handler)
 
 
 def postpone(error: BaseException) -> None:
@@ -107,7 +111,7 @@ def raise_postponed() -> None:
     _state.deadline = float("inf")
     _state.reminder.cancelled.set()
     _state.reminder.join()
-    if signal.getsignal(signal.SIGINT) is _handle:
-        signal.signal(signal.SIGINT, _state.handler)
+    if _handlers.getsignal(_SIGINT) is _handle:
+        _handlers.signal(_SIGINT, _state.handler)
     _state.error, _state.deadline = None, 0
     raise error.with_traceback(None)

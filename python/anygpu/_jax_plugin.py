@@ -34,9 +34,15 @@ def _guard_compiling() -> None:
 
 
 def _make_client() -> Any:
+    # If this fails or is interrupted, JAX must start again, and not settle for those that it has.
+    backends = getattr(xla_bridge, "_backends", {})
+    earlier = backends.copy()
+    backends.clear()
     open_device()
     importlib.import_module("anygpu._keras_weights")
-    return xla_bridge.make_pjrt_c_api_client(PLATFORM)
+    client = xla_bridge.make_pjrt_c_api_client(PLATFORM)
+    backends.update(earlier)
+    return client
 
 
 def _lacks_a_gpu() -> bool:

@@ -91,6 +91,20 @@ def test_a_loop_of_donating_steps_keeps_the_last_results(has_effect):
         assert len(np.unique(state)) == 1 and state[0][0] > launches
 
 
+def test_jax_gets_the_device_after_an_interrupt_as_it_opens(python):
+    program = """
+import signal, jax, pytest
+from anygpu import _core
+signal.signal(signal.SIGINT, signal.default_int_handler)
+real, _core.open_device = _core.open_device, lambda: signal.raise_signal(signal.SIGINT)
+with pytest.raises(KeyboardInterrupt):
+    jax.devices()
+_core.open_device = real
+print(jax.devices()[0].platform, jax.devices("cpu")[0].platform)
+"""
+    assert python("-c", program).stdout == "ocl cpu\n"
+
+
 def test_an_interrupt_in_a_callback():
     def add(x):
         x = x + 1
