@@ -1,9 +1,9 @@
-"""Postpones Ctrl-C from the end of a run that used up its arguments until its results are stored.
+"""Has Ctrl-C raised as what it is, and where it loses nothing.
 
 Python raises an interrupt as soon as a call returns. In `weights = step(weights)` with donation,
-that drops the new weights when the old ones are gone. So for that moment the core has our handler
-stand in for the program's. What is postponed is raised by the next such run, before it changes
-anything, or else by a timer. All of this happens in the main thread.
+that drops the new weights when the old ones are gone. So from the end of such a run until its
+results are stored, our handler stands in for the program's. What it postpones is raised by the next
+such run, before that changes anything, or else by a timer. All of this happens in the main thread.
 """
 
 import importlib
@@ -115,3 +115,19 @@ def raise_postponed() -> None:
         _handlers.signal(_SIGINT, _state.handler)
     _state.error, _state.deadline = None, 0
     raise error.with_traceback(None)
+
+
+def wake_at_next_error() -> None:
+    """The core is about to fail a call, and leaves its interrupt as a pending call.
+
+    Python would first handle the framework's error, so that `except KeyboardInterrupt` would miss.
+    But it makes pending calls in a trace function too, and what that raises replaces the error.
+    """
+
+    def trace(*_event: object) -> None:
+        sys.settrace(None)
+
+    frame = sys._getframe().f_back
+    if frame is not None and sys.gettrace() is None:  # A debugger's serves as well.
+        frame.f_trace = trace
+        sys.settrace(trace)

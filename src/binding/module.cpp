@@ -15,16 +15,6 @@ namespace bridge = anygpu::bridge;
 
 namespace {
 
-/// A framework's error is about to pass through the library. This raises the pending exception
-/// after it, in the main thread.
-void raise_later(nb::python_error&& error) {
-  const auto raise = [](void* kept) {
-    std::unique_ptr<nb::python_error>(static_cast<nb::python_error*>(kept))->restore();
-    return -1;
-  };
-  Py_AddPendingCall(raise, new nb::python_error(std::move(error)));
-}
-
 unsigned long main_thread = 0;
 PyObject* memory_error = nullptr;
 
@@ -34,6 +24,20 @@ bool is_main_thread() { return PyThread_get_thread_ident() == main_thread; }
 nb::handle interrupts() {
   static const nb::handle module = nb::module_::import_("anygpu._interrupts").release();
   return module;
+}
+
+/// A framework's error is about to pass through the library. This has the main thread raise the
+/// given exception in its place.
+void raise_later(nb::python_error&& error) {
+  try {
+    interrupts().attr("wake_at_next_error")();
+  } catch (const nb::python_error&) {  // NOLINT(bugprone-empty-catch): one interrupt is enough.
+  }
+  const auto raise = [](void* kept) {
+    std::unique_ptr<nb::python_error>(static_cast<nb::python_error*>(kept))->restore();
+    return -1;
+  };
+  Py_AddPendingCall(raise, new nb::python_error(std::move(error)));
 }
 
 /// When the main thread next looks for signals, for which it may have to wait for the lock.

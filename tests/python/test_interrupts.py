@@ -25,6 +25,7 @@ def pythons_own_handler():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert sys.gettrace() is None
 
 
 @contextlib.contextmanager

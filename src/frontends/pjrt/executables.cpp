@@ -32,8 +32,7 @@ struct Compiled {
         padded(module.padded),
         has_checks(module.has_checks),
         draws(module.program.scalars > 0),
-        is_jaxs(is_jaxs),
-        takes_donations(contains(executable.is_donated(), true)) {
+        is_guarded(is_jaxs && contains(executable.is_donated(), true)) {
     const Program& program = module.program;
     for (const Type& type :
          part(executable.result_types(), 0,
@@ -52,8 +51,7 @@ struct Compiled {
   std::vector<hlo::Padded> padded;
   bool has_checks;
   bool draws;
-  bool is_jaxs;
-  bool takes_donations;
+  bool is_guarded;  ///< Whether an interrupt just after a run would lose what was donated.
   std::vector<int> element_codes;
   std::vector<size_t> ranks;
   Ints dims;
@@ -137,21 +135,15 @@ Outcome run(const Compiled& compiled, std::span<Buffer* const> buffers,
         buffers[i]->contents.memory = nullptr;
     }
   };
-  const bool is_guarded = compiled.is_jaxs && compiled.takes_donations;
   try {
-    if (is_guarded) stop_if_interrupted();
+    if (compiled.is_guarded) stop_if_interrupted();
     Outcome outcome = executable.run(arguments);
     drop_donations();
-    if (is_guarded) postpone_interrupts();
+    if (compiled.is_guarded) postpone_interrupts();
     return outcome;
   } catch (const BrokenRun&) {
     drop_donations();
     throw;
-  } catch (const Error& error) {
-    if (error.fault() != Fault::Interrupted || !compiled.is_jaxs) throw;
-    // JAX would turn a failure into a ValueError. After a success Python raises the interrupt, as
-    // the call returns, and drops the results, which count as deleted.
-    return {each(executable.result_types(), [](const Type& type) { return anygpu::Buffer{type}; })};
   }
 }
 
