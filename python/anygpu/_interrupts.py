@@ -17,6 +17,8 @@ from typing import Any
 from anygpu import _core
 
 _LONGEST_SECONDS = 0.25
+_WRAPPERS = ("jax.", "flax.", "equinox.")
+"""Packages whose `jit` stands between the program and a run."""
 _SIGINT = int(signal.SIGINT)
 # What `signal` wraps. Its conversions to and from enumerations would cost each step 30 µs.
 _handlers = importlib.import_module("_signal")
@@ -74,16 +76,16 @@ def _handle(number: int, frame: Any) -> None:
         postpone(error)
 
 
-def _is_jaxs(frame: Any) -> bool:
-    return frame is not None and frame.f_globals.get("__name__", "").startswith("jax.")
+def _passes_results_on(frame: Any) -> bool:
+    return frame is not None and frame.f_globals.get("__name__", "").startswith(_WRAPPERS)
 
 
 def begin(token: object) -> None:
-    """The core calls `end` after the token is dropped: with JAX's frames, if it has any."""
+    """The core calls `end` after the token is dropped: with the wrappers' frames, if any."""
     _stand_in()
     frame: Any = sys._getframe().f_back
-    if _is_jaxs(frame):
-        while _is_jaxs(frame.f_back):
+    if _passes_results_on(frame):
+        while _passes_results_on(frame.f_back):
             frame = frame.f_back
         frame.f_locals["anygpu's token"] = token
 

@@ -17,6 +17,7 @@ import keras
 import numpy as np
 import onnx.parser
 import pytest
+from flax import nnx
 from jax import lax
 
 
@@ -40,6 +41,31 @@ def interrupted_after(launches):
         threading.Thread(target=press, args=(target,), daemon=True).start()
         yield
     assert caught.value.__context__ is None
+
+
+def interrupts_at_every_call(work, modules):
+    """Does the work again and again, with Ctrl-C as the next call in the modules starts or ends."""
+    work()
+    for moment in itertools.count():
+        moments = itertools.count()
+
+        def watch(frame, event, _, moment=moment, moments=moments):
+            if frame.f_code.co_flags & inspect.CO_GENERATOR:
+                return  # Python drops what one raises as it is being freed.
+            if frame.f_globals.get("__name__", "").endswith(modules) and next(moments) == moment:
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGINT)
+
+        try:
+            sys.setprofile(watch)
+            work()
+        except KeyboardInterrupt:
+            yield moment
+        else:
+            assert next(moments) <= moment
+            return
+        finally:
+            sys.setprofile(None)
 
 
 ENDLESS = {
@@ -160,37 +186,27 @@ def test_a_keras_model_survives_an_interrupt_at_every_call(method, steps_per_exe
     def work():
         getattr(model, method)(*((x,) if method == "predict" else (x, y)), **options)
 
-    def interrupt_at(moment):
-        """Presses Ctrl-C as that call in the trainer starts or returns, if there are so many."""
-        moments = itertools.count()
-
-        def watch(frame, event, _):
-            if frame.f_code.co_flags & inspect.CO_GENERATOR:
-                return  # Python drops what one raises as it is being freed.
-            name = frame.f_globals.get("__name__", "")
-            if name.endswith(("jax.trainer", "_keras_weights")) and next(moments) == moment:
-                sys.setprofile(None)
-                signal.raise_signal(signal.SIGINT)
-
-        try:
-            sys.setprofile(watch)
-            work()
-        except KeyboardInterrupt:
-            return True
-        finally:
-            sys.setprofile(None)
-        assert next(moments) <= moment
-        return False
-
-    work()
-    for moment in itertools.count():
-        if not interrupt_at(moment):
-            break
+    for moment in interrupts_at_every_call(work, ("jax.trainer", "_keras_weights")):
         assert all(np.isfinite(np.asarray(v.value)).all() for v in model.variables), moment
         assert np.isfinite(model.optimizer.iterations.numpy())
     assert moment > 20
     model.save(tmp_path / "model.keras")
     assert model.fit(x, y, epochs=30, verbose=0).history["loss"][-1] < 0.5
+
+
+def test_a_flax_model_survives_an_interrupt_at_every_call():
+    @nnx.jit(donate_argnums=0)
+    def step(model):
+        model.kernel[...] += 1
+
+    def work():
+        step(model)
+        jax.jit(abs, donate_argnums=0)(jnp.ones(1))  # Which raises what was postponed.
+
+    model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+    for moment in interrupts_at_every_call(work, ("nnx.transforms.compilation",)):
+        assert np.isfinite(np.asarray(model.kernel[...])).all(), moment
+    assert moment > 5
 
 
 def test_an_onnx_session_goes_on():
