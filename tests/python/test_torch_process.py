@@ -103,6 +103,8 @@ if not os.fork():
 assert os.waitstatus_to_exitcode(os.wait()[1]) == 2
 maps = open("/proc/self/maps").read()
 print("libOpenCL" in maps, "anygpu._torch.registry" in sys.modules, torch.ocl.is_available())
+torch.optim.Adam([x]).step()
+assert not torch.ocl.is_initialized()
 (x.to("ocl") * 3).sum().backward()
 print(x.grad.tolist())
 """

@@ -116,6 +116,17 @@ def test_an_op_that_is_first_seen_under_autocast_is_exact_without_it():
     torch.testing.assert_close(operands[0].clone().addmv_(*operands[1:]).cpu(), matrix @ vector)
 
 
+def test_a_decomposed_op_follows_the_precision_of_products():
+    def programs_compiled(precision):
+        torch.set_float32_matmul_precision(precision)
+        before = anygpu.stats()["programs_compiled"]
+        assert torch.mv(matrix, matrix[0]).tolist() == [13] * 5
+        return anygpu.stats()["programs_compiled"] - before
+
+    matrix = torch.ones(5, 13).to("ocl")
+    assert [programs_compiled(word) for word in ("high", "high", "highest")] == [1, 0, 1]
+
+
 def test_the_functions_of_torch_accelerator():
     accelerator = torch.accelerator
     accelerator.set_device_index(accelerator.current_device_index())

@@ -7,7 +7,16 @@ from typing import Any
 from anygpu import _core
 from anygpu._torch import hooks
 from anygpu._torch.fallback import through_the_host
-from anygpu._torch.kernel import Arguments, Call, Entry, Given, Kernel, Made, Options
+from anygpu._torch.kernel import (
+    Arguments,
+    Call,
+    Entry,
+    Given,
+    Kernel,
+    Made,
+    Options,
+    ProductSettings,
+)
 from anygpu._torch.refusals import refuse_misfits
 from anygpu._torch.tensors import DEVICE, is_whole, layout_of, map_tensors, tensors_in
 
@@ -38,6 +47,7 @@ class Composed(Kernel):
             return through_the_host(self.op, *arguments, **options)
         layouts = list(map(layout_of, call.tensors))
         capture, made = _core.Capture(call), list[_core.Cell]()
+        setting, readings = self.setting, ProductSettings.readings
         try:
             self._under_way.add(visit)
             # Autocast has had its say about the op, and the recipe serves with it as without.
@@ -54,8 +64,11 @@ class Composed(Kernel):
         is_plain = all(
             t.device == DEVICE and not t.is_conj() and not t.is_neg() for t in tensors_in(outcome)
         )
+        if ProductSettings.readings != readings:
+            self.setting = ProductSettings.read
         # A recipe cannot resize an `out=`.
-        if recipe is not None and is_plain and layouts == list(map(layout_of, call.tensors)):
+        is_plain = is_plain and layouts == list(map(layout_of, call.tensors))
+        if recipe is not None and is_plain and setting == self.setting:
             remember(
                 Entry(recipe, template, len(call.cells), [cell.bytes for cell in made]),
                 bool(call.numbers),

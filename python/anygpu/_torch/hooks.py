@@ -21,6 +21,7 @@ NAME = "ocl"
 KEY, AUTOGRAD_KEY, AUTOCAST_KEY = "PrivateUse1", "AutogradPrivateUse1", "AutocastPrivateUse1"
 
 _C = torch._C
+DEVICE_TYPE = int(_C._autograd.DeviceType.PrivateUse1)
 CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
 storage_at = _C._construct_storage_from_data_pointer
 blank_tensor = _C._acc.create_empty_tensor
@@ -73,7 +74,7 @@ def implement_the_rest(function: Callable[..., Any], key: str = KEY) -> None:
 
 
 def import_what_ops_need() -> None:
-    """Meta kernels would import it in the middle of an op, and a Ctrl-C there breaks it for good."""
+    """Meta kernels would import it in the middle of an op, where Ctrl-C breaks it for good."""
     importlib.import_module("torch._dynamo")
 
 
@@ -102,7 +103,8 @@ def _guard_methods() -> list[str]:
     """In the order of the header that PyTorch ships. The first ten are alike in all versions."""
     header = Path(torch.__file__).parent / "include/c10/core/impl/DeviceGuardImplInterface.h"
     if header.is_file():
-        return re.findall(r"(?m)^  virtual [^(]*?(\w+)\(", header.read_text(encoding="utf-8"))
+        code = re.sub(r"(?s)/\*.*?\*/|//[^\n]*", "", header.read_text(encoding="utf-8"))
+        return re.findall(r"\bvirtual\s[^(]*?(\w+)\(", code)
     return [
         "type", "exchangeDevice", "getDevice", "setDevice", "uncheckedSetDevice", "getStream",
         "getDefaultStream", "getStreamFromGlobalPool", "getNewStream", "exchangeStream",

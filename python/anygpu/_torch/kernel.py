@@ -86,6 +86,18 @@ def _is_pytorchs(error: BaseException) -> bool:
     return frame.f_globals is vars(torch)
 
 
+class ProductSettings:
+    """The settings that decide how precise a matrix product is."""
+
+    readings = 0
+    """Tells a function that is being written down whether it has a product in it."""
+
+    @classmethod
+    def read(cls) -> tuple[str, bool, Any]:
+        cls.readings += 1
+        return hooks.matmul_precision(), hooks.allows_fp16_sums(), torch.get_default_dtype()
+
+
 class Kernel:
     """Subclasses say how a new signature is worked out."""
 

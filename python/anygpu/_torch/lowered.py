@@ -10,7 +10,16 @@ import torch
 from anygpu import _core
 from anygpu._torch import hooks
 from anygpu._torch.fallback import without_our_types
-from anygpu._torch.kernel import Arguments, Call, Entry, Given, Kernel, Made, Options
+from anygpu._torch.kernel import (
+    Arguments,
+    Call,
+    Entry,
+    Given,
+    Kernel,
+    Made,
+    Options,
+    ProductSettings,
+)
 from anygpu._torch.refusals import is_pointwise, refuse_misfits, refuse_overlap
 from anygpu._torch.tensors import DTYPES, bytes_spanned, map_tensors, map_values, tensors_in
 
@@ -47,16 +56,12 @@ def _float8_saturates() -> bool:
     return math.isfinite(torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).item())
 
 
-def _matmul_settings() -> tuple[str, bool]:
-    return hooks.matmul_precision(), hooks.allows_fp16_sums()
-
-
 class Lowered(Kernel):
     def __init__(self, op: Any, name: str, otherwise: Callable[..., Any]) -> None:
         super().__init__(op)
         self.name, self._otherwise = name, otherwise
         if name in _PRODUCTS:
-            self.setting = _matmul_settings
+            self.setting = ProductSettings.read
 
     def otherwise(self, arguments: Arguments, options: Options) -> Any:
         return self._otherwise(*arguments, **options)
@@ -155,7 +160,7 @@ class Lowered(Kernel):
             elif all(isinstance(item, int) for item in items):
                 integers[name] = [int(item) for item in items]
         if self.name in _PRODUCTS:
-            precision, allows_fp16_sums = self.setting()
+            precision, allows_fp16_sums, _ = self.setting()
             integers["allows_tf32"] = [int(precision == "tf32")]
             integers["allows_fp16_sums"] = [int(allows_fp16_sums)]
         integers["float8_saturates"] = [int(_float8_saturates())]

@@ -10,11 +10,12 @@ std::vector<const Tape::Step*> Tape::steps_for(const std::vector<int>& wanted) c
   std::vector<bool> is_needed(places.size(), false);
   for (const int place : wanted) is_needed[place] = true;
   std::vector<const Step*> found;
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+  for (size_t number = steps.size(); number-- > 0;) {
+    const Step* step = &steps[number];
     const auto start = is_needed.begin();
     if (std::count(start + step->first_result, start + step->end_of_results(), true) == 0) continue;
     for (const int operand : step->operands) is_needed[operand] = !places[operand].input;
-    found.push_back(&*step);
+    found.push_back(step);
   }
   std::ranges::reverse(found);
   return found;
