@@ -128,6 +128,35 @@ def test_out_of_memory_fails_only_the_op_that_cannot_run(python):
     python("-c", OUT_OF_MEMORY, ANYGPU_MEMORY_LIMIT="64M")
 
 
+DRIVER_FAULTS = """
+import os, pathlib, pytest, torch
+
+def inject(**settings):
+    for name, value in settings.items():
+        (pathlib.Path(os.environ["FAULT_FILES"]) / name).write_text(value)
+
+x, other = torch.zeros(4).to("ocl"), torch.ones(4).to("ocl")
+inject(replace="cosh(", by="nonsense(")
+x.add_(7)
+x.cosh_()
+other.add_(1)
+with pytest.raises(RuntimeError, match=r"(?s)could not build.*in cosh"):
+    x.cpu()
+assert (x.tolist(), other.tolist()) == ([7] * 4, [2] * 4)
+
+inject(fault="lost")
+x.add_(7)
+for _ in range(2):
+    with pytest.raises(RuntimeError):
+        x.cpu()
+"""
+
+
+def test_a_kernel_that_does_not_build_fails_alone_and_a_lost_device_is_told(install_driver, python):
+    install_driver()
+    python("-c", DRIVER_FAULTS)
+
+
 INTERRUPTS = """
 import io, random, signal, torch
 

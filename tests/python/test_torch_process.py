@@ -136,6 +136,18 @@ print(factors.device, factors.sum().item(), anygpu.stats()["host_fallbacks"])
     assert done.stderr.count("anygpu: aten::linalg_ldl_factor_ex") == 1
 
 
+def test_float64_works_on_a_card_that_has_none(python):
+    script = """
+import torch, anygpu
+y = torch.tensor([0, 1 + 2**-40, 0], dtype=torch.float64).to("ocl")
+w = torch.ones(3, device="ocl")
+w[y == 0] = 5
+assert (w.tolist(), (y * 3 - 3)[1].item()) == ([5, 1, 5], 3 * 2**-40)
+assert not anygpu.stats()["host_fallbacks"]
+"""
+    assert python("-c", script, ANYGPU_DEV_PROFILE="rx580").stderr.count("no float64") == 1
+
+
 def test_a_script_for_cuda_runs_unchanged(command, tmp_path):
     (tmp_path / "train.py").write_text("""
 import torch, anygpu

@@ -108,12 +108,13 @@ def test_a_loader_with_workers_and_pinned_memory():
     assert sum(x.to("ocl", non_blocking=True).sum() for (x,) in loader).item() == 780
 
 
-def test_an_op_that_is_first_seen_under_autocast_is_exact_without_it():
+def test_autocast_does_not_reach_into_a_decomposed_op():
     matrix, vector = torch.full((3, 7), 1.001), torch.full((7,), 300.0)
     operands = torch.zeros(3, device="ocl"), matrix.to("ocl"), vector.to("ocl")
-    with torch.autocast("ocl", torch.bfloat16):
-        operands[0].clone().addmv_(*operands[1:])
-    torch.testing.assert_close(operands[0].clone().addmv_(*operands[1:]).cpu(), matrix @ vector)
+    for is_on in (True, True, False):
+        with torch.autocast("ocl", torch.bfloat16, enabled=is_on):
+            found = operands[0].clone().addmv_(*operands[1:])
+        torch.testing.assert_close(found.cpu(), matrix @ vector)
 
 
 def test_a_decomposed_op_follows_the_precision_of_products():
