@@ -30,6 +30,7 @@ def into_outs(op: Any, functional: Any) -> _Function:
                 raise RuntimeError(
                     f"Expected out tensor to have device {DEVICE}, but got {out.device} instead"
                 )
+            refuse_overlap(plain, out, [])
         if "dtype" in takes and options.get("dtype") is None:
             options["dtype"] = outs[0].dtype
         if "device" in takes:

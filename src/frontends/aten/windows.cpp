@@ -98,8 +98,10 @@ struct Pooling {
 
   /// What each window's sum is divided by.
   Expr divisors(const Call& call, const Expr& like) const {
-    if (call.has("divisor_override"))
+    if (call.has("divisor_override")) {
+      require(call.flag("divisor_override"), "divisor must be not zero");
       return like.filled(static_cast<double>(call.integer("divisor_override")));
+    }
     return window_counts(like, windows, each(sequence(std::ssize(input)), [&](int64_t dim) {
                            const int64_t margin =
                                call.flag("count_include_pad") ? windows[dim].pad_low : 0;

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from anygpu._torch.decompositions.table import Tensor, along, aten, defines
+from anygpu._torch.decompositions.table import Tensor, along, aten, defines, widened
 
 
 @defines("bincount")
@@ -27,7 +27,7 @@ def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     low, high = (low - 1, high + 1) if low == high else (low, high)
     if not math.isfinite(high - low) or high < low or bins <= 0:
         raise RuntimeError(f"torch.histc: cannot make {bins} bins from {low} to {high}")
-    wide = x.reshape(-1).to(torch.promote_types(x.dtype, torch.float32))
+    wide = widened(x.reshape(-1))
     places = ((wide - low) * bins / (high - low)).long().clamp(0, bins - 1)
     is_counted = (wide >= low) & (wide <= high)
     return places.new_zeros(bins).index_add(0, places, is_counted.long()).to(x.dtype)

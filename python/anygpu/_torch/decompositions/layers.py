@@ -13,6 +13,7 @@ from anygpu._torch.decompositions.table import (
     count_to,
     defines,
     differentiates,
+    widened,
 )
 
 differentiates("_weight_norm_interface")(
@@ -28,10 +29,12 @@ def lstm_cell(
     bias: Tensor = None,
     hidden_bias: Tensor = None,
 ) -> tuple[Tensor, ...]:
-    gates = gates + hidden_gates if bias is None else gates + hidden_gates + (bias + hidden_bias)
+    dtype, gates = gates.dtype, widened(gates) + hidden_gates
+    gates = gates if bias is None else gates + (widened(bias) + hidden_bias)
     enter, forget, new, leave = gates.chunk(4, 1)
+    kept = torch.promote_types(dtype, cell.dtype)
     cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
-    return leave.sigmoid() * cell.tanh(), cell, gates.detach()
+    return (leave.sigmoid() * cell.tanh()).to(kept), cell.to(kept), gates.detach()
 
 
 @differentiates("_thnn_fused_gru_cell")
@@ -42,11 +45,13 @@ def gru_cell(
     bias: Tensor = None,
     hidden_bias: Tensor = None,
 ) -> tuple[Tensor, ...]:
+    dtype = torch.promote_types(gates.dtype, hidden.dtype)
+    gates, hidden_gates = widened(gates), widened(hidden_gates)
     if bias is not None:
         gates, hidden_gates = gates + bias, hidden_gates + hidden_bias
     (reset, keep, new), (reset_by, keep_by, new_by) = gates.chunk(3, 1), hidden_gates.chunk(3, 1)
     new = (new + (reset + reset_by).sigmoid() * new_by).tanh()
-    return new + (keep + keep_by).sigmoid() * (hidden - new), gates.detach()
+    return (new + (keep + keep_by).sigmoid() * (hidden - new)).to(dtype), gates.detach()
 
 
 @differentiates("_scaled_dot_product_flash_attention_for_cpu")
@@ -61,12 +66,12 @@ def attention(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Programs that were exported on the CPU have it."""
-    dtype, wide = query.dtype, torch.promote_types(query.dtype, torch.float32)
+    dtype = query.dtype
     read = slice(query.shape[2] if is_causal and attn_mask is None else None)
     key, value = (
         x[:, :, read].repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value)
     )
-    query, key, value = (x.to(wide) for x in (query, key, value))
+    query, key, value = map(widened, (query, key, value))
     scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
     if attn_mask is not None:
         scores = scores + attn_mask
@@ -81,6 +86,12 @@ def attention(
 @defines("hardshrink_backward", "softshrink_backward")
 def hardshrink_backward(back: Tensor, x: Tensor, limit: float) -> Tensor:
     return torch.where(x.abs() <= limit, 0, back)
+
+
+@defines("hardsigmoid_backward")
+def hardsigmoid_backward(back: Tensor, x: Tensor) -> Tensor:
+    """The CPU's slope is float32's sixth in every type."""
+    return torch.where(x.abs() < 3, back * float.fromhex("0x1.555556p-3"), 0)
 
 
 @defines("_efficientzerotensor")
@@ -121,7 +132,8 @@ def embedding_bag(
     bags = torch.searchsorted(offsets.long(), count_to(len(indices), offsets), right=True) - 1
     bags = torch.where((indices == padding) | (bags < 0), count, bags)
     rows = aten.embedding(weight, indices, -1, by_frequency, sparse)
-    rows = rows if shares is None else rows * shares[:, None]
+    if shares is not None:
+        rows = torch.where((bags < count)[:, None], rows, 0) * shares[:, None]
     totals = rows.new_zeros(count + 1, weight.shape[1])
     sizes = bags.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags))[:count]
     if mode == 2 and len(indices):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
+from anygpu._torch import hooks
 from anygpu._torch.decompositions.table import (
     Tensor,
     along,
@@ -14,7 +15,15 @@ from anygpu._torch.decompositions.table import (
     defines,
     differentiates,
     reduced_loss,
+    widened,
 )
+
+
+@defines("nll_loss_forward")
+def nll_loss(x: Tensor, target: Tensor, weight: Tensor, *rest: int) -> Any:
+    if weight is not None and weight.dtype != x.dtype:
+        raise RuntimeError(f"expected scalar type {x.dtype} but found {weight.dtype}")
+    return hooks.decomposition_of(aten.nll_loss_forward.default)(x, target, weight, *rest)
 
 
 @defines("nll_loss_backward", "nll_loss2d_backward")
@@ -43,7 +52,7 @@ def nll_loss_backward(
 def _as_rows(x: Tensor) -> Tensor:
     if x.dim() > 2 or x.shape[-1:] == (0,):
         raise RuntimeError(f"Expected non-empty vector or matrix, but got {list(x.shape)}")
-    return torch.atleast_2d(x).to(torch.promote_types(x.dtype, torch.float32))
+    return torch.atleast_2d(widened(x))
 
 
 @differentiates("multi_margin_loss")

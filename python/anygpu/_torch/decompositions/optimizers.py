@@ -7,14 +7,10 @@ from typing import Any
 
 import torch
 
-from anygpu._torch.decompositions.table import WRAPPERS, Function, Tensor, aten
+from anygpu._torch.decompositions.table import WRAPPERS, Function, Tensor, aten, widened
 
 Updates = list[tuple[Tensor, Tensor]]
 """Tensors and their next values."""
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _define_step(name: str, step: Function) -> None:
@@ -34,7 +30,9 @@ def _define_step(name: str, step: Function) -> None:
             options["lr"] = options["lr"].reshape(())
         for number, (parameter, gradient) in enumerate(zip(parameters, gradients, strict=True)):
             slope = (
-                _wide(gradient) if grad_scale is None else _wide(gradient) / grad_scale.reshape(())
+                widened(gradient)
+                if grad_scale is None
+                else widened(gradient) / grad_scale.reshape(())
             )
             own = [state[number] if state else None for state in states]
             updates = step(parameter, -slope if maximize else slope, *own, **options)
@@ -68,18 +66,18 @@ def _adam(
     eps: float,
     amsgrad: bool,
 ) -> Updates:
-    value = _wide(parameter)
+    value = widened(parameter)
     if weight_decay and is_decoupled:
         value = value * (1 - lr * weight_decay)
     elif weight_decay:
         slope = slope + value * weight_decay
     first, second = (
-        _wide(mean).lerp(slope, 1 - beta1),
-        _wide(square) * beta2 + slope * slope * (1 - beta2),
+        widened(mean).lerp(slope, 1 - beta1),
+        widened(square) * beta2 + slope * slope * (1 - beta2),
     )
     updates, count = [(mean, first), (square, second)], count.to(value.dtype)
     if amsgrad:
-        second = torch.maximum(_wide(largest), second)
+        second = torch.maximum(widened(largest), second)
         updates.append((largest, second))
     size = second.sqrt() / _one_less_power(beta2, count).sqrt() + eps
     return [*updates, (parameter, value - lr / _one_less_power(beta1, count) * first / size)]
@@ -97,10 +95,10 @@ def _sgd(
     nesterov: bool,
     is_first_step: bool,
 ) -> Updates:
-    value, updates = _wide(parameter), []
+    value, updates = widened(parameter), []
     slope = slope + value * weight_decay if weight_decay else slope
     if momentum:
-        moving = slope if is_first_step else _wide(speed) * momentum + slope * (1 - dampening)
+        moving = slope if is_first_step else widened(speed) * momentum + slope * (1 - dampening)
         updates.append((speed, moving))
         slope = slope + moving * momentum if nesterov else moving
     return [*updates, (parameter, value - slope * lr)]
@@ -117,9 +115,12 @@ def _adagrad(
     weight_decay: float,
     eps: float,
 ) -> Updates:
-    value = _wide(parameter)
+    value = widened(parameter)
     slope = slope + value * weight_decay if weight_decay else slope
-    total, rate = _wide(squares) + slope * slope, lr / (1 + (count.to(value.dtype) - 1) * lr_decay)
+    total, rate = (
+        widened(squares) + slope * slope,
+        lr / (1 + (count.to(value.dtype) - 1) * lr_decay),
+    )
     return [(squares, total), (parameter, value - rate * slope / (total.sqrt() + eps))]
 
 

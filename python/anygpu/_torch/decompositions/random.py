@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from anygpu._torch.decompositions.table import WRAPPERS, Function, Tensor, aten, defines
+from anygpu._torch.decompositions.table import WRAPPERS, Function, Tensor, aten, defines, widened
 
 
 def _uniform_like(x: Tensor, shape: Any = None) -> Tensor:
@@ -68,6 +68,13 @@ def exponential(x: Tensor, lambd: float = 1, *, generator: None = None) -> Tenso
     return x.copy_(-(-_uniform_like(x).clamp(min=2**-25)).log1p() / lambd)
 
 
+@defines("geometric_")
+def geometric(x: Tensor, p: float, *, generator: None = None) -> Tensor:
+    if not 0 < p < 1:
+        raise RuntimeError(f"geometric_ expects p to be in (0, 1), but got p={p}")
+    return x.copy_(((-_uniform_like(x)).log1p() / math.log1p(-p)).floor() + 1)
+
+
 @defines(aten.randperm.generator_out)
 def randperm(count: int, *, generator: None = None, out: Tensor) -> Tensor:
     keys = torch.empty(count, dtype=torch.int64, device=out.device).random_()
@@ -84,7 +91,7 @@ def multinomial(
         )
     if not weights.is_floating_point():
         raise RuntimeError(f"multinomial only supports floating-point dtypes, got {weights.dtype}")
-    weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
+    weights = widened(weights)
     is_sound = ((weights >= 0) & (weights < math.inf)).all() & (weights.sum(-1) > 0).all()
     aten._assert_async.msg(
         is_sound, "an earlier multinomial had weights with inf, nan or an element < 0, or all 0"

@@ -17,6 +17,7 @@ from anygpu._torch.decompositions.table import (
     count_to,
     defines,
     differentiates,
+    widened,
 )
 
 
@@ -178,7 +179,7 @@ def _smoothing(reach: int, kernel: Function) -> Callable[..., Taps]:
     def taps(like: Tensor, line: Line) -> Taps:
         if line.old == line.new and not line.is_gradient:
             return Taps(count_to(line.old, like))
-        width, centre = float(max(line.ratio(), 1)), _centres(like, line)
+        width, centre = max(float(line.ratio()), 1.0), _centres(like, line)
         first = (centre - reach * width + 0.5).trunc().clamp(min=0)
         at = first + _grid(2 * math.ceil(reach * width) + 1, like)[:, None]
         are_read = at < (centre + reach * width + 0.5).trunc().clamp(max=line.old)
@@ -340,7 +341,7 @@ def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool
         raise RuntimeError(
             f"grid_sampler(): a grid of {list(grid.shape)} does not fit an input of {list(x.shape)}"
         )
-    grid = grid.to(torch.promote_types(grid.dtype, torch.float32))
+    grid = widened(grid)
     place, weight = x.new_zeros((), dtype=torch.int64), grid.new_ones(())
     are_read = x.new_ones((), dtype=torch.bool)
     for dim, size in enumerate(x.shape[2:]):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from anygpu._torch.decompositions.table import Function, Tensor, count_to, defines
+from anygpu._torch.decompositions.table import Function, Tensor, count_to, defines, widened
 
 # Bernoulli's numbers 2, 4, 6, 8 and 10.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66)
@@ -89,7 +89,7 @@ def nextafter(x: Tensor, goal: Tensor) -> Tensor:
 
 @defines("frexp")
 def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    wide = widened(x)
     digits, half = round(-math.log2(torch.finfo(wide.dtype).eps)), _bits(wide.new_full((), 0.5))
     is_tiny = wide.abs() < torch.finfo(wide.dtype).tiny
     bits = _bits(torch.where(is_tiny, wide * 2.0**digits, wide).abs())

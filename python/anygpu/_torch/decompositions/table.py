@@ -41,6 +41,11 @@ def count_to(count: int, like: Tensor, dtype: Any = torch.int64) -> Tensor:
     return torch.arange(count, device=like.device, dtype=dtype)
 
 
+def widened(x: Tensor) -> Tensor:
+    """In float32, unless its type is wider."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def along(line: Tensor, dim: int, rank: int) -> Tensor:
     """A vector as a tensor that is long only in that dimension."""
     return line.reshape([line.numel() if d == dim % rank else 1 for d in range(rank)])
