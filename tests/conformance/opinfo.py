@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+from torch.utils._pytree import tree_leaves
 from torch_judge import (
     FLOATS,
     POISONS,
@@ -35,10 +36,12 @@ UNSET = re.compile(
 )
 # Which of equal elements they pick is not defined, so they get inputs without ties.
 PICKING = re.compile(r"(arg|m)?sort|topk|kthvalue|(masked\.|nan)?median|(nan)?quantile|mode")
-# What they make of an infinity or a NaN is not defined: LAPACK's ops, the FFTs and mode.
+# What the CPU makes of an infinity or a NaN is not defined: in LAPACK, in FFTs, in sorts that
+# expect an order, and in polynomials, whose recurrence then returns a variable that it never set.
 UNPOISONED = re.compile(
     r"linalg\.(?!cross|diagonal|vecdot|vector_norm|multi_dot|vander).*|fft\.(?!i?fftshift).*|i?stft"
-    r"|lu.*|cholesky.*|qr|geqrf|ormqr|svd|pinverse|logdet|matrix_exp|triangular_solve|norm\.nuc|mode"
+    r"|lu.*|cholesky.*|qr|geqrf|ormqr|svd|pinverse|logdet|matrix_exp|triangular_solve|norm\.nuc"
+    r"|mode|unique|.*_polynomial_.*"
 )
 
 
@@ -101,6 +104,11 @@ def arguments(name, sample, place):
     given, options = place(((sample.input, *sample.args), sample.kwargs))
     if name == "tensor_split":
         given = (given[0], *sample.args)  # Its indices must be on the CPU.
+    if "linear_cross_entropy" in name and (choices := options.get("options")):
+        # Left to itself, PyTorch picks another precision for the CPU than for other devices.
+        policy = "compact" if choices.acc_policy == "auto" else choices.acc_policy
+        dtype = given[0].dtype if place.is_wide else choices.acc_dtype or given[0].dtype
+        options["options"] = dataclasses.replace(choices, acc_policy=policy, acc_dtype=dtype)
     if "fractional_max_pool" in name and options.get("_random_samples") is None:
         x, dims = given[0], int(name[-2])
         shape = len(x) if x.dim() == dims + 2 else 1, x.shape[-dims - 1], dims
@@ -126,7 +134,7 @@ def into_outs(name, sample, place, is_strided):
     given, options = arguments(name, sample, Place("cpu", place.is_wide))
     model = ENTRIES[name](*given, **options)
 
-    is_strided = is_strided and place.device != "cpu"  # Some of its kernels ignore the strides.
+    expected = recombined(name, model, given, options)
 
     def out_for(x):
         whole = torch.ones((*x.shape, 2) if is_strided else 0, dtype=x.dtype).to(place.device)
@@ -135,7 +143,8 @@ def into_outs(name, sample, place, is_strided):
     out = out_for(model) if isinstance(model, torch.Tensor) else tuple(map(out_for, model))
     given, options = arguments(name, sample, place)
     ENTRIES[name](*given, **options, out=out)
-    return recombined(name, out, given, options)
+    # Some of the CPU's kernels ignore the strides of an out, or leave it empty.
+    return expected if place.device == "cpu" else recombined(name, out, given, options)
 
 
 def backward(name, sample, place, dtype, spoil=lambda backs: backs):
@@ -151,11 +160,13 @@ def trial(name, sample, dtype, function, *more):
     summary = re.sub(
         r'device="cpu", |dtype=torch\.|Tensor|size=|, broadcasts_.*', "", sample.summary()
     )
+    # The gradient of an operand that was broadcast is a sum.
+    kinds = UnaryUfuncInfo if function is backward else UnaryUfuncInfo | BinaryUfuncInfo
     return Trial(
         f"{function.__name__}{summary.removeprefix('SampleInput')}",
         lambda place: function(name, sample, place, *more),
         is_drawn=bool(UNSET.fullmatch(name)) or any(rates),
-        is_elementwise=isinstance(ENTRIES[name], UnaryUfuncInfo | BinaryUfuncInfo),
+        is_elementwise=isinstance(ENTRIES[name], kinds),
         dtype=dtype,
     )
 
@@ -175,7 +186,13 @@ def takes_poison(name, dtype):
 
 
 def usable(name, samples):
-    samples = [sample for sample in samples if "cuda" not in str(sample.kwargs.get("device"))]
+    def is_cuda(value):
+        where = value.device if isinstance(value, torch.Tensor) else value
+        return isinstance(where, str | torch.device) and "cuda" in str(where)
+
+    samples = [
+        s for s in samples if not any(map(is_cuda, tree_leaves((s.input, s.args, s.kwargs))))
+    ]
     for sample in samples:
         if PICKING.fullmatch(name) and not ties(sample.input):
             sample.input = untied(sample.input)
@@ -238,7 +255,8 @@ def test_backward(name, dtype):
         # The CPU's slope at a NaN depends on whether its loop was vectorised there.
         infinite = poisoned(name, sample, seed, POISONS[:2])
         in_input.append(as_poisoned(trial(name, infinite, dtype, backward, dtype)))
-    judge(trials, in_gradient, in_input)
+    # The CPU's kernels of attention differ in which gradients a row of NaN reaches.
+    judge(trials, in_gradient, [] if "scaled_dot_product" in name else in_input)
 
 
 def refused(name, sample, place):
