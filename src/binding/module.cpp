@@ -41,12 +41,12 @@ void raise_later(nb::python_error&& error) {
 }
 
 /// When the main thread next looks for signals, for which it may have to wait for the lock.
-std::chrono::steady_clock::time_point next_look;
+std::chrono::steady_clock::duration next_look;
 
 bool is_interrupted() {
   if (!is_main_thread()) return false;
   if (is_recorder_at_work) return has_pending_interrupt();
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
   if (now < next_look) return false;
   next_look = now + std::chrono::milliseconds(100);
   const nb::gil_scoped_acquire lock;

@@ -118,6 +118,18 @@ assert x.tolist() == [2, 2, 2]
     python("-c", program)
 
 
+def test_a_product_sums_in_halves_only_if_its_algorithm_says_so(python):
+    program = """
+import sys, jax, numpy as np
+x = np.ones((512, 512), "float16")
+for algorithm in (None, "F16_F16_F32", "F16_F16_F16"):
+    print("ALGORITHM", file=sys.stderr, flush=True)
+    jax.jit(lambda x: jax.numpy.dot(x, x, precision=algorithm)).lower(x).compile()
+"""
+    said = python("-c", program, ANYGPU_DEV_PROFILE="vega56", ANYGPU_DEBUG="kernels").stderr
+    assert ["cl_khr_fp16" in part for part in said.split("ALGORITHM")[1:]] == [False, False, True]
+
+
 def test_threads_share_the_device(on_device):
     def work(n):
         step = jax.jit(lambda x: lax.while_loop(lambda y: y[0] % 7 > 0, lambda y: y + 1, x + n))

@@ -1,0 +1,25 @@
+#include "target/families.hpp"
+
+#include <gtest/gtest.h>
+
+namespace anygpu {
+namespace {
+
+std::string under_mesa(const std::string& chip) {
+  return "AMD Radeon Graphics (radeonsi, " + chip + ", LLVM 19.1.7, DRM 3.61)";
+}
+
+TEST(Families, KnowApusByTheirChips) {
+  for (const char* chip : {"vangogh", "rembrandt", "raphael_mendocino", "phoenix", "strix1",
+                           "strix_halo", "krackan1", "gfx1103_r1"}) {
+    EXPECT_EQ(family_of(under_mesa(chip)), Family::Rdna) << chip;
+    EXPECT_TRUE(is_apu(under_mesa(chip))) << chip;
+  }
+  EXPECT_EQ(family_of(under_mesa("renoir")), Family::Gcn);
+  EXPECT_TRUE(is_apu(under_mesa("renoir")));
+  for (const char* chip : {"polaris10", "vega10", "navi23", "gfx1201"})
+    EXPECT_FALSE(is_apu(under_mesa(chip))) << chip;
+}
+
+}  // namespace
+}  // namespace anygpu
