@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import importlib
 import sys
 from dataclasses import dataclass
 
@@ -57,6 +58,7 @@ def finish() -> None:
 def announce(name: str, platform: str) -> str:
     """Says once that a device was opened, and returns its name."""
     atexit.register(finish)
+    importlib.import_module("anygpu._keras_logs")
     say(f"using {name} ({platform})")
     return name
 

@@ -194,6 +194,14 @@ def test_a_keras_model_survives_an_interrupt_at_every_call(method, steps_per_exe
     assert model.fit(x, y, epochs=30, verbose=0).history["loss"][-1] < 0.5
 
 
+def test_keras_drops_no_interrupt_as_it_waits_for_the_loss():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    batch = np.ones((1, 2), "float32"), np.ones((1, 1), "float32")
+    assert list(interrupts_at_every_call(lambda: model.train_on_batch(*batch), ("_src.array",)))
+    assert isinstance(model.train_on_batch(*batch), float)
+
+
 def test_a_flax_model_survives_an_interrupt_at_every_call():
     @nnx.jit(donate_argnums=0)
     def step(model):

@@ -1,0 +1,38 @@
+"""Keeps Keras from dropping Ctrl-C while it waits for the device.
+
+It reads a step's loss and metrics under a bare `except`, and with a GPU that is where most of the
+time passes. So they are read just before.
+"""
+
+import contextlib
+import functools
+import sys
+from typing import Any
+
+from anygpu._imports import when_imported
+
+
+def _read(value: Any) -> Any:
+    operations = sys.modules["keras"].ops
+    with contextlib.suppress(Exception):
+        if not isinstance(value, float) and operations.is_tensor(value):
+            return operations.convert_to_numpy(value)
+    return value
+
+
+def _adapt(module: Any) -> None:
+    original = getattr(module, "pythonify_logs", None)
+    if original is None or hasattr(original, "__wrapped__"):
+        return
+
+    @functools.wraps(original)
+    def pythonify_logs(logs: Any) -> Any:
+        return original(logs and {name: _read(value) for name, value in logs.items()})
+
+    module.pythonify_logs = pythonify_logs
+
+
+when_imported("keras.src.utils.python_utils", _adapt)
+for _backend in ("jax", "tensorflow", "torch"):
+    if _trainer := sys.modules.get(f"keras.src.backend.{_backend}.trainer"):
+        _adapt(_trainer)
