@@ -7,9 +7,11 @@ import subprocess
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
-_CLANG = [
-    *["clang-19", "-x", "cl", "-cl-std=CL1.2", "-O3", "-S", "-o", "-", "-w", "-nogpulib"],
+_FLAGS = [
+    *["-x", "cl", "-cl-std=CL1.2", "-O3", "-S", "-o", "-", "-w", "-nogpulib"],
+    *["-mcode-object-version=5"],  # As that of the library below.
     *["-target", "amdgcn-mesa-mesa3d", "-Xclang", "-mlink-builtin-bitcode"],
     *["-Xclang", "/usr/lib/clc/tahiti-amdgcn-mesa-mesa3d.bc"],  # All cards' files link to this one.
 ]
@@ -49,14 +51,23 @@ def _figure(report: str, name: str) -> int:
     return int(re.findall(rf"\b{name}: (\d+)", report)[0])
 
 
-def with_llvm(sources: list[str], target: str) -> list[Usage]:
+def newest_clang() -> str:
+    """From conda-forge. Removing its folder from the cache folder gets a later one."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "anygpu-llvm"
+    if not (folder / "bin/clang").exists():
+        create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(folder), "clang"]
+        subprocess.run(create, check=True)
+    return str((folder / "bin/clang").resolve())
+
+
+def with_llvm(sources: list[str], target: str, clang: str) -> list[Usage]:
     """Each source is the same prelude and one kernel. Together they build faster."""
     program = sources[0] + "".join(source.split(_END_OF_PRELUDE)[1] for source in sources[1:])
-    command = [*_CLANG, f"-mcpu={target}", "-"]
+    command = [clang, *_FLAGS, f"-mcpu={target}", "-"]
     built = subprocess.run(command, input=program, capture_output=True, text=True)
     if built.returncode != 0:
         if len(sources) > 1:
-            return [with_llvm([source], target)[0] for source in sources]
+            return [with_llvm([source], target, clang)[0] for source in sources]
         return [Usage(problem=f"does not compile:\n{built.stderr}")]
     usages = []
     for source in sources:

@@ -1,7 +1,10 @@
 import json
+import shutil
 import subprocess
 
 import pytest
+
+LLVMS = 2 if shutil.which("micromamba") else 1
 
 
 @pytest.fixture
@@ -16,17 +19,17 @@ def check_amd(root):
 
 
 def test_both_examples_kernels_compile_for_an_rx_580(check_amd):
-    (sums,) = check_amd("examples", "--targets", "gfx803")
-    assert sums["contractions"] > 20
-    assert sums["with scratch"] == 0
+    sums = check_amd("examples", "--targets", "gfx803")
+    assert len(sums) == LLVMS
+    assert all(one["contractions"] > 20 and one["with scratch"] == 0 for one in sums)
 
 
 def test_a_sample_of_the_benchmarks_kernels_compiles_for_every_card(check_amd):
     names = ["matmul_4096", "mobilenet_train_16", "lstm_train"]
-    sums = {one["target"]: one for one in check_amd(*names, "--sample", "12", "--mesa")}
-    assert len(sums) == 12
-    assert all(one["kernels"] == 12 for one in sums.values())
-    assert min(sums[target]["main product"][0]["share"] for target in ("gfx803", "gfx900")) >= 0.75
+    sums = check_amd(*names, "--sample", "12", "--mesa")
+    assert [one["kernels"] for one in sums] == [12] * 6 * (LLVMS + 1)
+    on_gcn = [one for one in sums if one["target"] in ("gfx803", "gfx900")]
+    assert min(one["main product"][0]["share"] for one in on_gcn) >= 0.75
 
 
 def test_mesas_hidden_card_is_found_and_its_local_memory_used(root, monkeypatch):
