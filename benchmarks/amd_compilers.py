@@ -9,11 +9,18 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-_FLAGS = [
-    *["-x", "cl", "-cl-std=CL1.2", "-O3", "-S", "-o", "-", "-w", "-nogpulib"],
-    *["-mcode-object-version=5"],  # As that of the library below.
-    *["-target", "amdgcn-mesa-mesa3d", "-Xclang", "-mlink-builtin-bitcode"],
-    *["-Xclang", "/usr/lib/clc/tahiti-amdgcn-mesa-mesa3d.bc"],  # All cards' files link to this one.
+_FLAGS = ["-x", "cl", "-cl-std=CL1.2", "-O3", "-S", "-o", "-", "-w"]
+# With Mesa's library of built-in functions. All cards' files link to this one.
+DEBIANS_CLANG = [
+    *[
+        "clang-19",
+        "-target",
+        "amdgcn-mesa-mesa3d",
+        "-nogpulib",
+        "-Xclang",
+        "-mlink-builtin-bitcode",
+    ],
+    *["-Xclang", "/usr/lib/clc/tahiti-amdgcn-mesa-mesa3d.bc"],
 ]
 _END_OF_PRELUDE = "FP_CONTRACT OFF\n"
 
@@ -51,19 +58,20 @@ def _figure(report: str, name: str) -> int:
     return int(re.findall(rf"\b{name}: (\d+)", report)[0])
 
 
-def newest_clang() -> str:
-    """From conda-forge. Removing its folder from the cache folder gets a later one."""
+def newest_clang() -> list[str]:
+    """From conda-forge, with ROCm's library. Remove its folder to get a later one."""
     folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "anygpu-llvm"
-    if not (folder / "bin/clang").exists():
-        create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(folder), "clang"]
-        subprocess.run(create, check=True)
-    return str((folder / "bin/clang").resolve())
+    if not (library := folder / "lib/amdgcn/bitcode").exists():
+        create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(folder)]
+        subprocess.run([*create, "clang", "rocm-device-libs"], check=True)
+    clang = str((folder / "bin/clang").resolve())
+    return [clang, "-target", "amdgcn-amd-amdhsa", f"--rocm-device-lib-path={library}"]
 
 
-def with_llvm(sources: list[str], target: str, clang: str) -> list[Usage]:
+def with_llvm(sources: list[str], target: str, clang: list[str]) -> list[Usage]:
     """Each source is the same prelude and one kernel. Together they build faster."""
     program = sources[0] + "".join(source.split(_END_OF_PRELUDE)[1] for source in sources[1:])
-    command = [clang, *_FLAGS, f"-mcpu={target}", "-"]
+    command = [*clang, *_FLAGS, f"-mcpu={target}", "-"]
     built = subprocess.run(command, input=program, capture_output=True, text=True)
     if built.returncode != 0:
         if len(sources) > 1:
@@ -75,6 +83,8 @@ def with_llvm(sources: list[str], target: str, clang: str) -> list[Usage]:
         code, notes = built.stdout.split(f"\n{name}:")[1].split("; Kernel info:")[:2]
         figures = [_figure(notes, figure) for figure in ("NumVgprs", "ScratchSize", "Occupancy")]
         problem = "calls a function" if "s_swappc" in code else ""
+        if not re.search(r"\t(flat|global|buffer)_store", code):
+            problem = "stores nothing, as if its behaviour were undefined"
         share, is_packed = _inner_share(code), "v_pk_fma_f16" in code
         usages.append(Usage(figures[0], figures[1], figures[2], share, problem, is_packed))
     return usages
