@@ -142,7 +142,7 @@ class CaseMaker {
   }
 
   void convolutions() {
-    const bool is_usual = random_.one_in(2);  // As Winograd's algorithm takes them.
+    const bool is_usual = random_.one_in(2);
     Shape image;
     Shape filter;
     PlainConvolution how;
@@ -176,7 +176,8 @@ class CaseMaker {
     const Expr y = direction == 0   ? how.forward(x, other)
                    : direction == 1 ? how.input_gradient(x, other, image)
                                     : how.filter_gradient(other, x);
-    if (is_usual) allow_rounding();
+    const Window& window = how.windows[0];
+    if (window.size == 3 && window.stride == 1 && how.groups == 1) allow_rounding();  // Winograd.
     give({has_channels_last ? y.transposed({0, 2, 3, 1}) : y});
   }
 
