@@ -8,9 +8,20 @@
 namespace anygpu {
 namespace {
 
-void tell_of_emulation(const Plan& plan, const DeviceProfile& device) {
+/// Not where a framework's own formula takes a few numbers through float64.
+bool leans_on_float64(const Graph& graph) {
+  constexpr int64_t few = 1024;
+  return std::ranges::any_of(sequence(graph.value_count()), [&](int64_t number) {
+    const auto value = static_cast<Value>(number);
+    return graph.dtype(value) == DType::F64 &&
+           (graph.elements(value) > few || contains(graph.results, value) ||
+            (graph.elements(value) > 1 && graph.producer(value).is<Parameter>()));
+  });
+}
+
+void tell_of_emulation(const Graph& graph, const DeviceProfile& device) {
   static std::atomic<bool> is_told = false;
-  if (contains(plan.variants, Variant{Variant::Arithmetic{DType::F64}}) && !is_told.exchange(true))
+  if (!is_told && leans_on_float64(graph) && !is_told.exchange(true))
     say(text("{} has no float64, so it is computed in software, which is slow", device.name));
 }
 
@@ -97,7 +108,7 @@ std::shared_ptr<const LoadedPlan> Executable::load(Purpose purpose,
     const DeviceProfile profile = device_.trusted_profile();
     loaded = load_plan(device_, program_, profile, options, built);
     is_approved = device_.approves(loaded.plan.variants, profile);
-    if (is_approved && !profile.has_float64) tell_of_emulation(loaded.plan, profile);
+    if (is_approved && !profile.has_float64) tell_of_emulation(program_.graph, profile);
     options.choose_tile = nullptr;
   }
   if (!loaded.plan.preparation.results.empty()) loaded.prepared = prepare_(loaded.plan.preparation);

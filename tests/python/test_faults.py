@@ -98,7 +98,8 @@ def test_a_gradient_of_attention_is_tested_apart_from_attention(install_driver, 
 import jax, numpy as np
 q = np.random.default_rng(0).standard_normal((1, 128, 1, 16), "f")
 gradient = jax.jit(jax.grad(lambda q: (jax.nn.dot_product_attention(q, q, q) ** 2).sum()))
-np.testing.assert_allclose(gradient(q), gradient(jax.device_put(q, jax.devices("cpu")[0])), atol=1e-3)
+expected = gradient(jax.device_put(q, jax.devices("cpu")[0]))
+np.testing.assert_allclose(gradient(q), expected, atol=1e-3)
 """
     said = python("-c", program, ANYGPU_DEV_ATTENTION="on").stderr
     assert re.search("self-test 'float32 attention's gradient.*without fused attention", said)
