@@ -106,16 +106,15 @@ class Numerics {
 
   /// OpenCL allows a quotient or a square root to be 2.5 or 3 steps off, so that 41 / 41 may be
   /// below 1. One step of Newton's method on the exact remainder `a - estimate * b` rounds it
-  /// correctly, but for one case in a million that is nearly a tie. It needs no fma().
+  /// correctly, but for one case in a million that is nearly a tie. It needs no fma(), and comes
+  /// out the same whether a driver fuses its products or not.
   Reg corrected(Reg estimate, Reg a, Reg b, Reg slope) {
     const auto [e_high, e_low] = split(estimate);
     const auto [b_high, b_low] = split(b);
-    const Reg product = b_.apply(Fn::Mul, {estimate, b});
-    Reg lost = b_.apply(Fn::Neg, {product});
+    Reg remainder = a;
     for (const auto& [x, y] : {std::pair(e_high, b_high), std::pair(e_high, b_low),
                                std::pair(e_low, b_high), std::pair(e_low, b_low)})
-      lost = b_.multiply_add(x, y, lost);
-    const Reg remainder = b_.apply(Fn::Sub, {b_.apply(Fn::Sub, {a, product}), lost});
+      remainder = b_.multiply_add(b_.apply(Fn::Neg, {x}), y, remainder);
     const Reg step = b_.apply(Fn::Div, {remainder, slope});
     // Near the ends of the range, the parts overflow or are flushed to zero.
     const auto size = [&](Reg x) { return b_.apply(Fn::Abs, {x}); };
