@@ -27,13 +27,15 @@ void tell_of_emulation(const Graph& graph, const DeviceProfile& device) {
 
 }  // namespace
 
-LoadedPlan load_plan(Device& device, const Program& program, DeviceProfile profile,
-                     CompileOptions options, std::atomic<int64_t>& built) {
+std::optional<LoadedPlan> load_plan(Device& device, const Program& program, DeviceProfile profile,
+                                    CompileOptions options, std::atomic<int64_t>& built,
+                                    const std::function<bool(const Plan&)>& approves) {
   LoadedPlan loaded{program.name, program.graph.types(program.graph.results)};
   Plan& plan = loaded.plan;
   // A driver may allow one kernel smaller groups than it allows in general, and says so only now.
   for (;; options.choose_tile = nullptr) {
     plan = compile(program, profile, options);
+    if (!approves(plan)) return std::nullopt;
     loaded.functions = device.library().get(plan.kernels, built);
     const int64_t assumed = profile.max_group_size;
     for (size_t i = 0; i < plan.kernels.size(); ++i) {
@@ -103,14 +105,15 @@ std::shared_ptr<const LoadedPlan> Executable::load(Purpose purpose,
   CompileOptions options = options_;
   options.products = products;
   auto& built = purpose == Purpose::Work ? stats().kernels_built : stats().tuning_kernels_built;
-  LoadedPlan loaded;
-  for (bool is_approved = false; !is_approved;) {
+  std::optional<LoadedPlan> approved;
+  for (; !approved; options.choose_tile = nullptr) {
     const DeviceProfile profile = device_.trusted_profile();
-    loaded = load_plan(device_, program_, profile, options, built);
-    is_approved = device_.approves(loaded.plan.variants, profile);
-    if (is_approved && !profile.has_float64) tell_of_emulation(program_.graph, profile);
-    options.choose_tile = nullptr;
+    approved = load_plan(device_, program_, profile, options, built, [&](const Plan& plan) {
+      return device_.approves(plan.variants, profile);
+    });
+    if (approved && !profile.has_float64) tell_of_emulation(program_.graph, profile);
   }
+  LoadedPlan& loaded = *approved;
   if (!loaded.plan.preparation.results.empty()) loaded.prepared = prepare_(loaded.plan.preparation);
   return std::make_shared<LoadedPlan>(std::move(loaded));
 }

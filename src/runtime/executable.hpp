@@ -15,8 +15,10 @@ CompileOptions requested_options();
 constexpr int64_t kShapesToSpecialize = 2;
 
 /// Compiles the program, builds its kernels, counting them in `built`, and uploads its constants.
-LoadedPlan load_plan(Device& device, const Program& program, DeviceProfile profile,
-                     CompileOptions options, std::atomic<int64_t>& built);
+/// Nothing is built of a plan that is not approved.
+std::optional<LoadedPlan> load_plan(Device& device, const Program& program, DeviceProfile profile,
+                                    CompileOptions options, std::atomic<int64_t>& built,
+                                    const std::function<bool(const Plan&)>& approves);
 
 /// Gives the results of a plan's preparation.
 using Preparer = std::function<std::shared_ptr<const std::vector<Buffer>>(const Graph&)>;

@@ -109,7 +109,10 @@ struct CheckMaker {
     const DType dtype = stored_type(size.operands);
     // Narrow operands round each weight.
     const double tolerance = size.operands == Operands::Float32 ? 1e-4 : 5e-2;
-    return make_check(name, {kFusedAttention}, tolerance, [&](const Input& input) {
+    std::vector<std::string> suspects{kFusedAttention};
+    if (const auto tile = sweep_tile(size, device); tile && tile->on_units())
+      suspects.insert(suspects.begin(), kMatrixUnits);
+    return make_check(name, suspects, tolerance, [&](const Input& input) {
       constexpr int64_t length = 72;
       const auto sides = [&](const Ints& widths) {
         return each(widths, [&](int64_t n) { return input(dtype, {1, length, n}).to(DType::F32); });

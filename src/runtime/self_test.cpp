@@ -29,11 +29,13 @@ std::vector<Tensor> results_on(Device& device, const Check& check, const DeviceP
                                const std::vector<Tensor>& inputs) {
   std::atomic<int64_t>& built = stats().tuning_kernels_built;
   const Uncounted uncounted;
-  const LoadedPlan loaded = load_plan(device, check.program, profile, check.options, built);
+  const auto any = [](const Plan& /*plan*/) { return true; };
+  const std::optional<LoadedPlan> loaded =
+      load_plan(device, check.program, profile, check.options, built, any);
   const auto buffers =
       each(inputs, [&](const Tensor& input) { return device.upload(input.type, input.bytes); });
-  const Outcome outcome =
-      run_plan(device, loaded, each(buffers, [](const Buffer& one) { return Argument{&one}; }));
+  const Outcome outcome = run_plan(device, loaded.value(),
+                                   each(buffers, [](const Buffer& one) { return Argument{&one}; }));
   return each(outcome.results, [&](const Buffer& result) { return device.download(result); });
 }
 
