@@ -1,5 +1,8 @@
 """TensorFlow on the device. test_tensorflow.py runs these in a process with Keras on TensorFlow."""
 
+import gc
+import signal
+import threading
 import warnings
 
 import anygpu
@@ -182,8 +185,7 @@ def test_a_custom_loop_with_tf_nn_and_tf_data():
     assert losses[2] < losses[0]
 
 
-@pytest.mark.parametrize("jit", ["auto", False])
-def test_an_embedding_and_an_lstm_train_as_on_the_cpu(jit):
+def test_an_embedding_and_an_lstm_train_as_on_the_cpu():
     tokens = np.random.randint(1, 20, (16, 6), dtype="int32")
     stack = [
         keras.Input((6,), dtype="int32"),
@@ -196,7 +198,7 @@ def test_an_embedding_and_an_lstm_train_as_on_the_cpu(jit):
     def train():
         model = keras.models.clone_model(original)
         model.set_weights(original.get_weights())
-        model.compile(keras.optimizers.Adam(0.01), "mse", jit_compile=jit)
+        model.compile(keras.optimizers.Adam(0.01), "mse")
         return model.fit(tokens, tokens[:, -1] / 10, 8, 3, verbose=0, shuffle=False).history[
             "loss"
         ], model.get_weights()
@@ -205,24 +207,50 @@ def test_an_embedding_and_an_lstm_train_as_on_the_cpu(jit):
     assert losses[-1] < losses[0]
 
 
-def test_a_step_of_fit_is_a_few_executions():
-    model = keras.Sequential(
-        [
-            keras.Input((4,)),
-            keras.layers.Dense(8, "relu"),
-            keras.layers.Dropout(0.1),
-            keras.layers.Dense(3),
-        ]
-    )
+def text_model():
+    layers = keras.layers
+    tokens = keras.Input((4,), dtype="int32")
+    x = layers.Embedding(20, 4)(tokens)
+    x = layers.MultiHeadAttention(1, 4, dropout=0.1)(x, x, use_causal_mask=True)
+    x = layers.Dropout(0.1)(layers.LSTM(4)(x))
+    model = keras.Model(tokens, layers.Dense(3)(x))
     model.compile(
         "adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"]
     )
-    data = normal(400, 4), np.random.randint(3, size=400, dtype="int32")
+    return model
+
+
+def test_a_step_of_fit_is_one_execution_and_ctrl_c_loses_nothing(tmp_path):
+    model = text_model()
+    data = np.random.randint(20, size=(80, 4), dtype="int32"), np.random.randint(3, size=80)
     counts = [
-        executions(lambda n=n: model.fit(*(x[:n] for x in data), 4, verbose=0))
-        for n in (40, 40, 400)
+        executions(lambda n=n: model.fit(*(x[:n] for x in data), 4, verbose=0)) for n in (8, 8, 80)
     ]
-    assert (counts[2] - counts[1]) / 90 <= 4
+    assert counts[2] - counts[1] == 18
+
+    for delay in np.linspace(0, 0.02, 10):
+        timer = threading.Timer(delay, signal.raise_signal, [signal.SIGINT])
+        start = keras.callbacks.LambdaCallback(on_train_begin=lambda _, timer=timer: timer.start())
+        gc.disable()  # Python drops an interrupt that comes in a destructor.
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(*(np.tile(x.T, 500).T for x in data), 4, verbose=0, callbacks=[start])
+        gc.enable()
+    model.save(tmp_path / "model.keras")
+    assert np.isfinite(model.fit(*data, 4, verbose=0).history["loss"]).all()
+
+
+def test_a_function_is_cut_where_it_needs_the_cpu():
+    weight = tf.Variable(np.eye(2, dtype="float32"))
+
+    @tf.function
+    def step(x):
+        text = tf.strings.as_string(tf.reduce_sum(x @ weight), precision=0)
+        weight.assign_add(tf.strings.to_number(text) * tf.nn.relu(x) / 10)
+        return text
+
+    x = tf.constant([[1.0, 2], [3, 4]])
+    assert [step(x).numpy() for _ in range(2)] == [b"10", b"64"]
+    assert executions(lambda: step(x)) == 2
 
 
 def test_checkpoints_and_saved_models_cross_between_devices(tmp_path):

@@ -61,7 +61,7 @@ add(
     Xlog1py Xdivy NextAfter Less LessEqual Greater GreaterEqual Equal NotEqual ReciprocalGrad
     SqrtGrad RsqrtGrad TanhGrad SigmoidGrad ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad
     SoftplusGrad SoftsignGrad Div FloorDiv FloorMod Mod TruncateDiv TruncateMod Pow Complex MatMul
-    BatchMatMul BatchMatMulV2 SoftmaxCrossEntropyWithLogits""",
+    BatchMatMulV2 SoftmaxCrossEntropyWithLogits""",
     X,
     f(4, 4),
 )
@@ -95,7 +95,7 @@ add("Squeeze", f(4, 1), axis=[1])
 add("Transpose", X, i([1, 0]))
 add("ConjugateTranspose", c(4, 4), i([1, 0]))
 add("Tile", X, i([2, 1]))
-add("BroadcastTo", f(4), i([3, 4]))
+add("BroadcastTo", f(3), i([2, 3]))
 add("BroadcastArgs BroadcastGradientArgs", i([3, 1]), i([4]))
 add("Fill", i([2, 3]), f())
 add("Pad", X, i([[1, 0], [2, 1]]))
@@ -124,8 +124,8 @@ SLICE = i([1, 0]), i([3, 4]), i([1, 2])
 add("StridedSlice", X, *SLICE)
 add("StridedSlice", X, *SLICE, shrink_axis_mask=1)
 add("StridedSliceGrad", i([4, 4]), *SLICE, f(2, 2))
-add("TensorStridedSliceUpdate", X, *SLICE, f(2, 2))
-add("ResourceStridedSliceAssign", v(4, 4), *SLICE, f(2, 2))
+add("TensorStridedSliceUpdate", X, *SLICE[:2], i([1, 1]), f(2, 4))
+add("ResourceStridedSliceAssign", v(4, 4), *SLICE[:2], i([1, 1]), f(2, 4))
 add("ReverseSequence", X, i([1, 4, 0, 3]), seq_dim=1)
 add("Sum Prod Mean Max Min", X, i([1]))
 add("All Any", TRUTHS, i([1]))
@@ -195,6 +195,7 @@ for name, slots, operands in (
     add(f"ResourceApply{name}", *(v(4) for _ in range(slots)), *numbers)
 KEY = i([2, 3]), i([7], "uint64"), i([1, 2], "uint64"), i(3)
 add("StatelessRandomGetKeyCounter", i([1, 2]))
+add("StatelessRandomGetKeyCounter", i([2**40, 2**50], "int64"))
 add("RngReadAndSkip", i([1, 2, 3], "int64").view(Variable), i(1), i(5, "uint64"))
 for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64):
     add("StatelessRandomUniformV2 StatelessRandomNormalV2", *KEY, dtype=dtype)
@@ -313,6 +314,8 @@ def disagreement(ours, theirs):
                 x.astype("complex128" if x.dtype.kind == "c" else "float64") for x in (one, other)
             )
             is_wrong = ~np.isclose(a, b, tolerance, tolerance / 10, equal_nan=True)
+            if one.dtype.name in ("float16", "complex64"):  # The CPU overflows on its way.
+                is_wrong &= np.isfinite(b) | (np.isinf(b) & np.isfinite(a))
         if is_wrong.any():
             at = np.flatnonzero(is_wrong)[:4]
             return f"{one.flat[at]} for {other.flat[at]} at {at}"
@@ -324,6 +327,19 @@ def lacks_kernel(error):
     return isinstance(error, (tf.errors.NotFoundError, tf.errors.UnimplementedError))
 
 
+def is_undefined(op, name):
+    """Where TensorFlow's own CPU kernels, with and without oneDNN, disagree: on which results are
+    NaN and which are infinite, or on operands that contradict each other."""
+    is_extreme = name.startswith("extreme") or name.endswith(("nan", "inf"))
+    if op == "MaxPool3DGrad" and name.startswith("operand"):
+        return name.startswith(
+            ("operand 0 last", "operand 0 all", "operand 1 last", "operand 1 all")
+        )
+    if op == "Range":  # It would fill the memory.
+        return name.startswith("extreme")
+    return is_extreme and ("Conv" in op or (op.startswith("MaxPool") and "float" in name))
+
+
 def check(op, name, operands, attributes):
     is_traced = name == "traced"
     with tf.device("CPU"):
@@ -331,10 +347,13 @@ def check(op, name, operands, attributes):
     if lacks_kernel(theirs[0]):
         return None
     before = anygpu.stats()["host_fallbacks"]
-    found = disagreement(outcome(op, operands, attributes, is_traced=is_traced), theirs)
-    if found is None and name == "plain" and anygpu.stats()["host_fallbacks"] > before:
+    ours = outcome(op, operands, attributes, is_traced=is_traced)
+    if anygpu.stats()["host_fallbacks"] == before:
+        return disagreement(ours, theirs)
+    if name in ("plain", "traced"):
         return "it ran on the CPU"
-    return found
+    # Where these fail, the CPU gives whatever was in its memory.
+    return None if op == "Cholesky" or "FFT" in op else disagreement(ours, theirs)
 
 
 def cases(ops):
@@ -343,7 +362,8 @@ def cases(ops):
             yield op, number, "plain", operands, attributes
             yield op, number, "traced", operands, attributes
             for name, flat in variants(operands):
-                yield op, number, name, tf.nest.pack_sequence_as(operands, flat), attributes
+                if not is_undefined(op, name):
+                    yield op, number, name, tf.nest.pack_sequence_as(operands, flat), attributes
 
 
 def main():
@@ -354,9 +374,9 @@ def main():
     untested = rules.RULES.keys() - CALLS.keys() - rules.NATIVE
     assert all(op.startswith(IN_PROGRAMS) for op in untested), untested
     assert all(map(hooks.op_def, rules.RULES))
+    warnings.simplefilter("ignore")
     chosen = list(cases(options.ops or CALLS))
     chosen = random.Random(0).sample(chosen, options.sample) if options.sample else chosen
-    warnings.simplefilter("ignore")
     failures = 0
     for op, number, name, operands, attributes in chosen:
         if found := check(op, name, operands, attributes):

@@ -78,6 +78,16 @@ def lists():
 
     yield ragged(tf.constant(X))
 
+    @tf.function
+    def appended(x):
+        rows = tf.raw_ops.TensorListFromTensor(tensor=x, element_shape=[3])
+        rows = tf.raw_ops.TensorListPushBack(input_handle=rows, tensor=x[0] + 1)
+        return tf.raw_ops.TensorListStack(
+            input_handle=rows, element_shape=-1, element_dtype=x.dtype
+        )
+
+    yield appended(tf.constant(X))
+
 
 @program
 def loops():
@@ -172,9 +182,11 @@ def variables_after_an_error():
         yield step([0]), tf.function(lambda: table * 2, jit_compile=True)()
         beside = tf.Variable(X)
     yield tf.function(lambda: table.assign_add(beside.assign_add(table) * 2))(), beside
-    growing = tf.Variable([1.0], shape=[None])
-    grow = tf.function(lambda: growing.assign(tf.concat([growing, growing + 1], 0)))
+    growing, empty = tf.Variable([], shape=[None]), tf.Variable([])
+    grow = tf.function(lambda: growing.assign(tf.concat([growing + 1, empty, [0]], 0)))
     yield grow(), grow()
+    assign = tf.function(lambda x: table.assign(x * 2), input_signature=[tf.TensorSpec([None, 3])])
+    yield tried(assign, X[:2]), table
 
 
 @program

@@ -35,6 +35,11 @@ def test_programs_end_as_they_do_without_anygpu(python, tmp_path):
         assert said.count(f"anygpu: {name} ran on the CPU") == 1
 
 
+def test_a_sample_of_ops_ends_as_on_the_cpu(python):
+    said = python(Path(__file__).with_name("tensorflow_ops.py"), "--sample", "80").stdout
+    assert said == "0 of 80 cases disagree\n"
+
+
 @pytest.mark.parametrize(
     "hiding",
     [

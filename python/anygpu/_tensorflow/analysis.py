@@ -9,8 +9,8 @@ from typing import Any
 
 from anygpu._tensorflow import hooks, nodes
 
-_READ_ONLY_SHAPES = ("Shape", "ShapeN", "Size", "Rank", "VariableShape", "TensorListLength")
-_READ_ONLY_SHAPES += ("TensorListElementShape",)
+_READ_ONLY_SHAPES = {"Shape", "ShapeN", "Size", "Rank", "VariableShape"}
+_READ_ONLY_SHAPES |= {"TensorListLength", "TensorListElementShape"}
 _REDUCTIONS = ("Max", "Min", "Sum", "ArgMax", "ArgMin", "Any", "All")
 _INDEX_TYPES = (hooks.types.DT_INT32, hooks.types.DT_INT64)
 _RESOURCE = hooks.types.DT_RESOURCE

@@ -67,13 +67,13 @@ class _Rewriter:
 
     def _op(self, function: Function, node: Any, writer: Writer) -> dict[str, str]:
         """Returns the names of the tensors that replace its results."""
-        rewrite = rules.RULES[node.op].rewrite
-        if rewrite is None:
+        steps = rules.rewrites(node.op)
+        if not steps:
             writer.copy(node)
             return {}
         writer.prefix = node.name
         call = checks.Call(function, node, writer)
-        results = rewrite(call)
+        results = [step(call) for step in steps][-1]
         self._check_count += call.may_fail
         if results is None:
             writer.copy(node).input[:] = nodes.operands(node) + call.awaited

@@ -86,14 +86,15 @@ def _is_integer(tensor: Tensor) -> bool:
 
 
 def assertion(call: Call) -> list[Tensor]:
-    call.expect(call.inputs[0].op("Rank").equals(0))
+    call.expect(call.inputs[0].rank.equals(0))
     call.check(call.inputs[0])
     return []
 
 
 def finite(call: Call) -> None:
-    if not _is_integer(call.inputs[0]):
-        call.check(call.inputs[0].op("IsFinite"))
+    for x in call.inputs:
+        if not _is_integer(x):
+            call.check(x.op("IsFinite"))
 
 
 def numerics(call: Call) -> list[Tensor]:
@@ -170,7 +171,7 @@ def scatter_nd(call: Call) -> None:
     is_new = call.node.op == "ScatterNd"
     indices, updates = call.inputs[:2] if is_new else call.inputs[1:]
     shape = call.inputs[2].to(_T.DT_INT32) if is_new else call.inputs[0].shape
-    call.expect((indices.op("Rank") > 1) & (updates.op("Rank") > 0))
+    call.expect((indices.rank > 1) & (updates.rank > 0))
     _check_positions(call, indices, shape)
     _check_comparable(call, call.inputs[0])
     _check_comparable(call, updates)
@@ -189,7 +190,7 @@ def segments(call: Call) -> None:
     """Negative numbers are dropped by both."""
     values, numbers, count = call.inputs
     _check_comparable(call, values)
-    call.expect(count.op("Rank").equals(0))
+    call.expect(count.rank.equals(0) & (count >= 0))
     call.check(numbers.to(_T.DT_INT64) < count.to(_T.DT_INT64))
 
 
@@ -227,6 +228,13 @@ def strided_window(call: Call) -> None:
                 dim = place + (new >> place).bit_count() - start.op("Size")
             size = shape[dim].to(start.dtype)
             call.check_indices(start[place] + size, size * 2)
+
+
+def band(call: Call) -> None:
+    for dim, count in enumerate(call.inputs[1:], -2):
+        known = call.constant(count)
+        if known is None or np.any(known > 0):
+            call.check(count <= call.inputs[0].shape[dim].to(count.dtype))
 
 
 def list_item(call: Call) -> None:

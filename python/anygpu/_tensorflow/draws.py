@@ -12,6 +12,7 @@ from anygpu._tensorflow.writer import Tensor
 
 _T = hooks.types
 _PHILOX, _AUTOMATIC = 1, 3
+_SCRAMBLER = 0x02461E293EC8F720
 _FLOATS = {
     _T.DT_HALF: (_T.DT_UINT16, 10, 15),
     _T.DT_BFLOAT16: (_T.DT_UINT16, 7, 127),
@@ -23,6 +24,7 @@ _FLOATS = {
 
 def _words(call: Call, shape: Tensor, dtype: int) -> Tensor:
     _, key, counter, algorithm = call.inputs[:4]
+    call.expect(algorithm.rank.equals(0))
     call.expect(algorithm.equals(_PHILOX) | algorithm.equals(_AUTOMATIC))
     return shape.op("StatelessRandomUniformFullIntV2", key, counter, _PHILOX, dtype=dtype)
 
@@ -37,6 +39,17 @@ def _unit_interval(call: Call, shape: Tensor, dtype: int) -> Tensor:
     return number.to(whole).op("Bitcast", type=dtype) - 1
 
 
+def key_and_counter(call: Call) -> list[Tensor]:
+    """The seed is scrambled by one draw with a fixed key. XLA would take only 32 bits of each
+    half."""
+    seed, wide = call.inputs[0], _T.DT_UINT64
+    call.expect_alike(seed, call.writer.tensor([0, 0], seed.dtype))
+    mixed = call.writer.op(
+        "StatelessRandomUniformFullIntV2", [2], [_SCRAMBLER], seed.to(wide), _PHILOX, dtype=wide
+    )
+    return [mixed.op("Slice", [0], [1]), mixed * [0, 1]]
+
+
 def bits(call: Call) -> list[Tensor]:
     return [_words(call, call.inputs[0], call.attribute("dtype").type)]
 
@@ -48,7 +61,7 @@ def uniform(call: Call) -> list[Tensor]:
 def uniform_integers(call: Call) -> list[Tensor]:
     shape, *_, low, high = call.inputs
     checks.ordered_bounds(call)
-    call.expect(low.op("Rank").equals(0) & high.op("Rank").equals(0))
+    call.expect(low.rank.equals(0) & high.rank.equals(0))
     unsigned = _T.DT_UINT32 if hooks.as_dtype(low.dtype).size == 4 else _T.DT_UINT64
     return [low + (_words(call, shape, unsigned) % (high - low).to(unsigned)).to(low.dtype)]
 

@@ -65,9 +65,26 @@ def _remove(original: Callable[..., None], context: Any, name: str) -> None:
     original(context, name)
 
 
+def _export(original: Callable[..., bytes], context: Any, **given: Any) -> bytes:
+    """`experimental_get_compiler_ir` knows only TensorFlow's own devices."""
+
+    def moved(value: Any) -> Any:
+        if not hooks.is_eager(value) or not hooks.is_our_variable(value):
+            return hooks.to_cpu(value) if hooks.is_eager(value) else value
+        copy = hooks.new_cpu_variable(dtype := value._handle_data.shape_and_type[0].dtype)
+        hooks.copy_variable(value, copy, dtype)
+        return copy
+
+    given["device_name"] = given["device_name"].replace("OCL", "CPU")
+    for name in ("flat_args", "captured_inputs"):
+        given[name] = [moved(value) for value in given[name]]
+    return original(context, **given)
+
+
 def install() -> None:
     hooks.wrap(hooks.Context, "call_function", _call)
     hooks.wrap(hooks.Context, "remove_function", _remove)
+    hooks.wrap(hooks.Context, "get_compiler_ir", _export)
     # A loop's gradient then keeps tensors, as it does for XLA, and not their shapes, which XLA
     # would not know when it compiles.
     in_xla = hooks.loops.util_v1.GraphOrParentsInXlaContext

@@ -32,6 +32,7 @@ Session = session.BaseSession
 constants = constant_op
 native = pywrap_tfe
 local_devices = device_lib
+DType = dtypes.DType
 as_dtype = dtypes.as_dtype
 attribute_value = op_def_library.value_to_attr_value
 tensor_proto = tensor_util.make_tensor_proto

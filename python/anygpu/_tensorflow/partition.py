@@ -12,6 +12,8 @@ from anygpu._tensorflow.writer import Tensor, Writer
 
 _RESOURCE = hooks.types.DT_RESOURCE
 _HANDS_ON = ("Identity", "IdentityN", "NoOp")
+_FIXED_LISTS = ("TensorListFromTensor", "TensorListReserve", "TensorListSetItem")
+"""In XLA their lists keep their length."""
 
 
 class Place(enum.IntEnum):
@@ -46,8 +48,22 @@ def compiles(function: Function, *, is_looped: bool = False) -> bool:
     )
 
 
+def _resized_lists(function: Function, node: Any) -> list[str]:
+    """The operands that the node, or a function that it runs, pushes to or pops from."""
+    if node.op in ("TensorListPushBack", "TensorListPopBack"):
+        return [node.input[0]]
+    numbers = (
+        callee.source(one)
+        for callee in function.callees(node)
+        for inner in callee.order
+        for one in _resized_lists(callee, inner)
+    )
+    return [nodes.arguments_of(node)[number] for number in numbers if number is not None]
+
+
 def _node_compiles(function: Function, node: Any, *, is_looped: bool = False) -> bool:
-    if hooks.is_elsewhere(node.device):
+    makers = (function.maker(one) for one in _resized_lists(function, node))
+    if hooks.is_elsewhere(node.device) or any(one and one.op in _FIXED_LISTS for one in makers):
         return False
     if node.op not in nodes.CONTROL:
         return rules.allows(node) or rules.is_message(node)

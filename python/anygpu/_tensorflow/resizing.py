@@ -17,11 +17,11 @@ def _positions(call: Call, old: Tensor, new: Tensor) -> Tensor:
     spare = (new > 1).to(_INT32) * corners
     scale = (old - spare).to(_FLOAT) / (new - spare).to(_FLOAT)
     steps = call.writer.op("Range", 0, new, 1).to(_FLOAT)
-    return (steps + 0.5 * call.attribute("half_pixel_centers").b) * scale
+    return (steps + 0.5 * bool(call.attribute("half_pixel_centers").b)) * scale
 
 
 def _nearest(call: Call, old: Tensor, new: Tensor) -> Tensor:
-    positions = _positions(call, old, new) + 0.5 * call.attribute("align_corners").b
+    positions = _positions(call, old, new) + 0.5 * bool(call.attribute("align_corners").b)
     return positions.op("Floor").to(_INT32).op("Minimum", old - 1)
 
 
@@ -35,7 +35,7 @@ def _neighbours(call: Call, old: Tensor, new: Tensor, axis: int) -> tuple[Tensor
 
 
 def _expect_images(call: Call, images: Tensor, size: Tensor) -> None:
-    call.expect(images.op("Rank").equals(4) & size.shape.equals([2]) & (images.op("Size") > 0))
+    call.expect(images.rank.equals(4) & size.shape.equals([2]) & (images.op("Size") > 0))
 
 
 def _sum_into(values: Tensor, pixels: Tensor, count: Tensor, axis: int) -> Tensor:
@@ -75,7 +75,7 @@ def bilinear(call: Call) -> list[Tensor]:
 
 def bilinear_gradient(call: Call) -> list[Tensor]:
     back, images = call.inputs
-    call.expect(images.op("Rank").equals(4) & back.op("Rank").equals(4))
+    call.expect(images.rank.equals(4) & back.rank.equals(4))
     for axis in (1, 2):
         old = images.shape[axis]
         before, after, weight = _neighbours(call, old, back.shape[axis], axis)

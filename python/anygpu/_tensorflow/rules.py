@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from anygpu._tensorflow import checks, draws, formulas, hooks, nodes, resizing
+from anygpu._tensorflow import checks, draws, formulas, hooks, nodes, resizing, shapes
 
 _T = hooks.types
 FLOATS = frozenset({_T.DT_HALF, _T.DT_BFLOAT16, _T.DT_FLOAT, _T.DT_DOUBLE})
@@ -41,6 +41,12 @@ def _keeps_a_loops_values(node: Any) -> bool:
     return bool(node.name.rstrip("_0123456789").endswith("/accumulator"))
 
 
+def _is_never_empty(node: Any) -> bool:
+    """TensorFlow crashes when it hands an empty variable to a program."""
+    shape = node.attr["shape"].shape
+    return not shape.unknown_rank and all(dim.size > 0 for dim in shape.dim)
+
+
 def _has_one_convention(node: Any) -> bool:
     return _unless("align_corners")(node) or _unless("half_pixel_centers")(node)
 
@@ -55,15 +61,17 @@ PADDED = ("Where", "Unique")
 _GROUPS = {
     # Without arithmetic.
     _NATIVE: Rule(),
+    "VarHandleOp": Rule(allows=_is_never_empty),
     "Identity IdentityN ZerosLike AddN": Rule(dtypes=_WITH_LISTS),
     """StopGradient PreventGradient Snapshot EnsureShape Reshape ExpandDims Squeeze Transpose
     ConjugateTranspose Pack Unpack ConcatV2 ConcatOffset Split SplitV Tile BroadcastTo Fill OnesLike
     Pad PadV2 MirrorPad MirrorPadGrad ReverseV2 Roll Bitcast Select SelectV2 OneHot Range
     BroadcastArgs BroadcastGradientArgs DynamicStitch ListDiff SpaceToDepth DepthToSpace
-    SpaceToBatchND BatchToSpaceND Diag DiagPart MatrixBandPart MatrixDiag
+    SpaceToBatchND BatchToSpaceND Diag DiagPart MatrixDiag
     MatrixDiagPart MatrixSetDiag MatrixDiagV3 MatrixDiagPartV3 MatrixSetDiagV3
     TensorStridedSliceUpdate ResourceStridedSliceAssign""": Rule(),
     "InvertPermutation": Rule(checks.constant_operand),
+    "MatrixBandPart": Rule(checks.band),
     "Slice": Rule(checks.window),
     "StridedSlice StridedSliceGrad": Rule(checks.strided_window),
     "ReverseSequence": Rule(checks.sequence_lengths),
@@ -79,32 +87,35 @@ _GROUPS = {
     "ReluGrad Relu6Grad": Rule(formulas.relu_gradient),
     "EluGrad SeluGrad": Rule(formulas.elu_gradient),
     "Div FloorDiv FloorMod Mod TruncateDiv TruncateMod": Rule(checks.divisor),
-    "Pow": Rule(checks.exponent),
+    "Pow": Rule(checks.exponent, _REAL),
     "LeftShift RightShift": Rule(formulas.shift),
     "Cast": Rule(checks.cast, allows=_unless("Truncate")),
     # Reductions, products and layers.
-    """Sum Prod Mean Max Min All Any Cumsum Cumprod L2Loss MatMul BatchMatMul BatchMatMulV2
+    """Sum Prod Mean Max Min All Any Cumsum Cumprod L2Loss MatMul BatchMatMulV2
     BatchMatMulV3 Einsum BiasAdd BiasAddGrad Softmax LogSoftmax SoftmaxCrossEntropyWithLogits Conv2D
     Conv2DBackpropInput Conv2DBackpropFilter Conv3D Conv3DBackpropInputV2 Conv3DBackpropFilterV2
     DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter
     AvgPool AvgPoolGrad AvgPool3D AvgPool3DGrad
-    FusedBatchNormV3 FusedBatchNormGradV3 LRNGrad FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D
+    FusedBatchNormV3 FusedBatchNormGradV3 FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D
     AdjustContrastv2""": Rule(),
     "ArgMax ArgMin MaxPool MaxPoolGrad MaxPool3D MaxPool3DGrad": Rule(formulas.extreme),
-    "ExtractImagePatches LRN RGBToHSV HSVToRGB": Rule(checks.finite),
+    "ExtractImagePatches LRN LRNGrad RGBToHSV HSVToRGB": Rule(checks.finite),
     "TopKV2": Rule(checks.no_nan, allows=lambda node: nodes.attribute(node, "sorted").b),
     "InTopKV2": Rule(checks.in_top_k),
     "SparseSoftmaxCrossEntropyWithLogits": Rule(checks.labels),
-    "ResizeNearestNeighbor": Rule(resizing.nearest, allows=_has_one_convention),
-    "ResizeNearestNeighborGrad": Rule(resizing.nearest_gradient, allows=_has_one_convention),
-    "ResizeBilinear": Rule(resizing.bilinear, allows=_has_one_convention),
-    "ResizeBilinearGrad": Rule(resizing.bilinear_gradient, allows=_has_one_convention),
+    "ResizeNearestNeighbor": Rule(resizing.nearest, _REAL, _has_one_convention),
+    "ResizeNearestNeighborGrad": Rule(resizing.nearest_gradient, _REAL, _has_one_convention),
+    "ResizeBilinear": Rule(resizing.bilinear, _REAL, _has_one_convention),
+    "ResizeBilinearGrad": Rule(resizing.bilinear_gradient, _REAL, _has_one_convention),
     "Cholesky": Rule(checks.cholesky, FLOATS),
     "Qr": Rule(checks.finite, FLOATS),
     "MatrixTriangularSolve": Rule(checks.triangular_solve, FLOATS),
     "MatrixInverse MatrixSolve": Rule(checks.invertible, FLOATS),
     # Indices.
-    "Gather GatherV2 ResourceGather": Rule(checks.gather),
+    "Gather": Rule(checks.gather),
+    "GatherV2 ResourceGather": Rule(
+        checks.gather, allows=lambda node: nodes.attribute(node, "batch_dims").i >= 0
+    ),
     "Where": Rule(dtypes=_REAL),
     "Unique": Rule(dtypes=INTEGERS),
     "GatherNd": Rule(checks.gather_nd),
@@ -112,7 +123,7 @@ _GROUPS = {
     TensorScatterMin ResourceScatterNdUpdate ResourceScatterNdAdd
     ResourceScatterNdSub""": Rule(checks.scatter_nd),
     """ResourceScatterUpdate ResourceScatterAdd ResourceScatterSub ResourceScatterMul
-    ResourceScatterMax ResourceScatterMin""": Rule(checks.scatter_rows),
+    ResourceScatterMax ResourceScatterMin""": Rule(checks.scatter_rows, _REAL),
     """UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax
     UnsortedSegmentMin""": Rule(checks.segments),
     # Variables.
@@ -132,7 +143,8 @@ _GROUPS = {
     # Random numbers.
     "RandomUniform RandomStandardNormal TruncatedNormal": Rule(allows=_is_unseeded),
     "RandomUniformInt": Rule(checks.ordered_bounds, allows=_is_unseeded),
-    "StatelessRandomGetKeyCounter RngReadAndSkip": Rule(),
+    "RngReadAndSkip": Rule(),
+    "StatelessRandomGetKeyCounter": Rule(draws.key_and_counter),
     "StatelessRandomUniformFullIntV2": Rule(draws.bits),
     "StatelessRandomUniformV2": Rule(draws.uniform),
     "StatelessRandomUniformIntV2": Rule(draws.uniform_integers),
@@ -142,6 +154,35 @@ _GROUPS = {
     "CheckNumerics": Rule(checks.numerics),
 }
 RULES = {op: rule for group, rule in _GROUPS.items() for op in group.split()}
+
+_SHAPES = {
+    "TanhGrad SigmoidGrad LeakyReluGrad SoftplusGrad SoftsignGrad": shapes.alike,
+    "BatchMatMulV2 BatchMatMulV3": shapes.product,
+    "Einsum": shapes.einsum,
+    "BroadcastTo": shapes.broadcast,
+    "FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D": shapes.transform,
+    "DynamicStitch": shapes.stitch,
+    "MatrixDiagPartV3 MatrixSetDiagV3": shapes.diagonals,
+    "MirrorPadGrad": shapes.mirrored_gradient,
+    """MaxPoolGrad MaxPool3DGrad AvgPoolGrad AvgPool3DGrad DepthwiseConv2dNativeBackpropInput
+    DepthwiseConv2dNativeBackpropFilter""": shapes.gradient_of_a_layer,
+    "MatrixSolve": shapes.system,
+    "GatherV2 ResourceGather": shapes.batches,
+    "TopKV2": shapes.ranks(None, 0),
+    "ExtractImagePatches": shapes.ranks(4),
+    "MaxPool3D AvgPool3D": shapes.ranks(5),
+    "Conv3D": shapes.ranks(5, 5),
+    "FusedBatchNormGradV3": shapes.gradient_of_batch_norm,
+    "FusedBatchNormV3": shapes.batch_norm,
+    "RngReadAndSkip": shapes.ranks(1, 0, 0),
+}
+
+
+@functools.cache
+def rewrites(op: str) -> list[checks.Rewrite]:
+    """First what its shapes must be, and then its rule's own."""
+    found = [expect for group, expect in _SHAPES.items() if op in group.split()]
+    return found + [rewrite for rewrite in [RULES[op].rewrite] if rewrite]
 
 
 def xla_has(node: Any) -> bool:
@@ -179,9 +220,9 @@ def needs_no_look(op: str) -> bool:
     """Whether the op may go to the device by itself as it is, whatever its operands and attributes.
     The bounds of a slice are then constants."""
     rule = RULES.get(op)
-    if rule is None or op == "VarHandleOp" or op.startswith("TensorList"):
+    if rule is None or op.startswith("TensorList"):
         return False
-    is_plain = rule.rewrite in (None, checks.window, checks.strided_window)
+    is_plain = {*rewrites(op)} <= {checks.window, checks.strided_window}
     return is_plain and rule.allows is None and rule.dtypes >= NUMBERS
 
 

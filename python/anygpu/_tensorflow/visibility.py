@@ -47,9 +47,9 @@ def _offering(is_found: bool) -> Iterator[None]:
         _core.offer_to_tensorflow(before)
 
 
-def _with_ours(original: Callable[[], Any]) -> Any:
+def _with_ours(original: Callable[..., Any], *arguments: Any) -> Any:
     with _offering(True):
-        return original()
+        return original(*arguments)
 
 
 def _find_devices(original: Callable[..., None], context: Any, reinitialize: bool = False) -> None:
@@ -107,7 +107,11 @@ def _run_session(original: Callable[..., Any], session: Any, *arguments: Any) ->
 
 
 def install() -> None:
-    for name in ("TF_ListPhysicalDevices", "TF_ListPluggablePhysicalDevices"):
+    for name in (
+        "TF_ListPhysicalDevices",
+        "TF_ListPluggablePhysicalDevices",
+        "TF_GetDeviceDetails",
+    ):
         hooks.wrap(hooks.native, name, _with_ours)
     hooks.wrap(hooks.Context, "_initialize_physical_devices", _find_devices)
     hooks.wrap(hooks.Context, "ensure_initialized", _make_devices)

@@ -35,10 +35,16 @@ class Tensor:
 
     def __getitem__(self, at: Any) -> "Tensor":
         """One element of a vector, by a number or a scalar, which may count from the end."""
+        if isinstance(at, int):
+            return self.op("StridedSlice", [at], [at + 1], [1], shrink_axis_mask=1)
         return self.op("GatherV2", self.writer.tensor(at).to(_INT32) % self.op("Size"), 0)
 
     def all(self) -> "Tensor":
         return self.op("Reshape", [-1]).op("All", 0)
+
+    @property
+    def rank(self) -> "Tensor":
+        return self.shape.op("Size")
 
     @property
     def shape(self) -> "Tensor":
