@@ -38,10 +38,11 @@ UNSET = re.compile(
 PICKING = re.compile(r"(arg|m)?sort|topk|kthvalue|(masked\.|nan)?median|(nan)?quantile|mode")
 # What the CPU makes of an infinity or a NaN is not defined: in LAPACK, in FFTs, in sorts that
 # expect an order, and in polynomials, whose recurrence then returns a variable that it never set.
+# Its kernels of attention differ among themselves.
 UNPOISONED = re.compile(
     r"linalg\.(?!cross|diagonal|vecdot|vector_norm|multi_dot|vander).*|fft\.(?!i?fftshift).*|i?stft"
     r"|lu.*|cholesky.*|qr|geqrf|ormqr|svd|pinverse|logdet|matrix_exp|triangular_solve|norm\.nuc"
-    r"|mode|unique|.*_polynomial_.*"
+    r"|mode|unique|.*_polynomial_.*|.*scaled_dot_product.*"
 )
 
 
@@ -134,7 +135,7 @@ def into_outs(name, sample, place, is_strided):
     given, options = arguments(name, sample, Place("cpu", place.is_wide))
     model = ENTRIES[name](*given, **options)
 
-    expected = recombined(name, model, given, options)
+    is_strided = is_strided and place.device != "cpu"  # Some of its kernels ignore the strides.
 
     def out_for(x):
         whole = torch.ones((*x.shape, 2) if is_strided else 0, dtype=x.dtype).to(place.device)
@@ -143,8 +144,9 @@ def into_outs(name, sample, place, is_strided):
     out = out_for(model) if isinstance(model, torch.Tensor) else tuple(map(out_for, model))
     given, options = arguments(name, sample, place)
     ENTRIES[name](*given, **options, out=out)
-    # Some of the CPU's kernels ignore the strides of an out, or leave it empty.
-    return expected if place.device == "cpu" else recombined(name, out, given, options)
+    if place.device == "cpu":  # Some ops never write their out, on any device.
+        assert [x.shape for x in tensors_in(out)] == [x.shape for x in tensors_in(model)]
+    return recombined(name, out, given, options)
 
 
 def backward(name, sample, place, dtype, spoil=lambda backs: backs):
@@ -255,8 +257,7 @@ def test_backward(name, dtype):
         # The CPU's slope at a NaN depends on whether its loop was vectorised there.
         infinite = poisoned(name, sample, seed, POISONS[:2])
         in_input.append(as_poisoned(trial(name, infinite, dtype, backward, dtype)))
-    # The CPU's kernels of attention differ in which gradients a row of NaN reaches.
-    judge(trials, in_gradient, [] if "scaled_dot_product" in name else in_input)
+    judge(trials, in_gradient, in_input)
 
 
 def refused(name, sample, place):

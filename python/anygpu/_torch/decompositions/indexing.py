@@ -372,6 +372,10 @@ def _define_spacing(name: str) -> None:
         """Whole numbers hang on the last digit of a float64, so their table is a constant from the
         host, like one that `torch.tensor` is given."""
         dtype = options.get("dtype") or torch.get_default_dtype()
+        if dtype in (torch.float16, torch.bfloat16):  # The CPU rounds the ends first.
+            start, end = (
+                torch.as_tensor(x, dtype=dtype, device=DEVICE).float() for x in (start, end)
+            )
         if dtype.is_floating_point or dtype.is_complex:
             return hooks.decomposition_of(packet.default)(start, end, *rest, **options)
         ends = (x.cpu() if isinstance(x, torch.Tensor) else x for x in (start, end))

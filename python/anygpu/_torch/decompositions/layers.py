@@ -137,11 +137,21 @@ def embedding_bag(
     totals = rows.new_zeros(count + 1, weight.shape[1])
     sizes = bags.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags))[:count]
     if mode == 2 and len(indices):
-        best = totals.index_reduce(0, bags, rows.detach(), "amax", include_self=False)
-        places = torch.where(rows == best[bags], count_to(len(rows), rows)[:, None], len(rows))
-        first = torch.full_like(totals, len(rows), dtype=torch.int64).index_reduce(
-            0, bags, places, "amin"
+
+        def least(places: Tensor) -> Tensor:
+            return places.new_full((count + 1, places.shape[1]), len(rows)).index_reduce(
+                0, bags, places, "amin"
+            )
+
+        # As on the CPU, a NaN wins only as the first of its bag.
+        at = count_to(len(rows), rows)[:, None]
+        keys = torch.where(
+            rows.isnan(),
+            torch.where(at == least(at)[bags], math.inf, -math.inf).to(rows.dtype),
+            rows.detach(),
         )
+        best = totals.index_reduce(0, bags, keys, "amax", include_self=False)
+        first = least(torch.where(keys == best[bags], at, len(rows)))
         totals = pad(rows, (0, 0, 0, 1)).gather(0, first[:count])
     else:
         totals = totals.index_add(0, bags, rows)[:count]
@@ -150,11 +160,10 @@ def embedding_bag(
 
 @differentiates("_cdist_forward")
 def cdist(a: Tensor, b: Tensor, order: float, _mode: Any) -> Tensor:
-    return (
-        torch.linalg.vector_norm(a[..., :, None, :] - b[..., None, :, :], order, -1)
-        if a.shape[-1]
-        else a @ b.mT
-    )
+    gaps = a[..., :, None, :] - b[..., None, :, :]
+    if order == math.inf:  # PyTorch's search for the largest gap passes over a NaN.
+        gaps = torch.where(gaps.isnan(), 0, gaps)
+    return torch.linalg.vector_norm(gaps, order, -1) if a.shape[-1] else a @ b.mT
 
 
 @differentiates("_pdist_forward")

@@ -66,11 +66,12 @@ def fmin(a: Tensor, b: Tensor) -> Tensor:
 
 @defines("angle")
 def angle(x: Tensor) -> Tensor:
-    return (
-        torch.atan2(x.imag, x.real)
-        if x.is_complex()
-        else torch.where(x < 0, math.pi, torch.where(x != x, x, 0))
-    )
+    if x.is_complex():
+        return torch.atan2(x.imag, x.real)
+    # Newer versions take -0 for a negative number.
+    is_left = x.signbit() if torch.tensor(-0.0, device="cpu").angle() else x < 0
+    x = x.to(torch.result_type(x, 1.0))
+    return torch.where(x.isnan(), x, torch.where(is_left, math.pi, torch.zeros_like(x)))
 
 
 @defines("polar")
@@ -166,7 +167,7 @@ def zeta(s: Tensor, q: Tensor) -> Any:
         torch.where(q == q.round(), math.inf, torch.where(s == s.round(), total, math.nan)),
         total,
     )
-    return torch.where(s == 1, math.inf, torch.where(s < 1, math.nan, total))
+    return torch.where(s == 1, math.inf, torch.where((s < 1) | (q == math.inf), math.nan, total))
 
 
 @defines("polygamma")
@@ -183,7 +184,7 @@ def polygamma(order: int, x: Tensor) -> Any:
         return (
             (-1.0) ** (order + 1) * math.factorial(order) * torch.special.zeta(order + 1, x)
         ).to(dtype)
-    right = torch.special.zeta(2, torch.where(x < 0.5, 1 - x, x))
+    right = torch.special.zeta(2, torch.where(x < 0.5, 1 - x, x).clamp(max=3e38))
     return torch.where(x < 0.5, (math.pi / (math.pi * x).sin()) ** 2 - right, right).to(dtype)
 
 
