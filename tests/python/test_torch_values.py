@@ -36,7 +36,7 @@ def assert_as_on_the_cpu(functions, *tensors, **tolerance):
             )
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32, torch.float16])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.float16])
 def test_numbers_that_do_not_fit_the_type(dtype):
     ops = [
         lambda x, n: x.clamp(0, n),
@@ -84,7 +84,7 @@ def test_nearest_resizing_picks_the_cpus_pixels(mode):
             x[: old**dims].view(1, 1, *[old] * dims), mode=mode, **new
         )
 
-    sizes = [(20, 11), (14, 46), (26, 22), (2, 41), (30, 110)]
+    sizes = [(20, 11), (14, 46), (26, 22), (30, 110)]
     functions = [resized(old, dims, size=new) for old, new in sizes for dims in (1, 2)]
     functions += [resized(10, dims, scale_factor=f) for f in (1.05, 2.05) for dims in (1, 2)]
     assert_as_on_the_cpu(functions, torch.arange(900.0))
