@@ -12,6 +12,7 @@ from anygpu._torch.decompositions.table import Function, Tensor, count_to, defin
 
 # Bernoulli's numbers 2, 4, 6, 8 and 10.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66)
+_EULER = 0.5772156649015329
 _SHIFT = 6
 _MOST_STEPS = 256  # Of a series or a recurrence. Arguments that need more go through the host.
 
@@ -273,11 +274,19 @@ def _hankel_integral(order: float, x: Tensor, function: Function) -> Tensor:
     return (weights * function(log.exp() / (2 * x))).sum(0)
 
 
+def _near_zero(order: float, x: Tensor, factor: float, elsewhere: Tensor) -> Tensor:
+    """K and Y of order 0 grow like a logarithm, further than the integral's nodes reach."""
+    logarithm = x.log() + (_EULER - math.log(2))
+    return torch.where(x < 1e-8, factor * logarithm, elsewhere) if order == 0 else elsewhere
+
+
 def _scaled_k(order: float, x: Tensor) -> Tensor:
     value = (math.pi / (2 * x)).sqrt() * _hankel_integral(
         order, x, lambda t: (1 + t) ** (order - 0.5)
     )
-    return torch.where(x == 0, math.inf, value)
+    return torch.where(
+        x == 0, math.inf, torch.where(x < 0, math.nan, _near_zero(order, x, -1, value))
+    )
 
 
 def _j_and_y(order: float, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -308,7 +317,9 @@ def _define_bessel(order: int) -> None:
     _in_float32(f"special_modified_bessel_k{order}")(lambda x: _scaled_k(order, x) * (-x).exp())
     _in_float32(f"special_bessel_j{order}")(j)
     _in_float32(f"special_bessel_y{order}")(
-        lambda x: torch.where(x == 0, -math.inf, _j_and_y(order, x)[1])
+        lambda x: torch.where(
+            x == 0, -math.inf, _near_zero(order, x, 2 / math.pi, _j_and_y(order, x)[1])
+        )
     )
 
 
