@@ -27,7 +27,9 @@ Record start_recorder(int device) {
   opencl::refuse_forked_child();
   if (started == nullptr) started = new lazy::Recorder(shared_device(device));
   const opencl::DeviceInfo& info = recorder().device().info();
-  return {{"name", info.profile.name}, {"platform", info.platform}};
+  return {{"name", info.profile.name},
+          {"platform", info.platform},
+          {"compute_units", info.reported_units}};
 }
 
 bool is_recorder_started() { return started != nullptr; }

@@ -44,6 +44,7 @@ void bind_lazy(nb::module_& module) {
   const nb::class_<RecipeHandle> recipe(module, "Recipe");
   bind_torch_calls(module);
   module.def("make_guard_native", &make_guard_native);
+  module.def("give_pinned_allocator", &give_pinned_allocator);
   nb::class_<Layout>(module, "Layout")
       .def(nb::init<std::string, std::vector<int64_t>, std::vector<int64_t>, int64_t, int64_t, int,
                     int>());

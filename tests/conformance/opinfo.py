@@ -222,7 +222,8 @@ def test_forward(name, dtype):
     op, chance = ENTRIES[name], chance_for(name, dtype)
     samples = some_of(usable(name, op.sample_inputs("cpu", dtype, set_seed=False)), chance)
     trials = [trial(name, sample, dtype, forward) for sample in samples]
-    references = [sample.noncontiguous() for sample in samples[:1] if "as_strided" not in name]
+    has_free_strides = "as_strided" not in name and not name.startswith("sparse.")
+    references = [sample.noncontiguous() for sample in samples[:1] if has_free_strides]
     if op.reference_inputs_func is not None:
         small = [
             sample

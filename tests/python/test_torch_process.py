@@ -17,7 +17,7 @@ distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=200))
 rank = distributed.get_rank()
 torch.manual_seed(rank)
 model = nn.Sequential(nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 1)).to("ocl")
-model = nn.parallel.DistributedDataParallel(model)
+model = nn.parallel.DistributedDataParallel(model, find_unused_parameters="unused" in sys.argv)
 torch.manual_seed(7)
 batch = torch.randn(8, 6)[4 * rank : 4 * rank + 4].to("ocl")
 for step in range(3):
@@ -44,7 +44,7 @@ def assert_gradients_of_the_joined_batch(folder):
 def test_torchrun_gives_each_rank_the_joined_gradients(python, tmp_path):
     (tmp_path / "train.py").write_text(DATA_PARALLEL)
     local = "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"
-    python("-m", "torch.distributed.run", *local, "train.py", GLOO_SOCKET_IFNAME="lo")
+    python("-m", "torch.distributed.run", *local, "train.py", "unused", GLOO_SOCKET_IFNAME="lo")
     assert_gradients_of_the_joined_batch(tmp_path)
 
 
@@ -164,6 +164,37 @@ print(torch.load("y.pt", map_location="cuda").device, y.dtype, torch.cuda.memory
 assert anygpu.stats()["kernels_launched"]
 """)
     assert command("run", "--cuda-as-ocl", "train.py").stdout == "ocl:0 torch.float16 True\n"
+
+
+def test_libraries_take_the_device_for_cuda(command, tmp_path):
+    (tmp_path / "train.py").write_text("""
+import torch, anygpu
+from concurrent.futures import ThreadPoolExecutor
+
+x = ThreadPoolExecutor().submit(lambda: torch.ones(2).to("cuda")).result().requires_grad_()
+assert x.is_cuda and x.device.type == "cuda" and not x.cpu().is_cuda
+assert getattr(torch, torch.accelerator.current_accelerator().type) is torch.cuda
+x.register_hook(lambda back: back + torch.ones(2, device="cuda"))
+side: torch.cuda.Stream | None = torch.cuda.Stream()
+side.wait_stream(torch.cuda.current_stream())
+with torch.cuda.device(x.device), torch.cuda.stream(side):
+    x.sum().backward()
+side.record_event(torch.cuda.Event()).synchronize()
+assert x.grad.tolist() == [2, 2]
+assert isinstance(torch.ones(1).type(torch.cuda.HalfTensor), torch.cuda.HalfTensor)
+assert torch.cuda.LongTensor([3]).device == x.device
+assert torch.cuda.get_device_properties(x.device).multi_processor_count > 0
+assert "MiB" in torch.cuda.memory_summary()
+assert torch.nn.DataParallel(torch.nn.Identity())(torch.ones(1)).is_cuda
+
+@torch.compile
+def shifted(y):
+    return y + torch.ones(2, device="cuda") + torch.ones(2).cuda()
+
+assert shifted(x.grad).tolist() == [4, 4]
+assert anygpu.stats()["kernels_launched"] and not anygpu.stats()["host_fallbacks"]
+""")
+    command("run", "--cuda-as-ocl", "train.py")
 
 
 def test_autocast_and_random_state_answer_to_the_name_cuda(command, tmp_path):

@@ -19,10 +19,11 @@ def _register() -> str:
         return "another package has taken its one place for a new device"
     if not is_wanted and hooks.has_own_accelerator():
         return "it keeps its own accelerator, unless ANYGPU_DEVICE is set or `anygpu run` starts it"
-    from anygpu._torch import accelerator, ocl
+    from anygpu._torch import accelerator, libraries, ocl
 
     hooks.register_device(ocl)
     accelerator.install()
+    libraries.install(as_cuda)
     if is_wanted:  # Otherwise not before the device is used, since it replaces a public name.
         hooks.make_generators()
     if as_cuda:

@@ -3,8 +3,6 @@ objects whose layout changes with each version, so `torch.ocl` answers in their 
 
 from typing import Any
 
-import torch
-
 from anygpu._torch import hooks, ocl
 
 
@@ -12,11 +10,6 @@ def _capability(_index: int) -> dict[str, Any]:
     from anygpu._torch.tensors import DTYPES
 
     return {"supported_dtypes": set(DTYPES)}
-
-
-def _stream(_index: int) -> Any:
-    """Without opening the device, since optimizers ask for it even when they work on the CPU."""
-    return torch.Stream(stream_id=0, device_index=0, device_type=hooks.DEVICE_TYPE)
 
 
 def _exchange_device(_index: int) -> int:
@@ -36,7 +29,7 @@ def install() -> None:
             "exchangeDevice": _exchange_device,
             "maybeExchangeDevice": _exchange_device,
             "getDeviceCapability": _capability,
-            "getStream": _stream,
+            "getStream": ocl.current_stream,
             "synchronizeDevice": ocl.synchronize,
             "getDefaultGenerator": lambda _index: ocl.default_generators[0],
             "isAllocatorInitialized": ocl.is_initialized,

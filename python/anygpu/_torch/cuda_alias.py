@@ -2,69 +2,57 @@
 
 import functools
 import sys
-import types
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from anygpu._torch import hooks, ocl
-
-
-def _renamed(value: Any) -> Any:
-    if isinstance(value, torch.device) and value.type == "cuda":
-        return torch.device(hooks.NAME, value.index)
-    if isinstance(value, str) and value.partition(":")[0] == "cuda":
-        return hooks.NAME + value.removeprefix("cuda")
-    return value
-
-
-def _is_torch(frame: types.FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "torch"
+from anygpu._torch import cuda_module, hooks, ocl
+from anygpu._torch.cuda_names import is_script, renamed, renaming
 
 
 class _Renaming(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        named = {name: _renamed(value) for name, value in (kwargs or {}).items()}
-        return function(*map(_renamed, args), **named)
+        named = {name: renamed(value) for name, value in (kwargs or {}).items()}
+        return function(*map(renamed, args), **named)
 
 
-def _renaming(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def renaming(*given: Any, **named: Any) -> Any:
-        return function(*map(_renamed, given), **{n: _renamed(v) for n, v in named.items()})
+def _rename_everywhere() -> None:
+    """A mode belongs to one thread, and is off inside the call that starts a backward pass."""
+    start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
-    return renaming
+    def start_renaming(thread: threading.Thread) -> None:
+        with _Renaming():
+            start(thread)
 
-
-def _for_scripts(name: str, ours: Callable[..., Any]) -> None:
-    """PyTorch's own code must go on seeing that there is no CUDA."""
-    theirs, renaming = getattr(torch.cuda, name), _renaming(ours)
-
-    @functools.wraps(theirs)
-    def either(*given: Any, **named: Any) -> Any:
-        return (theirs if _is_torch(sys._getframe(1)) else renaming)(*given, **named)
-
-    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
-        if hasattr(module, name):
-            setattr(module, name, either)
+    threading.Thread._bootstrap_inner = start_renaming  # type: ignore[attr-defined]
+    hooks.around_backward = _Renaming
+    _Renaming().__enter__()
 
 
-def _event(enable_timing: bool = False, *_given: Any, **_named: Any) -> Any:
-    return torch.Event(hooks.NAME, enable_timing=enable_timing)
-
-
-def _properties(device: Any = None) -> Any:
-    return types.SimpleNamespace(
-        name=ocl.get_device_name(), total_memory=ocl.mem_get_info()[1], major=0, minor=0
-    )
-
-
-def _to_device(tensor: Any, device: Any = None, *_rest: Any, **options: Any) -> Any:
+def _to_device(tensor: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
     index = device if isinstance(device, int | None) else torch.device(device).index
     return tensor.to(torch.device(hooks.NAME, index), **options)
+
+
+def _pose_as_cuda() -> None:
+    """Libraries test a device's type before they use it."""
+    true_type = torch.device.type.__get__
+
+    def device_type(device: Any) -> str:
+        kind: str = true_type(device)
+        return "cuda" if kind == hooks.NAME and is_script(sys._getframe(1)) else kind
+
+    def is_cuda(tensor: Any) -> bool:
+        kind = true_type(tensor.device)
+        return bool(kind == "cuda" or (kind == hooks.NAME and is_script(sys._getframe(1))))
+
+    hooks.replace_attribute(torch.device, "type", property(device_type))
+    torch.Tensor.is_cuda = property(is_cuda)
+    torch.Tensor.cuda = _to_device
 
 
 def _set_autocast_for_both() -> None:
@@ -76,7 +64,7 @@ def _set_autocast_for_both() -> None:
             kind = named.pop("device_type", None)
             *kinds, value = *given, *named.values()
             kind = kind or (kinds[0] if kinds else "cuda")
-            for one in ("cuda", hooks.NAME) if _renamed(kind) == hooks.NAME else (kind,):
+            for one in ("cuda", hooks.NAME) if renamed(kind) == hooks.NAME else (kind,):
                 setter(one, value)
 
         return set_both
@@ -91,7 +79,7 @@ def _registering_ours(register: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(register)
     def either(op: Any, device_type: str, cast_inputs: Any, **named: Any) -> Any:
-        if _renamed(device_type) != hooks.NAME:
+        if renamed(device_type) != hooks.NAME:
             return register(op, device_type, cast_inputs, **named)
         from anygpu._torch import autocast
 
@@ -102,11 +90,11 @@ def _registering_ours(register: Callable[..., Any]) -> Callable[..., Any]:
 
 def _alias_autocast() -> None:
     _set_autocast_for_both()
-    torch.autocast.__init__ = _renaming(torch.autocast.__init__)
-    hooks.cast_custom_inputs_with(_renamed)
+    torch.autocast.__init__ = renaming(torch.autocast.__init__)
+    hooks.cast_custom_inputs_with(renamed)
     for owner in (torch.library, torch.library.CustomOpDef):
         owner.register_autocast = _registering_ours(owner.register_autocast)
-    scale = _renaming(torch.amp.GradScaler.__init__)
+    scale = renaming(torch.amp.GradScaler.__init__)
     torch.amp.GradScaler.__init__ = lambda self, device="cuda", *given, **named: scale(
         self, device, *given, **named
     )
@@ -114,26 +102,21 @@ def _alias_autocast() -> None:
 
 def _alias_random_numbers() -> None:
     torch.cuda.default_generators = ocl.default_generators
-    torch.Generator.__new__ = _renaming(torch.Generator.__new__)
+    torch.Generator.__new__ = renaming(torch.Generator.__new__)
     fork = torch.random.fork_rng
 
     @functools.wraps(fork)
     def fork_rng(*given: Any, device_type: str | None = None, **named: Any) -> Any:
-        return fork(*given, device_type=_renamed(device_type or "cuda"), **named)
+        return fork(*given, device_type=renamed(device_type or "cuda"), **named)
 
     torch.random.fork_rng = fork_rng
 
 
 def install() -> None:
-    for name in set(ocl.__all__) - {"device"}:
-        _for_scripts(name, getattr(ocl, name))
-    _for_scripts("get_device_properties", _properties)
-    _for_scripts("get_device_capability", lambda device=None: (0, 0))
-    _for_scripts("is_bf16_supported", lambda including_emulation=True: True)
-    _for_scripts("Event", _event)
-    torch.Tensor.cuda = _to_device
+    cuda_module.install()
+    _pose_as_cuda()
     _alias_autocast()
     _alias_random_numbers()
     restore = torch.serialization.default_restore_location
-    torch.serialization.default_restore_location = _renaming(restore)
-    _Renaming().__enter__()
+    torch.serialization.default_restore_location = renaming(restore)
+    _rename_everywhere()

@@ -11,6 +11,8 @@ from anygpu._torch.tensors import DEVICE, is_ours, map_tensors, map_values, tens
 
 aten = torch.ops.aten
 warned: set[str] = set()
+# Without it, their kernels leave out a result that the backward op reads.
+_LOOK_AT_REQUIRES_GRAD = (aten._sparse_mm_reduce_impl.default,)
 
 
 def overload_for(op: Any, arguments: tuple[Any, ...]) -> Any:
@@ -18,6 +20,25 @@ def overload_for(op: Any, arguments: tuple[Any, ...]) -> Any:
     pairs = zip(hooks.schema(op).arguments, arguments, strict=False)
     has_number = any(str(a.type) == "Tensor" and isinstance(v, int | float) for a, v in pairs)
     return op.overloadpacket if has_number else op
+
+
+def _moved(tensor: Any, device: Any) -> Any:
+    if not tensor.is_nested:
+        return tensor.to(device)
+    layout = hooks.nested_layout(tensor)
+    return aten._nested_view_from_buffer(tensor.values().to(device), *layout).detach()
+
+
+def _write_back(tensor: Any, copy: Any) -> None:
+    if tensor.is_nested:
+        for piece, value in zip(tensor.unbind(), copy.unbind(), strict=True):
+            piece.copy_(value)
+    elif tensor.layout != torch.strided:
+        if tensor.is_sparse:
+            tensor.sparse_resize_and_clear_(copy.shape, copy.sparse_dim(), copy.dense_dim())
+        tensor.resize_as_sparse_(copy := copy.to(DEVICE)).copy_(copy)
+    else:
+        (tensor if tensor.shape == copy.shape else tensor.resize_(copy.shape)).copy_(copy)
 
 
 def through_the_host(op: Any, *arguments: Any, **options: Any) -> Any:
@@ -28,23 +49,27 @@ def through_the_host(op: Any, *arguments: Any, **options: Any) -> Any:
             return torch.device("cpu")
         if not is_ours(value):
             return value
-        return copies.setdefault(id(value), (value, value.cpu()))[1]
+        if id(value) not in copies:
+            copy = _moved(value, "cpu")
+            if op in _LOOK_AT_REQUIRES_GRAD:
+                copy.requires_grad_(value.requires_grad)
+            copies[id(value)] = value, copy.contiguous() if copy.is_nested else copy
+        return copies[id(value)][1]
 
     def from_host(result: Any) -> Any:
-        if result.layout != torch.strided or result.is_quantized:
+        if result.is_quantized or result.is_mkldnn:
             raise NotImplementedError(
-                f"{op.name()}: the device 'ocl' has no sparse or quantised tensors"
+                f"{op.name()}: the device 'ocl' has no quantised or MKL-DNN tensors"
             )
         given = next((ours for ours, copy in copies.values() if copy is result), None)
-        return result.to(DEVICE) if given is None else given
+        return _moved(result, DEVICE) if given is None else given
 
     given, chosen = map_values(to_host, (arguments, options))
     outcome = map_tensors(from_host, overload_for(op, given)(*given, **chosen))
     formals = {formal.name: formal for formal in hooks.schema(op).arguments}
     for name, value in (dict(zip(formals, arguments, strict=False)) | options).items():
         for tensor in filter(is_ours, tensors_in(value) if formals[name].is_write else []):
-            copy = copies[id(tensor)][1]
-            (tensor if tensor.shape == copy.shape else tensor.resize_(copy.shape)).copy_(copy)
+            _write_back(*copies[id(tensor)])
     _core.count_host_fallback()
     if op.name() not in warned:
         warned.add(op.name())

@@ -1,9 +1,12 @@
 """All that we use of PyTorch's private interfaces. Importing it fails if one is missing."""
 
+import contextlib
 import ctypes
 import functools
+import gc
 import importlib
 import re
+import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +15,11 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
+from torch._prims_common import (
+    ELEMENTWISE_TYPE_PROMOTION_KIND,
+    elementwise_dtypes,
+    suggest_memory_format,
+)
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from anygpu import _core
@@ -29,6 +36,7 @@ from_dlpack = _C._from_dlpack
 op_names = _C._dispatch_get_all_op_names
 has_kernel = _C._dispatch_has_kernel_for_dispatch_key
 decomposition_of = decomposition_table.get
+memory_format_of = suggest_memory_format
 matmul_precision = functools.partial(_C._get_fp32_precision_getter, "cuda", "matmul")
 allows_fp16_sums = _C._get_cublas_allow_fp16_accumulation
 without_autocast = functools.partial(
@@ -47,9 +55,43 @@ def set_storage(tensor: Any, storage: Any, offset: int, sizes: Any, strides: Any
     _set_storage(CPU_KEYS, tensor, storage, offset, sizes, strides)
 
 
-def on_the_cpu_key(op: Any) -> Callable[..., Any]:
+def on_the_cpu_key(op: Any, key: str = "CPU") -> Callable[..., Any]:
     """The CPU's kernel, for an op that touches only sizes and strides."""
-    return functools.partial(op._handle.redispatch_boxed, CPU_KEYS)
+    return functools.partial(
+        op._handle.redispatch_boxed, _C.DispatchKeySet(_C._parse_dispatch_key(key))
+    )
+
+
+def ops_with_kernel(key: str) -> list[Any]:
+    names = _C._dispatch_get_registrations_for_dispatch_key(key)
+    lookup = torch._library.utils.lookup_op
+    return [lookup(name) for name in names if name.startswith("aten::")]
+
+
+def nested_layout(tensor: Any) -> tuple[Any, Any, Any]:
+    """The sizes, strides and offsets of its pieces."""
+    return (
+        tensor._nested_tensor_size(),
+        tensor._nested_tensor_strides(),
+        tensor._nested_tensor_storage_offsets(),
+    )
+
+
+@functools.cache
+def _place_of_storage_size() -> int:
+    """Where a c10::StorageImpl keeps its size, found in one whose size we know."""
+    size = 0x1234567890
+    probe = storage_at(0, torch.device("cpu"), size)
+    return 8 * list((ctypes.c_int64 * 10).from_address(probe._cdata)).index(size)
+
+
+def set_storage_size(storage: Any, size: int) -> None:
+    ctypes.c_int64.from_address(storage._cdata + _place_of_storage_size()).value = size
+
+
+def is_plain_data(tensor: Any) -> bool:
+    """Not of a subclass that carries out ops itself, such as a fake or a distributed tensor."""
+    return not _C._dispatch_keys(tensor).has(_C.DispatchKey.Python)
 
 
 def common_dtype(operands: list[Any]) -> Any:
@@ -99,30 +141,58 @@ class _Hooks(_C._acc.PrivateUse1Hooks):  # type: ignore[misc, name-defined]
         return True
 
 
-def _guard_methods() -> list[str]:
-    """In the order of the header that PyTorch ships. The first ten are alike in all versions."""
-    header = Path(torch.__file__).parent / "include/c10/core/impl/DeviceGuardImplInterface.h"
-    if header.is_file():
-        code = re.sub(r"(?s)/\*.*?\*/|//[^\n]*", "", header.read_text(encoding="utf-8"))
-        return re.findall(r"\bvirtual\s[^(]*?(\w+)\(", code)
-    return [
-        "type", "exchangeDevice", "getDevice", "setDevice", "uncheckedSetDevice", "getStream",
-        "getDefaultStream", "getStreamFromGlobalPool", "getNewStream", "exchangeStream",
-    ]  # fmt: skip
+def _virtual_methods(header: str) -> list[str]:
+    """In the order of the header that PyTorch ships, or none if it is missing."""
+    path = Path(torch.__file__).parent / "include" / header
+    if not path.is_file():
+        return []
+    code = re.sub(r"(?s)/\*.*?\*/|//[^\n]*", "", path.read_text(encoding="utf-8"))
+    names = re.findall(r"\bvirtual\s[^(]*?(~?\w+)\(", code)
+    destructor_slots = 1 if sys.platform == "win32" else 2
+    return [name for name in names for _ in range(destructor_slots if name[0] == "~" else 1)]
+
+
+def _address_of(bound: Any) -> int:
+    """The first field of a pybind11 object is the address of the C++ one."""
+    return ctypes.c_size_t.from_address(id(bound) + object.__basicsize__).value
 
 
 def _native_guard() -> Any:
+    alike_in_all_versions = [
+        "type", "exchangeDevice", "getDevice", "setDevice", "uncheckedSetDevice", "getStream",
+        "getDefaultStream", "getStreamFromGlobalPool", "getNewStream", "exchangeStream",
+    ]  # fmt: skip
     guard = _C._acc.DeviceGuard()
-    # The first field of a pybind11 object is the address of the C++ one.
-    address = ctypes.c_size_t.from_address(id(guard) + object.__basicsize__).value
-    _core.make_guard_native(address, _guard_methods())
+    methods = _virtual_methods("c10/core/impl/DeviceGuardImplInterface.h")
+    _core.make_guard_native(_address_of(guard), methods or alike_in_all_versions)
     return guard
 
 
+def _host_allocator() -> int:
+    """What c10::GetCPUAllocator() returns."""
+    if sys.platform == "win32":
+        get = ctypes.CDLL("c10.dll")["?GetCPUAllocator@c10@@YAPEAUAllocator@1@XZ"]
+    else:
+        get = ctypes.CDLL(_C.__file__)["_ZN3c1015GetCPUAllocatorEv"]
+    get.restype = ctypes.c_size_t
+    return int(get())
+
+
+def _native_hooks() -> Any:
+    hooks = _Hooks()
+    methods = _virtual_methods("ATen/detail/AcceleratorHooksInterface.h")
+    allocator_methods = _virtual_methods("c10/core/Allocator.h")
+    if methods and allocator_methods:
+        _core.give_pinned_allocator(
+            _address_of(hooks), methods, _host_allocator(), allocator_methods
+        )
+    else:
+        implement(torch.ops.aten._pin_memory.default, lambda x, device=None: x.clone(), "CPU")
+    return hooks
+
+
 def register_device(module: ModuleType) -> None:
-    _setup_privateuseone_for_python_backend(NAME, module, _Hooks(), _native_guard())
-    # There is no allocator of pinned memory to register. Our uploads pin their own.
-    implement(torch.ops.aten._pin_memory.default, lambda x, device=None: x.clone(), "CPU")
+    _setup_privateuseone_for_python_backend(NAME, module, _native_hooks(), _native_guard())
     implement_the_rest(torch.library.fallthrough_kernel, AUTOCAST_KEY)
     _make_storages_with(module)
 
@@ -170,16 +240,26 @@ def make_generators() -> None:
         torch.Generator = Generator
 
 
+around_backward: Callable[[], Any] = contextlib.nullcontext
+"""Makes a context for each backward pass."""
+
+
 def run_backward_in_the_calling_thread() -> None:
     """As on the CPU. A backward pass only records, and so it hears Ctrl-C, and its late errors are
     raised in the thread that asked for it."""
 
     class Engine(_C._ImperativeEngine):  # type: ignore[misc, name-defined]
         def run_backward(self, *arguments: Any, **options: Any) -> Any:
-            with torch.autograd.set_multithreading_enabled(False):
+            with torch.autograd.set_multithreading_enabled(False), around_backward():
                 return super().run_backward(*arguments, **options)
 
     torch.autograd.Variable._execution_engine = Engine()
+
+
+def replace_attribute(kind: type, name: str, value: Any) -> None:
+    """Of a class that is written in C, and so refuses `setattr`."""
+    gc.get_referents(vars(kind))[0][name] = value
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
 
 def cast_custom_inputs_with(rename: Callable[[str], str]) -> None:

@@ -35,6 +35,15 @@ def _geqrf(matrix: Any) -> tuple[Any, Any]:
     )
 
 
+def _convolution(x: Any, weight: Any, *rest: Any) -> Any:
+    """The meta kernel keeps channels_last only for the devices that it knows."""
+    result = aten.convolution(x, weight, *rest)
+    formats = {hooks.memory_format_of(x), hooks.memory_format_of(weight)} - {
+        torch.contiguous_format
+    }
+    return torch.empty_like(result, memory_format=formats.pop()) if formats else result
+
+
 def _convolution_backward(back: Any, x: Any, weight: Any, *rest: Any) -> tuple[Any, ...]:
     like = x, weight, back.new_empty(back.shape[1])
     return tuple(
@@ -46,6 +55,7 @@ def _convolution_backward(back: Any, x: Any, weight: Any, *rest: Any) -> tuple[A
 # In place of meta kernels that are missing, or that differ between versions.
 _SHAPES: dict[Any, Callable[..., Any]] = {
     aten.geqrf.default: _geqrf,
+    aten.convolution.default: _convolution,
     aten.convolution_backward.default: _convolution_backward,
 }
 

@@ -12,15 +12,19 @@ import torch
 
 from anygpu import _core
 from anygpu._devices import announce
+from anygpu._torch import hooks
 
 __all__ = [
     "current_device",
+    "current_stream",
+    "default_stream",
     "device",
     "device_count",
     "empty_cache",
     "get_device_name",
     "get_rng_state",
     "get_rng_state_all",
+    "init",
     "initial_seed",
     "is_available",
     "is_initialized",
@@ -33,12 +37,15 @@ __all__ = [
     "memory_reserved",
     "memory_stats",
     "memory_stats_as_nested_dict",
+    "memory_summary",
     "reset_peak_memory_stats",
     "seed",
     "seed_all",
     "set_device",
     "set_rng_state",
     "set_rng_state_all",
+    "set_stream",
+    "stream",
     "synchronize",
 ]
 
@@ -125,9 +132,17 @@ def _lazy_init() -> None:
             _initialized = True
 
 
+init = _lazy_init
+
+
 def get_device_name(device: Any = None) -> str:
     _lazy_init()
     return str(_description["name"])
+
+
+def compute_units() -> int:
+    _lazy_init()
+    return int(_description["compute_units"])
 
 
 def synchronize(device: Any = None) -> None:
@@ -136,6 +151,37 @@ def synchronize(device: Any = None) -> None:
         _core.flush()
         _core.finish()
         _core.check()
+
+
+class Stream(torch.Stream):  # type: ignore[misc]
+    """All streams are the device's one stream, so work happens in the order of the program."""
+
+    priority = 0
+
+    def __new__(cls, device: Any = None, priority: int = 0, **_named: Any) -> Any:
+        return super().__new__(cls, stream_id=0, device_index=0, device_type=hooks.DEVICE_TYPE)
+
+
+class Event(torch.Event):  # type: ignore[misc]
+    def __new__(cls, enable_timing: bool = False, *_given: Any, **_named: Any) -> Any:
+        """PyTorch's methods take no subclass."""
+        return torch.Event(hooks.NAME, enable_timing=enable_timing)
+
+
+def current_stream(device: Any = None) -> Any:
+    """Without opening the device, since optimizers ask for it even when they work on the CPU."""
+    return Stream()
+
+
+default_stream = current_stream
+
+
+def set_stream(stream: Any) -> None:
+    """There is no other to change to."""
+
+
+def stream(stream: Any) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
 
 
 def manual_seed(seed: int) -> None:
@@ -217,6 +263,10 @@ def memory_stats_as_nested_dict(device: Any = None) -> dict[str, Any]:
 
 def memory_stats(device: Any = None) -> dict[str, int]:
     return dict(torch.accelerator.memory_stats())
+
+
+def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
+    return "\n".join(f"{name:30}{size / 2**20:10.1f} MiB" for name, size in memory_stats().items())
 
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Gives each ATen op its kernel, when the device is first used."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +13,20 @@ from torch.optim.optimizer import (
 )
 
 from anygpu import _core
-from anygpu._torch import autocast, decompositions, distributed, hooks, memory
+from anygpu._torch import (
+    autocast,
+    decompositions,
+    distributed,
+    hooks,
+    layouts,
+    memory,
+    storages,
+    transformer,
+)
 from anygpu._torch.composed import Composed
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.lowered import Lowered
-from anygpu._torch.tensors import is_ours
+from anygpu._torch.tensors import is_ours, map_tensors
 from anygpu._torch.writing import in_place, into_outs, outs_of
 
 aten = torch.ops.aten
@@ -31,6 +41,8 @@ _BETTER_DECOMPOSED = (
 _ONLY_FOR_SOME_DEVICES = ("aten::mode.values", "aten::cummax.out", "aten::cummin.out")
 # Their lowerings are of the op that is in place.
 _ONLY_IN_PLACE = ("normal", "random")
+# Their results have the memory format of their first argument, which a decomposition loses.
+_KEEP_THE_FORMAT = re.compile(r"_?(upsample_|adaptive_|channel_shuffle|re(flec|plica)tion_pad)")
 
 
 def _all_ops() -> dict[str, list[Any]]:
@@ -66,10 +78,19 @@ def _plain_name(name: str) -> str:
     return name.removesuffix("_")
 
 
+def _keeping_the_format(function: _Function, first: Any, /, *rest: Any, **options: Any) -> Any:
+    outcome, layout = function(first, *rest, **options), hooks.memory_format_of(first)
+    if layout is torch.contiguous_format:
+        return outcome
+    return map_tensors(lambda x: x.contiguous(memory_format=layout), outcome)
+
+
 def _written_in_others(name: str, op: Any) -> _Function | None:
     function = (
         decompositions.OWN.get(op) or decompositions.OWN.get(name) or hooks.decomposition_of(op)
     )
+    if function and _KEEP_THE_FORMAT.match(name):
+        function = functools.partial(_keeping_the_format, function)
     return function and Composed(op, function)
 
 
@@ -113,15 +134,15 @@ def _kernels() -> dict[Any, _Function]:
             kernels[op] = in_place(op, functional)
     for op, wrap in decompositions.WRAPPERS.items():
         kernels[op] = wrap(kernels[op], kernels)
-    return kernels | memory.kernels(kernels)
+    return kernels | memory.kernels(kernels) | transformer.KERNELS
 
 
 def _shallow_copy_fits(tensor: Any, other: Any) -> bool:
     """`Module.to` then changes a parameter's data in place, which keeps tied weights tied."""
     return all(
-        type(t) in (torch.Tensor, torch.nn.Parameter)
+        hooks.is_plain_data(t)
         and t.layout == torch.strided
-        and not t.is_meta
+        and not (t.is_meta or t.is_nested or t.is_quantized)
         for t in (tensor, other)
     )
 
@@ -138,8 +159,10 @@ def register_all() -> None:
         hooks.implement(op, function, hooks.AUTOGRAD_KEY)
     for key in (hooks.KEY, hooks.AUTOGRAD_KEY):
         hooks.implement(aten._has_compatible_shallow_copy_type.default, _shallow_copy_fits, key)
+    layouts.register(transformer.NESTED_KERNELS)
     autocast.register()
     distributed.register()
+    storages.register()
     hooks.run_backward_in_the_calling_thread()
     hooks.print_from_the_host(
         lambda x: type(x) in (torch.Tensor, torch.nn.Parameter) and is_ours(x)

@@ -1,0 +1,70 @@
+"""The methods of a storage that PyTorch would carry out on its address, or with an allocator."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from anygpu._torch import hooks
+from anygpu._torch.tensors import tensor_on
+
+_Method = Callable[..., Any]
+
+
+def _bytes_in(storage: Any) -> Any:
+    return tensor_on(storage, torch.uint8, (storage.nbytes(),), (1,))
+
+
+def _write_file(storage: Any, *arguments: Any) -> Any:
+    return storage.cpu()._write_file(*arguments)
+
+
+def _set_from_file(storage: Any, *arguments: Any) -> Any:
+    return storage.copy_(torch.UntypedStorage(storage.nbytes())._set_from_file(*arguments))
+
+
+def _byteswap(storage: Any, *arguments: Any) -> None:
+    copy = storage.cpu()
+    copy._byteswap(*arguments)
+    storage.copy_(copy)
+
+
+def _item(storage: Any, index: Any) -> Any:
+    if isinstance(index, slice):
+        raise NotImplementedError("a storage on 'ocl' has no slices: slice a tensor on it instead")
+    return _bytes_in(storage)[index].item()
+
+
+def _resize(storage: Any, size: int) -> Any:
+    """Offloading and FSDP free a tensor's memory this way, and later give it back."""
+    if size != storage.nbytes():
+        resized = torch.empty(size, dtype=torch.uint8, device=storage.device)
+        if kept := min(size, storage.nbytes()):
+            resized[:kept] = _bytes_in(storage)[:kept]
+        storage.cell.assign(resized.untyped_storage().cell)
+        hooks.set_storage_size(storage, size)
+    return storage
+
+
+_METHODS: dict[str, Any] = {
+    "_write_file": _write_file,
+    "_set_from_file": _set_from_file,
+    "_byteswap": _byteswap,
+    "__getitem__": _item,
+    "resize_": _resize,
+    "tolist": lambda storage: _bytes_in(storage).tolist(),
+}
+
+
+def _either(theirs: _Method, ours: _Method) -> _Method:
+    @functools.wraps(theirs)
+    def method(storage: Any, *arguments: Any) -> Any:
+        return (ours if hasattr(storage, "cell") else theirs)(storage, *arguments)
+
+    return method
+
+
+def register() -> None:
+    for name, ours in _METHODS.items():
+        setattr(torch.UntypedStorage, name, _either(getattr(torch.UntypedStorage, name), ours))

@@ -1,0 +1,133 @@
+"""What PyTorch expects of a whole device: storages, pinned memory, other layouts, fast paths."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+on_device = pytest.mark.usefixtures("all_on_device")
+through_the_cpu = pytest.mark.filterwarnings("ignore:anygpu")
+
+
+def test_tensors_pickle_and_load_from_the_older_format():
+    x = torch.arange(6.0)
+    whole, part = pickle.loads(pickle.dumps([x.to("ocl"), x.to("ocl")[2:]]))
+    assert (whole.device.type, whole.tolist(), part.tolist()) == ("ocl", x.tolist(), [2, 3, 4, 5])
+    file = io.BytesIO()
+    torch.save([x, x[4:]], file, _use_new_zipfile_serialization=False)
+    whole, part = torch.load(io.BytesIO(file.getvalue()), "ocl", weights_only=False)
+    whole += 1
+    assert (part.device.type, part.tolist()) == ("ocl", [5, 6])
+
+
+def test_safetensors_load_onto_the_device(tmp_path):
+    safetensors = pytest.importorskip("safetensors.torch")
+    safetensors.save_file({"w": torch.arange(3.0).to("ocl")}, tmp_path / "weights")
+    weight = safetensors.load_file(tmp_path / "weights", device="ocl")["w"]
+    assert (weight.device.type, weight.tolist()) == ("ocl", [0, 1, 2])
+
+
+def test_a_storage_is_freed_and_given_back():
+    x = torch.arange(2.0**16).to("ocl")
+    view, storage, before = x[1:3], x.untyped_storage(), torch.ocl.memory_allocated()
+    storage.resize_(2**19)
+    assert (view.tolist(), storage[7]) == ([1, 2], 0x3F)
+    storage.resize_(0)
+    assert storage.nbytes() == 0
+    assert torch.ocl.memory_allocated() < before - x.nbytes // 2
+    for use in (lambda: x + 1, x.cpu, x.zero_, view.tolist):
+        with pytest.raises(RuntimeError, match="storage"):
+            use()
+    storage.resize_(x.nbytes)
+    x.fill_(7)
+    assert view.tolist() == [7, 7]
+
+
+def test_factories_give_pinned_memory():
+    x = torch.ones(3, pin_memory=True)
+    staged = torch.empty(3, pin_memory=True).copy_(x.to("ocl", non_blocking=True) * 2)
+    assert staged.tolist() == [2, 2, 2]
+    plain = torch.ones(3)
+    assert [y.is_pinned() for y in (staged[1:], plain.pin_memory(), plain)] == [True, True, False]
+
+
+def test_subclasses_of_parameter_and_lazy_modules_move():
+    class Packed(nn.Parameter):
+        pass
+
+    weight = Packed(torch.ones(2))
+    weight.data = weight.data.to("ocl")
+    assert (type(weight), weight.device.type, weight.tolist()) == (Packed, "ocl", [1, 1])
+    lazy, x = nn.LazyLinear(2).to("ocl"), torch.ones(1, 3, device="ocl")
+    torch.testing.assert_close(lazy(x)[0], lazy.weight.sum(1) + lazy.bias)
+
+
+@on_device
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.filterwarnings("ignore:.*nested.tensor")
+def test_the_fast_paths_of_the_transformer(norm_first):
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first)
+    encoder = nn.TransformerEncoder(layer, 2).eval()
+    x, padding = torch.randn(3, 5, 8), torch.arange(5) >= torch.tensor([[4], [2], [3]])
+
+    @torch.no_grad()
+    def run(device):
+        net, y, mask = copy.deepcopy(encoder).to(device), x.to(device), padding.to(device)
+        attend, causal = net.layers[0].self_attn, torch.ones(5, 5).triu(1).bool().to(device)
+        return net(y, src_key_padding_mask=mask), attend(y, y, y, mask, attn_mask=causal)
+
+    torch.testing.assert_close(run("ocl"), run("cpu"), check_device=False)
+
+
+@on_device
+@pytest.mark.parametrize("training", [True, False])
+def test_results_keep_channels_last(training):
+    def run(device):
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Upsample(4))
+        net.to(device, memory_format=torch.channels_last).train(training)
+        results = [torch.randn(2, 8, 8, 3).to(device).permute(0, 3, 1, 2).requires_grad_()]
+        for layer in net:
+            results.append(layer(results[-1]))
+        return *results, *torch.autograd.grad(results[-1].sin().sum(), (results[0], net[0].weight))
+
+    close = {"rtol": 1e-4, "atol": 1e-4, "check_device": False, "check_stride": True}
+    torch.testing.assert_close(run("ocl"), run("cpu"), **close)
+
+
+def test_a_sparse_buffer_moves_with_its_module():
+    net = nn.Linear(4, 3)
+    net.register_buffer("heads", torch.eye(3).to_sparse())
+    heads = net.to("ocl").heads
+    assert (heads.device.type, heads.indices().tolist()) == ("ocl", [[0, 1, 2]] * 2)
+    assert torch.equal(net.cpu().heads.to_dense(), torch.eye(3))
+
+
+@through_the_cpu
+@pytest.mark.filterwarnings("ignore:.*(Sparse|nested tensors)")
+def test_ops_on_sparse_and_nested_tensors_go_through_the_cpu():
+    def run(device):
+        torch.manual_seed(0)
+        table, matrix = nn.Embedding(5, 2, sparse=True).to(device), torch.eye(5).to(device)
+        optimizer = torch.optim.SparseAdam(table.parameters(), 0.1)
+        for rows in ([1, 1, 3], [0, 3]):
+            table(torch.tensor(rows, device=device)).square().sum().backward()
+            optimizer.step()
+        weight = table.weight.detach()
+        nested = torch.nested.nested_tensor([torch.ones(1, 2), torch.ones(3, 2)]).to(device)
+        doubled = (nested + nested).mul_(3).to_padded_tensor(-1)
+        return matrix.to_sparse() @ weight, matrix.to_sparse_csr() @ weight, doubled
+
+    found = run("ocl")
+    assert {x.device.type for x in found} == {"ocl"}
+    torch.testing.assert_close(found, run("cpu"), check_device=False)
+
+
+def test_data_parallel_leaves_a_model_where_it_is():
+    x = torch.ones(1, 2)
+    assert nn.DataParallel(nn.Linear(2, 2))(x).device.type == "cpu"
+    assert nn.DataParallel(nn.Linear(2, 2).to("ocl"))(x).device.type == "ocl"
