@@ -51,9 +51,8 @@ struct CheckMaker {
   Check operator()(const Variant::Arithmetic& variant) const {
     if (variant.dtype == DType::F64) return float64();
     const bool is_halves = is_half(variant.dtype);
-    const DType other = is_halves                    ? DType::BF16
-                        : variant.dtype == DType::S8 ? DType::U16
-                                                     : DType::U64;
+    const DType integer = variant.dtype == DType::S8 ? DType::U16 : DType::U64;
+    const DType other = is_halves ? DType::BF16 : integer;
     std::vector<std::string> suspects{kVectors};
     if (is_halves) suspects.insert(suspects.begin(), kHalfConversions);
     return make_check(name, suspects, 0, [&](const Input& input) {

@@ -146,20 +146,22 @@ bool VariantTester::approves(const std::vector<Variant>& variants,
                              const DeviceProfile& compiled_for) {
   const std::scoped_lock lock(mutex_);
   if (compiled_for.avoided != profile_.avoided) return false;
-  for (const Variant& variant : variants) {
-    if (passed_.contains(variant.name())) continue;
-    const Check check = check_for(variant, profile_);
-    if (const std::string key = key_of(check, profile_, device_.info());
-        cache_.get(key) != "passed") {
-      const Verdict verdict = judge(check, profile_, device_, cache_, key);
-      heed(verdict, profile_.name);
-      if (!verdict.problem.empty()) {
-        passed_.clear();
-        return false;
-      }
+  return std::ranges::all_of(variants, [&](const Variant& variant) { return passes(variant); });
+}
+
+bool VariantTester::passes(const Variant& variant) {
+  if (passed_.contains(variant.name())) return true;
+  const Check check = check_for(variant, profile_);
+  if (const std::string key = key_of(check, profile_, device_.info());
+      cache_.get(key) != "passed") {
+    const Verdict verdict = judge(check, profile_, device_, cache_, key);
+    heed(verdict, profile_.name);
+    if (!verdict.problem.empty()) {
+      passed_.clear();
+      return false;
     }
-    passed_.insert(variant.name());
   }
+  passed_.insert(variant.name());
   return true;
 }
 

@@ -54,6 +54,8 @@ class VariantTester {
   bool approves(const std::vector<Variant>& variants, const DeviceProfile& compiled_for);
 
  private:
+  bool passes(const Variant& variant);
+
   Device& device_;
   DiskCache cache_;
   mutable std::mutex mutex_;

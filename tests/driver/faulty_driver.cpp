@@ -4,6 +4,7 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl_icd.h>
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <filesystem>
@@ -179,13 +180,13 @@ std::string with_loose_arithmetic(std::string source) {
   }
   std::string prelude;
   for (const std::string lanes : {"", "2", "4", "8", "16"}) {
-    const auto define = [&](const std::string& type, const std::string& result) {
-      prelude += type + lanes + " __attribute__((overloadable)) loose(" + type + lanes +
-                 " x) { return " + result + "; }\n";
+    const auto define = [&](const char* type, const std::string& result) {
+      prelude +=
+          fmt::format("{0}{1} __attribute__((overloadable)) loose({0}{1} x) {{ return {2}; }}\n",
+                      type, lanes, result);
     };
     for (const char* exact : {"int", "uint", "long", "ulong", "double"}) define(exact, "x");
-    define("float",
-           "isnormal(x) ? as_float" + lanes + "(as_int" + lanes + "(x) + " + steps + ") : x");
+    define("float", fmt::format("isnormal(x) ? as_float{0}(as_int{0}(x) + {1}) : x", lanes, steps));
   }
   return prelude + source;
 }

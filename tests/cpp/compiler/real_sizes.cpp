@@ -26,7 +26,8 @@ class CaseMaker {
         &CaseMaker::products, &CaseMaker::convolutions, &CaseMaker::attention,
         &CaseMaker::indexing, &CaseMaker::scans,        &CaseMaker::composed};
     made_.program.name = testing::PrintToString(workload);
-    (this->*makers.at(static_cast<size_t>(workload)))();
+    const Exprs results = (this->*makers.at(static_cast<size_t>(workload)))();
+    if (!results.empty()) give(results);  // Else the graph is whole.
     return std::move(made_);
   }
 
@@ -67,39 +68,39 @@ class CaseMaker {
     }
   }
 
-  void maps() {
+  Exprs maps() {
     const Shape shape = random_.rows(kMostElements);
     const Expr x = widened(shape);
     const int64_t width = shape[1];
     const int64_t cut = random_.one_in(2) ? width / 2 : random_.between(1, width - 1);
     switch (random_.between(0, 4)) {
-      case 0: return give({larger(x * widened(shape) + widened({1, width}), 0)});
-      case 1: return give({x.transposed({1, 0}) + widened({width, shape[0]})});
+      case 0: return {larger(x * widened(shape) + widened({1, width}), 0)};
+      case 1: return {x.transposed({1, 0}) + widened({width, shape[0]})};
       case 2:
-        return give(
-            {x + joined({-x.sliced(1, cut, width), x.sliced(1, 0, cut)}, 1) * widened({1, width})});
-      case 3: return give({x.reversed({1}).padded(1, cut % 5, 1) / 2, x < 0.5});
+        return {x +
+                joined({-x.sliced(1, cut, width), x.sliced(1, 0, cut)}, 1) * widened({1, width})};
+      case 3: return {x.reversed({1}).padded(1, cut % 5, 1) / 2, x < 0.5};
       default:
         allow_rounding();
-        return give({x * gelu_gate(x, random_.one_in(2)), sigmoid(x) / root(widened(shape) + 2)});
+        return {x * gelu_gate(x, random_.one_in(2)), sigmoid(x) / root(widened(shape) + 2)};
     }
   }
 
-  void reductions() {
+  Exprs reductions() {
     const Shape rows = random_.rows(kMostElements);
     const Expr x = widened(random_.one_in(3) ? Shape{rows[1], rows[0]} : rows);
     const int64_t dim = random_.between(0, 1);
     // Of so few values, many would be the largest.
     const Expr varied = x * 64 + (x.positions(dim) * 7919 % 61).to(x.dtype());
     switch (random_.between(0, 3)) {
-      case 0: return give({(x * x).reduced(Fn::Add, {dim}), x.reduced(Fn::Add, {dim})});
-      case 1: return give({x.reduced(Fn::Add, {0, 1})});
-      case 2: return give(extreme(varied, Fn::Max, dim));
-      default: return give({varied.reduced(Fn::Min, {dim}), x.reduced(Fn::Add, {1 - dim})});
+      case 0: return {(x * x).reduced(Fn::Add, {dim}), x.reduced(Fn::Add, {dim})};
+      case 1: return {x.reduced(Fn::Add, {0, 1})};
+      case 2: return extreme(varied, Fn::Max, dim);
+      default: return {varied.reduced(Fn::Min, {dim}), x.reduced(Fn::Add, {1 - dim})};
     }
   }
 
-  void rows() {
+  Exprs rows() {
     allow_rounding();
     const Shape shape = random_.rows(kMostElements);
     Expr x = widened(shape);
@@ -120,10 +121,10 @@ class CaseMaker {
         (back - mean_of(back, {1}) - normal * mean_of(back * normal, {1})) * scale(centred),
         where(equal(x.positions(1), indices({shape[0], 1}, shape[1])), shares - 1, shares),
     };
-    give(concat({random_.choice(choices)}, results));
+    return concat({random_.choice(choices)}, results);
   }
 
-  void products() {
+  Exprs products() {
     Shape sizes;  // Batch, rows, columns, depth.
     do {
       sizes = concat(random_.rows(kMostElements), {random_.rows(16'384)[1]});
@@ -138,10 +139,10 @@ class CaseMaker {
     const Expr a = input(pick(sizes, labels.lhs));
     const Expr b = input(pick(sizes, labels.rhs));
     const Expr y = a.with(contract(graph(), a.value(), b.value(), labels, computed_as(dtype_)));
-    give({random_.one_in(2) ? y : larger(y + widened({1, 1, y.size(2)}), 0)});
+    return {random_.one_in(2) ? y : larger(y + widened({1, 1, y.size(2)}), 0)};
   }
 
-  void convolutions() {
+  Exprs convolutions() {
     const bool is_usual = random_.one_in(2);
     Shape image;
     Shape filter;
@@ -173,15 +174,16 @@ class CaseMaker {
     const int64_t direction = random_.between(0, 2);
     const Expr x = picture(direction == 1 ? result : image, true);
     const Expr other = direction == 2 ? picture(result, false) : input(filter);
-    const Expr y = direction == 0   ? how.forward(x, other)
-                   : direction == 1 ? how.input_gradient(x, other, image)
-                                    : how.filter_gradient(other, x);
+    const Expr y = [&] {
+      if (direction == 0) return how.forward(x, other);
+      return direction == 1 ? how.input_gradient(x, other, image) : how.filter_gradient(other, x);
+    }();
     const Window& window = how.windows[0];
     if (window.size == 3 && window.stride == 1 && how.groups == 1) allow_rounding();  // Winograd.
-    give({has_channels_last ? y.transposed({0, 2, 3, 1}) : y});
+    return {has_channels_last ? y.transposed({0, 2, 3, 1}) : y};
   }
 
-  void attention() {
+  Exprs attention() {
     AttentionStep step{.width = random_.choice<int64_t>({32, 64, 64, 80, 128})};
     do {
       step.queries = random_.choice<int64_t>({1, 1, 2, 50, 128, 197, 256});
@@ -202,36 +204,38 @@ class CaseMaker {
     allow_rounding();
     // The weights are rounded to 16 bits before they are normalised, or after.
     if (is_half(dtype_)) made_.tolerance *= 4;
+    return {};
   }
 
-  void indexing() {
+  Exprs indexing() {
     const Shape rows = random_.rows(kMostElements);
     const Shape shape{std::min(random_.rows(150'000)[1], 4 * kMostElements / rows[1]), rows[1]};
     const Expr table = input(shape);
     const Addressing at =
         Addressing::by_slice(shape, indices({rows[0]}, shape[0]), 0, Negatives::Outside, nullptr);
     switch (random_.between(0, 3)) {
-      case 0: return give({at.take(table)});
-      case 1: return give({at.put(table, input(rows), Fn::Add)});
-      case 2: return give({table.taken(1, indices({shape[0], 5}, shape[1]))});
+      case 0: return {at.take(table)};
+      case 1: return {at.put(table, input(rows), Fn::Add)};
+      case 2: return {table.taken(1, indices({shape[0], 5}, shape[1]))};
       default: {
         const Values starts{indices({}, shape[0]).value(), splat(graph(), {DType::S32, 0}, {})};
         const Expr row = input({1, shape[1]});
-        return give({row.with(dynamic_update_slice(graph(), table.value(), row.value(), starts))});
+        return {row.with(dynamic_update_slice(graph(), table.value(), row.value(), starts))};
       }
     }
   }
 
-  void scans() {
-    if (random_.one_in(3)) return give(sorted(input(random_.rows(33'000)), 1, random_.one_in(2)));
-    give({running_total(widened(random_.rows(kMostElements / 2)), Fn::Add, 1)});
+  Exprs scans() {
+    if (random_.one_in(3)) return sorted(input(random_.rows(33'000)), 1, random_.one_in(2));
+    return {running_total(widened(random_.rows(kMostElements / 2)), Fn::Add, 1)};
   }
 
-  void composed() {
+  Exprs composed() {
     Composer composer(seed_, true, dtype_);
     made_.program = composer.program(8);
     made_.arguments = composer.arguments(graph());
     made_.options = {.allow_winograd = false};
+    return {};
   }
 
   DType dtype_;
