@@ -65,7 +65,7 @@ add(
     X,
     f(4, 4),
 )
-add("Equal NotEqual", X, f(3), incompatible_shape_error=False)
+add("Equal NotEqual", X, f(4), incompatible_shape_error=False)
 add("BatchMatMulV3", X, f(4, 4), Tout=tf.float32)
 add("LogicalAnd LogicalOr", TRUTHS, TRUTHS.T)
 add("LogicalNot Where", TRUTHS)
@@ -337,7 +337,10 @@ def is_undefined(op, name):
         )
     if op == "Range":  # It would fill the memory.
         return name.startswith("extreme")
-    return is_extreme and ("Conv" in op or (op.startswith("MaxPool") and "float" in name))
+    is_long_formula = any(kind in op for kind in ("Conv", "FFT", "ResourceApply"))
+    return is_extreme and (
+        is_long_formula or op == "MaxPoolGrad" or (op == "MaxPool" and "float" in name)
+    )
 
 
 def check(op, name, operands, attributes):

@@ -28,7 +28,9 @@ def tried(function, *arguments):
     except tf.errors.OpError as error:
         last_line = error.message.strip().rpartition("}} ")[2].splitlines()
         cause = [line for line in last_line if line.strip() and "[[" not in line][-1]
-        return f"{type(error).__name__}: {re.sub(r'[[]Op:.*| name: .*', '', cause)}"
+        return (
+            f"{type(error).__name__}: {re.sub(r'[[]Op:.*| name: .*|Error in user.*::', '', cause)}"
+        )
 
 
 @program

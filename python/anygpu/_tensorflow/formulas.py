@@ -43,5 +43,6 @@ def elu_gradient(call: Call) -> list[Tensor]:
     """Zero counts as positive."""
     back, y = call.inputs
     call.expect_alike(back, y)
-    scale, alpha = (_SELU_SCALE, _SELU_ALPHA) if call.node.op == "SeluGrad" else (1, 1)
-    return [back * (y < 0).op("SelectV2", y + scale * alpha, scale)]
+    if call.node.op == "EluGrad":
+        return [back * (y < 0).op("SelectV2", y + 1, 1)]
+    return [back * (y >= 0).op("SelectV2", _SELU_SCALE, y + _SELU_SCALE * _SELU_ALPHA)]

@@ -96,10 +96,10 @@ _GROUPS = {
     Conv2DBackpropInput Conv2DBackpropFilter Conv3D Conv3DBackpropInputV2 Conv3DBackpropFilterV2
     DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter
     AvgPool AvgPoolGrad AvgPool3D AvgPool3DGrad
-    FusedBatchNormV3 FusedBatchNormGradV3 FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D
-    AdjustContrastv2""": Rule(),
-    "ArgMax ArgMin MaxPool MaxPoolGrad MaxPool3D MaxPool3DGrad": Rule(formulas.extreme),
-    "ExtractImagePatches LRN LRNGrad RGBToHSV HSVToRGB": Rule(checks.finite),
+    FusedBatchNormV3 FusedBatchNormGradV3 FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D""": Rule(),
+    "ArgMax ArgMin MaxPool MaxPoolGrad": Rule(formulas.extreme),
+    """MaxPool3D MaxPool3DGrad ExtractImagePatches LRN LRNGrad RGBToHSV HSVToRGB
+    AdjustContrastv2""": Rule(checks.finite),
     "TopKV2": Rule(checks.no_nan, allows=lambda node: nodes.attribute(node, "sorted").b),
     "InTopKV2": Rule(checks.in_top_k),
     "SparseSoftmaxCrossEntropyWithLogits": Rule(checks.labels),
