@@ -95,8 +95,8 @@ _GROUPS = {
     BatchMatMulV3 Einsum BiasAdd BiasAddGrad Softmax LogSoftmax SoftmaxCrossEntropyWithLogits Conv2D
     Conv2DBackpropInput Conv2DBackpropFilter Conv3D Conv3DBackpropInputV2 Conv3DBackpropFilterV2
     DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter
-    AvgPool AvgPoolGrad AvgPool3D AvgPool3DGrad
-    FusedBatchNormV3 FusedBatchNormGradV3 FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D""": Rule(),
+    AvgPool AvgPoolGrad AvgPool3D AvgPool3DGrad FusedBatchNormV3 FusedBatchNormGradV3
+    FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D""": Rule(),
     "ArgMax ArgMin MaxPool MaxPoolGrad": Rule(formulas.extreme),
     """MaxPool3D MaxPool3DGrad ExtractImagePatches LRN LRNGrad RGBToHSV HSVToRGB
     AdjustContrastv2""": Rule(checks.finite),
