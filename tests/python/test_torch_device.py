@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -21,6 +22,21 @@ def test_tensors_pickle_and_load_from_the_older_format():
     whole, part = torch.load(io.BytesIO(file.getvalue()), "ocl", weights_only=False)
     whole += 1
     assert (part.device.type, part.tolist()) == ("ocl", [5, 6])
+
+
+def test_another_process_gets_a_copy_or_an_error():
+    x = torch.arange(3.0).to("ocl")
+    sent = pickle.loads(ForkingPickler.dumps(x[1:]))
+    assert (sent.device.type, sent.tolist()) == ("ocl", [1, 2])
+    with pytest.raises(RuntimeError, match="cannot share"):
+        ForkingPickler.dumps(x.share_memory_())
+
+
+def test_a_generator_pickles():
+    torch.ocl.init()
+    first = torch.Generator("ocl").manual_seed(3)
+    generators = first, pickle.loads(pickle.dumps(first))
+    assert torch.equal(*(torch.rand(3, device="ocl", generator=one) for one in generators))
 
 
 def test_safetensors_load_onto_the_device(tmp_path):

@@ -186,6 +186,15 @@ assert torch.cuda.LongTensor([3]).device == x.device
 assert torch.cuda.get_device_properties(x.device).multi_processor_count > 0
 assert "MiB" in torch.cuda.memory_summary()
 assert torch.nn.DataParallel(torch.nn.Identity())(torch.ones(1)).is_cuda
+assert x.type() == "torch.cuda.FloatTensor" and x.untyped_storage().is_cuda
+assert torch.cuda.memory_stats()["num_alloc_retries"] == 0
+with torch.cuda.StreamContext(side):
+    store = torch.distributed.HashStore()
+torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda(), device_ids=[0])
+model(torch.ones(2)).backward()
+assert model.module.weight.grad.tolist() == [[1, 1]]
+torch.distributed.destroy_process_group()
 
 @torch.compile
 def shifted(y):
@@ -194,7 +203,7 @@ def shifted(y):
 assert shifted(x.grad).tolist() == [4, 4]
 assert anygpu.stats()["kernels_launched"] and not anygpu.stats()["host_fallbacks"]
 """)
-    command("run", "--cuda-as-ocl", "train.py")
+    command("run", "--cuda-as-ocl", "train.py", GLOO_SOCKET_IFNAME="lo")
 
 
 def test_autocast_and_random_state_answer_to_the_name_cuda(command, tmp_path):

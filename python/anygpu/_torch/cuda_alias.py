@@ -51,7 +51,7 @@ def _pose_as_cuda() -> None:
         return bool(kind == "cuda" or (kind == hooks.NAME and is_script(sys._getframe(1))))
 
     hooks.replace_attribute(torch.device, "type", property(device_type))
-    torch.Tensor.is_cuda = property(is_cuda)
+    torch.Tensor.is_cuda = torch.UntypedStorage.is_cuda = property(is_cuda)
     torch.Tensor.cuda = _to_device
 
 
@@ -112,11 +112,26 @@ def _alias_random_numbers() -> None:
     torch.random.fork_rng = fork_rng
 
 
+def _alias_nccl() -> None:
+    """NCCL is CUDA's, and gloo serves our device."""
+    start = torch.distributed.init_process_group
+
+    @functools.wraps(start)
+    def init_process_group(backend: Any = None, *given: Any, **named: Any) -> None:
+        if backend is None or "nccl" in backend.lower():
+            backend, named = "gloo", named | {"device_id": None}
+        start(backend, *given, **named)
+
+    torch.distributed.init_process_group = init_process_group
+
+
 def install() -> None:
     cuda_module.install()
     _pose_as_cuda()
     _alias_autocast()
     _alias_random_numbers()
+    if torch.distributed.is_available():
+        _alias_nccl()
     restore = torch.serialization.default_restore_location
     torch.serialization.default_restore_location = renaming(restore)
     _rename_everywhere()

@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,7 @@ def _properties(device: Any = None) -> Any:
 
 _ANSWERS: dict[str, Callable[..., Any]] = {
     **{name: getattr(ocl, name) for name in ocl.__all__ if name != "device"},
+    "_lazy_init": ocl.init,
     "device_count": _device_count,
     "get_device_capability": lambda device=None: (0, 0),
     "get_device_properties": _properties,
@@ -43,11 +45,14 @@ _ANSWERS: dict[str, Callable[..., Any]] = {
     "is_tf32_supported": lambda: False,
     "max_memory_cached": ocl.max_memory_reserved,
     "memory_cached": ocl.memory_reserved,
+    # The figures that we lack count the splits and retries of CUDA's allocator.
+    "memory_stats": lambda device=None: defaultdict(int, ocl.memory_stats()),
     "reset_max_memory_allocated": ocl.reset_peak_memory_stats,
     "reset_max_memory_cached": ocl.reset_peak_memory_stats,
-    # We share no memory between processes, and keep no running totals.
+    # We share no memory between processes, keep no running totals, and reserve none ahead.
     "ipc_collect": lambda: None,
     "reset_accumulated_memory_stats": lambda device=None: None,
+    "set_per_process_memory_fraction": lambda fraction, device=None: None,
 }
 
 
@@ -91,7 +96,9 @@ def _alias_tensor_types() -> None:
     def to_type(tensor: Any, dtype: Any = None, *given: Any, **named: Any) -> Any:
         if dtype in kinds:
             return tensor.to(hooks.NAME, kinds[dtype].dtype)
-        return convert(tensor, dtype, *given, **named)
+        result = convert(tensor, dtype, *given, **named)
+        is_named = dtype is None and is_script(sys._getframe(1))
+        return result.replace(f".{hooks.NAME}.", ".cuda.") if is_named else result
 
     def set_default_tensor_type(kind: Any, /) -> None:
         set_default(kinds.get(kind, kind))
@@ -106,5 +113,6 @@ def install() -> None:
     # These stay classes, since libraries derive from them and name them in annotations.
     torch.cuda.Stream.__new__ = lambda _kind, *_given, **_named: ocl.Stream()
     torch.cuda.Event.__new__ = lambda _kind, *given, **named: ocl.Event(*given, **named)
+    torch.cuda.StreamContext.__init__ = lambda self, stream: setattr(self, "stream", None)
     torch.cuda.device.__init__ = lambda self, device: setattr(self, "idx", -1)
     _alias_tensor_types()

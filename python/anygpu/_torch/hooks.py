@@ -228,6 +228,7 @@ def make_generators() -> None:
             return isinstance(value, base)
 
     class Generator(base, metaclass=Kind):  # type: ignore[misc, valid-type]
+        __module__, __qualname__ = "torch", "Generator"  # Where pickle finds it.
         device = torch.device(NAME, 0)
 
         def __new__(cls, device: Any = "cpu") -> Any:

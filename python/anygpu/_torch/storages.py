@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import reduce_storage
 
 from anygpu._torch import hooks
-from anygpu._torch.tensors import tensor_on
+from anygpu._torch.tensors import DEVICE, tensor_on
 
 _Method = Callable[..., Any]
 
@@ -47,12 +49,29 @@ def _resize(storage: Any, size: int) -> Any:
     return storage
 
 
+def _share_memory(storage: Any) -> Any:
+    storage.is_meant_to_be_shared = True
+    return storage
+
+
+def _for_another_process(storage: Any) -> Any:
+    """OpenCL shares no memory between processes, so the other gets a copy."""
+    if hasattr(storage, "is_meant_to_be_shared"):
+        raise RuntimeError("processes cannot share memory on 'ocl': share a tensor on the CPU")
+    return _from_another_process, (storage.cpu(),)
+
+
+def _from_another_process(storage: Any) -> Any:
+    return storage.to(device=DEVICE)
+
+
 _METHODS: dict[str, Any] = {
     "_write_file": _write_file,
     "_set_from_file": _set_from_file,
     "_byteswap": _byteswap,
     "__getitem__": _item,
     "resize_": _resize,
+    "share_memory_": _share_memory,
     "tolist": lambda storage: _bytes_in(storage).tolist(),
 }
 
@@ -68,3 +87,4 @@ def _either(theirs: _Method, ours: _Method) -> _Method:
 def register() -> None:
     for name, ours in _METHODS.items():
         setattr(torch.UntypedStorage, name, _either(getattr(torch.UntypedStorage, name), ours))
+    ForkingPickler.register(torch.UntypedStorage, _either(reduce_storage, _for_another_process))
