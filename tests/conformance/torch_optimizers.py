@@ -38,7 +38,10 @@ def train(info, options, starts, goals, place):
 
 
 @pytest.mark.parametrize(("name", "way", "dtype"), CASES)
-def test_optimizer(name, way, dtype):
+def test_optimizer(name, way, dtype, request):
+    if dtype == torch.float64:  # Or ASGD keeps its step size in float32, and has only its digits.
+        torch.set_default_dtype(dtype)
+        request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
     info, chance = OPTIMIZERS[name], chance_for(name, dtype)
     starts = [torch.rand(shape).to(dtype) for shape in ((4, 6), (5, 3))]
     goals = [x + torch.rand_like(x) + 1 for x in starts]
