@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ import pytest
 
 os.environ.setdefault("ANYGPU_DEVICE", "cpu")
 os.environ["KERAS_BACKEND"] = os.environ.get("TESTS_KERAS_BACKEND", "jax")
+# A shell starts a job in the background with Ctrl-C ignored, and children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
