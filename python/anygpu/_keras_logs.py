@@ -16,7 +16,8 @@ def _read(value: Any) -> Any:
     operations = sys.modules["keras"].ops
     with contextlib.suppress(Exception):
         if not isinstance(value, float) and operations.is_tensor(value):
-            return operations.convert_to_numpy(value)
+            value = operations.convert_to_numpy(value)
+            return float(value)
     return value
 
 
@@ -27,7 +28,8 @@ def _adapt(module: Any) -> None:
 
     @functools.wraps(original)
     def pythonify_logs(logs: Any) -> Any:
-        return original(logs and {name: _read(value) for name, value in logs.items()})
+        read = {name: _read(logs[name]) for name in sorted(logs or {})}
+        return read if all(type(value) is float for value in read.values()) else original(read)
 
     module.pythonify_logs = pythonify_logs
 

@@ -1,6 +1,7 @@
 """TensorFlow's device OCL. docs/architecture.md says how the modules fit together."""
 
 import atexit
+import importlib
 import mmap
 import os
 import sys
@@ -55,6 +56,7 @@ def _register() -> str:
         module.install()
     hooks.wrap(hooks.Context, "_set_global_seed", _seed)
     atexit.register(finish)
+    importlib.import_module("anygpu._keras_logs")
     if os.environ.get("_ANYGPU_RUN"):
         gpu_alias.install()
     return "it has the device OCL"
