@@ -7,16 +7,16 @@ import subprocess
 import sys
 
 import anygpu
-from anygpu import _models
+from anygpu._bench import models
 from timing import show, time_calls
 
 
 def measure(batch: int, side: int) -> None:
     import keras
 
-    model = _models.build("resnet50", input_shape=(side, side, 3))
+    model = models.build("resnet50", input_shape=(side, side, 3))
     model.compile("adam", keras.losses.CategoricalCrossentropy(from_logits=True), jit_compile=True)
-    data = _models.batch_for(model, batch)
+    data = models.batch_for(model, batch)
     loss = float(model.train_on_batch(*data))
     times = time_calls(lambda: model.train_on_batch(*data), lambda _: None)
     before = anygpu.stats()

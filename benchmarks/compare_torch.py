@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from anygpu._agreement import distance
+from anygpu._bench.agreement import distance
 from timing import show
 
 DEFAULT_ROWS = [

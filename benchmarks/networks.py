@@ -7,7 +7,7 @@ from typing import Any, cast
 import jax.numpy as jnp
 import keras
 import numpy as np
-from anygpu import _models
+from anygpu._bench import models
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ def _training(model: Any, inputs: Any, labels: Any, optimizer: str = "adam") -> 
 
 
 def _application(name: str, batch_size: int, optimizer: str | None = None) -> Network:
-    model = _models.build(name)
-    images, labels = _models.batch_for(model, batch_size)
+    model = models.build(name)
+    images, labels = models.batch_for(model, batch_size)
     return _training(model, images, labels, optimizer) if optimizer else Network(model, images)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from anygpu import _models
+from anygpu._bench import models
 from networks import HELD_OUT, NETWORKS, Network, normal
 
 
@@ -125,7 +125,7 @@ def _network(name: str) -> Work:
 
 def _mnist_fit() -> Work:
     network, steps = _built("mnist_cnn_fit"), 300
-    images, labels = _models.batch_for(network.model, 32 * steps)
+    images, labels = models.batch_for(network.model, 32 * steps)
     return replace(
         _train(network),
         call=lambda: network.model.fit(images, labels, verbose=0),

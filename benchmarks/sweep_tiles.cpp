@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "base/text.hpp"
-#include "ir/build.hpp"
+#include "ops/build.hpp"
 #include "runtime/device_choice.hpp"
 #include "runtime/executable.hpp"
 

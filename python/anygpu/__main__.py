@@ -1,5 +1,5 @@
 import sys
 
-from anygpu._cli import main
+from anygpu._cli.main import main
 
 sys.exit(main())

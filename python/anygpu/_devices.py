@@ -58,7 +58,7 @@ def finish() -> None:
 def announce(name: str, platform: str) -> str:
     """Says once that a device was opened, and returns its name."""
     atexit.register(finish)
-    importlib.import_module("anygpu._keras_logs")
+    importlib.import_module("anygpu._keras.logs")
     say(f"using {name} ({platform})")
     return name
 

@@ -33,4 +33,4 @@ def install_backend(backend: str = "auto") -> None:
     if backend == "torch":
         os.environ |= {"KERAS_TORCH_DEVICE": "ocl", "_ANYGPU_TORCH": "1"}
     os.environ["_ANYGPU_KERAS"] = "1"
-    importlib.import_module("anygpu._keras_gpu")
+    importlib.import_module("anygpu._keras.gpu_alias")

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/generate.hpp"
+#include "kernel/generate.hpp"
 #include "schedule/variants.hpp"
 
 namespace anygpu {

@@ -5,7 +5,7 @@
 
 #include "base/interrupt.hpp"
 #include "compiler/share_pointers.hpp"
-#include "ir/control.hpp"
+#include "ops/control.hpp"
 #include "passes/rewrite.hpp"
 #include "schedule/arenas.hpp"
 

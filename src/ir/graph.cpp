@@ -84,4 +84,10 @@ bool same_structure(const Graph& a, const Graph& b) {
          });
 }
 
+bool only_applies(const Graph& region, Fn fn) {
+  if (region.results.size() != 1) return false;
+  const Node& node = region.producer(region.results[0]);
+  return node.is(fn) && std::ranges::is_permutation(node.operands, region.parameters());
+}
+
 }  // namespace anygpu

@@ -82,4 +82,7 @@ class Graph {
 /// Whether they compute the same in the same way, wherever they came from.
 bool same_structure(const Graph& a, const Graph& b);
 
+/// Whether the region does nothing but apply `fn` to its two parameters, in either order.
+bool only_applies(const Graph& region, Fn fn);
+
 }  // namespace anygpu

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "base/error.hpp"
-#include "ir/build.hpp"
 
 namespace anygpu {
 namespace {

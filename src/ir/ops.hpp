@@ -1,6 +1,6 @@
 #pragma once
 
-// The graph's primitives. All else is written in these by the functions of ir/build.hpp and its
+// The graph's primitives. All else is written in these by the functions of ops/build.hpp and its
 // neighbours.
 
 #include <variant>

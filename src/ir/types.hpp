@@ -9,7 +9,7 @@ namespace anygpu {
 // clang-format off
 enum class DType : uint8_t {
   Pred, S8, S16, S32, S64, U8, U16, U32, U64, F16, BF16, F32, F64,
-  // Encoded types. A graph only moves their bits; ir/build.hpp writes their arithmetic in others.
+  // Encoded types. A graph only moves their bits; ops/build.hpp writes their arithmetic in others.
   C64, S2, S4, U2, U4,
   F4E2M1FN, F8E3M4, F8E4M3, F8E4M3FN, F8E4M3FNUZ, F8E4M3B11FNUZ, F8E5M2, F8E5M2FNUZ, F8E8M0FNU,
 };

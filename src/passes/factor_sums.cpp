@@ -1,5 +1,5 @@
-#include "ir/build.hpp"
-#include "ir/movement.hpp"
+#include "ops/build.hpp"
+#include "ops/movement.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 

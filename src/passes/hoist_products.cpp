@@ -2,10 +2,10 @@
 
 #include <cmath>
 #include "base/lists.hpp"
-#include "ir/build.hpp"
-#include "ir/control.hpp"
-#include "ir/indexing.hpp"
-#include "ir/movement.hpp"
+#include "ops/build.hpp"
+#include "ops/control.hpp"
+#include "ops/indexing.hpp"
+#include "ops/movement.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 

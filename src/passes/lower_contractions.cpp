@@ -1,6 +1,6 @@
-#include "ir/build.hpp"
 #include "ir/contraction.hpp"
-#include "ir/movement.hpp"
+#include "ops/build.hpp"
+#include "ops/movement.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 

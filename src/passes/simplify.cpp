@@ -1,10 +1,10 @@
 #include <cmath>
 #include <map>
 
-#include "ir/build.hpp"
-#include "ir/control.hpp"
 #include "ir/interpreter.hpp"
-#include "ir/movement.hpp"
+#include "ops/build.hpp"
+#include "ops/control.hpp"
+#include "ops/movement.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 

@@ -1,4 +1,4 @@
-#include "ir/build.hpp"
+#include "ops/build.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "opencl/context.hpp"
+#include "backend/opencl/context.hpp"
 
 namespace anygpu {
 

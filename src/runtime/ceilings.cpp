@@ -1,11 +1,11 @@
 #include "runtime/ceilings.hpp"
 
+#include "backend/opencl/printer.hpp"
 #include "base/hash.hpp"
-#include "codegen/builder.hpp"
-#include "codegen/opencl_printer.hpp"
-#include "ir/build.hpp"
+#include "kernel/builder.hpp"
+#include "ops/build.hpp"
 #include "runtime/stats.hpp"
-#include "runtime/trial.hpp"
+#include "runtime/tuning/trial.hpp"
 
 namespace anygpu {
 namespace {

@@ -4,7 +4,7 @@
 #include "runtime/kernel_library.hpp"
 #include "runtime/pacer.hpp"
 #include "runtime/self_test.hpp"
-#include "runtime/tuner.hpp"
+#include "runtime/tuning/tuner.hpp"
 #include "runtime/waiter.hpp"
 
 namespace anygpu {

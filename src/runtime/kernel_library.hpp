@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "codegen/generate.hpp"
-#include "opencl/context.hpp"
+#include "backend/opencl/context.hpp"
+#include "kernel/generate.hpp"
 #include "runtime/disk_cache.hpp"
 
 namespace anygpu {

@@ -1,7 +1,7 @@
 #include "runtime/known_answers.hpp"
 
-#include "ir/expression.hpp"
-#include "ir/movement.hpp"
+#include "ops/expression.hpp"
+#include "ops/movement.hpp"
 
 namespace anygpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "opencl/context.hpp"
+#include "backend/opencl/context.hpp"
 
 namespace anygpu {
 

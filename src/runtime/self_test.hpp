@@ -3,7 +3,7 @@
 #include <mutex>
 #include <set>
 
-#include "opencl/discovery.hpp"
+#include "backend/opencl/discovery.hpp"
 #include "runtime/disk_cache.hpp"
 #include "schedule/variants.hpp"
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "opencl/context.hpp"
+#include "backend/opencl/context.hpp"
 
 namespace anygpu {
 

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "base/hash.hpp"
-#include "ir/movement.hpp"
+#include "ops/movement.hpp"
 
 namespace anygpu {
 namespace {

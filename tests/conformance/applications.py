@@ -4,7 +4,7 @@ import jax
 import keras
 import numpy as np
 import pytest
-from anygpu import _check, _models
+from anygpu._bench import check, models
 
 NAMES = [name for name in vars(keras.applications) if name[0].isupper()]
 
@@ -25,11 +25,11 @@ def settle_statistics(model, images):
 @pytest.mark.parametrize("name", NAMES)
 def test(name):
     with jax.default_device(jax.devices("cpu")[0]):
-        model = _models.build(name, input_shape=(96, 96, 3))
+        model = models.build(name, input_shape=(96, 96, 3))
         # ConvNeXt divides its input by the spread of pixel values, and has no statistics to settle.
-        images = _models.batch_for(model, 2)[0] * (60 if name.startswith("ConvNeXt") else 1)
-        settle_statistics(model, _models.batch_for(model, 8, seed=2)[0])
+        images = models.batch_for(model, 2)[0] * (60 if name.startswith("ConvNeXt") else 1)
+        settle_statistics(model, models.batch_for(model, 8, seed=2)[0])
         logits = np.asarray(jax.jit(model)(images))
         assert np.linalg.norm(logits[0] - logits[1]) > 0.01 * np.linalg.norm(logits[0]), "no signal"
-    agreement = _check.compare_with_cpu(model, images)["logits"]
+    agreement = check.compare_with_cpu(model, images)["logits"]
     assert agreement.holds, agreement

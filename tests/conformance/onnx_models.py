@@ -4,7 +4,7 @@ import anygpu
 import numpy as np
 import onnxruntime
 import pytest
-from anygpu._agreement import distance
+from anygpu._bench.agreement import distance
 from anygpu.onnx import InferenceSession
 from huggingface_hub import hf_hub_download
 

@@ -29,7 +29,7 @@ ENTRIES = {op.full_name: op for op in op_db}
 TYPES = [*FLOATS, torch.int64, torch.uint8, torch.bool]
 MOST_ELEMENTS = 20000  # Of a reference input. The larger ones differ in nothing else.
 # Their numbers are drawn or left unset, so only shapes and types can be held against the CPU's.
-# tests/python/test_torch_tensors.py checks the distributions.
+# tests/python/torch/test_torch_tensors.py checks the distributions.
 UNSET = re.compile(
     r"(new_)?empty.*|rand.*|bernoulli|cauchy|exponential|geometric|log_normal|multinomial|normal.*"
     r"|uniform|resize_.*|.*dropout.*|.*rrelu|.*_lowrank"

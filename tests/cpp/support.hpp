@@ -6,10 +6,10 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "ir/build.hpp"
 #include "ir/interpreter.hpp"
-#include "ir/movement.hpp"
 #include "ir/printer.hpp"
+#include "ops/build.hpp"
+#include "ops/movement.hpp"
 #include "runtime/executable.hpp"
 #include "target/families.hpp"
 

@@ -1,7 +1,7 @@
 // StableHLO bytecode, through the whole compiler.
 
 #include "compiler/compile.hpp"
-#include "frontends/stablehlo/import.hpp"
+#include "frontends/xla/stablehlo/import.hpp"
 #include "fuzz.hpp"
 #include "target/families.hpp"
 

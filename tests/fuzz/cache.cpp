@@ -3,7 +3,7 @@
 #include "base/hash.hpp"
 #include "fuzz.hpp"
 #include "runtime/disk_cache.hpp"
-#include "runtime/tuning_results.hpp"
+#include "runtime/tuning/tuning_results.hpp"
 #include "target/families.hpp"
 
 void anygpu::read_outside_bytes(std::string_view bytes) {

@@ -1,6 +1,6 @@
 // A Darknet .cfg, a zero byte and the weights, through the whole compiler.
 
-#include "frontends/darknet/import.hpp"
+#include "frontends/models/darknet/import.hpp"
 #include "fuzz.hpp"
 #include "models.hpp"
 

@@ -1,6 +1,6 @@
 // An HloModuleProto, through the whole compiler.
 
-#include "frontends/hlo/import.hpp"
+#include "frontends/xla/hlo/import.hpp"
 #include "fuzz.hpp"
 #include "target/families.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/compile.hpp"
-#include "frontends/inference/model.hpp"
+#include "frontends/models/session/model.hpp"
 #include "target/families.hpp"
 
 namespace anygpu {

@@ -1,6 +1,6 @@
 // An ONNX file, through the whole compiler.
 
-#include "frontends/onnx/import.hpp"
+#include "frontends/models/onnx/import.hpp"
 #include "fuzz.hpp"
 #include "models.hpp"
 

@@ -186,7 +186,7 @@ def test_a_keras_model_survives_an_interrupt_at_every_call(method, steps_per_exe
     def work():
         getattr(model, method)(*((x,) if method == "predict" else (x, y)), **options)
 
-    for moment in interrupts_at_every_call(work, ("jax.trainer", "_keras_weights")):
+    for moment in interrupts_at_every_call(work, ("jax.trainer", "_keras.weights")):
         assert all(np.isfinite(np.asarray(v.value)).all() for v in model.variables), moment
         assert np.isfinite(model.optimizer.iterations.numpy())
     assert moment > 20

@@ -32,29 +32,41 @@ LAYERS = {
     "base": [],
     "target": ["base"],
     "ir": ["base"],
-    "opencl": ["target"],
-    "schedule": ["ir", "target"],
+    "ops": ["ir"],
+    "schedule": ["ops", "target"],
     "passes": ["schedule"],
-    "codegen": ["schedule"],
-    "compiler": ["passes", "codegen"],
-    "runtime": ["compiler", "opencl"],
-    "frontends/stablehlo": ["compiler"],
-    "frontends/hlo": ["frontends/stablehlo"],
-    "frontends/pjrt": ["frontends/hlo", "runtime"],
-    "frontends/tensorflow": ["frontends/pjrt"],
-    "frontends/lazy": ["runtime"],
-    "frontends/aten": ["frontends/lazy"],
-    "frontends/inference": ["runtime"],
-    "frontends/onnx": ["frontends/inference"],
-    "frontends/darknet": ["frontends/inference"],
-    "api": ["frontends/onnx", "frontends/darknet", "frontends/stablehlo"],
-    "binding": ["api", "anygpu", "frontends/aten", "frontends/tensorflow"],
+    "passes/attention": ["passes"],
+    "passes/convolution": ["passes"],
+    "kernel": ["schedule"],
+    "compiler": ["passes", "kernel", "backend/opencl"],
+    "backend/opencl": ["kernel"],
+    "runtime": ["compiler", "runtime/tuning"],
+    "runtime/tuning": ["runtime"],
+    "frontends/xla/stablehlo": ["compiler"],
+    "frontends/xla/hlo": ["frontends/xla/stablehlo"],
+    "frontends/xla/pjrt": ["frontends/xla/hlo", "runtime"],
+    "frontends/xla/tensorflow": ["frontends/xla/pjrt"],
+    "frontends/torch/recorder": ["runtime"],
+    "frontends/torch/aten": ["frontends/torch/recorder"],
+    "frontends/models/session": ["runtime"],
+    "frontends/models/onnx": ["frontends/models/session"],
+    "frontends/models/darknet": ["frontends/models/session"],
+    "frontends/models": [
+        "frontends/models/onnx",
+        "frontends/models/darknet",
+        "frontends/xla/stablehlo",
+    ],
+    "c_api": ["anygpu", "frontends/models"],
+    "python": ["frontends/models", "frontends/torch/aten", "frontends/xla/tensorflow"],
 }
 
 
 def test_no_folder_reaches_past_its_layer(root):
     def reach(folder):
-        return {folder}.union(*map(reach, LAYERS.get(folder, [])))
+        found = {folder}
+        while more := {below for one in found for below in LAYERS.get(one, [])} - found:
+            found |= more
+        return found
 
     for path in (root / "src").rglob("*.?pp"):
         included = set(re.findall(r'#include "(.+)/\w+\.h', path.read_text()))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from anygpu import _core
-from anygpu._agreement import Agreement
+from anygpu._bench.agreement import Agreement
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,9 +2,8 @@
 
 import argparse
 
-from anygpu import _models
-from anygpu._agreement import Agreement
-from anygpu._bench import Subject
+from anygpu._bench import Subject, models
+from anygpu._bench.agreement import Agreement
 from anygpu._devices import open_device
 from anygpu.keras import install_backend
 
@@ -14,10 +13,10 @@ def subject(options: argparse.Namespace) -> Subject:
     device = open_device()
     import keras
 
-    from anygpu._check import compare_with_cpu
+    from anygpu._bench.check import compare_with_cpu
 
-    model = _models.build(options.model)
-    images, labels = _models.batch_for(model, options.batch_size)
+    model = models.build(options.model)
+    images, labels = models.batch_for(model, options.batch_size)
 
     def check() -> dict[str, Agreement]:
         return compare_with_cpu(model, images, labels if options.train else None)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anygpu._agreement import Agreement, distance
 from anygpu._bench import Subject
+from anygpu._bench.agreement import Agreement, distance
 from anygpu._devices import open_device
 from anygpu.onnx import InferenceSession, NodeArg
 

@@ -6,8 +6,8 @@ import copy
 import os
 from typing import Any
 
-from anygpu._agreement import Agreement, agreements
 from anygpu._bench import Subject
+from anygpu._bench.agreement import Agreement, agreements
 
 os.environ["_ANYGPU_TORCH"] = "1"
 import torch

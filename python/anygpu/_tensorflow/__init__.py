@@ -56,7 +56,7 @@ def _register() -> str:
         module.install()
     hooks.wrap(hooks.Context, "_set_global_seed", _seed)
     atexit.register(finish)
-    importlib.import_module("anygpu._keras_logs")
+    importlib.import_module("anygpu._keras.logs")
     if os.environ.get("_ANYGPU_RUN"):
         gpu_alias.install()
     return "it has the device OCL"

@@ -19,7 +19,7 @@ BOOL = _T.DT_BOOL
 
 
 def tell_compiler(target: str, truth: Tensor) -> Tensor:
-    """One of the custom calls in src/frontends/hlo/import.hpp."""
+    """One of the custom calls in src/frontends/xla/hlo/import.hpp."""
     settings = {"target_name": f"anygpu.{target}", "backend_config": "", "shape": []}
     return truth.writer.op("XlaCustomCall", [truth], dtype=_T.DT_BOOL, **settings)
 

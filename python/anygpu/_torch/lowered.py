@@ -1,4 +1,4 @@
-"""Ops that src/frontends/aten writes as graphs. PyTorch's meta kernels give the types."""
+"""Ops that src/frontends/torch/aten writes as graphs. PyTorch's meta kernels give the types."""
 
 import functools
 import math

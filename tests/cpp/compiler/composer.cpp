@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "ir/addressing.hpp"
-#include "ir/control.hpp"
-#include "ir/indexing.hpp"
-#include "ir/pooling.hpp"
-#include "ir/scanning.hpp"
+#include "ops/addressing.hpp"
+#include "ops/control.hpp"
+#include "ops/indexing.hpp"
+#include "ops/pooling.hpp"
+#include "ops/scanning.hpp"
 
 namespace anygpu {
 namespace {

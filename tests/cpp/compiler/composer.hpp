@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/expression.hpp"
+#include "ops/expression.hpp"
 #include "support.hpp"
 
 namespace anygpu {

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "compiler/composer.hpp"
-#include "ir/addressing.hpp"
-#include "ir/indexing.hpp"
-#include "ir/layers.hpp"
-#include "passes/attention_step.hpp"
+#include "ops/addressing.hpp"
+#include "ops/indexing.hpp"
+#include "ops/layers.hpp"
+#include "passes/attention/attention_step.hpp"
 
 namespace anygpu {
 namespace {

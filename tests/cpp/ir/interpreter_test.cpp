@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "ir/indexing.hpp"
-#include "ir/pooling.hpp"
+#include "ops/indexing.hpp"
+#include "ops/pooling.hpp"
 #include "support.hpp"
 
 namespace anygpu {

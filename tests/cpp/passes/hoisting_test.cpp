@@ -1,6 +1,6 @@
-#include "ir/indexing.hpp"
-#include "ir/layers.hpp"
-#include "ir/linear_algebra.hpp"
+#include "ops/indexing.hpp"
+#include "ops/layers.hpp"
+#include "ops/linear_algebra.hpp"
 #include "passes/passes.hpp"
 #include "support.hpp"
 

@@ -1,6 +1,6 @@
 #include "passes/passes.hpp"
 
-#include "ir/control.hpp"
+#include "ops/control.hpp"
 #include "support.hpp"
 
 namespace anygpu {

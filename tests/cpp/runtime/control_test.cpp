@@ -1,6 +1,6 @@
-#include "ir/control.hpp"
+#include "ops/control.hpp"
 
-#include "ir/indexing.hpp"
+#include "ops/indexing.hpp"
 #include "runtime/stats.hpp"
 #include "support.hpp"
 

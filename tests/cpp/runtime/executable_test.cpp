@@ -1,5 +1,5 @@
-#include "ir/control.hpp"
-#include "ir/indexing.hpp"
+#include "ops/control.hpp"
+#include "ops/indexing.hpp"
 #include "runtime/self_test.hpp"
 #include "runtime/stats.hpp"
 #include "support.hpp"

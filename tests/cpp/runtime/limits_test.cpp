@@ -1,7 +1,7 @@
 // Kernels under the limits of real cards: small groups, few registers, watchdogs.
 
-#include "ir/indexing.hpp"
-#include "ir/sorting.hpp"
+#include "ops/indexing.hpp"
+#include "ops/sorting.hpp"
 #include "runtime/stats.hpp"
 #include "support.hpp"
 

@@ -1,4 +1,4 @@
-#include "passes/attention_step.hpp"
+#include "passes/attention/attention_step.hpp"
 #include "support.hpp"
 
 namespace anygpu {

@@ -1,6 +1,6 @@
 // These compile for a card that is not there.
 
-#include "ir/indexing.hpp"
+#include "ops/indexing.hpp"
 #include "schedule/arenas.hpp"
 #include "support.hpp"
 

@@ -1,4 +1,4 @@
-"""Linear algebra, from the factorisations that src/frontends/aten has."""
+"""Linear algebra, from the factorisations that src/frontends/torch/aten has."""
 
 from typing import Any
 

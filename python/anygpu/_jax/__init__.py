@@ -1,0 +1,1 @@
+"""JAX on our device. `plugin` is the entry point."""

@@ -1,0 +1,1 @@
+"""Changes to Keras itself. Each module applies its own when it is imported."""

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "backend/opencl/api.hpp"
+
+namespace anygpu::opencl {
+
+/// Watches the commands of one queue. A driver may fail a command and carry out the later ones, on
+/// whatever was in memory. So from the first failure on, nothing on that queue counts as done.
+class Health {
+ public:
+  void watch(std::shared_ptr<_cl_event> event);
+  /// Throws if a command has failed. `status` is that of a wait that has just returned.
+  void check(cl_int status = CL_SUCCESS);
+
+ private:
+  std::mutex mutex_;
+  std::deque<std::shared_ptr<_cl_event>> pending_;
+  cl_int failure_ = CL_SUCCESS;
+};
+
+/// The completion of a command.
+class Event {
+ public:
+  Event(cl_event event, std::shared_ptr<Health> health, double nanoseconds_per_tick = 1);
+
+  bool is_done() const;
+  /// Throws if the command failed, or one before it.
+  void wait() const;
+  /// When it started and ended, in the device's nanoseconds, if the queue takes times.
+  std::pair<uint64_t, uint64_t> times() const;
+
+ private:
+  std::shared_ptr<_cl_event> event_;
+  std::shared_ptr<Health> health_;
+  double nanoseconds_per_tick_;
+};
+
+using EventPtr = std::shared_ptr<const Event>;
+
+}  // namespace anygpu::opencl

@@ -1,0 +1,144 @@
+#include "backend/opencl/helpers.hpp"
+
+#include <map>
+
+#include "base/lists.hpp"
+#include "base/text.hpp"
+#include "kernel/float64_routines.hpp"
+#include "target/matrix_units.hpp"
+
+namespace anygpu {
+namespace {
+
+Helper once(const std::string& name, const std::string& source) {
+  return {name, {text("#ifndef has_{0}\n#define has_{0}\n{1}#endif\n", name, source)}};
+}
+
+/// The words of the source that name a routine of float64.
+std::vector<std::string> routines_in(std::string_view source) {
+  std::vector<std::string> names;
+  for (size_t at = 0; at < source.size(); ++at) {
+    const size_t end = source.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", at);
+    const std::string_view word = source.substr(at, end - at);
+    if (word.starts_with("w_") || word.starts_with("f64_")) names.emplace_back(word);
+    at += word.size();
+  }
+  return names;
+}
+
+std::map<std::string, Helper> float64_routines() {
+  std::map<std::string, Helper> routines;
+  const std::string all = text("{}{}", float64_arithmetic(), float64_functions());
+  for (size_t at = 0, end = 0; at < all.size(); at = end + 1) {
+    end = all.find("\n\n", at) + 1;
+    const std::string source = all.substr(at, end - at);
+    const std::vector<std::string> names = routines_in(source);
+    Helper routine{names.at(0)};
+    // All need the first, which defines the type and the constants.
+    for (const std::string& name : concat({"w_number"}, names)) {
+      if (name == routine.name) continue;
+      for (const std::string& needed : routines.at(name).definitions)
+        add_once(routine.definitions, needed);
+    }
+    routine.definitions.push_back(once(routine.name, source).definitions[0]);
+    routines[routine.name] = routine;
+  }
+  return routines;
+}
+
+Helper on_float64(const Instruction& instruction, DType operand) {
+  static const std::map<std::string, Helper> routines = float64_routines();
+  if (instruction.fn != Fn::Convert) return routines.at(text("f64_{}", name(instruction.fn)));
+  return routines.at(instruction.number == 1 ? text("f64_from_{}", name(operand))
+                                             : text("f64_to_{}", name(instruction.type.dtype)));
+}
+
+/// Without the extension, a store and a load are the only way to the device's own conversions.
+Helper rounding_by_store(const std::string& width) {
+  return once("round_half" + width, text(R"(float{0} round_half{0}(float{0} x) {{
+  ushort{0} bits;
+  vstore_half{0}(x, 0, (half*)&bits);
+  return vload_half{0}(0, (half*)&bits);
+}}
+)",
+                                         width));
+}
+
+Helper widening(const std::string& width) {
+  return once(
+      "from_half" + width,
+      text("float{0} from_half{0}(ushort{0} bits) {{ return vload_half{0}(0, (half*)&bits); }}\n",
+           width));
+}
+
+Helper narrowing(const std::string& width) {
+  return once("to_half" + width, text(R"(ushort{0} to_half{0}(float{0} x) {{
+  ushort{0} bits;
+  vstore_half{0}(x, 0, (half*)&bits);
+  return bits;
+}}
+)",
+                                      width));
+}
+
+Helper rounding_in_registers(const std::string& width) {
+  return once("round_bits" + width, text(R"(float{0} round_bits{0}(float{0} x) {{
+  const uint{0} bits = as_uint{0}(x);
+  const float{0} normal = as_float{0}((bits + 0xFFFu + (bits >> 13 & 1u)) & 0xFFFFE000u);
+  const float{0} large = fabs(x) < 65520.0f ? normal : x * INFINITY;
+  return fabs(x) < 0x1p-14f ? rint(x * 0x1p24f) * 0x1p-24f : large;
+}}
+)",
+                                         width));
+}
+
+/// The second form lets another device run these kernels in tests.
+constexpr const char* kMultiplyPairs = R"(#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+uint4 madd_pairs(uint4 a, uint4 b, uint4 c) {
+#pragma OPENCL FP_CONTRACT ON
+  return as_uint4(as_half8(a) * as_half8(b) + as_half8(c));
+}
+#else
+uint4 madd_pairs(uint4 a, uint4 b, uint4 c) {
+  const float8 products = vload_half8(0, (half*)&a) * vload_half8(0, (half*)&b);
+  vstore_half8(products + vload_half8(0, (half*)&c), 0, (half*)&c);
+  return c;
+}
+#endif
+)";
+
+constexpr const char* kSumPairs = R"(float4 sum_pairs(uint4 a, float4 sums) {
+#ifdef cl_khr_fp16
+  const float8 halves = convert_float8(as_half8(a));
+#else
+  const float8 halves = vload_half8(0, (half*)&a);
+#endif
+  return sums + halves.even + halves.odd;
+}
+)";
+
+}  // namespace
+
+std::optional<Helper> helper_for(const Instruction& instruction, const KernelCode& code) {
+  switch (instruction.code) {
+    case Code::RoundToFloat16: {
+      const int64_t lanes = instruction.type.lanes;
+      const std::string width = lanes > 1 ? std::to_string(lanes) : "";
+      return instruction.number == 0 ? rounding_by_store(width) : rounding_in_registers(width);
+    }
+    case Code::FromFloat16: return widening(std::to_string(instruction.type.lanes));
+    case Code::ToFloat16: return narrowing(std::to_string(instruction.type.lanes));
+    case Code::OnMatrixUnit: {
+      const MatrixUnit unit = matrix_unit(static_cast<Operands>(instruction.number));
+      return once(unit.name, unit.source);
+    }
+    case Code::MultiplyPairs: return once("madd_pairs", kMultiplyPairs);
+    case Code::SumPairs: return once("sum_pairs", kSumPairs);
+    case Code::OnFloat64:
+      return on_float64(instruction, code.instructions[instruction.operands[0]].type.dtype);
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace anygpu

@@ -1,0 +1,211 @@
+#include <cstdlib>
+#include <deque>
+
+#include "anygpu/anygpu.h"
+#include "base/files.hpp"
+#include "frontends/models/load.hpp"
+#include "frontends/models/onnx/file.hpp"
+#include "frontends/models/session/session.hpp"
+#include "runtime/device_choice.hpp"
+
+using anygpu::Device;
+using anygpu::require;
+
+// NOLINTBEGIN(readability-identifier-naming): these are C's names.
+struct anygpu_error {
+  int32_t code;
+  std::string message;
+};
+
+struct anygpu_tensor {
+  Device* device;
+  anygpu::Buffer buffer;
+};
+
+struct anygpu_model {
+  anygpu_model(Device& device, anygpu::inference::Model model)
+      : session(device, std::move(model)),
+        inputs(describe(session.model().inputs)),
+        outputs(describe(session.model().outputs)) {}
+
+  std::vector<anygpu_port> describe(const std::vector<anygpu::inference::Port>& ports) {
+    return anygpu::each(ports, [&](const anygpu::inference::Port& port) {
+      anygpu_port described{port.name.c_str(), anygpu::onnx::code_of(port.dtype), -1};
+      if (!port.dims) return described;
+      described.rank = static_cast<int32_t>(port.dims->size());
+      described.sizes =
+          sizes.emplace_back(anygpu::each(*port.dims, [](const auto& dim) { return dim.size; }))
+              .data();
+      described.size_names = names
+                                 .emplace_back(anygpu::each(
+                                     *port.dims, [](const auto& dim) { return dim.name.c_str(); }))
+                                 .data();
+      return described;
+    });
+  }
+
+  anygpu::inference::Session session;
+  std::deque<anygpu::Ints> sizes;
+  std::deque<std::vector<const char*>> names;
+  std::vector<anygpu_port> inputs;
+  std::vector<anygpu_port> outputs;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+template <class Work>
+anygpu_error* guarded(const Work& work) noexcept {
+  try {
+    work();
+    return nullptr;
+  } catch (const anygpu::Error& error) {
+    return new anygpu_error{static_cast<int32_t>(error.fault()) + 1, error.what()};
+  } catch (const std::bad_alloc&) {
+    return new anygpu_error{ANYGPU_OUT_OF_MEMORY, "out of host memory"};
+  } catch (const std::exception& error) {
+    return new anygpu_error{ANYGPU_INTERNAL, error.what()};
+  }
+}
+
+template <class Pointee>
+Pointee& given(Pointee* pointer, const char* name) {
+  require(pointer != nullptr, "'{}' is NULL", name);
+  return *pointer;
+}
+
+template <class Item>
+std::span<Item> list(Item* items, size_t count, const char* name) {
+  return {count == 0 ? nullptr : &given(items, name), count};
+}
+
+Device& device_of(anygpu_device* device) {
+  return given(reinterpret_cast<Device*>(device), "device");
+}
+
+/// Drivers may crash if the process exits under their queued work.
+void finish_at_exit() {
+  for (const Device* device : anygpu::open_devices())
+    anygpu_error_free(guarded([&] { device->finish(); }));
+}
+
+const anygpu_port* port_at(const std::vector<anygpu_port>& ports, size_t number) {
+  return number < ports.size() ? &ports[number] : nullptr;
+}
+
+}  // namespace
+
+int32_t anygpu_error_code(const anygpu_error* error) { return error != nullptr ? error->code : 0; }
+const char* anygpu_error_message(const anygpu_error* error) {
+  return error != nullptr ? error->message.c_str() : "";
+}
+void anygpu_error_free(anygpu_error* error) { delete error; }
+
+anygpu_error* anygpu_device_count(size_t* count) {
+  return guarded([&] { given(count, "count") = anygpu::shared_devices().size(); });
+}
+
+anygpu_error* anygpu_device_open(size_t number, anygpu_device** device) {
+  return guarded([&] {
+    require(number < anygpu::shared_devices().size(), "there is no device {}", number);
+    given(device, "device") =
+        reinterpret_cast<anygpu_device*>(&anygpu::shared_device(static_cast<int>(number)));
+    [[maybe_unused]] static const int once = std::atexit(finish_at_exit);
+  });
+}
+
+const char* anygpu_device_name(const anygpu_device* device) {
+  return reinterpret_cast<const Device*>(device)->profile().name.c_str();
+}
+
+anygpu_error* anygpu_tensor_create(anygpu_device* device, int32_t type, const int64_t* sizes,
+                                   size_t rank, const void* data, size_t bytes,
+                                   anygpu_tensor** tensor) {
+  return guarded([&] {
+    const std::optional<anygpu::DType> dtype = anygpu::onnx::dtype_of(type);
+    if (!dtype)
+      anygpu::fail(anygpu::Fault::Unsupported, "the element type {} is not supported", type);
+    require(rank <= 32, "a tensor has at most 32 dimensions");
+    const std::span shape = list(sizes, rank, "sizes");
+    const anygpu::Type whole{*dtype, {shape.begin(), shape.end()}};
+    anygpu::check_shape(whole.shape);
+    require(std::cmp_equal(bytes, whole.bytes()), "{} has {} bytes, not {}", show(whole),
+            whole.bytes(), bytes);
+    anygpu_tensor*& made = given(tensor, "tensor");
+    made = new anygpu_tensor{
+        &device_of(device),
+        device_of(device).upload(whole, list(static_cast<const char*>(data), bytes, "data"))};
+  });
+}
+
+int32_t anygpu_tensor_type(const anygpu_tensor* tensor) {
+  return anygpu::onnx::code_of(tensor->buffer.type.dtype);
+}
+size_t anygpu_tensor_rank(const anygpu_tensor* tensor) { return tensor->buffer.type.shape.size(); }
+const int64_t* anygpu_tensor_sizes(const anygpu_tensor* tensor) {
+  return tensor->buffer.type.shape.data();
+}
+size_t anygpu_tensor_bytes(const anygpu_tensor* tensor) { return tensor->buffer.type.bytes(); }
+
+anygpu_error* anygpu_tensor_read(const anygpu_tensor* tensor, void* data, size_t bytes) {
+  return guarded([&] {
+    const anygpu::Buffer& buffer = given(tensor, "tensor").buffer;
+    require(std::cmp_equal(bytes, buffer.type.bytes()), "{} has {} bytes, not {}",
+            show(buffer.type), buffer.type.bytes(), bytes);
+    if (const auto done =
+            tensor->device->download(buffer, list(static_cast<char*>(data), bytes, "data")))
+      done->wait();
+  });
+}
+
+void anygpu_tensor_free(anygpu_tensor* tensor) { delete tensor; }
+
+anygpu_error* anygpu_model_load(anygpu_device* device, const char* path, const char* weights_path,
+                                anygpu_model** model) {
+  return guarded([&] {
+    anygpu_model*& made = given(model, "model");
+    made = new anygpu_model(
+        device_of(device),
+        anygpu::load_model_file(anygpu::path_of(&given(path, "path")),
+                                anygpu::path_of(weights_path != nullptr ? weights_path : "")));
+  });
+}
+
+anygpu_error* anygpu_model_load_bytes(anygpu_device* device, const void* data, size_t bytes,
+                                      anygpu_model** model) {
+  return guarded([&] {
+    anygpu_model*& made = given(model, "model");
+    made = new anygpu_model(
+        device_of(device),
+        anygpu::load_model({list(static_cast<const char*>(data), bytes, "data").data(), bytes},
+                           {}));
+  });
+}
+
+size_t anygpu_model_input_count(const anygpu_model* model) { return model->inputs.size(); }
+size_t anygpu_model_output_count(const anygpu_model* model) { return model->outputs.size(); }
+const anygpu_port* anygpu_model_input(const anygpu_model* model, size_t number) {
+  return port_at(model->inputs, number);
+}
+const anygpu_port* anygpu_model_output(const anygpu_model* model, size_t number) {
+  return port_at(model->outputs, number);
+}
+
+anygpu_error* anygpu_model_run(anygpu_model* model, const anygpu_tensor* const* inputs,
+                               size_t input_count, anygpu_tensor** outputs, size_t output_count) {
+  return guarded([&] {
+    Device* device = &given(model, "model").session.device();
+    require(output_count == model->outputs.size(), "the model gives {} outputs, not {}",
+            model->outputs.size(), output_count);
+    const std::span places = list(outputs, output_count, "outputs");
+    const auto results = model->session.run(
+        anygpu::each(list(inputs, input_count, "inputs"), [&](const anygpu_tensor* input) {
+          require(given(input, "an input").device == device,
+                  "an input lies on another device than the model");
+          return input->buffer;
+        }));
+    for (size_t i = 0; i < output_count; ++i) places[i] = new anygpu_tensor{device, results[i]};
+  });
+}
+
+void anygpu_model_free(anygpu_model* model) { delete model; }

@@ -1,0 +1,28 @@
+#include "frontends/models/onnx/import.hpp"
+
+#include "base/files.hpp"
+#include "frontends/models/onnx/scope.hpp"
+#include "frontends/models/onnx/survey.hpp"
+
+namespace anygpu::onnx {
+
+inference::Model import_model(std::string_view bytes, const std::filesystem::path& path) {
+  const auto file = std::make_shared<File>(read(bytes, path));
+  survey(*file);
+  const auto write = [file](inference::Trace& trace, const Exprs& inputs) {
+    Import import{*file, trace};
+    const Data results = Scope{import, trace.graph, trace.fault}.call(
+        file->main, {inputs.begin(), inputs.end()}, {});
+    return each(sequence(std::ssize(results)), [&](int64_t i) {
+      const Port& port = file->main.outputs[i];
+      const Expr result = results[i].as_tensor();
+      require(result.dtype() == port.dtype,
+              "the output '{}' is declared as {}, and comes out as {}", port.name, name(port.dtype),
+              name(result.dtype()));
+      return result;
+    });
+  };
+  return {path.empty() ? "model" : show_path(path.stem()), file->inputs, file->main.outputs, write};
+}
+
+}  // namespace anygpu::onnx

@@ -1,0 +1,180 @@
+#include "frontends/models/session/session.hpp"
+
+#include <random>
+
+#include "ir/subgraph.hpp"
+
+namespace anygpu::inference {
+namespace {
+
+/// With more, all are dropped before the next run.
+constexpr int64_t kMostStages = 256;
+/// In one run.
+constexpr size_t kMostQuestions = 4096;
+
+}  // namespace
+
+/// Values are those of the whole trace.
+struct Session::Stage {
+  std::unique_ptr<Executable> executable;  ///< Null if all that is wanted is there already.
+  std::vector<const Buffer*> weights;
+  Values takes;
+  Values gives;
+  Values wanted;  ///< The one that the host reads, or in the last stage the outputs.
+  Value seed = -1;
+  bool is_last = false;
+  std::vector<std::string> faults;  ///< If there are any, the last that is wanted is the code.
+  std::map<std::string, std::unique_ptr<Stage>> next;
+};
+
+struct Session::Prepared {
+  Graph graph;
+  std::vector<const Buffer*> weights;
+  std::weak_ptr<const std::vector<Buffer>> results;
+};
+
+Session::Session(Device& device, Model model)
+    : device_(device), model_(std::move(model)), seed_(std::random_device()()) {}
+
+Session::~Session() = default;
+
+void Session::check(const std::vector<Buffer>& inputs) const {
+  require(inputs.size() == model_.inputs.size(), "the model takes {} inputs, not {}",
+          model_.inputs.size(), inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = model_.inputs[i];
+    const Type& type = inputs[i].type;
+    const auto fits = [](const Dimension& dim, int64_t size) {
+      return dim.size < 0 || dim.size == size;
+    };
+    require(type.dtype == port.dtype &&
+                (!port.dims || std::ranges::equal(*port.dims, type.shape, fits)),
+            "the input '{}' must be {}, not {}", port.name, show(port), show(type));
+  }
+}
+
+std::shared_ptr<const std::vector<Buffer>> Session::prepare(
+    const Graph& graph, const std::vector<const Buffer*>& weights) {
+  std::erase_if(prepared_, [](const Prepared& one) { return one.results.expired(); });
+  for (const Prepared& one : prepared_) {
+    if (one.weights == weights && same_structure(one.graph, graph)) return one.results.lock();
+  }
+  const Executable once(device_, {text("the weights of {}", model_.name), graph});
+  auto results = std::make_shared<const std::vector<Buffer>>(
+      once.run(each(weights, [](const Buffer* buffer) { return Argument{buffer}; })).results);
+  prepared_.push_back({graph, weights, results});
+  return results;
+}
+
+std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const Held& held,
+                                                    const Values& wanted, const Values& live) {
+  const Graph& graph = trace.graph;
+  auto stage = std::make_unique<Stage>();
+  stage->wanted = wanted;
+  const auto is_held = [&](Value value) { return held.contains(value); };
+  const Values needed = ancestors(graph, wanted, is_held);
+  const auto is_needed = [&](Value value) { return std::ranges::binary_search(needed, value); };
+
+  std::map<Value, const Buffer*> weights;
+  for (const auto& [tensor, value] : trace.weights) {
+    if (!is_needed(value) || is_held(value)) continue;
+    if (!weights_.contains(tensor)) weights_[tensor] = device_.upload(tensor->type, tensor->bytes);
+    weights[value] = &weights_[tensor];
+  }
+  stage->weights = each(weights, [](const auto& entry) { return entry.second; });
+  stage->takes =
+      those(needed, [&](Value value) { return is_held(value) || value == trace.seed_parameter; });
+  if (contains(stage->takes, trace.seed_parameter)) stage->seed = trace.seed_parameter;
+
+  // What is computed on the way and not kept is computed again where a later stage needs it.
+  const auto is_worth_keeping = [&](Value value) {
+    return is_needed(value) && !graph.producer(value).is<Parameter, Splat, Constant, Iota>();
+  };
+  for (const Value value : concat(wanted, those(live, is_worth_keeping))) {
+    if (!is_held(value)) add_once(stage->gives, value);
+  }
+  ++stages_;
+  if (stage->gives.empty()) return stage;
+
+  const Values parameters =
+      concat(each(weights, [](const auto& entry) { return entry.first; }), stage->takes);
+  CompileOptions options = requested_options();
+  options.is_one_of_many = traces_ > kShapesToSpecialize;
+  stage->executable = std::make_unique<Executable>(
+      device_,
+      Program{.name = model_.name,
+              .graph = subgraph(graph, parameters, stage->gives),
+              .fixed = static_cast<int>(weights.size())},
+      options, Purpose::Work,
+      [this, fixed = stage->weights](const Graph& work) { return prepare(work, fixed); });
+  return stage;
+}
+
+void Session::run_stage(const Stage& stage, Held& held) {
+  if (!stage.executable) return;
+  if (stage.seed >= 0 && !held.contains(stage.seed)) {
+    held[stage.seed] =
+        device_.upload({DType::U64, {}}, std::bit_cast<std::array<char, 8>>(++seed_));
+  }
+  const auto buffers =
+      concat(stage.weights,
+             each(stage.takes, [&](Value value) { return &std::as_const(held).at(value); }));
+  Outcome outcome =
+      stage.executable->run(each(buffers, [](const Buffer* buffer) { return Argument{buffer}; }));
+  for (size_t i = 0; i < stage.gives.size(); ++i)
+    held[stage.gives[i]] = std::move(outcome.results[i]);
+}
+
+std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
+  check(inputs);
+  const std::scoped_lock lock(mutex_);
+  if (stages_ > kMostStages) {
+    first_stages_.clear();
+    stages_ = 0;
+  }
+  Held held;
+  for (int i = 0; i < std::ssize(inputs); ++i) held[i] = inputs[i];
+  std::vector<Tensor> answers;
+  std::unique_ptr<Stage>* place =
+      &first_stages_[each(inputs, [](const Buffer& input) { return input.type.shape; })];
+  const auto advance = [&] {
+    Stage& stage = **place;
+    run_stage(stage, held);
+    answers.push_back(device_.download(held.at(stage.wanted[0])));
+    place = &stage.next[answers.back().bytes];
+  };
+  while (*place && !(*place)->is_last) advance();
+
+  if (!*place) {
+    ++traces_;
+    Trace trace;
+    size_t asked = 0;
+    trace.ask = [&](Value value, const Values& live) {
+      require(asked < kMostQuestions, "more than {} shapes or conditions depend on data",
+              kMostQuestions);
+      if (asked == answers.size()) {
+        *place = make_stage(trace, held, {value}, live);
+        advance();
+      }
+      return answers[asked++];
+    };
+    const Values parameters =
+        each(inputs, [&](const Buffer& input) { return trace.graph.add_parameter(input.type); });
+    Values wanted = values_of(model_.write(trace, exprs_of(trace.graph, parameters)));
+    if (trace.fault) wanted.push_back(trace.fault->value());
+    *place = make_stage(trace, held, wanted, {});
+    (*place)->is_last = true;
+    if (trace.fault) (*place)->faults = trace.faults;
+  }
+
+  const Stage& last = **place;
+  run_stage(last, held);
+  if (!last.faults.empty()) {
+    const int64_t code = device_.download(held.at(last.wanted.back())).at(0).integer();
+    if (code != 0) fail(Fault::InvalidInput, "{}", last.faults.at(code - 1));
+  }
+  return each(part(last.wanted, 0, model_.outputs.size()),
+              [&](Value value) { return held.at(value); });
+}
+
+}  // namespace anygpu::inference

@@ -1,0 +1,42 @@
+#include "frontends/torch/aten/lower.hpp"
+
+#include "frontends/torch/aten/call.hpp"
+
+namespace anygpu::aten {
+namespace {
+
+const Lowerings& lowerings() {
+  static const Lowerings table = [] {
+    Lowerings all = pointwise_lowerings();
+    for (const auto more :
+         {reduction_lowerings, movement_lowerings, window_lowerings, algebra_lowerings})
+      all.merge(more());
+    return all;
+  }();
+  return table;
+}
+
+}  // namespace
+
+std::vector<std::string> lowered_ops() {
+  return each(lowerings(), [](const auto& entry) { return entry.first; });
+}
+
+Lowered lower(const Description& description, lazy::Recorder& recorder) try {
+  Call call(description, recorder);
+  const auto is_empty = [](const Layout& layout) { return product(layout.sizes) == 0; };
+  if (description.results.empty() || !std::ranges::all_of(description.results, is_empty)) {
+    return call.finish(lowerings().at(description.name)(call));
+  }
+  // An arange is empty only for some values.
+  Lowered lowered = call.finish(each(sequence(std::ssize(description.results)), [&](int64_t i) {
+    return Expr(call.graph(), splat(call.graph(), {call.result(i).dtype}, call.result(i).shape));
+  }));
+  lowered.depends_on_numbers = true;
+  return lowered;
+} catch (const Error& error) {
+  if (error.fault() == Fault::Unsupported) return {};
+  fail(error.fault(), "aten::{}: {}", description.name, error.what());
+}
+
+}  // namespace anygpu::aten

@@ -1,0 +1,266 @@
+#include "frontends/torch/recorder/recorder.hpp"
+
+#include <set>
+#include "base/lists.hpp"
+#include "ir/printer.hpp"
+
+namespace anygpu::lazy {
+namespace {
+
+thread_local int captures = 0;  ///< Under way.
+
+}  // namespace
+
+Scalar as_scalar(const Number& number, DType dtype) {
+  const auto* whole = std::get_if<int64_t>(&number);
+  if (whole == nullptr) return Scalar::of(dtype, std::get<double>(number));
+  return is_float(dtype) ? Scalar::of(dtype, static_cast<double>(*whole))
+                         : Scalar::of_integer(dtype, *whole);
+}
+
+FunctionPtr Recorder::intern(Function function) {
+  const size_t hash = std::hash<std::string>()(function.name + show(function.graph));
+  for (auto [entry, last] = functions_.equal_range(hash); entry != last; ++entry) {
+    FunctionPtr known = entry->second.lock();
+    if (known && known->numbers == function.numbers && same_structure(known->graph, function.graph))
+      return known;
+  }
+  function.id = ++next_id_;
+  if (next_id_ % 4096 == 0)
+    std::erase_if(functions_, [](const auto& entry) { return entry.second.expired(); });
+  auto made = std::make_shared<const Function>(std::move(function));
+  functions_.emplace(hash, made);
+  return made;
+}
+
+int Recorder::place_of(const ContentPtr& content) {
+  if (content->tape == tape_.number) return content->place;
+  if (content->failure) errors_.raise(*content->failure);
+  content->tape = tape_.number;
+  content->place = static_cast<int>(tape_.places.size());
+  tape_.places.push_back({content});
+  return content->place;
+}
+
+void Recorder::record(const Recipe::Step& step, std::vector<ContentPtr>& contents,
+                      std::span<const Number> numbers, Generator& generator) {
+  const Function& function = *step.function;
+  Tape::Step recorded{.function = step.function, .thread = this_thread()};
+  Threads suspects = function.checks ? only(recorded.thread) : 0;
+  for (const int operand : step.operands) {
+    recorded.operands.push_back(place_of(contents[operand]));
+    suspects |= contents[operand]->suspects;
+  }
+  if (function.checks) recorded.operands.push_back(place_of(errors_.last_fault()));
+  if (const ContentPtr& veto = errors_.veto()) recorded.veto = place_of(veto);
+  for (const auto& [argument, fixed] : step.numbers) {
+    recorded.numbers.push_back(argument < 0 ? fixed : as_scalar(numbers[argument], fixed.dtype));
+  }
+  if (function.draws > 0) {
+    recorded.numbers.push_back(Scalar::of_integer(DType::S64, generator.seed));
+    recorded.numbers.push_back(Scalar::of_integer(DType::S64, generator.counter));
+    generator.counter += function.draws;
+  }
+  recorded.first_result = static_cast<int>(tape_.places.size());
+  for (size_t i = 0; i < function.graph.results.size(); ++i) {
+    contents.push_back(
+        std::make_shared<Content>(Content{.tape = tape_.number,
+                                          .place = static_cast<int>(tape_.places.size()),
+                                          .suspects = suspects}));
+    tape_.places.push_back({nullptr, contents.back()});
+  }
+  if (function.checks) {
+    errors_.set_last_fault(std::move(contents.back()));
+    contents.pop_back();
+  }
+  tape_.steps.push_back(std::move(recorded));
+  cuts_.add(function.id);
+}
+
+std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> cells,
+                                  std::span<const Number> numbers, Generator& generator) {
+  opencl::refuse_forked_child();
+  // Before the op and not after it, when the caller has let go of the last one's operands.
+  if (cuts_.is_due() && captures == 0) flush();
+  std::vector<ContentPtr> contents = each(cells, [](const Cell* cell) { return cell->content; });
+  for (const Recipe::Step& step : recipe.steps) record(step, contents, numbers, generator);
+  for (const auto& [cell, next] : recipe.updates) {
+    const ContentPtr& old = cells[cell]->content;
+    if (next >= std::ssize(cells) && old != contents[next] && !old->failure) {
+      const int earlier = place_of(old);
+      tape_.places[contents[next]->place].replaces = earlier;
+    }
+    cells[cell]->content = contents[next];
+  }
+  return each(recipe.results,
+              [&](const auto& result) { return Cell{contents[result.first], result.second}; });
+}
+
+Capture Recorder::begin_capture(std::span<Cell* const> cells) {
+  if (cuts_.is_due() && captures == 0) flush();
+  ++captures;
+  return {each(cells, [](const Cell* cell) { return cell->content; }), tape_.steps.size(), reads_};
+}
+
+void Recorder::end_capture() { --captures; }
+
+std::shared_ptr<Recipe> Recorder::captured(const Capture& capture, std::span<Cell* const> cells,
+                                           std::span<Cell* const> results) {
+  // What a result's cell held on the way there is no value to fall back on.
+  for (const Cell* result : results) {
+    if (result->content->tape == tape_.number && !contains(capture.before, result->content))
+      tape_.places[result->content->place].replaces = -1;
+  }
+  if (capture.reads != reads_) return nullptr;
+  std::map<int, int> numbers;  // The recipe's, by place.
+  int next = 0;
+  for (const ContentPtr& content : capture.before) {
+    if (content->tape == tape_.number) numbers.emplace(content->place, next);
+    ++next;
+  }
+  bool is_closed = true;
+  const auto number_at = [&](int place) {
+    is_closed &= numbers.contains(place);
+    return is_closed ? numbers.at(place) : 0;
+  };
+  const auto number_of = [&](const ContentPtr& content) {
+    if (contains(capture.before, content)) return position_of(capture.before, content);
+    return number_at(content->tape == tape_.number ? content->place : -1);
+  };
+
+  auto recipe = std::make_shared<Recipe>();
+  for (const Tape::Step& step : std::span(tape_.steps).subspan(capture.first_step)) {
+    if (step.thread != this_thread()) continue;
+    const Function& function = *step.function;
+    const size_t faults = function.checks ? 1 : 0;
+    recipe->steps.push_back(
+        {step.function, each(part(step.operands, 0, step.operands.size() - faults), number_at),
+         each(part(step.numbers, 0, function.numbers - (function.draws > 0 ? 2 : 0)),
+              [](Scalar fixed) { return Recipe::Source{-1, fixed}; })});
+    for (int i = 0; i + faults < function.graph.results.size(); ++i)
+      numbers[step.first_result + i] = next++;
+  }
+  for (int i = 0; i < std::ssize(cells); ++i) {
+    if (cells[i]->content != capture.before[i])
+      recipe->updates.emplace_back(i, number_of(cells[i]->content));
+  }
+  for (const Cell* result : results)
+    recipe->results.emplace_back(number_of(result->content), result->bytes);
+  return is_closed ? recipe : nullptr;
+}
+
+Cell Recorder::upload(std::span<const char> bytes) {
+  // The tape keeps its inputs, and must not fill the device with them.
+  if (uploaded_ > device_.profile().memory_bytes / 8 && captures == 0) flush();
+  const Type type{DType::U8, {std::ssize(bytes)}};
+  auto content = std::make_shared<Content>();
+  try {
+    content->buffer = device_.upload(type, bytes);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::OutOfMemory || tape_.places.empty()) throw;
+    flush();
+    content->buffer = device_.upload(type, bytes);
+  }
+  uploaded_ += std::ssize(bytes);
+  return {content, std::ssize(bytes)};
+}
+
+const std::string* Recorder::recall(const Content& content, int64_t bytes) {
+  constexpr size_t most = 256;
+  if (content.buffer.memory || content.tape != tape_.number || std::cmp_greater(bytes, most))
+    return nullptr;
+  // Once a tape. In a loop of growing shapes, such reads may be all that ends one.
+  if (recalled_on_ == tape_.number || tape_.is_in_pieces) return nullptr;
+  std::set<int> open{content.place};
+  std::vector<Tape::Step> steps;
+  while (!open.empty()) {
+    const int place = *open.rbegin();
+    if (tape_.places[place].input || steps.size() == most) return nullptr;
+    steps.push_back(tape_.maker_of(place));
+    open.erase(open.lower_bound(steps.back().first_result), open.end());
+    open.insert(steps.back().operands.begin(), steps.back().operands.end());
+  }
+  std::ranges::reverse(steps);
+
+  Tape alone{.steps = std::move(steps)};
+  std::map<int, int> renamed;
+  Ints key;
+  for (Tape::Step& step : alone.steps) {
+    key.push_back(step.function->id);
+    for (int& operand : step.operands) key.push_back(operand = renamed.at(operand));
+    for (const Scalar& number : step.numbers) key.push_back(static_cast<int64_t>(number.bits));
+    const int first = std::exchange(step.first_result, static_cast<int>(alone.places.size()));
+    for (int i = 0; i < std::ssize(step.function->graph.results); ++i)
+      renamed[first + i] = step.first_result + i;
+    alone.places.resize(renamed.size());
+  }
+  key.push_back(renamed.at(content.place));
+  if (!recalled_.contains(key)) {
+    if (recalled_.size() == most) recalled_.clear();
+    try {
+      const Buffer made = programs_.run(alone, {renamed.at(content.place)}).at(0);
+      recalled_.emplace(key, device_.download(made).bytes);
+    } catch (const Error& error) {
+      if (error.fault() == Fault::Interrupted) throw;
+      return nullptr;
+    }
+  }
+  recalled_on_ = tape_.number;
+  return &recalled_[key];
+}
+
+EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
+  opencl::refuse_forked_child();
+  ++reads_;
+  const Content& content = *cell.content;
+  if (const std::string* known = recall(content, cell.bytes)) {
+    std::ranges::copy(*known, bytes.begin());
+    return nullptr;
+  }
+  if (!content.buffer.memory && !content.failure) flush();
+  if (content.failure) errors_.raise(*content.failure);
+  const Threads threads = content.suspects | only(this_thread());
+  errors_.raise_lost_write(threads);
+  if (errors_.has_failed_check(threads)) {
+    flush();
+    errors_.raise_failed_check(threads);
+  }
+  return device_.download(content.buffer, bytes);
+}
+
+bool Recorder::run_whole() try {
+  const std::vector<int> held = tape_.held_places();
+  std::vector<Buffer> buffers = programs_.run(tape_, held);
+  for (size_t i = 0; i < held.size(); ++i)
+    tape_.places[held[i]].made.lock()->buffer = std::move(buffers[i]);
+  return true;
+} catch (const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  if (ours != nullptr && ours->fault() == Fault::Interrupted) throw;
+  return false;
+}
+
+void Recorder::flush() {
+  if (opencl::is_forked_child()) return;  // The tape is the parent's.
+  ++reads_;
+  const bool has_run = !tape_.is_in_pieces && run_whole();
+  errors_.tape_has_run(has_run ? std::vector<Loss>() : run_in_pieces(tape_, programs_));
+  tape_ = Tape{tape_.number + 1};
+  uploaded_ = 0;
+  cuts_.restart();
+}
+
+void Recorder::set_updating(bool is_updating) {
+  errors_.set_veto(false);
+  flush();
+  errors_.raise_any_failure();
+  errors_.set_veto(is_updating);
+}
+
+void Recorder::check() {
+  flush();
+  errors_.raise_any_failure();
+  errors_.raise_failed_check(only(this_thread()));
+}
+
+}  // namespace anygpu::lazy

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "frontends/torch/recorder/recipe.hpp"
+#include "runtime/device.hpp"
+
+namespace anygpu::lazy {
+
+/// One op as a graph. Its parameters are tensors, then numbers. Of a tensor only the size in bytes
+/// must fit: it is seen as the parameter's type.
+struct Function {
+  std::string name;
+  Graph graph;
+  size_t numbers = 0;
+  /// If not 0, the last two numbers are the seed and the first of so many counters (s64).
+  int64_t draws = 0;
+  /// If so, the last tensor and the last result are the recorder's fault code (s32).
+  bool checks = false;
+  int64_t id = 0;  ///< The same for equal functions.
+};
+
+using FunctionPtr = std::shared_ptr<const Function>;
+
+/// Why a step could not run.
+struct Failure {
+  Error error;
+  int place = 0;  ///< Of the step's first result.
+};
+
+using FailurePtr = std::shared_ptr<const Failure>;
+
+/// A set of threads. Those whose numbers are 64 apart share a bit.
+using Threads = uint64_t;
+inline Threads only(int64_t thread) { return Threads{1} << (thread % 64); }
+
+struct Content {
+  Buffer buffer;       ///< Without memory until it is computed.
+  FailurePtr failure;  ///< Why it never will be.
+  int64_t tape = -1;   ///< The last tape that it was on, and its place there.
+  int place = 0;
+  Threads suspects = 0;  ///< Whose late errors may have a bearing on it.
+};
+
+using ContentPtr = std::shared_ptr<Content>;
+
+/// The ops that are recorded and have not run.
+struct Tape {
+  struct Place {
+    ContentPtr input;             ///< If it has been computed.
+    std::weak_ptr<Content> made;  ///< Else this, which is computed if someone still holds it.
+    int replaces = -1;            ///< What the same cell held before.
+    FailurePtr failure;           ///< If its step is left out.
+  };
+  struct Step {
+    FunctionPtr function;
+    std::vector<int> operands;
+    std::vector<Scalar> numbers;
+    int first_result = 0;
+    int64_t thread = 0;
+    int veto = -1;  ///< An input with a fault code. Unless that is 0, the step's writes are undone.
+
+    int end_of_results() const {
+      return first_result + static_cast<int>(function->graph.results.size());
+    }
+  };
+
+  const Step& maker_of(int place) const;
+  /// The steps that it takes to compute those places, in order.
+  std::vector<const Step*> steps_for(const std::vector<int>& wanted) const;
+  /// The places that are still to be computed, and whose contents someone holds.
+  std::vector<int> held_places() const;
+
+  int64_t number = 0;
+  std::vector<Place> places;
+  std::vector<Step> steps;
+  bool is_in_pieces = false;  ///< It did not run as one program.
+};
+
+struct Recipe {
+  /// A number of the call's, or with -1 a fixed one.
+  struct Source {
+    int argument = -1;
+    Scalar fixed;
+  };
+  struct Step {
+    FunctionPtr function;
+    std::vector<int> operands;  ///< The cells are numbered first, then each step's results.
+    std::vector<Source> numbers;
+  };
+
+  std::vector<Step> steps;
+  std::vector<std::pair<int, int>> updates;      ///< A cell, and its next content.
+  std::vector<std::pair<int, int64_t>> results;  ///< Each new cell's content and size.
+};
+
+}  // namespace anygpu::lazy

@@ -1,0 +1,344 @@
+// Numbers are those of fields in XLA's hlo.proto. A computation has 2: instructions, 5: id, 6:
+// root. An instruction has 2: opcode, 3: shape, 7: metadata, 35: id, 36: operands, 38:
+// computations.
+#include "frontends/xla/hlo/import.hpp"
+
+#include <unordered_map>
+#include "base/error.hpp"
+#include "frontends/xla/hlo/dynamic.hpp"
+#include "frontends/xla/hlo/shapes.hpp"
+#include "frontends/xla/hlo/translate.hpp"
+#include "ops/build.hpp"
+#include "ops/layers.hpp"
+#include "ops/random_bits.hpp"
+
+namespace anygpu::hlo {
+namespace {
+
+using stablehlo::entry;
+
+constexpr int64_t kMostOperations = 2'000'000;
+constexpr std::string_view kCheck = "anygpu.check";
+
+/// 28: a custom call's target
+bool is_check(const Message& op) {
+  return op.string(28) == kCheck || op.string(28) == "anygpu.passed";
+}
+
+struct Item {
+  Value value;
+  Sizes sizes;
+};
+/// A tensor, or the tensors of a tuple.
+using Items = std::vector<Item>;
+
+Items items_of(const Values& values) {
+  return each(values, [](Value value) { return Item{value}; });
+}
+
+Values whole_values(const Items& items) {
+  return each(items, [](const Item& item) {
+    if (!item.sizes.empty())
+      fail(Fault::Unsupported,
+           "a tensor whose size depends on data cannot enter or leave a loop or a branch");
+    return item.value;
+  });
+}
+
+std::vector<Type> types_of(const Message& shape) {
+  return each(leaves_of(shape), [](const Leaf& leaf) { return leaf.type; });
+}
+
+/// The graph being written. `hidden` goes through loops and branches as their last tensors. It
+/// starts with a key (u64) that changes with each draw, and ends with whether all checks so far
+/// have passed. A module has only those that it needs.
+struct Frame {
+  Graph& graph;
+  Values& hidden;
+  int depth = 0;
+};
+
+class Importer {
+ public:
+  /// 1: name, 3: computations, 6: the entry
+  explicit Importer(std::string_view bytes) : module_(bytes) {
+    for (const Message& one : module_.messages(3)) {
+      Computation& computation =
+          computations_[one.integer(5).value_or(0)] = {one.messages(2), one.integer(6).value_or(0)};
+      for (const Message& op : computation.instructions) {
+        draws_ |= op.string(2) == "rng" || op.string(2) == "rng-get-and-update-state";
+        checks_ |= is_check(op);
+      }
+    }
+  }
+
+  Module import_entry() {
+    Module module{{module_.string(1)}};
+    Graph& graph = module.program.graph;
+    const Computation& main = computation(module_.integer(6).value_or(0));
+    const std::vector<Items> arguments = parameters(main, graph);
+    require(graph.parameters().size() == arguments.size(), "its parameters cannot be tuples");
+    Values hidden = draws_ ? Values{graph.add_parameter({DType::U64, {}})} : Values{};
+    module.program.scalars = static_cast<int>(hidden.size());
+    if (checks_) hidden.push_back(splat(graph, Scalar::of_integer(DType::Pred, 1), {}));
+    const Items results = walk(main, {graph, hidden}, arguments);
+    graph.results = each(results, [](const Item& item) { return item.value; });
+    for (size_t i = 0; i < results.size(); ++i) {
+      for (const auto& [dim, size] : results[i].sizes) {
+        module.padded.push_back({i, dim});
+        graph.results.push_back(size);
+      }
+    }
+    module.has_checks = checks_;
+    if (checks_) graph.results.push_back(hidden.back());
+    // 8: aliases (1: entries (1: the result's path, 2: parameter))
+    module.program.aliases = Aliases(graph.results.size(), -1);
+    for (const Message& alias : module_.message(8).messages(1)) {
+      const auto result = static_cast<int64_t>(alias.integer(1).value_or(0));
+      const int64_t parameter = alias.integer(2).value_or(0);
+      require(result >= 0 && result < std::ssize(results) && parameter >= 0 &&
+                  parameter < std::ssize(arguments),
+              "an alias names nothing");
+      // After a failed check the arguments are needed again.
+      if (!checks_) module.program.aliases[result] = static_cast<int>(parameter);
+    }
+    return module;
+  }
+
+ private:
+  struct Computation {
+    std::vector<Message> instructions;
+    int64_t root = 0;
+  };
+  class LocatedError : public Error {
+    using Error::Error;
+  };
+
+  const Computation& computation(int64_t id) const {
+    require(computations_.contains(id), "there is no computation {}", id);
+    return computations_.at(id);
+  }
+
+  /// 9: the parameter's number
+  static std::vector<Items> parameters(const Computation& computation, Graph& graph) {
+    std::map<int64_t, std::vector<Type>> types;
+    for (const Message& op : computation.instructions) {
+      if (op.string(2) == "parameter") types[op.integer(9).value_or(0)] = types_of(op.message(3));
+    }
+    return each(types, [&](const auto& one) {
+      return items_of(
+          each(one.second, [&](const Type& type) { return graph.add_parameter(type); }));
+    });
+  }
+
+  Items walk(const Computation& computation, const Frame& frame,
+             const std::vector<Items>& arguments) {
+    require(frame.depth <= stablehlo::kDeepestNesting, "computations are nested more than {} deep",
+            stablehlo::kDeepestNesting);
+    // Newer versions have the computation in the high half of an id, but not of an operand's.
+    std::unordered_map<uint32_t, std::pair<const Message*, Items>> made;
+    const auto find = [&](int64_t id) -> const auto& {
+      require(made.contains(static_cast<uint32_t>(id)), "there is no instruction {}", id);
+      return made.at(static_cast<uint32_t>(id));
+    };
+    for (const Message& op : computation.instructions) {
+      require(++operations_ <= kMostOperations, "the program has more than {} operations",
+              kMostOperations);
+      const std::string opcode = op.string(2);
+      const Origin origin = frame.graph.origin =
+          std::make_shared<std::string>(op.message(7).string(2));
+      try {
+        const std::vector<Type> types = types_of(op.message(3));
+        Items results;
+        if (opcode == "parameter") {
+          results = entry(arguments, op.integer(9).value_or(0));
+        } else if (opcode == "get-tuple-element") {
+          const auto& [source, items] = find(entry(op.integers(36), 0));
+          const size_t first = leaves_before(source->message(3), {op.integer(13).value_or(0)});
+          results = part(items, first, first + types.size());
+        } else {
+          results =
+              write(op, opcode, frame,
+                    each(op.integers(36), [&](int64_t id) { return find(id).second; }), types);
+        }
+        require(
+            each(results, [&](const Item& item) { return frame.graph.type(item.value); }) == types,
+            "its result types do not follow from its operands");
+        made[static_cast<uint32_t>(op.integer(35).value_or(0))] = {&op, std::move(results)};
+      } catch (const LocatedError&) {
+        throw;
+      } catch (const Error& error) {
+        throw LocatedError(error.fault(), text("{} from '{}': {}", opcode, *origin, error.what()));
+      } catch (const std::out_of_range&) {
+        throw LocatedError(
+            Fault::InvalidInput,
+            text("{} from '{}' names a dimension that there is not", opcode, *origin));
+      }
+    }
+    return find(computation.root).second;
+  }
+
+  enum class Hidden : uint8_t { None, In, InAndOut };
+
+  Graph close(int64_t id, const Frame& outer, Hidden passing) {
+    Graph graph;
+    const std::vector<Items> arguments = parameters(computation(id), graph);
+    Values hidden = each(passing == Hidden::None ? Values() : outer.hidden,
+                         [&](Value value) { return graph.add_parameter(outer.graph.type(value)); });
+    graph.results =
+        whole_values(walk(computation(id), {graph, hidden, outer.depth + 1}, arguments));
+    if (passing == Hidden::InAndOut) graph.results = concat(graph.results, hidden);
+    return graph;
+  }
+
+  static Items without_hidden(const Frame& frame, const Values& results) {
+    const size_t count = results.size() - frame.hidden.size();
+    frame.hidden = part(results, count);
+    return items_of(part(results, 0, count));
+  }
+
+  Items loop(const Ints& called, const Frame& frame, const Items& start) {
+    const Values state = concat(whole_values(start), frame.hidden);
+    std::vector<Graph> regions{close(entry(called, 1), frame, Hidden::In),
+                               close(entry(called, 0), frame, Hidden::InAndOut)};
+    const Items end = without_hidden(
+        frame, frame.graph.add(Loop{}, state, frame.graph.types(state), std::move(regions)));
+    // A check that fails in the condition ends the loop, and is recorded here.
+    if (checks_)
+      walk(computation(entry(called, 1)), {frame.graph, frame.hidden, frame.depth + 1}, {end});
+    return end;
+  }
+
+  /// Each of XLA's branches has an operand of its own, and each of ours takes them all.
+  Items branch(const Ints& called, const Frame& frame, const std::vector<Items>& operands) {
+    Graph& graph = frame.graph;
+    Value selector = entry(entry(operands, 0), 0).value;
+    if (graph.dtype(selector) == DType::Pred)
+      selector = convert(graph, apply(graph, Fn::Not, {selector}), DType::S32);
+    require(!called.empty() && called.size() + 1 == operands.size(),
+            "it needs an operand for each branch");
+    std::vector<Graph> regions(called.size());
+    for (size_t i = 0; i < called.size(); ++i) {
+      Graph& region = regions[i];
+      const auto own = [&](const Values& values) {
+        return each(values, [&](Value value) { return region.add_parameter(graph.type(value)); });
+      };
+      const auto arguments = each(part(operands, 1), [&](const Items& items) {
+        return items_of(own(whole_values(items)));
+      });
+      Values hidden = own(frame.hidden);
+      region.results = whole_values(
+          walk(computation(called[i]), {region, hidden, frame.depth + 1}, {arguments[i]}));
+      region.results = concat(region.results, hidden);
+    }
+    if (regions[0].results.empty()) return {};
+    Values given{selector};
+    for (const Items& items : part(operands, 1)) given = concat(given, whole_values(items));
+    const std::vector<Type> types = regions[0].types(regions[0].results);
+    return without_hidden(
+        frame, graph.add(Branch{}, concat(given, frame.hidden), types, std::move(regions)));
+  }
+
+  /// 23: the distribution, whose two numbers are the operands
+  static Value draw(const Message& op, const Frame& frame, const Values& operands,
+                    const Type& type) {
+    require(!frame.hidden.empty(), "numbers cannot be drawn here");
+    const Expr key(frame.graph, frame.hidden[0]);
+    frame.hidden[0] = (key + 1).value();
+    const Exprs words = threefry_words(key, key.filled(0), type.shape);
+    const Expr bits = words[0].to(DType::U64) << 32 | words[1].to(DType::U64);
+    if (operands.empty()) return bits.to(type.dtype).value();
+    const Expr a = key.with(entry(operands, 0)).to(computed_as(type.dtype));
+    const Expr b = key.with(entry(operands, 1)).to(a.dtype());
+    constexpr int64_t normal = 2;
+    if (op.integer(23) == normal)
+      return (a + b * standard_normal(words, a.dtype())).to(type.dtype).value();
+    if (!is_float(type.dtype))
+      return (a + (bits % (b.to(DType::U64) - a.to(DType::U64))).to(a.dtype()))
+          .to(type.dtype)
+          .value();
+    const Expr drawn = (a + unit_interval(words, type.dtype) * (b - a)).to(type.dtype);
+    return where(drawn.to(a.dtype()) < b, drawn, a.to(type.dtype)).value();
+  }
+
+  static Item check(const Message& op, const Frame& frame, const Values& operands) {
+    require(!frame.hidden.empty(), "nothing can be checked here");
+    const Expr holds(frame.graph, entry(operands, 0));
+    require(holds.dtype() == DType::Pred && holds.rank() == 0, "a check needs one truth value");
+    const Value both = (holds.with(frame.hidden.back()) & holds).value();
+    if (op.string(28) == kCheck) frame.hidden.back() = both;
+    return {both};
+  }
+
+  static Item resized(const Message& op, Graph& graph, const Items& operands) {
+    const int64_t dim = entry(op.integers(14), 0);
+    Item item = entry(operands, 0);
+    const Scalar bound = Scalar::of_integer(DType::S32, entry(graph.shape(item.value), dim));
+    if (operands.size() == 1)
+      return {item.sizes.contains(dim) ? item.sizes[dim] : splat(graph, bound, {})};
+    require(graph.type(operands[1].value) == Type{DType::S32, {}}, "a size must be an s32");
+    item.sizes[dim] = operands[1].value;
+    if (graph.splat_value(operands[1].value) == bound) item.sizes.erase(dim);
+    return item;
+  }
+
+  Items write(const Message& op, const std::string& opcode, const Frame& frame,
+              const std::vector<Items>& operands, const std::vector<Type>& types) {
+    Graph& graph = frame.graph;
+    const Ints called = op.integers(38);
+    Items flat;
+    for (const Items& items : operands) flat.insert(flat.end(), items.begin(), items.end());
+    if (opcode == "tuple" || opcode == "copy") return flat;
+    if (opcode == "add-dependency") return entry(operands, 0);
+    if (opcode == "call")
+      return walk(computation(entry(called, 0)), {graph, frame.hidden, frame.depth + 1}, operands);
+    if (opcode == "while") return loop(called, frame, flat);
+    if (opcode == "conditional") return branch(called, frame, operands);
+    if (opcode == "get-dimension-size" || opcode == "set-dimension-size")
+      return {resized(op, graph, flat)};
+    if (opcode == "rng" || opcode == "rng-get-and-update-state")
+      return {{draw(op, frame, whole_values(flat), entry(types, 0))}};
+    if (is_check(op)) return {check(op, frame, whole_values(flat))};
+    if (opcode == "constant") {
+      return items_of(each(literals_of(op.message(8)), [&](const stablehlo::Literal& literal) {
+        return constant(graph, literal.data);
+      }));
+    }
+    stablehlo::Call call{graph, opcode, each(flat, [](const Item& item) { return item.value; }),
+                         types};
+    if (opcode == "dynamic-reshape") {
+      // The true sizes follow from the operand's.
+      call.name = "reshape";
+      call.operands = {call.operand(0)};
+      flat.resize(1);
+    }
+    const bool is_padded =
+        std::ranges::any_of(flat, [](const Item& item) { return !item.sizes.empty(); });
+    const Sizes sizes =
+        is_padded
+            ? see_through_padding(op, call, each(flat, [](const Item& item) { return item.sizes; }))
+            : Sizes();
+    call.regions = each(called, [&](int64_t id) { return close(id, frame, Hidden::None); });
+    const Values results = translate(op, call);
+    require(sizes.empty() || std::ranges::all_of(results,
+                                                 [&](Value value) {
+                                                   return sizes.begin()->first >= 0 &&
+                                                          sizes.rbegin()->first <
+                                                              graph.type(value).rank();
+                                                 }),
+            "a size belongs to no dimension");
+    return each(results, [&](Value value) { return Item{value, sizes}; });
+  }
+
+  Message module_;
+  std::map<int64_t, Computation> computations_;
+  bool draws_ = false;
+  bool checks_ = false;
+  int64_t operations_ = 0;
+};
+
+}  // namespace
+
+Module import_module(std::string_view bytes) { return Importer(bytes).import_entry(); }
+
+}  // namespace anygpu::hlo

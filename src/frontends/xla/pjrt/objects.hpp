@@ -1,0 +1,100 @@
+#pragma once
+
+// What PJRT's handles point to, and how a C++ function becomes one of its slots.
+
+#include <deque>
+#include <map>
+
+#include "frontends/xla/pjrt/abi.hpp"
+#include "runtime/executable.hpp"
+
+namespace anygpu::pjrt {
+
+struct Failure {
+  const abi::ErrorTable* table;
+  abi::ErrorCode code;
+  std::string message;
+};
+
+/// Null for no exception.
+Failure* to_failure(const std::exception_ptr& exception) noexcept;
+
+struct Memory {
+  const abi::MemoryTable* table;
+  Place* place;
+  std::map<const void*, std::unique_ptr<void, void (*)(void*)>> user_data;
+};
+
+/// One of shared_devices(), as PJRT sees it.
+struct Place {
+  explicit Place(int number);
+  /// Opens it, if this is its first use.
+  Device& device() const;
+
+  int number;
+  Memory memory;
+  std::string short_name;
+  std::string long_name;
+  // Lists of one, for the calls that want lists.
+  Place* self = this;
+  Memory* memories = &memory;
+};
+
+struct Client {
+  Client();
+  Place& place(int64_t number) const;
+
+  std::deque<Place> owned;
+  std::vector<Place*> places;
+  std::vector<Memory*> memories;
+};
+
+struct Event {
+  Device* device;
+  EventPtr event;  ///< Null if there is nothing to wait for.
+};
+
+struct Buffer {
+  Place* place;
+  anygpu::Buffer contents;  ///< Has no memory once it is deleted or donated.
+  Ints minor_to_major;
+
+  const anygpu::Buffer& alive() const;
+};
+
+int element_code(DType dtype);
+
+template <class Container>
+auto as_list(const Container& items) {
+  return abi::List<typename Container::value_type>{items.data(), items.size()};
+}
+
+/// Puts a function without captures into its slot. No exception gets past it.
+template <class Arguments, class Function>
+void serve(abi::Api& api, Function /*function*/) {
+  std::get<Arguments::kSlot>(api.slots) = [](void* arguments) -> Failure* {
+    try {
+      Function()(*static_cast<Arguments*>(arguments));
+      return nullptr;
+    } catch (...) {
+      return to_failure(std::current_exception());
+    }
+  };
+}
+
+/// The same for a call that asks about its subject: the function returns the answer.
+template <class Arguments, class Function>
+void answer(abi::Api& api, Function /*function*/) {
+  serve<Arguments>(api, [](Arguments& call) { call.answer = Function()(*call.subject); });
+}
+
+template <class... Calls>
+void serve_destructors(abi::Api& api) {
+  (serve<Calls>(api, [](Calls& call) { delete call.subject; }), ...);
+}
+
+void serve_client(abi::Api& api);
+void serve_buffers(abi::Api& api);
+void serve_executables(abi::Api& api);
+
+}  // namespace anygpu::pjrt

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "frontends/xla/stablehlo/attributes.hpp"
+#include "ir/graph.hpp"
+
+namespace anygpu::stablehlo {
+
+/// One operation, with everything around it already in our terms.
+struct Call {
+  Graph& graph;
+  std::string_view name;  ///< Without dialect and version: "add".
+  Values operands;
+  std::vector<Type> results;
+  std::vector<Attribute> attributes;
+  std::vector<Graph> regions;  ///< Of scalars.
+
+  Value operand(size_t number) const { return entry(operands, number); }
+  const Type& result() const { return entry(results, 0); }
+  const Graph& region(size_t number) const { return entry(regions, number); }
+  int64_t integer(size_t attribute) const { return entry(attributes, attribute).integer(); }
+  Ints integers(size_t attribute) const { return entry(attributes, attribute).integers(); }
+};
+
+/// Appends any operation but a call, a loop or a branch. Nothing if it is not one that we know.
+std::optional<Values> translate(const Call& call);
+
+/// The part of `translate` for arithmetic.
+std::optional<Value> translate_elementwise(const Call& call);
+
+/// And that for algorithms of many steps. The name is the operation's, or a custom call's target.
+std::optional<Values> translate_numerics(const Call& call, std::string_view name);
+
+}  // namespace anygpu::stablehlo

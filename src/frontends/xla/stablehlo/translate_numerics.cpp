@@ -1,0 +1,124 @@
+// Factorisations, Fourier transforms and random bits.
+
+#include <map>
+#include "base/error.hpp"
+#include "base/lists.hpp"
+#include "frontends/xla/stablehlo/translate.hpp"
+#include "ops/complex.hpp"
+#include "ops/fourier.hpp"
+#include "ops/jacobi.hpp"
+#include "ops/linear_algebra.hpp"
+#include "ops/random_bits.hpp"
+#include "ops/schur.hpp"
+
+namespace anygpu::stablehlo {
+namespace {
+
+Expr operand(const Call& call, size_t number) { return {call.graph, call.operand(number)}; }
+Expr matrices(const Call& call, size_t number) { return as_matrices(operand(call, number)); }
+
+/// lower
+Exprs make_cholesky(const Call& call) {
+  const Expr matrix = matrices(call, 0);
+  return {call.integer(0) != 0 ? cholesky(matrix) : adjoint(cholesky(adjoint(matrix)))};
+}
+
+/// left_side, lower, transpose_a, unit_diagonal
+Exprs make_triangular_solve(const Call& call) {
+  constexpr int64_t plain = 1;
+  constexpr int64_t with_conjugate = 3;
+  const auto turned = [](const Expr& x, bool turn) { return turn ? x.transposed({0, 2, 1}) : x; };
+  // x a = b is a' x' = b'.
+  const bool is_right = call.integer(0) == 0;
+  const bool turns = (call.integer(2) != plain) != is_right;
+  const Expr a = turned(matrices(call, 0), turns);
+  const Expr x = solve_triangular(
+      call.integer(2) == with_conjugate ? conjugate(a) : a, turned(matrices(call, 1), is_right),
+      (call.integer(1) != 0) != turns ? Triangle::Lower : Triangle::Upper,
+      call.integer(3) != 0 ? Diagonal::Ones : Diagonal::Given);
+  return {turned(x, is_right)};
+}
+
+Exprs make_householder_product(const Call& call) {
+  const Expr reflectors = matrices(call, 0);
+  const Expr factors = operand(call, 1);
+  require(!factors.shape().empty(), "the factors must be a vector");
+  return {householder_product(
+      reflectors,
+      factors.reshaped({reflectors.size(0), 1, factors.shape().back()}).to(reflectors.dtype()))};
+}
+
+Exprs make_svd(const Call& call) {
+  const Expr matrix = matrices(call, 0);
+  if (call.results.size() == 1) return {singular_values(matrix)};
+  return singular_vectors(
+      matrix,
+      entry(call.results, 1).elements() + entry(call.results, 2).elements() ==
+          matrix.size(0) * (matrix.size(1) * matrix.size(1) + matrix.size(2) * matrix.size(2)));
+}
+
+/// fft_length, fft_type
+Exprs make_fourier(const Call& call) {
+  const Ints lengths = call.integers(0);
+  const Expr x = operand(call, 0);
+  const int64_t dims = std::ssize(lengths);
+  require(dims > 0 && dims <= std::ssize(x.shape()), "it cannot transform {} dimensions", dims);
+  switch (call.integer(1)) {
+    case 0: return {fourier(x, dims)};
+    case 1: return {inverse_fourier(x, dims)};
+    case 2: return {real_fourier(x, dims)};
+    default: return {inverse_real_fourier(x, dims, lengths.back())};
+  }
+}
+
+/// rng_algorithm
+Exprs make_random_bits(const Call& call) {
+  constexpr int64_t threefry = 1;
+  return (call.integer(0) == threefry ? threefry_bits : philox_bits)(operand(call, 0),
+                                                                     entry(call.results, 1));
+}
+
+using Maker = Exprs (*)(const Call&);
+
+const std::map<std::string_view, Maker>& makers() {
+  static const std::map<std::string_view, Maker> table{
+      {"cholesky", make_cholesky},
+      {"fft", make_fourier},
+      {"rng_bit_generator", make_random_bits},
+      {"triangular_solve", make_triangular_solve},
+      // Custom calls: XLA's, and those that python/anygpu/_jax/lowerings.py writes.
+      {"Qr", [](const Call& c) { return householder_qr(matrices(c, 0)); }},
+      {"ProductOfElementaryHouseholderReflectors", make_householder_product},
+      {"anygpu.eig", [](const Call& c) { return general_eigenvectors(matrices(c, 0)); }},
+      {"anygpu.eigh", [](const Call& c) { return hermitian_eigenvectors(matrices(c, 0)); }},
+      {"anygpu.svd", make_svd},
+  };
+  return table;
+}
+
+}  // namespace
+
+std::optional<Values> translate_numerics(const Call& call, std::string_view name) {
+  const auto found = makers().find(name);
+  if (found == makers().end()) return std::nullopt;
+  if (call.graph.elements(call.operand(0)) == 0) {
+    // Only the full bases of a matrix without rows or columns have anything but zeros in them.
+    return each(call.results, [&](const Type& type) {
+      const Expr zeros =
+          Expr(call.graph, splat(call.graph, Scalar::of(DType::F32, 0), type.shape)).to(type.dtype);
+      if (name != "anygpu.svd" || type.elements() == 0) return zeros.value();
+      return identity_like(as_matrices(zeros))
+          .spread(as_matrices(zeros).shape())
+          .reshaped(type.shape)
+          .to(type.dtype)
+          .value();
+    });
+  }
+  const Exprs made = found->second(call);
+  return each(sequence(std::ssize(made)), [&](int64_t i) {
+    const Type& type = entry(call.results, i);
+    return made[i].reshaped(type.shape).to(type.dtype).value();
+  });
+}
+
+}  // namespace anygpu::stablehlo

@@ -1,0 +1,159 @@
+#include "kernel/emit_body.hpp"
+
+#include "kernel/numerics.hpp"
+
+namespace anygpu {
+namespace {
+
+using Kind = Step::Kind;
+
+class BodyEmitter {
+ public:
+  BodyEmitter(Builder& builder, const Site& site) : b_(builder), site_(site) {}
+
+  Regs run(const Body& body) {
+    while (regs_.size() < body.steps.size()) {
+      const Step& step = body.steps[regs_.size()];
+      regs_.push_back(emit(step, step.operands.empty() ? step : body.steps[step.operands.back()]));
+      if (step.kind != Kind::OnlyIf) continue;
+      b_.when(place(step.guard), [&] { run(body); });
+      return {};
+    }
+    return pick(regs_, body.results);
+  }
+
+  /// A truth value for the guard, which is in the builder's variables.
+  Reg test(const Guard& guard) {
+    const auto scalar = [&](const Guard& bounds) {
+      return b_.emit(bounds).value_or(b_.literal({DType::Pred, 1}));
+    };
+    if (const auto common = same_in_all_lanes(guard)) return scalar(*common);
+    return by_lane([&](int64_t lane) { return scalar(in_lane(guard, lane)); });
+  }
+
+ private:
+  Reg emit(const Step& step, const Step& last_operand) {
+    const Regs operands = pick(regs_, step.operands);
+    switch (step.kind) {
+      case Kind::Literal: return b_.literal(step.literal);
+      case Kind::Argument: return b_.argument(step.number);
+      case Kind::Input: return site_.inputs.at(step.number);
+      case Kind::Test: return test(place(step.guard));
+      case Kind::Apply: return emit_function(b_, step.fn, last_operand.dtype, step.dtype, operands);
+      case Kind::Position: return position(place(step.index), step.dtype);
+      case Kind::Load: return from_memory(b_, load(step), step.dtype);
+      case Kind::Store: store(step, to_memory(b_, operands[0], step.dtype)); break;
+      case Kind::Bind: bound_[step.number] = b_.as_index(operands[0], step.range); break;
+      case Kind::OnlyIf: break;
+    }
+    return -1;
+  }
+
+  /// From the body's variables to the builder's.
+  Index place(const Index& index) const {
+    return index.substitute([&](const Atom& variable) {
+      if (variable.variable >= kFirstArgument) return b_.argument_index(variable);
+      if (variable.variable >= kFirstDynamic) return bound_.at(variable.variable);
+      return site_.axes.at(variable.variable);
+    });
+  }
+  Guard place(const Guard& guard) const {
+    return guard.transform([&](const Index& bound) { return place(bound); });
+  }
+
+  /// Whether it uses an index that was loaded as a vector.
+  bool is_gathered(const Index& index) const {
+    return std::ranges::any_of(bound_, [&](const auto& entry) {
+      if (entry.second.is_constant()) return false;
+      const Reg reg = entry.second.terms().front().atom->variable;
+      return b_.type(reg).lanes > 1 && index.mentions(reg);
+    });
+  }
+
+  std::optional<int64_t> lane_stride(const Index& index) const {
+    return is_gathered(index) ? std::nullopt : index.stride(Builder::kLane);
+  }
+
+  std::optional<Guard> same_in_all_lanes(const Guard& guard) const {
+    Guard common;
+    for (Index bound : guard.bounds()) {
+      if (lane_stride(bound) != 0) bound = bound / site_.lanes;
+      if (lane_stride(bound) != 0) return std::nullopt;
+      common.non_negative(bound);
+    }
+    return common;
+  }
+
+  Index in_lane(const Index& index, int64_t lane) const {
+    return index.substitute([&](const Atom& variable) -> Index {
+      if (variable.variable == Builder::kLane) return lane;
+      return Index::variable(b_.lane(variable.variable, lane), variable.range);
+    });
+  }
+  Guard in_lane(const Guard& guard, int64_t lane) const {
+    return guard.transform([&](const Index& bound) { return in_lane(bound, lane); });
+  }
+
+  Reg by_lane(const std::function<Reg(int64_t)>& scalar) {
+    return b_.pack(each(sequence(site_.lanes), scalar));
+  }
+
+  Reg position(const Index& index, DType dtype) {
+    const auto scalar = [&](const Index& at) { return b_.cast(Fn::Convert, b_.emit(at), dtype); };
+    if (lane_stride(index) == 0) return scalar(index);
+    return by_lane([&](int64_t lane) { return scalar(in_lane(index, lane)); });
+  }
+
+  Reg load(const Step& step) {
+    const int memory = b_.tensor(step.number, memory_type(b_, step.dtype));
+    const Index address = place(step.index);
+    const Guard guard = place(step.guard).also(site_.guard);
+    if (const auto common = same_in_all_lanes(guard)) {
+      if (lane_stride(address) == 0) return b_.load(memory, address, 1, *common);
+      if (lane_stride(address) == 1)
+        return b_.load(memory, in_lane(address, 0), site_.lanes, *common);
+    }
+    return by_lane([&](int64_t lane) {
+      return b_.load(memory, in_lane(address, lane), 1, in_lane(guard, lane));
+    });
+  }
+
+  void store(const Step& step, Reg value) {
+    const int memory = b_.tensor(step.number, memory_type(b_, step.dtype));
+    const Index address = place(step.index);
+    const Guard guard = place(step.guard).also(site_.guard);
+    if (const auto common = same_in_all_lanes(guard); common && lane_stride(address) == 1) {
+      b_.store(memory, in_lane(address, 0), b_.spread(value, site_.lanes), *common);
+      return;
+    }
+    for (int64_t lane = 0; lane < site_.lanes; ++lane) {
+      b_.store(memory, in_lane(address, lane), b_.lane(value, lane), in_lane(guard, lane));
+    }
+  }
+
+  Builder& b_;
+  const Site& site_;
+  Regs regs_;
+  std::map<int, Index> bound_;
+};
+
+}  // namespace
+
+Regs emit_body(Builder& builder, const Body& body, const Site& site) {
+  return BodyEmitter(builder, site).run(body);
+}
+
+Reg emit_within(Builder& builder, const Site& site, Reg value, double otherwise) {
+  const Reg holds = BodyEmitter(builder, site).test(site.guard);
+  return builder.spread(
+      builder.apply(Fn::Select, {holds, value, builder.literal_like(value, otherwise)}),
+      site.lanes);
+}
+
+Reg emit_body_or_zero(Builder& builder, const Body& body, const Site& site) {
+  const Reg value = emit_body(builder, body, site).front();
+  return body.steps[body.results.front()].kind == Kind::Load ? builder.spread(value, site.lanes)
+                                                             : emit_within(builder, site, value, 0);
+}
+
+}  // namespace anygpu

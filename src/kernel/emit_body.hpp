@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernel/builder.hpp"
+
+namespace anygpu {
+
+/// Where a body runs. The axes and the guard may use Builder::lane_index(lanes).
+struct Site {
+  Coordinates axes;
+  int64_t lanes = 1;
+  Guard guard;  ///< Where it fails, memory is not touched and the results are of no use.
+  Regs inputs;
+};
+
+/// Writes the body's code and returns its results. A result that is the same in all lanes may be a
+/// scalar. Each access becomes one scalar, one vector, or one scalar a lane, as its address allows.
+Regs emit_body(Builder& builder, const Body& body, const Site& site);
+
+/// The value where the site's guard holds, and else the number, as a whole vector.
+Reg emit_within(Builder& builder, const Site& site, Reg value, double otherwise);
+
+/// The body's one result, with zero where the site's guard fails, as a whole vector.
+Reg emit_body_or_zero(Builder& builder, const Body& body, const Site& site);
+
+}  // namespace anygpu

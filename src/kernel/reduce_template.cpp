@@ -1,0 +1,149 @@
+#include "kernel/emit_body.hpp"
+#include "kernel/numerics.hpp"
+#include "kernel/templates.hpp"
+#include "schedule/reduction_layout.hpp"
+
+namespace anygpu {
+namespace {
+
+/// An item keeps running values for a block of results and takes its share of their terms. The
+/// items that share a result then meet pairwise in local memory, always in the same order. Pooling
+/// and depthwise convolution are the case of one item a result, with the window written out.
+class ReduceTemplate {
+ public:
+  ReduceTemplate(Builder& builder, const ReduceWork& work)
+      : b_(builder), work_(work), layout_(work.layout) {}
+
+  void emit() {
+    const int64_t block_size = product(layout_.block);
+    const int64_t result_lanes = layout_.along_rows ? 1 : layout_.lanes;
+    const Index vectors = b_.size(work_.results) / (block_size * result_lanes);
+    const Index group = b_.group_id(ceil_div(vectors, layout_.result_items));
+    item_ = b_.item_id(layout_.result_items * layout_.term_items);
+    term_item_ = layout_.along_rows ? item_ % layout_.term_items : item_ / layout_.result_items;
+    const Index vector =
+        group * layout_.result_items +
+        (layout_.along_rows ? item_ / layout_.term_items : item_ % layout_.result_items);
+    Guard exists = Guard().below(vector, vectors);
+    const Index block =
+        b_.narrow(vector, vectors) * result_lanes + Builder::lane_index(result_lanes);
+
+    const Regs start = emit_body(b_, work_.start, {});
+    for (int64_t offset = 0; offset < block_size; ++offset) {
+      positions_.push_back(position_in_block(work_, block, offset));
+      running_.push_back(
+          each(start, [&](Reg first) { return b_.variable(b_.spread(first, layout_.lanes)); }));
+    }
+    b_.when(exists, [&] { take_terms(); });
+    if (layout_.along_rows) fold_lanes();
+    if (layout_.term_items > 1) fold_items();
+    b_.when(exists.below(term_item_, 1), [&] {
+      for (int64_t offset = 0; offset < block_size; ++offset) {
+        emit_body(b_, work_.finish, {{positions_[offset]}, result_lanes, {}, values(offset)});
+      }
+    });
+  }
+
+ private:
+  Regs values(size_t offset) {
+    return each(running_[offset], [&](Reg variable) { return b_.read(variable); });
+  }
+
+  Regs combine(const Regs& running, const Regs& terms) {
+    return emit_body(b_, work_.combine, {.inputs = concat(running, terms)});
+  }
+
+  void accumulate(size_t offset, const Regs& terms) {
+    const Regs next = each(combine(values(offset), terms), [&](Reg sum) { return fused(sum); });
+    for (size_t i = 0; i < next.size(); ++i) b_.assign(running_[offset][i], next[i]);
+  }
+
+  /// running + a * b as one instruction.
+  Reg fused(Reg sum) {
+    const auto is = [&](Reg reg, Fn fn) {
+      const Instruction& made = b_.instruction(reg);
+      return made.code == Code::Apply && made.fn == fn && is_float(made.type.dtype);
+    };
+    if (!is(sum, Fn::Add) || !is(b_.instruction(sum).operands[1], Fn::Mul)) return sum;
+    const Regs parts = b_.instruction(sum).operands;
+    const Regs factors = b_.instruction(parts[1]).operands;
+    return b_.multiply_add(factors[0], factors[1], parts[0]);
+  }
+
+  void take_terms() {
+    const int64_t term_lanes = layout_.along_rows ? layout_.lanes : 1;
+    const auto take = [&](const Index& step) {
+      const Index term = step * term_lanes + Builder::lane_index(term_lanes);
+      for (size_t offset = 0; offset < positions_.size(); ++offset) {
+        accumulate(offset,
+                   emit_body(b_, work_.element, {{positions_[offset], term}, layout_.lanes}));
+      }
+    };
+    if (!layout_.loops.empty()) {
+      b_.nest(layout_.loops, layout_.unrolled, take);
+      return;
+    }
+    // Unrolled, several loads are on their way at once.
+    const bool is_short = work_.element.cost() * std::ssize(positions_) <= 32;
+    const int64_t unroll = is_short && work_.terms.is_constant() ? 4 : 1;
+    b_.loop(term_item_, b_.size(work_.terms) / term_lanes, layout_.term_items, unroll, take);
+  }
+
+  void fold_lanes() {
+    const Regs vectors = values(0);
+    auto lanes = each(sequence(layout_.lanes), [&](int64_t lane) {
+      return each(vectors, [&](Reg vector) { return b_.lane(vector, lane); });
+    });
+    for (int64_t half = layout_.lanes / 2; half > 0; half /= 2) {
+      for (int64_t i = 0; i < half; ++i) lanes[i] = combine(lanes[i], lanes[i + half]);
+    }
+    running_[0] = each(lanes[0], [&](Reg value) { return b_.variable(value); });
+  }
+
+  void fold_items() {
+    const int64_t items = layout_.result_items * layout_.term_items;
+    const int64_t lanes = b_.type(running_[0][0]).lanes;
+    const std::vector<DType> dtypes =
+        each(running_[0], [&](Reg reg) { return b_.type(reg).dtype; });
+    const auto arrays = each(dtypes, [&](DType dtype) {
+      return b_.local_array(memory_type(b_, dtype), std::ssize(running_) * items * lanes);
+    });
+    const auto address = [&](size_t offset, const Index& item) {
+      return (item + static_cast<int64_t>(offset) * items) * lanes;
+    };
+    const auto publish = [&](size_t offset) {
+      const Regs mine = values(offset);
+      for (size_t i = 0; i < mine.size(); ++i) {
+        b_.store(arrays[i], address(offset, item_), to_memory(b_, mine[i], dtypes[i]));
+      }
+    };
+    for (size_t offset = 0; offset < running_.size(); ++offset) publish(offset);
+    for (int64_t half = layout_.term_items / 2; half > 0; half /= 2) {
+      b_.barrier();
+      const Index partner = item_ + half * (layout_.along_rows ? 1 : layout_.result_items);
+      b_.when(Guard().below(term_item_, half), [&] {
+        for (size_t offset = 0; offset < running_.size(); ++offset) {
+          accumulate(offset, each(sequence(std::ssize(arrays)), [&](int64_t i) {
+                       const Reg theirs = b_.load(arrays[i], address(offset, partner), lanes);
+                       return from_memory(b_, theirs, dtypes[i]);
+                     }));
+          if (half > 1) publish(offset);
+        }
+      });
+    }
+  }
+
+  Builder& b_;
+  const ReduceWork& work_;
+  const ReductionLayout& layout_;
+  Index item_;
+  Index term_item_;
+  Coordinates positions_;      ///< Of each result in the block.
+  std::vector<Regs> running_;  ///< The variables of each.
+};
+
+}  // namespace
+
+void emit_kernel(Builder& builder, const ReduceWork& work) { ReduceTemplate(builder, work).emit(); }
+
+}  // namespace anygpu

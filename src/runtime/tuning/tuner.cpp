@@ -1,0 +1,127 @@
+#include "runtime/tuning/tuner.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/system.hpp"
+#include "runtime/stats.hpp"
+#include "runtime/tuning/trial.hpp"
+
+namespace anygpu {
+namespace {
+
+constexpr size_t kCandidates = 10;
+/// What we expect tuning a product to take, so that the share is earned before it is spent.
+constexpr double kSecondsPerProduct = 3;
+
+/// The cost model's best, but one of each kind: where it is wrong, it is wrong about a whole kind.
+std::vector<TileChoice> shortlist(const ProductSize& size, const DeviceProfile& device) {
+  std::vector<TileChoice> chosen;
+  for (const TileChoice& choice : ranked_choices(size, Splitting::Allowed, device)) {
+    const bool has_alike = std::ranges::any_of(chosen, [&](const TileChoice& other) {
+      const Tile& a = other.tile;
+      const Tile& b = choice.tile;
+      return a.item_rows == b.item_rows && a.item_columns == b.item_columns && a.depth == b.depth &&
+             a.items() == b.items() &&
+             (other.part_length < size.k) == (choice.part_length < size.k);
+    });
+    if (!has_alike && chosen.size() < kCandidates) chosen.push_back(choice);
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Tuning requested_tuning() {
+  const std::string word = lower_case(trim(environment("ANYGPU_TUNE").value_or("auto")));
+  constexpr std::array<std::string_view, 4> words{"off", "keep", "auto", "now"};
+  require(contains(words, word), "ANYGPU_TUNE is one of {}; not '{}'", join(words, ", "), word);
+  return static_cast<Tuning>(position_of(words, word));
+}
+
+Tuner::Tuner(Device& device, Tuning mode, std::filesystem::path file)
+    : device_(device), mode_(mode), file_(std::move(file)) {
+  if (mode == Tuning::Off) return;
+  try {
+    for (const auto& [key, choice] : load_tuning(file_)) {
+      if (key.first == device.profile().name &&
+          contains(candidate_tiles(device.profile(), key.second.operands), choice.tile))
+        remember(key.second, choice);
+    }
+  } catch (const Error& error) {
+    say(text("tuning results are not used: {}", error.what()));
+  }
+}
+
+void Tuner::remember(const ProductSize& size, const TileChoice& choice) {
+  const std::scoped_lock lock(mutex_);
+  whole_[size] = choice;
+  parts_[split_size(size, choice.part_length)] = choice;
+}
+
+TileChoice Tuner::choose(const ProductSize& size, Splitting splitting) const {
+  const DeviceProfile profile = device_.trusted_profile();
+  const std::scoped_lock lock(mutex_);
+  const auto& known = splitting == Splitting::Allowed ? whole_ : parts_;
+  const auto found = known.find(size);
+  const bool is_usable = found != known.end() &&
+                         (profile.avoided.empty() ||
+                          contains(candidate_tiles(profile, size.operands), found->second.tile));
+  return is_usable ? found->second : choose_tile(size, splitting, profile);
+}
+
+double Tuner::estimate(const Products& products) const {
+  double seconds = 0;
+  for (const auto& [size, product] : products) {
+    seconds += static_cast<double>(product.count) *
+               estimate_seconds(size, choose(size, Splitting::Allowed), device_.profile());
+  }
+  return seconds;
+}
+
+Tuner::Products Tuner::worth_tuning(Products products) const {
+  if (mode_ == Tuning::Off || mode_ == Tuning::Keep) return {};
+  const double least =
+      std::max(0.005 * estimate(products), 2 * device_.profile().seconds_per_launch);
+  std::erase_if(products, [&](const auto& entry) { return estimate({entry}) < least; });
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(products, [&](const auto& entry) { return whole_.contains(entry.first); });
+  return products;
+}
+
+bool Tuner::earn(double seconds) {
+  const std::scoped_lock lock(mutex_);
+  earned_ += kShareOfRunTime * seconds;
+  return spent_ + kSecondsPerProduct <= std::min(earned_, kBudgetSeconds);
+}
+
+bool Tuner::is_spent() const {
+  const std::scoped_lock lock(mutex_);
+  return mode_ == Tuning::Automatic && spent_ + kSecondsPerProduct > kBudgetSeconds;
+}
+
+void Tuner::tune(const ProductSize& size, const Graph& product) {
+  const auto start = std::chrono::steady_clock::now();
+  const std::vector<TileChoice> choices = shortlist(size, device_.trusted_profile());
+  try {
+    Trial trial(device_, product);
+    TileChoice best = choices[0];
+    double least = trial.measure(best).value_or(0);
+    for (const TileChoice& choice : part(choices, 1)) {
+      const std::optional<double> seconds = trial.measure(choice);
+      if (!seconds)
+        say(text("a tile gave a wrong result on {}, and is not used", device_.profile().name));
+      if (seconds && *seconds < 0.99 * least) std::tie(best, least) = std::pair(choice, *seconds);
+    }
+    remember(size, best);
+    add_tuning(file_, {{{device_.profile().name, size}, best}});
+  } catch (const Error& error) {
+    if (debugging("tuning")) say(text("tuning failed: {}", error.what()));
+  }
+  const double seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  stats().tuning_milliseconds += static_cast<int64_t>(1000 * seconds);
+  const std::scoped_lock lock(mutex_);
+  spent_ += seconds;
+}
+
+}  // namespace anygpu

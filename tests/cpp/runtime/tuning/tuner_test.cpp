@@ -1,0 +1,94 @@
+#include "base/files.hpp"
+#include "runtime/stats.hpp"
+#include "runtime/tuning/trial.hpp"
+#include "support.hpp"
+
+namespace anygpu {
+namespace {
+
+using testing::HasSubstr;
+
+Graph product_of(int64_t m, int64_t n, int64_t k) {
+  Graph g;
+  const Value a = f32(g, {m, k});
+  g.results = {contract(g, a, f32(g, {k, n}), {{0, 1}, {1, 2}, {0, 2}}, DType::F32)};
+  return g;
+}
+
+/// The cost model takes this device for so slow that a small product is hot.
+opencl::DeviceInfo slow_device() {
+  opencl::DeviceInfo info = test_device_info();
+  info.profile.cycles_per_second = 1000;
+  return info;
+}
+
+TEST(Tuner, TunesAHotProductBetweenRunsAndKeepsTheResult) {
+  const ScratchFolder folder;
+  const Graph g = product_of(32, 32, 64);
+  const std::vector<Tensor> arguments = Random(0).arguments(g);
+  const auto tuning_builds = [&](Tuning mode, int runs) {
+    const int64_t before = stats().tuning_kernels_built + stats().tuning_milliseconds;
+    Device device(slow_device(), {folder.path, false, mode});
+    const Executable executable(device, {"product", g});
+    const int64_t built = stats().kernels_built;
+    for (int run = 0; run < runs; ++run) {
+      EXPECT_TRUE(
+          are_close(run_on(device, executable, arguments)[0], interpret(g, arguments)[0], 1e-5));
+    }
+    EXPECT_EQ(stats().kernels_built, built);
+    return stats().tuning_kernels_built + stats().tuning_milliseconds - before;
+  };
+  EXPECT_EQ(tuning_builds(Tuning::Off, 60), 0);
+  EXPECT_EQ(tuning_builds(Tuning::Automatic, 1), 0);
+  EXPECT_GT(tuning_builds(Tuning::Automatic, 60), 0);
+  EXPECT_EQ(load_tuning(tuning_path(folder.path)).size(), 1);
+  EXPECT_EQ(tuning_builds(Tuning::Now, 1), 0);
+}
+
+TEST(Tuner, UsesStoredTilesThatFitTheDeviceUnlessItIsOff) {
+  const ScratchFolder folder;
+  const DeviceProfile profile = test_device_info().profile;
+  const ProductSize size{1, 512, 512, 512};
+  const ProductSize other{1, 256, 256, 256};
+  const TileChoice slowest = ranked_choices(size, Splitting::Done, profile).back();
+  add_tuning(tuning_path(folder.path),
+             {{{profile.name, size}, slowest}, {{profile.name, other}, {{7, 7, 0, 0, 7}, 256}}});
+  Device tuned(test_device_info(), {folder.path, false, Tuning::Keep});
+  EXPECT_EQ(tuned.tuner().choose(size, Splitting::Done).tile, slowest.tile);
+  EXPECT_EQ(tuned.tuner().choose(other, Splitting::Done).tile,
+            choose_tile(other, Splitting::Done, profile).tile);
+  Device fixed(test_device_info(), {folder.path, false, Tuning::Off});
+  EXPECT_NE(fixed.tuner().choose(size, Splitting::Done).tile, slowest.tile);
+}
+
+TEST(Trial, RefusesATileThatComputesWrongly) {
+  Trial trial(device_as(Target::Rx580), product_of(64, 64, 64));
+  EXPECT_TRUE(trial.measure({{32, 32, 4, 4, 8}, 64}));
+  EXPECT_TRUE(trial.measure({{32, 32, 4, 4, 16}, 32}));
+  // Items of three rows leave two of a tile's 32 uncomputed.
+  EXPECT_FALSE(trial.measure({{32, 32, 3, 4, 0}, 64}));
+}
+
+TEST(TuningResults, VersionOneOpensWhole) {
+  const ScratchFolder folder;
+  const auto path = folder.path / "results.txt";
+  replace_file(
+      path,
+      "\xEF\xBB\xBF"
+      "anygpu tuning, version 1\r\n# note\r\n1 2 3 4 f32  64 32 8 4 16 0  4  Radeon RX 580\r\n");
+  add_tuning(path, {{{"Other", {}}, {{}, 1}}});
+  const TuningResults results = load_tuning(path);
+  EXPECT_EQ(results.size(), 2);
+  EXPECT_EQ(results.at({"Radeon RX 580", {1, 2, 3, 4}}).tile, (Tile{64, 32, 8, 4, 16}));
+}
+
+TEST(TuningResults, AFileThatCannotBeReadIsNamedAndKept) {
+  const ScratchFolder folder;
+  const auto path = folder.path / "results.txt";
+  replace_file(path, "anygpu tuning, version 1\n1 2 three\n");
+  EXPECT_THAT([&] { add_tuning(path, {}); }, fails_with("line 2: expected b m n k"));
+  EXPECT_THAT(*read_file(path), HasSubstr("three"));
+}
+
+}  // namespace
+}  // namespace anygpu
