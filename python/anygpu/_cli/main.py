@@ -150,7 +150,7 @@ def _parser() -> argparse.ArgumentParser:
     cache.add_argument("action", choices=["info", "clear"])
     cache.set_defaults(run=_cache)
 
-    for command in (listing, setup, doctor, bench, cache):
+    for command in (listing, setup_command, doctor_command, bench, cache):
         command.add_argument("--json", action="store_true", help="print JSON")
     return parser
 

@@ -1,7 +1,7 @@
 """The ops that are known to mean on the device what they mean on the CPU. No other is compiled
 outside `jit_compile=True`.
 
-tests/python/tensorflow/tensorflow_ops.py has inputs for each op here, and holds it against its CPU kernel.
+tensorflow_ops.py, among the tests, holds each op here against its CPU kernel.
 """
 
 import functools
