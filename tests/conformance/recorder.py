@@ -31,7 +31,7 @@ def device_name():
         return sys.modules["torch"].ocl.get_device_name()
     if os.environ["ANYGPU_DEVICE"] == "none":
         return "the CPU"
-    if JOB["suite"].startswith(("onnx", "keras_tensorflow")):
+    if JOB["suite"].startswith(("onnx", "keras_tensorflow", "applications")):
         return anygpu._core.open_device()["name"]
     return sys.modules["jax"].devices()[0].device_kind
 
@@ -94,15 +94,13 @@ def pytest_runtest_protocol(item):
     result = yield
     anygpu._core.finish()  # A driver's crash belongs to the case that queued the work.
     outcome = next((o for o in ("failed", "skipped") if o in OUTCOMES), "passed")
-    record(
-        item.nodeid,
-        outcome,
-        launches=anygpu.stats()["kernels_launched"] - before["kernels_launched"],
-        fallbacks=anygpu.stats()["host_fallbacks"] - before["host_fallbacks"],
-        ops=len(OPS),
-        device=device_name(),
-        message=OUTCOMES.get("failed", ""),
-    )
+    counts = {
+        "launches": anygpu.stats()["kernels_launched"] - before["kernels_launched"],
+        "fallbacks": anygpu.stats()["host_fallbacks"] - before["host_fallbacks"],
+        "ops": len(OPS),
+        **dict(item.user_properties),  # A case that starts processes gives their counts.
+    }
+    record(item.nodeid, outcome, **counts, device=device_name(), message=OUTCOMES.get("failed", ""))
     return result
 
 
