@@ -1,12 +1,13 @@
 """Runs the programs of the folder `applications` on the device, and beside it on the CPU.
 
-The indented lines of a program's docstring say what it needs, and how it is started.
+The commands in a program's docstring say what it needs, and how it is started.
 """
 
 import ast
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,8 +24,8 @@ LAUNCHERS = {"python": [sys.executable], "anygpu": [sys.executable, "-m", "anygp
 
 
 def instructions(program):
-    docstring = ast.get_docstring(ast.parse((FOLDER / f"{program}.py").read_text()), clean=False)
-    return [line.split() for line in docstring.splitlines() if line.startswith("    ")]
+    docstring = ast.get_docstring(ast.parse((FOLDER / f"{program}.py").read_text()))
+    return [line.split() for line in re.findall(r"(?m)^ *((?:pip|python|anygpu) .*)", docstring)]
 
 
 def provide(verb, requirements):
