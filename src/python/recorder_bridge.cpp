@@ -65,6 +65,7 @@ std::function<void()> download(const lazy::Cell& cell, std::span<char> bytes) {
 void flush() {
   if (started != nullptr) recorder().flush();
 }
+void cut() { recorder().cut(); }
 void set_updating(bool is_updating) { recorder().set_updating(is_updating); }
 void check() { recorder().check(); }
 

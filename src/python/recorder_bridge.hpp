@@ -32,6 +32,7 @@ ANYGPU_EXPORT lazy::Cell upload(std::span<const char> bytes);
 /// Returns a function that waits until the bytes are there, and that any thread may call.
 ANYGPU_EXPORT std::function<void()> download(const lazy::Cell& cell, std::span<char> bytes);
 ANYGPU_EXPORT void flush();
+ANYGPU_EXPORT void cut();
 ANYGPU_EXPORT void set_updating(bool is_updating);
 ANYGPU_EXPORT void check();
 

@@ -76,6 +76,7 @@ void bind_lazy(nb::module_& module) {
     wait();
   });
   module.def("flush", [] { between_signals(bridge::flush); });
+  module.def("cut", &bridge::cut);
   module.def("set_updating",
              [](bool is_updating) { between_signals([=] { bridge::set_updating(is_updating); }); });
   module.def("check", [] { between_signals(bridge::check); });

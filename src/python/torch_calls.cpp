@@ -13,6 +13,7 @@
 #include <numeric>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "python/recorder_signals.hpp"
 
@@ -72,15 +73,20 @@ Torch& torch() {
 }
 
 /// No process has memory up here, so a read of one ends the process and never gives wrong numbers.
-uintptr_t next_address() {
-  static uintptr_t address = uintptr_t{1} << 57;
-  return address += 4096;
+/// Storages do not overlap, since libraries find tied weights by their addresses.
+uintptr_t next_address(size_t bytes) {
+  constexpr uintptr_t first = uintptr_t{1} << 57;
+  constexpr uintptr_t last = uintptr_t{1} << 62;
+  constexpr size_t page = 4096;
+  static uintptr_t address = first;
+  if (address > last) address = first;
+  return std::exchange(address, address + (bytes / page + 1) * page);
 }
 
 nb::object make_tensor(const Blank& blank, Cell&& cell) {
   // PyTorch copies what it needs, and looks at the deleter again when the storage goes.
   static ExchangedTensor exchanged;
-  exchanged = {.data = next_address(),
+  exchanged = {.data = next_address(cell.bytes),
                .rank = static_cast<int32_t>(blank.sizes.size()),
                .type_code = blank.type_code,
                .bits = blank.bits,

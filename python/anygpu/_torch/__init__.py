@@ -19,13 +19,13 @@ def _register() -> str:
         return "another package has taken its one place for a new device"
     if not is_wanted and hooks.has_own_accelerator():
         return "it keeps its own accelerator, unless ANYGPU_DEVICE is set or `anygpu run` starts it"
-    from anygpu._torch import accelerator, libraries, ocl
+    from anygpu._torch import accelerator, generators, libraries, native, ocl, storages
 
-    hooks.register_device(ocl)
+    native.register_device(ocl)
+    generators.install()
+    storages.install()
     accelerator.install()
     libraries.install(as_cuda)
-    if is_wanted:  # Otherwise not before the device is used, since it replaces a public name.
-        hooks.make_generators()
     if as_cuda:
         from anygpu._torch import cuda_alias
 

@@ -4,11 +4,10 @@ objects whose layout changes with each version, so `torch.ocl` answers in their 
 from typing import Any
 
 from anygpu._torch import hooks, ocl
+from anygpu._torch.tensors import DTYPES
 
 
 def _capability(_index: int) -> dict[str, Any]:
-    from anygpu._torch.tensors import DTYPES
-
     return {"supported_dtypes": set(DTYPES)}
 
 

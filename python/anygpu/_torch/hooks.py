@@ -1,16 +1,11 @@
-"""All that we use of PyTorch's private interfaces. Importing it fails if one is missing."""
+"""Plain names for PyTorch's private interfaces. Importing it fails if one is missing."""
 
 import contextlib
 import ctypes
 import functools
 import gc
-import importlib
-import re
-import sys
 import warnings
 from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -20,9 +15,6 @@ from torch._prims_common import (
     elementwise_dtypes,
     suggest_memory_format,
 )
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
-
-from anygpu import _core
 
 NAME = "ocl"
 KEY, AUTOGRAD_KEY, AUTOCAST_KEY = "PrivateUse1", "AutogradPrivateUse1", "AutocastPrivateUse1"
@@ -31,6 +23,7 @@ _C = torch._C
 DEVICE_TYPE = int(_C._autograd.DeviceType.PrivateUse1)
 CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
 storage_at = _C._construct_storage_from_data_pointer
+Engine = _C._ImperativeEngine
 blank_tensor = _C._acc.create_empty_tensor
 from_dlpack = _C._from_dlpack
 op_names = _C._dispatch_get_all_op_names
@@ -43,7 +36,6 @@ without_autocast = functools.partial(
     _C._ExcludeDispatchKeyGuard, _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
 )
 _set_storage = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
-_Inductor = torch._TorchCompileInductorWrapper
 _libraries: dict[str, Any] = {}
 
 
@@ -115,11 +107,6 @@ def implement_the_rest(function: Callable[..., Any], key: str = KEY) -> None:
         _library("_").fallback(function, key)
 
 
-def import_what_ops_need() -> None:
-    """Meta kernels would import it in the middle of an op, where Ctrl-C breaks it for good."""
-    importlib.import_module("torch._dynamo")
-
-
 def slot_is_taken() -> bool:
     return bool(_C._get_privateuse1_backend_name() != "privateuseone")
 
@@ -130,73 +117,6 @@ def has_own_accelerator() -> bool:
     return bool(has_cuda or torch.backends.mps.is_available() or torch.xpu._is_compiled())
 
 
-class _Hooks(_C._acc.PrivateUse1Hooks):  # type: ignore[misc, name-defined]
-    def is_available(self) -> bool:
-        return bool(torch.ocl.is_available())
-
-    def has_primary_context(self, _index: int) -> bool:
-        return bool(torch.ocl.is_initialized())
-
-    def is_built(self) -> bool:
-        return True
-
-
-def _virtual_methods(header: str) -> list[str]:
-    """In the order of the header that PyTorch ships, or none if it is missing."""
-    path = Path(torch.__file__).parent / "include" / header
-    if not path.is_file():
-        return []
-    code = re.sub(r"(?s)/\*.*?\*/|//[^\n]*", "", path.read_text(encoding="utf-8"))
-    names = re.findall(r"\bvirtual\s[^(]*?(~?\w+)\(", code)
-    destructor_slots = 1 if sys.platform == "win32" else 2
-    return [name for name in names for _ in range(destructor_slots if name[0] == "~" else 1)]
-
-
-def _address_of(bound: Any) -> int:
-    """The first field of a pybind11 object is the address of the C++ one."""
-    return ctypes.c_size_t.from_address(id(bound) + object.__basicsize__).value
-
-
-def _native_guard() -> Any:
-    alike_in_all_versions = [
-        "type", "exchangeDevice", "getDevice", "setDevice", "uncheckedSetDevice", "getStream",
-        "getDefaultStream", "getStreamFromGlobalPool", "getNewStream", "exchangeStream",
-    ]  # fmt: skip
-    guard = _C._acc.DeviceGuard()
-    methods = _virtual_methods("c10/core/impl/DeviceGuardImplInterface.h")
-    _core.make_guard_native(_address_of(guard), methods or alike_in_all_versions)
-    return guard
-
-
-def _host_allocator() -> int:
-    """What c10::GetCPUAllocator() returns."""
-    if sys.platform == "win32":
-        get = ctypes.CDLL("c10.dll")["?GetCPUAllocator@c10@@YAPEAUAllocator@1@XZ"]
-    else:
-        get = ctypes.CDLL(_C.__file__)["_ZN3c1015GetCPUAllocatorEv"]
-    get.restype = ctypes.c_size_t
-    return int(get())
-
-
-def _native_hooks() -> Any:
-    hooks = _Hooks()
-    methods = _virtual_methods("ATen/detail/AcceleratorHooksInterface.h")
-    allocator_methods = _virtual_methods("c10/core/Allocator.h")
-    if methods and allocator_methods:
-        _core.give_pinned_allocator(
-            _address_of(hooks), methods, _host_allocator(), allocator_methods
-        )
-    else:
-        implement(torch.ops.aten._pin_memory.default, lambda x, device=None: x.clone(), "CPU")
-    return hooks
-
-
-def register_device(module: ModuleType) -> None:
-    _setup_privateuseone_for_python_backend(NAME, module, _native_hooks(), _native_guard())
-    implement_the_rest(torch.library.fallthrough_kernel, AUTOCAST_KEY)
-    _make_storages_with(module)
-
-
 def answer_for_the_accelerator(answers: dict[str, Callable[..., Any]]) -> None:
     """Replaces the functions that all of `torch.accelerator` is written in."""
     for name, answer in answers.items():
@@ -204,57 +124,32 @@ def answer_for_the_accelerator(answers: dict[str, Callable[..., Any]]) -> None:
             setattr(_C, f"_accelerator_{name}", answer)
 
 
-def _make_storages_with(module: ModuleType) -> None:
-    """PyTorch would ask an allocator, which Python cannot give it."""
-    base, storage = _C.StorageBase, torch.UntypedStorage
-
-    def new(kind: type, *arguments: Any, **options: Any) -> Any:
-        if options.get("device") is None or torch.device(options["device"]).type != NAME:
-            return base.__new__(kind, *arguments, **options)
-        content = arguments[0] if arguments else 0
-        make = torch.empty if isinstance(content, int) else torch.tensor
-        return make(content, dtype=torch.uint8, device=options["device"]).untyped_storage()
-
-    storage.__new__ = staticmethod(new)
-    storage.new = lambda self: storage(device=self.device)
-
-
-def make_generators() -> None:
-    """Python cannot register a kind of generator, so ours is the CPU's under our device's name."""
-    base = _C.Generator
-
-    class Kind(type(base)):  # type: ignore[misc]
-        def __instancecheck__(cls, value: Any) -> bool:
-            return isinstance(value, base)
-
-    class Generator(base, metaclass=Kind):  # type: ignore[misc, valid-type]
-        __module__, __qualname__ = "torch", "Generator"  # Where pickle finds it.
-        device = torch.device(NAME, 0)
-
-        def __new__(cls, device: Any = "cpu") -> Any:
-            return base.__new__(cls) if torch.device(device).type == NAME else base(device)
-
-        def __init__(self, device: Any = "cpu") -> None:
-            pass
-
-    if torch.Generator is base:
-        torch.Generator = Generator
-
-
 around_backward: Callable[[], Any] = contextlib.nullcontext
 """Makes a context for each backward pass."""
 
 
-def run_backward_in_the_calling_thread() -> None:
-    """As on the CPU. A backward pass only records, and so it hears Ctrl-C, and its late errors are
-    raised in the thread that asked for it."""
+def run_backward_with(engine: Any) -> None:
+    torch.autograd.Variable._execution_engine = engine
 
-    class Engine(_C._ImperativeEngine):  # type: ignore[misc, name-defined]
-        def run_backward(self, *arguments: Any, **options: Any) -> Any:
-            with torch.autograd.set_multithreading_enabled(False), around_backward():
-                return super().run_backward(*arguments, **options)
 
-    torch.autograd.Variable._execution_engine = Engine()
+def is_in_backward() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
+def identity_of(generator: Any) -> int:
+    """A kernel gets a generator in a new Python object."""
+    return int(generator._cdata)
+
+
+def open_constructor(kind: type) -> Callable[..., Any]:
+    """Lets us set the `__new__` of a class that is written in C, and returns the old one."""
+    is_immutable, slot_of_new = 1 << 8, 65
+    words = (ctypes.c_ulong * (256 // ctypes.sizeof(ctypes.c_ulong))).from_address(id(kind))
+    words[list(words).index(kind.__flags__)] &= ~is_immutable
+    get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
+    address = get_slot(("PyType_GetSlot", ctypes.pythonapi))(kind, slot_of_new)
+    new = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 4)(address)
+    return lambda made, *given, **named: new(made, given, named)
 
 
 def replace_attribute(kind: type, name: str, value: Any) -> None:
@@ -280,25 +175,6 @@ def print_from_the_host(is_ours: Callable[[Any], bool]) -> None:
     """Formatting takes some twenty ops, and each would be compiled."""
     text_of = torch._tensor_str._tensor_str
     torch._tensor_str._tensor_str = lambda x, indent: text_of(x.cpu() if is_ours(x) else x, indent)
-
-
-def compile_with(compiler: Callable[..., Any], is_ours: Callable[[Any], bool]) -> None:
-    """Has `torch.compile` hand graphs of ATen ops to the compiler, if an input is ours."""
-    inductor = _Inductor.__call__
-
-    def call(self: Any, graph: Any, inputs: list[Any], **options: Any) -> Any:
-        values = [node.meta.get("example_value") for node in graph.graph.nodes]
-        if not any(map(is_ours, [*inputs, *values])):
-            return inductor(self, graph, inputs, **options)
-        from torch._dynamo.backends.common import aot_autograd
-        from torch._functorch.aot_autograd import make_boxed_func
-
-        def boxed(module: Any, _examples: Any) -> Any:
-            return make_boxed_func(compiler(module))
-
-        return aot_autograd(fw_compiler=boxed, keep_inference_input_mutations=True)(graph, inputs)
-
-    _Inductor.__call__ = call
 
 
 def finished_work(result: Any) -> Any:

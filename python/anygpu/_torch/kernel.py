@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from anygpu import _core
-from anygpu._torch import hooks
+from anygpu._torch import generators, hooks
 from anygpu._torch.tensors import DEVICE, DTYPES, covers, layout_of, map_values, tensor_on
 
 _MOST_SIGNATURES = 2048
@@ -165,9 +165,7 @@ class Kernel:
         return self(*given, **{name: plain[name] for name in options})
 
     def _with_generator(self, arguments: Arguments, options: Options) -> Any:
-        """A generator lives on the CPU, and gives the op a seed."""
-        seed = torch.randint(2**62, (), generator=options["generator"], device="cpu").item()
-        with _core.OwnGenerator(seed):
+        with generators.drawing_from(options["generator"]):
             if not arguments:
                 positional = [
                     a.name for a in self.arguments if not a.kwarg_only and a.name in options

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from anygpu import _core
-from anygpu._torch import hooks, ocl
+from anygpu._torch import choice, hooks
 from anygpu._torch.kernel import resolved
 from anygpu._torch.tensors import (
     DEVICE,
@@ -115,7 +115,7 @@ def _to_copy(on_device: _Function) -> _Function:
             )
             return aten._to_copy(copy, device=device, **options) if changes else copy
         if device is not None and device.index:
-            ocl.set_device(device)
+            choice.set_device(device)
         if not is_ours(source):
             source = _upload(source, options.get("dtype") or source.dtype)
             if options.get("dtype") in (None, source.dtype) and options.get("memory_format") in (
@@ -131,7 +131,7 @@ def _to_copy(on_device: _Function) -> _Function:
 def _with_device_checked(make: _Function) -> _Function:
     def checked(*arguments: Any, **options: Any) -> Any:
         if options.get("device") is not None and options["device"].index:
-            ocl.set_device(options["device"])
+            choice.set_device(options["device"])
         return make(*arguments, **options)
 
     return checked

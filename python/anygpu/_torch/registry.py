@@ -7,20 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 
 from anygpu import _core
 from anygpu._torch import (
     autocast,
+    compiling,
     decompositions,
     distributed,
     hooks,
     layouts,
     memory,
     storages,
+    training,
     transformer,
 )
 from anygpu._torch.composed import Composed
@@ -148,10 +146,8 @@ def _shallow_copy_fits(tensor: Any, other: Any) -> bool:
 
 
 def register_all() -> None:
-    hooks.import_what_ops_need()
     _core.set_memory_error(torch.OutOfMemoryError)
     _core.meet_torch(torch.Tensor, type(torch.default_generator), hooks.from_dlpack)
-    hooks.make_generators()
     for op, kernel in _kernels().items():
         hooks.implement(op, kernel)
     hooks.implement_the_rest(through_the_host)
@@ -163,11 +159,8 @@ def register_all() -> None:
     autocast.register()
     distributed.register()
     storages.register()
-    hooks.run_backward_in_the_calling_thread()
     hooks.print_from_the_host(
         lambda x: type(x) in (torch.Tensor, torch.nn.Parameter) and is_ours(x)
     )
-    hooks.compile_with(lambda graph: Composed(None, graph), is_ours)
-    # The device works on the gradients while the updates are recorded.
-    register_optimizer_step_pre_hook(lambda *_: _core.set_updating(True))
-    register_optimizer_step_post_hook(lambda *_: _core.set_updating(False))
+    compiling.register()
+    training.register()

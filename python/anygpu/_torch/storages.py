@@ -88,3 +88,18 @@ def register() -> None:
     for name, ours in _METHODS.items():
         setattr(torch.UntypedStorage, name, _either(getattr(torch.UntypedStorage, name), ours))
     ForkingPickler.register(torch.UntypedStorage, _either(reduce_storage, _for_another_process))
+
+
+def install() -> None:
+    """For a new storage PyTorch would ask an allocator, which Python cannot give it."""
+    storage, theirs = torch.UntypedStorage, torch.UntypedStorage.__new__
+
+    def new(kind: type, *arguments: Any, **options: Any) -> Any:
+        if options.get("device") is None or torch.device(options["device"]).type != hooks.NAME:
+            return theirs(kind, *arguments, **options)
+        content = arguments[0] if arguments else 0
+        make = torch.empty if isinstance(content, int) else torch.tensor
+        return make(content, dtype=torch.uint8, device=options["device"]).untyped_storage()
+
+    storage.__new__ = staticmethod(new)
+    storage.new = lambda self: storage(device=self.device)

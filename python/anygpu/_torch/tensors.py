@@ -8,7 +8,7 @@ import torch
 from anygpu import _core
 from anygpu._torch import hooks
 
-DEVICE = torch.device(hooks.NAME, 0)
+DEVICE = torch.device("privateuseone", 0)  # This name holds before ours is given, too.
 DTYPES = {
     torch.bool: "pred",
     torch.float16: "f16",
@@ -30,7 +30,7 @@ def is_ours(value: Any) -> bool:
 
 
 def storage_of(cell: _core.Cell) -> Any:
-    storage = hooks.storage_at(_core.next_address(), DEVICE, cell.bytes)
+    storage = hooks.storage_at(_core.next_address(cell.bytes), DEVICE, cell.bytes)
     storage.cell = cell
     return storage
 

@@ -32,11 +32,20 @@ def test_another_process_gets_a_copy_or_an_error():
         ForkingPickler.dumps(x.share_memory_())
 
 
-def test_a_generator_pickles():
-    torch.ocl.init()
+def test_a_generator_pickles_and_clones():
     first = torch.Generator("ocl").manual_seed(3)
-    generators = first, pickle.loads(pickle.dumps(first))
-    assert torch.equal(*(torch.rand(3, device="ocl", generator=one) for one in generators))
+    generators = first, pickle.loads(pickle.dumps(first)), first.clone_state()
+    drawn = {tuple(torch.rand(3, device=one.device, generator=one).tolist()) for one in generators}
+    assert ({str(one.device) for one in generators}, len(drawn)) == ({"ocl:0"}, 1)
+    assert type(torch.Generator()) is type(torch.default_generator) is torch.Generator
+
+
+def test_the_default_generator_is_the_one_that_ops_draw_from():
+    default = torch.ocl.default_generators[0].manual_seed(4)
+    first, second = torch.rand(3, device="ocl", generator=default), torch.rand(3, device="ocl")
+    torch.manual_seed(4)
+    assert torch.equal(first, torch.rand(3, device="ocl"))
+    assert torch.equal(second, torch.rand(3, device="ocl"))
 
 
 def test_safetensors_load_onto_the_device(tmp_path):

@@ -61,6 +61,25 @@ def test_a_batch_with_a_bad_label_leaves_the_weights_alone(all_on_device):
     torch.testing.assert_close(ours, theirs, check_device=False)
 
 
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.LBFGS])
+def test_a_bad_index_in_a_closure_leaves_the_weights_alone(all_on_device, kind):
+    def closure():
+        optimizer.zero_grad()
+        loss = weight[index].square().sum()
+        loss.backward()
+        return loss
+
+    weight, index = torch.nn.Parameter(torch.ones(3).to("ocl")), torch.tensor([1, 3]).to("ocl")
+    optimizer = kind([weight], 0.25)
+    for step in (lambda: optimizer.step(closure), lambda: optimizer.step(closure=closure)):
+        with pytest.raises(RuntimeError, match="out of range"):
+            step().item()
+        assert weight.tolist() == [1, 1, 1]
+    index -= 1
+    optimizer.step(closure)
+    assert weight[0] == weight[2] < weight[1] == 1
+
+
 def test_an_operator_turns_no_error_into_a_value(monkeypatch):
     x = torch.ones(3, 1, 7, dtype=torch.int16, device="ocl")
     monkeypatch.setattr("anygpu._core.lower", lambda: None)

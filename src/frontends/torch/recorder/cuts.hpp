@@ -16,6 +16,7 @@ class Cuts {
   static constexpr size_t kLongest = 32768;
 
   void add(int64_t function);
+  void make_due() { is_due_ = true; }
   bool is_due() const { return is_due_; }
   void restart();
 

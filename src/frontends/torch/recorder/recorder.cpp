@@ -149,9 +149,17 @@ std::shared_ptr<Recipe> Recorder::captured(const Capture& capture, std::span<Cel
   return is_closed ? recipe : nullptr;
 }
 
+/// The tape keeps its inputs. Weights that were offloaded must be gone before the next ones come.
+void Recorder::release_dropped_inputs(int64_t next_upload) {
+  constexpr int64_t worth_a_cut = int64_t{256} << 10;
+  uploaded_ += next_upload;
+  if (uploaded_ < worth_a_cut || captures > 0) return;
+  uploaded_ = 0;
+  if (tape_.bytes_held_alone() >= worth_a_cut) flush();
+}
+
 Cell Recorder::upload(std::span<const char> bytes) {
-  // The tape keeps its inputs, and must not fill the device with them.
-  if (uploaded_ > device_.profile().memory_bytes / 8 && captures == 0) flush();
+  release_dropped_inputs(std::ssize(bytes));
   const Type type{DType::U8, {std::ssize(bytes)}};
   auto content = std::make_shared<Content>();
   try {
@@ -161,7 +169,6 @@ Cell Recorder::upload(std::span<const char> bytes) {
     flush();
     content->buffer = device_.upload(type, bytes);
   }
-  uploaded_ += std::ssize(bytes);
   return {content, std::ssize(bytes)};
 }
 
@@ -248,6 +255,10 @@ void Recorder::flush() {
   tape_ = Tape{tape_.number + 1};
   uploaded_ = 0;
   cuts_.restart();
+}
+
+void Recorder::cut() {
+  if (captures == 0) cuts_.make_due();
 }
 
 void Recorder::set_updating(bool is_updating) {

@@ -43,6 +43,8 @@ class Recorder {
   /// Queues the tape's work. An op that cannot run is left out, with those that depend on it: a
   /// cell that they write keeps its earlier content, and their other results hold the error.
   void flush();
+  /// Has the next op begin a new tape, so that nothing after it is merged with earlier work.
+  void cut();
   /// Brackets an update of weights. It flushes, and fails if an op of this thread's was left out.
   /// An update after a failed check changes nothing, though no read has raised that error yet.
   void set_updating(bool is_updating);
@@ -53,6 +55,7 @@ class Recorder {
   int place_of(const ContentPtr& content);
   void record(const Recipe::Step& step, std::vector<ContentPtr>& contents,
               std::span<const Number> numbers, Generator& generator);
+  void release_dropped_inputs(int64_t next_upload);
   bool run_whole();
   /// The bytes of a small content that follows from numbers alone, as a mask of positions does.
   /// The device computes it once; reading it again does not wait for what is queued.
@@ -64,7 +67,7 @@ class Recorder {
   Tape tape_;
   Cuts cuts_;
   int64_t reads_ = 0;     ///< Flushes and downloads.
-  int64_t uploaded_ = 0;  ///< Bytes, since the last flush.
+  int64_t uploaded_ = 0;  ///< Bytes, since the last look at the tape's inputs.
   std::multimap<size_t, std::weak_ptr<const Function>> functions_;
   int64_t next_id_ = 0;
   std::map<Ints, std::string> recalled_;

@@ -29,4 +29,12 @@ std::vector<int> Tape::held_places() const {
   return held;
 }
 
+int64_t Tape::bytes_held_alone() const {
+  int64_t bytes = 0;
+  for (const Place& place : places) {
+    if (place.input.use_count() == 1) bytes += place.input->buffer.type.bytes();
+  }
+  return bytes;
+}
+
 }  // namespace anygpu::lazy

@@ -73,6 +73,8 @@ struct Tape {
   std::vector<const Step*> steps_for(const std::vector<int>& wanted) const;
   /// The places that are still to be computed, and whose contents someone holds.
   std::vector<int> held_places() const;
+  /// The size of the inputs that nobody else holds.
+  int64_t bytes_held_alone() const;
 
   int64_t number = 0;
   std::vector<Place> places;
