@@ -3,7 +3,7 @@
 namespace anygpu {
 
 MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& operands) {
-  MatrixForm form{operands[0], operands[1], op.lhs, op.rhs, op.result, op.precision};
+  MatrixForm form{operands[0], operands[1], op.lhs, op.rhs, op.result, op.precision, op.counted};
   const Ints labels = concat(op.lhs, op.rhs);
   const Shape sizes = concat(graph.shape(form.rows), graph.shape(form.columns));
   const auto extend = [&](Axis& axis, int64_t label) {
@@ -30,6 +30,13 @@ MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& 
     std::swap(form.m, form.n);
   }
   return form;
+}
+
+Guard guard_at(const Guard& guard, const Ints& labels, const Coordinates& at) {
+  return guard.transform([&](const Index& bound) {
+    return bound.substitute(
+        [&](const Atom& label) { return at.at(position_of(labels, label.variable)); });
+  });
 }
 
 DType source_type(const Graph& graph, Value value) {

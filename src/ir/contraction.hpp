@@ -21,10 +21,14 @@ struct MatrixForm {
   Ints column_labels;
   Ints result_labels;
   Precision precision;
+  Guard counted;
   Axis b, m, n, k;
 };
 
 MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& operands);
+
+/// A guard over a contraction's labels, with these coordinates put in for them.
+Guard guard_at(const Guard& guard, const Ints& labels, const Coordinates& at);
 
 /// The type of the tensor that a product reads: the one behind the value's views and widenings.
 /// float32 if a view fills with anything but zero.

@@ -261,10 +261,21 @@ class Meaning {
     const std::array terms{offsets(0, summed, depth), offsets(1, summed, depth)};
     return with_factors(
         in_[0], in_[1], [&]<class Sum>(const std::vector<Sum>& a, const std::vector<Sum>& b) {
-          return generate([&](int64_t position, const Ints&) {
+          return generate([&](int64_t position, const Ints& point) {
+            const auto product = [&](size_t k) {
+              return a[firsts[0][position] + terms[0][k]] * b[firsts[1][position] + terms[1][k]];
+            };
             Sum sum = 0;
-            for (size_t k = 0; k < terms[0].size(); ++k)
-              sum += a[firsts[0][position] + terms[0][k]] * b[firsts[1][position] + terms[1][k]];
+            if (op.counted.always()) {
+              for (size_t k = 0; k < terms[0].size(); ++k) sum += product(k);
+              return total_as(out_[0].dtype, sum);
+            }
+            Ints at(std::ranges::max(concat(op.lhs, op.rhs)) + 1);
+            for (size_t i = 0; i < point.size(); ++i) at[op.result[i]] = point[i];
+            for_each_point(depth, [&](int64_t k, const Ints& term) {
+              for (size_t i = 0; i < term.size(); ++i) at[summed[i]] = term[i];
+              if (op.counted.holds(at)) sum += product(k);
+            });
             return total_as(out_[0].dtype, sum);
           });
         });

@@ -74,6 +74,9 @@ struct Contraction {
   Ints rhs;
   Ints result;
   Precision precision = Precision::Full;
+  /// Variable i is label i. Where this fails, one factor is zero, and the term does not count even
+  /// if the other is infinite.
+  Guard counted;
   bool operator==(const Contraction&) const = default;
 };
 
@@ -100,6 +103,9 @@ struct Convolution {
   int64_t feature_groups = 1;
   int64_t batch_groups = 1;
   Precision precision = Precision::Full;
+  /// The padding stands for no term at all, as in a transposed convolution, and not for zeros. An
+  /// infinite weight then reaches only the results in which it meets the input.
+  bool skips_padding = false;
   bool operator==(const Convolution&) const = default;
 };
 

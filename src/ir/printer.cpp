@@ -32,8 +32,9 @@ std::string show_attributes(const Op& any) {
           [](const Sweep& op) { return std::string(op.is_softmax ? " softmax" : ""); },
           [](const Reduce& op) { return text(" over [{}]", join(op.dims, ",")); },
           [](const Contraction& op) {
-            return text(" {},{}->{}", show_labels(op.lhs), show_labels(op.rhs),
-                        show_labels(op.result));
+            return text(" {},{}->{}{}", show_labels(op.lhs), show_labels(op.rhs),
+                        show_labels(op.result),
+                        op.counted.always() ? "" : " if " + show(op.counted));
           },
           [](const Convolution& op) {
             return text(" layouts {},{}->{} windows [{}] groups {}:{}", join(op.input_layout, ""),

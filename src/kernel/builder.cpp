@@ -150,6 +150,13 @@ Reg Builder::spread(Reg reg, int64_t lanes) {
   return shared({Code::Pack, {type(reg).dtype, lanes}, {reg}});
 }
 
+Reg Builder::in_any_lane(Reg truths) {
+  Reg any = lane(truths, 0);
+  for (int64_t number = 1; number < type(truths).lanes; ++number)
+    any = apply(Fn::Or, {any, lane(truths, number)});
+  return any;
+}
+
 Reg Builder::lane(Reg reg, int64_t number) {
   const Instruction& vector = instruction(reg);
   if (vector.type.lanes == 1) return reg;

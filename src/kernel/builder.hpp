@@ -46,6 +46,7 @@ class Builder {
   Reg pack(const Regs& lanes);
   Reg spread(Reg reg, int64_t lanes);
   Reg lane(Reg reg, int64_t number);
+  Reg in_any_lane(Reg truths);
 
   // Indices.
   Reg emit(const Index& index);

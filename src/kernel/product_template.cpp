@@ -1,3 +1,4 @@
+#include "kernel/counted_terms.hpp"
 #include "kernel/staging.hpp"
 #include "kernel/templates.hpp"
 
@@ -158,13 +159,16 @@ class ProductTemplate {
   }
 
   void finish(InnerTile& inner) {
+    const Regs counted =
+        work_.counted.steps.empty() ? Regs() : counted_sums(b_, work_, inner, rows_, columns_);
     for (int64_t row = 0; row < tile_.item_rows; ++row) {
       const Index m = rows_.origin + inner.row(row);
       for (int64_t run = 0; run < column_runs(); ++run) {
         const Index n = columns_of(inner, run);
         const Guard inside = Guard().below(m, rows_.size).below(n, columns_.size);
-        emit_body(b_, work_.finish,
-                  {{rows_.batch, m, n}, work_.finish_lanes, inside, {inner.sums(row, run)}});
+        const Reg sums =
+            counted.empty() ? inner.sums(row, run) : counted[row * column_runs() + run];
+        emit_body(b_, work_.finish, {{rows_.batch, m, n}, work_.finish_lanes, inside, {sums}});
       }
     }
   }

@@ -23,13 +23,6 @@ Regs times(Builder& builder, const Matrix& matrix, const Regs& column) {
   });
 }
 
-Reg in_any_lane(Builder& builder, Reg truths) {
-  Reg any = builder.lane(truths, 0);
-  for (int64_t lane = 1; lane < builder.type(truths).lanes; ++lane)
-    any = builder.apply(Fn::Or, {any, builder.lane(truths, lane)});
-  return any;
-}
-
 /// One row of a tile, summed by its definition. Sums that are all NaN stay so and are left, which
 /// keeps a network that has diverged from being slow.
 Regs direct_sums(Builder& builder, const TransformWork& work, const Index& tile, const Index& row) {
@@ -44,7 +37,7 @@ Regs direct_sums(Builder& builder, const TransformWork& work, const Index& tile,
       const Reg is_number = builder.apply(Fn::Eq, {sum, sum});
       any = any ? builder.apply(Fn::Or, {*any, is_number}) : is_number;
     }
-    return in_any_lane(builder, *any);
+    return builder.in_any_lane(*any);
   };
   const auto add_term = [&](const Index& outer, const Index& inner) {
     for (int64_t column = 0; column < side; ++column) {
@@ -73,7 +66,7 @@ Regs repaired(Builder& builder, const TransformWork& work, const Index& tile, co
       Fn::Ne, {builder.apply(Fn::Sub, {total, total}), builder.literal_like(total, 0)});
   const Regs kept =
       each(results, [&](Reg first) { return builder.variable(builder.spread(first, work.lanes)); });
-  builder.when(in_any_lane(builder, is_spoilt), [&] {
+  builder.when(builder.in_any_lane(is_spoilt), [&] {
     builder.loop(0, builder.hidden(side), 1, 1, [&](const Index& row) {
       const Regs sums = direct_sums(builder, work, tile, row);
       const Reg number = builder.emit(row);

@@ -188,6 +188,7 @@ Expr PlainConvolution::input_gradient(const Expr& back, const Expr& filter,
                                       const Shape& input) const {
   const Ints plain = sequence(std::ssize(input));
   Convolution how{plain, with_first_two_swapped(input.size()), plain, {}, groups, 1, precision};
+  how.skips_padding = true;
   for (const Window& window : windows) {
     const auto dim = std::ssize(how.windows) + 2;
     const int64_t low = (window.size - 1) * window.dilation - window.pad_low;

@@ -1,4 +1,7 @@
-#include "ops/build.hpp"
+#include <bit>
+#include <cmath>
+
+#include "ops/expression.hpp"
 #include "ops/movement.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
@@ -34,10 +37,11 @@ std::optional<Value> common_factor(Graph& graph, Value factor, const Ints& dims)
   return view(graph, node.operands[0], pick(shape, kept), map);
 }
 
-Value factored_sum(Graph& graph, Value terms, const Ints& dims, int depth) {
+/// The terms that vary are multiplied by `scale` before they are summed.
+Value factored_sum(Graph& graph, Value terms, const Ints& dims, double scale, int depth) {
   const Node node = graph.producer(terms);
   const auto rest = [&](size_t operand) {
-    return factored_sum(graph, node.operands[operand], dims, depth - 1);
+    return factored_sum(graph, node.operands[operand], dims, scale, depth - 1);
   };
   if (depth > 0 && node.is(Fn::Neg)) return apply(graph, Fn::Neg, {rest(0)});
   for (size_t side = 0; depth > 0 && node.is(Fn::Mul) && side < 2; ++side) {
@@ -45,7 +49,12 @@ Value factored_sum(Graph& graph, Value terms, const Ints& dims, int depth) {
       return apply(graph, Fn::Mul, {*factor, rest(1 - side)});
     }
   }
-  return sum(graph, terms, dims);
+  return sum(graph, scale == 1 ? terms : (Expr(graph, terms) * scale).value(), dims);
+}
+
+bool is_product(const Graph& graph, Value value) {
+  const Node& node = graph.producer(value);
+  return node.is(Fn::Neg) ? is_product(graph, node.operands[0]) : node.is(Fn::Mul);
 }
 
 }  // namespace
@@ -53,10 +62,17 @@ Value factored_sum(Graph& graph, Value terms, const Ints& dims, int depth) {
 Graph factor_sums(Graph graph) {
   return rewrite(std::move(graph), [](Graph& out, const Draft& draft) -> std::optional<Values> {
     if (!is_float_sum(out, draft)) return std::nullopt;
-    // Only a negated sum: it comes from a gradient, and no program counts on its factors to keep
-    // the terms in range, as one that scales before it sums does.
-    if (!out.producer(draft.operands[0]).is(Fn::Neg)) return std::nullopt;
-    return Values{factored_sum(out, draft.operands[0], draft.as<Reduce>()->dims, 4)};
+    const Value terms = draft.operands[0];
+    const Ints& dims = draft.as<Reduce>()->dims;
+    // Only a negated sum, as gradients have them: elsewhere no earlier pass would take it along.
+    if (!out.producer(terms).is(Fn::Neg)) return std::nullopt;
+    const Expr total(out, factored_sum(out, terms, dims, 1, 4));
+    if (!is_product(out, total.value())) return Values{total.value()};
+    // The factors may be what kept the sum in range. A mean of the terms always is, and takes over.
+    const auto count = static_cast<double>(
+        2 * std::bit_floor(static_cast<uint64_t>(product(pick(out.shape(terms), dims)))));
+    const Expr mean(out, factored_sum(out, terms, dims, 1 / count, 4));
+    return Values{where(magnitude(total) < INFINITY, total, mean * count).value()};
   });
 }
 

@@ -44,8 +44,12 @@ Value sum_of_products(Graph& graph, const MatrixForm& form, const Shape& result)
   const auto dims = [&](const Ints& some) {
     return each(some, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
   };
-  const Values factors{broadcast(graph, form.rows, shape, dims(form.row_labels)),
-                       broadcast(graph, form.columns, shape, dims(form.column_labels))};
+  const Guard counted = guard_at(form.counted, labels, axes_of(shape));
+  const auto factor = [&](Value operand, const Ints& own) {
+    return view(graph, operand, shape, {pick(axes_of(shape), dims(own)), counted});
+  };
+  const Values factors{factor(form.rows, form.row_labels),
+                       factor(form.columns, form.column_labels)};
   return sum(graph, apply(graph, Fn::Mul, factors), dims(form.k.labels));
 }
 
@@ -58,7 +62,12 @@ std::optional<Value> with_packed_columns(Graph& graph, const MatrixForm& form, D
                                   return int64_t{position_of(form.column_labels, label)};
                                 }));
   const Value packed = graph.add(Materialize{}, {moved}, graph.type(moved));
-  return contract(graph, packed, form.rows, {labels, form.row_labels, form.result_labels}, dtype);
+  return contract(graph, packed, form.rows,
+                  {.lhs = labels,
+                   .rhs = form.row_labels,
+                   .result = form.result_labels,
+                   .counted = form.counted},
+                  dtype);
 }
 
 }  // namespace

@@ -62,6 +62,14 @@ std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const 
     return cut(graph, operand, summed, length, true, std::nullopt);
   };
   Contraction partial{op.lhs, op.rhs, concat({parts}, op.result), op.precision};
+  const Index term = Index::axis(static_cast<int>(parts), ceil_div(size.k, length)) * length +
+                     Index::axis(static_cast<int>(parts + 1), length);
+  const Shape shape = draft.types[0].shape;
+  const Coordinates results = each(sequence(std::ssize(shape)), [&](int64_t dim) {
+    return Index::axis(static_cast<int>(op.result[dim]), shape[dim]);
+  });
+  partial.counted = guard_at(op.counted, concat(op.result, form.k.labels),
+                             concat(results, unflatten(term, form.k.shape)));
   const Value lhs = cut_operand(draft.operands[0], partial.lhs);
   const Value rhs = cut_operand(draft.operands[1], partial.rhs);
   return Values{sum(graph, contract(graph, lhs, rhs, partial, draft.types[0].dtype), {0})};

@@ -121,6 +121,11 @@ class Describer {
                      .n = form.n.size(),
                      .k = form.k.size(),
                      .k_loops = form.k.shape};
+    if (!form.counted.always()) {
+      const Ints labels = concat(form.result_labels, form.k.labels);
+      const Guard guard = guard_at(form.counted, labels, coordinates_along(labels, axes));
+      work.counted = {{{.kind = Kind::Test, .dtype = DType::Pred, .guard = guard}}, {0}};
+    }
     const Operands operands = size_of(graph_, form).operands;
     if (operands == Operands::TensorFloat32 ||
         (can_give_bits(work.rows, work.finish) && can_give_bits(work.columns, work.finish)))

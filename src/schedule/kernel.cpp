@@ -22,7 +22,7 @@ void collect(Work& work, std::vector<Pointer>& bodies) {
   } else if constexpr (requires { work.matrix; }) {
     bodies.insert(bodies.end(), {&work.element, &work.finish, &work.factors});
   } else {
-    bodies.insert(bodies.end(), {&work.rows, &work.columns, &work.finish});
+    bodies.insert(bodies.end(), {&work.rows, &work.columns, &work.finish, &work.counted});
   }
 }
 

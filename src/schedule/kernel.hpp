@@ -91,6 +91,7 @@ struct ProductWork {
   bool is_pipelined = false;
   int64_t unrolled_terms = 1;
   bool hides_trips = false;  ///< Of the inner loop, from the driver's compiler.
+  Body counted;              ///< Of all four: whether a term counts. Empty if all do.
 };
 
 /// See Sweep. Variables are those of a product of the rows and the columns.

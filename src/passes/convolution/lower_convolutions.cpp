@@ -32,7 +32,8 @@ class Lowering {
     }
     const Contraction labels{labels_.without_units(concat(concat(shared_, input_only_), summed)),
                              labels_.without_units(concat(concat(shared_, summed), filter_only_)),
-                             labels_.without_units(result), op_.precision};
+                             labels_.without_units(result), op_.precision,
+                             op_.skips_padding ? edges_ : Guard()};
     const Value input = labels_.view_over(graph_, input_, labels.lhs, input_map_);
     const Value filter = labels_.view_over(graph_, filter_, labels.rhs, filter_map_);
     const Shape whole = each(result_, [&](const Ints& of) { return product(labels_.shape(of)); });

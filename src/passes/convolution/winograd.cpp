@@ -179,19 +179,21 @@ class Rewriter {
   /// The two factors of each term of the convolution's own sum. All coordinates are in the order of
   /// its layouts: of a result, and of a term in the filter.
   Values direct_factors(const Shape& shape, const Coordinates& result, const Coordinates& term) {
-    const auto read = [&](const Image& image, const Coordinates& at) {
+    const auto map_of = [&](const Image& image, const Coordinates& at) {
       IndexMap map{Coordinates(4)};
       for (size_t dim = 0; dim < 4; ++dim) {
         map.coordinates[image.layout[dim]] = at[dim];
         map.guard.within(at[dim], sizes(image)[dim]);
       }
-      return view(graph_, image.value, shape, map);
+      return map;
     };
     const auto along = [&](int dim) {
       return result[2 + dim] + term[1 + dim] - op_.windows[dim].pad_low;
     };
-    return {read(input_, {result[0], term[0], along(0), along(1)}),
-            read(filter_, concat({result[1]}, term))};
+    const IndexMap input = map_of(input_, {result[0], term[0], along(0), along(1)});
+    IndexMap filter = map_of(filter_, concat({result[1]}, term));
+    if (op_.skips_padding) filter.guard.also(input.guard);
+    return {view(graph_, input_.value, shape, input), view(graph_, filter_.value, shape, filter)};
   }
 
   Value forward(const Algorithm& algorithm) {

@@ -174,6 +174,10 @@ class CaseMaker {
     const int64_t direction = random_.between(0, 2);
     const Expr x = picture(direction == 1 ? result : image, true);
     const Expr other = direction == 2 ? picture(result, false) : input(filter);
+    if (direction == 1 && random_.one_in(2)) {
+      made_.arguments.back().set(random_.between(0, other.elements() - 1),
+                                 Scalar::of(dtype_, INFINITY));
+    }
     const Expr y = [&] {
       if (direction == 0) return how.forward(x, other);
       return direction == 1 ? how.input_gradient(x, other, image) : how.filter_gradient(other, x);

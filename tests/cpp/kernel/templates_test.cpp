@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/indexing.hpp"
+#include "ops/layers.hpp"
 #include "ops/pooling.hpp"
 #include "passes/passes.hpp"
 #include "runtime/stats.hpp"
@@ -232,6 +233,29 @@ TEST_P(Templates, WinogradInAllDirections) {
     // Sums of some 300 terms, of about 6 in size.
     for (size_t i = 0; i < actual.size(); ++i)
       EXPECT_TRUE(are_close(actual[i], expected[i], 2e-4)) << extreme;
+  }
+}
+
+TEST_P(Templates, AnInfiniteWeightOfATransposedConvolutionMeetsNoPadding) {
+  for (const auto mode : {Specialization::Always, Specialization::Never}) {
+    Graph g;
+    // Tiles, with and without phases; a sum that is split; depthwise; and Winograd's algorithm.
+    for (const Ints& kind : std::vector<Ints>{
+             {6, 9, 1, 1}, {6, 9, 2, 1}, {300, 3, 1, 1}, {4, 5, 1, 4}, {32, 16, 1, 1}}) {
+      const int64_t channels = kind[0];
+      const PlainConvolution how{std::vector<Window>(2, {3, kind[2], 1, 1}), kind[3]};
+      const int64_t side = how.windows[0].positions(kind[1]);
+      const Shape image{2, std::min<int64_t>(channels, 32), kind[1], kind[1]};
+      const Expr back(g, f32(g, {2, channels, side, side}));
+      const Expr filter(g, f32(g, {channels, image[1] / how.groups, 3, 3}));
+      g.results.push_back(how.input_gradient(back, filter, image).value());
+    }
+    std::vector<Tensor> arguments = random_.arguments(g);
+    for (size_t i = 1; i < arguments.size(); i += 2) {
+      arguments[i].set(0, Scalar::of(DType::F32, INFINITY));
+      arguments[i].set(arguments[i].type.elements() - 1, Scalar::of(DType::F32, NAN));
+    }
+    expect_as_interpreted(GetParam(), g, {{.specialization = mode}, 2e-4, arguments});
   }
 }
 

@@ -82,6 +82,18 @@ TEST(FactorSums, LeavesOnlyWhatVariesUnderTheSum) {
   expect_same_meaning(g, factor_sums(g));
 }
 
+TEST(FactorSums, KeepsASumInRangeThatItsFactorKeptThere) {
+  Graph g;
+  const Value x = f32(g, {50, 3});
+  const Value scaled = apply(g, Fn::Mul, {broadcast(g, f32(g, {3}), {50, 3}, {1}), x});
+  g.results = {sum(g, apply(g, Fn::Neg, {scaled}), {0})};
+  std::vector<Tensor> arguments = Random(1).arguments(g);
+  for (int64_t i = 0; i < 150; ++i) arguments[0].set(i, Scalar::of(DType::F32, 3e38));
+  for (int64_t i = 0; i < 3; ++i)
+    arguments[1].set(i, Scalar::of(DType::F32, 1e-30 * static_cast<double>(i)));
+  EXPECT_TRUE(are_close(interpret(factor_sums(g), arguments)[0], interpret(g, arguments)[0], 1e-5));
+}
+
 TEST(LowerConvolutions, KeepsTheirMeaning) {
   Random random(3);
   for (int round = 0; round < 150; ++round) {

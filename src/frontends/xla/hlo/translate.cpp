@@ -54,7 +54,8 @@ Attributes convolution(M op) {
           list(op.message(51), 1),
           column(window, {5}),
           column(window, {7}),
-          column(window, {2})};
+          column(window, {2}),
+          Attribute(Ints{op.message(7).string(1).find("BackpropInput") != std::string::npos})};
 }
 
 Attributes comparison(M op) {

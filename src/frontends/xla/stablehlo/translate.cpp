@@ -77,7 +77,8 @@ Values make_convolution(const Call& call) {
                                    call.integers(8), call.integers(14)),
                         call.integer(1),
                         call.integer(0),
-                        precision_of(call, 13)};
+                        precision_of(call, 13),
+                        call.attributes.size() > 17 && call.integer(17) != 0};
   const Ints is_reversed = call.integers(15);
   const Ints reversed = those(taps, [&](int64_t dim) {
     return !is_reversed.empty() && entry(is_reversed, position_of(taps, dim)) != 0;
