@@ -148,11 +148,9 @@ bool Executable::become_leaner(const Plan& tried) const {
   return loaded_->plan.temporary_bytes() < tried.temporary_bytes();
 }
 
-int64_t Executable::source_bytes() const {
+std::shared_ptr<const Plan> Executable::plan() const {
   const std::scoped_lock lock(mutex_);
-  int64_t bytes = 0;
-  for (const KernelSource& kernel : loaded_->plan.kernels) bytes += std::ssize(kernel.text);
-  return bytes;
+  return {loaded_, &loaded_->plan};
 }
 
 Outcome Executable::run(const std::vector<Argument>& arguments) const {

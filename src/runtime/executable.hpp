@@ -35,8 +35,8 @@ class Executable {
   const std::vector<Type>& result_types() const { return result_types_; }
   /// For each argument, whether a run may take its buffer.
   const std::vector<bool>& is_donated() const { return is_donated_; }
-  /// The length of its kernels' text.
-  int64_t source_bytes() const;
+  /// The one that the next run takes.
+  std::shared_ptr<const Plan> plan() const;
 
   /// See run_plan(). Any thread may call it.
   Outcome run(const std::vector<Argument>& arguments) const;

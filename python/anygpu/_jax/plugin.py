@@ -1,4 +1,4 @@
-"""JAX's entry point. All use of JAX's private interfaces is here and in lowerings."""
+"""JAX's entry point. All use of JAX's private interfaces is in this package."""
 
 import contextlib
 import importlib
@@ -81,6 +81,8 @@ def initialize() -> None:
     # A JAX that moves any of these still works.
     with contextlib.suppress(AttributeError):
         _guard_compiling()
+    with contextlib.suppress(AttributeError, ImportError):
+        importlib.import_module("anygpu._jax.dlpack").register(PLATFORM)
     with contextlib.suppress(AttributeError, KeyError):
         xla_bridge._backend_factories[PLATFORM].experimental = False
     with contextlib.suppress(AttributeError):

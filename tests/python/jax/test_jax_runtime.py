@@ -4,6 +4,7 @@ import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import anygpu
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,6 +65,38 @@ def test_memory_stats_follow_arrays():
     assert held["pool_bytes"] >= held["bytes_in_use"]
     known = {"bytes_in_use", "peak_bytes_in_use", "bytes_limit", "pool_bytes"}
     assert {value for name, value in held.items() if name not in known} <= {-1}  # For "not known".
+
+
+def test_the_analyses_of_a_compiled_function_are_what_a_run_takes():
+    def step(w, x):
+        return w + jnp.tanh(x @ w).T @ x
+
+    w, x = jnp.ones((64, 64)), jnp.ones((512, 64))
+    compiled = jax.jit(step, donate_argnums=0).lower(w, x).compile()
+    costs, memory = compiled.cost_analysis(), compiled.memory_analysis()
+    assert costs["flops"] == 2 * 2 * x.size * 64 + x.size + w.size
+    assert memory.argument_size_in_bytes == w.nbytes + x.nbytes
+    assert memory.output_size_in_bytes == memory.alias_size_in_bytes == w.nbytes
+    assert memory.temp_size_in_bytes >= x.nbytes
+    assert memory.peak_memory_in_bytes == w.nbytes + x.nbytes + memory.temp_size_in_bytes
+    before = anygpu.stats()["bytes_touched"]
+    compiled(w, x)
+    assert anygpu.stats()["bytes_touched"] - before == costs["bytes accessed"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "bool"])
+def test_dlpack_goes_both_ways(dtype):
+    import torch
+
+    x = jnp.arange(3).astype(dtype)
+    theirs = torch.from_dlpack(x)
+    assert theirs.tolist() == x.tolist() and str(theirs.dtype) == f"torch.{dtype}"
+    for back in (jnp.from_dlpack(x), jnp.from_dlpack(theirs, device=x.device)):
+        assert back.device == x.device and back.tolist() == x.tolist()
+    theirs.zero_()
+    assert x.any() and np.asarray(x).any()
+    with pytest.raises(BufferError, match="needs a copy"):
+        x.__dlpack__(copy=False)
 
 
 def test_a_callbacks_function_lives_as_long_as_its_program():

@@ -10,6 +10,7 @@ import pytest
 # Ours, and theirs. The arguments of calls are paired by name.
 STRUCTS = {
     "NamedValue": "PJRT_NamedValue",
+    "NamedFloat": "PJRT_NamedValue",
     "Program": "PJRT_Program",
     "ExecuteOptions": "PJRT_ExecuteOptions",
     "LogicalIds": "PJRT_LogicalDeviceIds",
@@ -22,6 +23,7 @@ CONSTANTS = {
     "ErrorCode::Unimplemented": "PJRT_Error_Code_UNIMPLEMENTED",
     "ErrorCode::Internal": "PJRT_Error_Code_INTERNAL",
     "ValueKind::IntegerList": "PJRT_NamedValue_kInt64List",
+    "ValueKind::Float": "PJRT_NamedValue_kFloat",
     "kMajorVersion": "PJRT_API_MAJOR",
     "kMinorVersion": "PJRT_API_MINOR",
 }
@@ -57,7 +59,7 @@ def test_slots_constants_and_fields_lie_where_xla_has_them(root):
         f"static_assert(offsetof(Api, slots) + 8 * {c}::kSlot == offsetof(PJRT_Api, PJRT_{c}));"
         for c in calls
     ]
-    for name in [*pairs, *pairs.values()]:
+    for name in {*pairs, *pairs.values()}:
         lines.append(f"struct Of_{name} {{ {name} it; }}; static_assert(sizeof(Of_{name}) > 0);")
     include = Path(tensorflow.origin).with_name("include")
     clang = [

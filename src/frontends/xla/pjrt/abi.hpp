@@ -39,9 +39,10 @@ using Text = List<char>;
 
 // clang-format off
 enum class ErrorCode : int { InvalidArgument = 3, ResourceExhausted = 8, Unimplemented = 12, Internal = 13 };
-enum class ValueKind : int { IntegerList = 2 };
+enum class ValueKind : int { IntegerList = 2, Float = 3 };
 
 struct NamedValue { Header header; Text name; ValueKind type; List<int64_t> value; };
+struct NamedFloat { Header header; Text name; ValueKind type; alignas(8) float value; size_t value_size; };
 struct Program { Header header; Text code; Text format; };
 struct Layout { Header header; Header inner; List<int64_t> minor_to_major; const int64_t* tile_dims; const size_t* tile_dim_sizes; size_t num_tiles; int type; };
 struct ExecuteOptions { Header header; void* send_callbacks; void* recv_callbacks; size_t num_send_ops; size_t num_recv_ops; int launch_id; List<int64_t> non_donatable_input_indices; };
@@ -88,6 +89,8 @@ struct Download { Layout* host_layout; char* dst; size_t dst_size; Event* event;
 struct Attributes { size_t num_attributes; const NamedValue* attributes; };
 struct Statistic { int64_t value; bool is_set; };
 struct MemoryStats { int64_t bytes_in_use; Statistic peak; Statistic allocations; Statistic largest; Statistic limit; Statistic reserved; Statistic peak_reserved; Statistic reservable; Statistic largest_free; Statistic pool; Statistic peak_pool; Statistic peak_allocated; };
+struct Properties { size_t num_properties; const NamedFloat* properties; };
+struct Footprint { int64_t generated_code_size_in_bytes; int64_t argument_size_in_bytes; int64_t output_size_in_bytes; int64_t alias_size_in_bytes; int64_t temp_size_in_bytes; int64_t host_code; int64_t host_arguments; int64_t host_outputs; int64_t host_aliases; int64_t host_temporaries; int64_t peak_memory_in_bytes; int64_t total_size_in_bytes; };
 struct Tracking { Text description; void* event; };
 struct Kinds { size_t count; const char* const* memory_kinds; const size_t* memory_kind_sizes; };
 struct Dimensions { size_t num_outputs; const int64_t* dims; const size_t* dim_sizes; };
@@ -155,10 +158,12 @@ using Executable_NumReplicas = Ask<42, Executable*, size_t>;
 using Executable_NumPartitions = Ask<43, Executable*, size_t>;
 using Executable_NumOutputs = Ask<44, Executable*, size_t>;
 using Executable_SizeOfGeneratedCodeInBytes = Ask<45, Executable*, int64_t>;
+using Executable_GetCostAnalysis = Ask<46, Executable*, Properties>;
 using Executable_OutputMemoryKinds = Ask<47, Executable*, Kinds>;
 using Executable_OutputElementTypes = Ask<90, Executable*, List<int>>;
 using Executable_OutputDimensions = Ask<91, Executable*, Dimensions>;
 using Executable_Fingerprint = Ask<94, Executable*, Text>;
+using Executable_GetCompiledMemoryStats = Ask<96, Executable*, Footprint>;
 using Executable_ParameterMemoryKinds = Ask<134, Executable*, Kinds>;
 using LoadedExecutable_Destroy = Act<50, Executable*>;
 using LoadedExecutable_GetExecutable = Ask<51, Executable*, Executable*>;

@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "base/error.hpp"
 #include "frontends/xla/pjrt/objects.hpp"
 #include "runtime/device_choice.hpp"
@@ -43,16 +41,13 @@ void serve_device(abi::Api& api) {
   answer<abi::Device_GetAttributes>(api, [](Place& /*place*/) {
     return abi::Lent<abi::List<abi::NamedValue>>{.deleter = [](void* /*owner*/) {}};
   });
-  serve<abi::Device_MemoryStats>(api, [](abi::Device_MemoryStats& call) {
-    const Device& device = call.subject->device();
+  answer_what_fits<abi::Device_MemoryStats>(api, [](Place& place) {
+    const Device& device = place.device();
     const Allocator& allocator = device.allocator();
-    const abi::MemoryStats stats{.bytes_in_use = allocator.bytes_in_use(),
-                                 .peak = {allocator.peak_bytes(), true},
-                                 .limit = {device.profile().memory_bytes, true},
-                                 .pool = {allocator.bytes_held(), true}};
-    // The caller leaves every field unset, and an older one has fewer.
-    const size_t room = call.header.struct_size - offsetof(abi::Device_MemoryStats, answer);
-    std::memcpy(&call.answer, &stats, std::min(room, sizeof stats));
+    return abi::MemoryStats{.bytes_in_use = allocator.bytes_in_use(),
+                            .peak = {allocator.peak_bytes(), true},
+                            .limit = {device.profile().memory_bytes, true},
+                            .pool = {allocator.bytes_held(), true}};
   });
   serve<abi::Device_ClearMemoryStats>(api, [](abi::Device_ClearMemoryStats& call) {
     call.subject->device().allocator().reset_peak();

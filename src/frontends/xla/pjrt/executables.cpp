@@ -6,6 +6,7 @@
 #include "base/protobuf.hpp"
 #include "base/system.hpp"
 #include "frontends/xla/hlo/import.hpp"
+#include "frontends/xla/pjrt/costs.hpp"
 #include "frontends/xla/pjrt/objects.hpp"
 #include "frontends/xla/pjrt/plugin.hpp"
 #include "frontends/xla/stablehlo/import.hpp"
@@ -24,6 +25,14 @@ std::atomic<uint64_t>& next_seed() {
   return seed;
 }
 
+abi::NamedFloat named(std::string_view name, double value) {
+  return {{sizeof(abi::NamedFloat)},
+          as_list(name),
+          abi::ValueKind::Float,
+          static_cast<float>(value),
+          1};
+}
+
 /// A built program with the lists that PJRT asks for.
 struct Compiled {
   Compiled(Device& device, const hlo::Module& module, std::string_view bytecode, bool is_jaxs)
@@ -32,7 +41,9 @@ struct Compiled {
         padded(module.padded),
         has_checks(module.has_checks),
         draws(module.program.scalars > 0),
-        is_guarded(is_jaxs && contains(executable.is_donated(), true)) {
+        is_guarded(is_jaxs && contains(executable.is_donated(), true)),
+        costs{named("flops", count_flops(module.program.graph)),
+              named("bytes accessed", bytes_accessed(*executable.plan()))} {
     const Program& program = module.program;
     for (const Type& type :
          part(executable.result_types(), 0,
@@ -52,6 +63,7 @@ struct Compiled {
   bool has_checks;
   bool draws;
   bool is_guarded;  ///< Whether an interrupt just after a run would lose what was donated.
+  std::array<abi::NamedFloat, 2> costs;
   std::vector<int> element_codes;
   std::vector<size_t> ranks;
   Ints dims;
@@ -209,8 +221,14 @@ void serve_executables(abi::Api& api) {
   answer<abi::Executable_NumPartitions>(api, one);
   answer<abi::Executable_Name>(
       api, [](Executable& it) { return as_list(it.alive().executable.name()); });
-  answer<abi::Executable_SizeOfGeneratedCodeInBytes>(
-      api, [](Executable& it) { return it.alive().executable.source_bytes(); });
+  answer<abi::Executable_SizeOfGeneratedCodeInBytes>(api, [](Executable& it) {
+    return footprint(*it.alive().executable.plan()).generated_code_size_in_bytes;
+  });
+  answer_what_fits<abi::Executable_GetCompiledMemoryStats>(
+      api, [](Executable& it) { return footprint(*it.alive().executable.plan()); });
+  answer<abi::Executable_GetCostAnalysis>(api, [](Executable& it) {
+    return abi::Properties{it.alive().costs.size(), it.alive().costs.data()};
+  });
   answer<abi::Executable_Fingerprint>(
       api, [](Executable& it) { return as_list(it.alive().fingerprint); });
   answer<abi::Executable_NumOutputs>(api, [](Executable& it) { return it.alive().ranks.size(); });

@@ -2,6 +2,7 @@
 
 // What PJRT's handles point to, and how a C++ function becomes one of its slots.
 
+#include <cstring>
 #include <deque>
 #include <map>
 
@@ -86,6 +87,16 @@ void serve(abi::Api& api, Function /*function*/) {
 template <class Arguments, class Function>
 void answer(abi::Api& api, Function /*function*/) {
   serve<Arguments>(api, [](Arguments& call) { call.answer = Function()(*call.subject); });
+}
+
+/// The same for an answer that has grown between versions: an older caller has fewer fields.
+template <class Arguments, class Function>
+void answer_what_fits(abi::Api& api, Function /*function*/) {
+  serve<Arguments>(api, [](Arguments& call) {
+    const decltype(call.answer) whole = Function()(*call.subject);
+    const size_t room = call.header.struct_size - offsetof(Arguments, answer);
+    std::memcpy(&call.answer, &whole, std::min(room, sizeof whole));
+  });
 }
 
 template <class... Calls>
