@@ -3,21 +3,30 @@
 import functools
 import sys
 import threading
+import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from anygpu._torch import cuda_module, hooks, ocl
-from anygpu._torch.cuda_names import is_script, renamed, renaming
+from anygpu._torch.cuda_names import NAMES_OF_DEVICES, is_script, renamed, renaming
+
+_WITH_FAST_PATHS = ("torch.nn.modules.activation", "torch.nn.modules.transformer")
 
 
 class _Renaming(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        named = {name: renamed(value) for name, value in (kwargs or {}).items()}
-        return function(*map(renamed, args), **named)
+        # Every call of PyTorch's comes through here, even `x.shape`, and few name a device.
+        if kwargs:
+            named = {name: renamed(value) for name, value in kwargs.items()}
+            return function(*map(renamed, args), **named)
+        for value in args:
+            if isinstance(value, NAMES_OF_DEVICES):
+                return function(*map(renamed, args))
+        return function(*args)
 
 
 def _rename_everywhere() -> None:
@@ -33,6 +42,27 @@ def _rename_everywhere() -> None:
     _Renaming().__enter__()
 
 
+def _keep_fast_paths() -> None:
+    """Attention and the encoder leave theirs under any mode, and then give other values where a
+    batch is padded. Only they are told that there is none."""
+    overrides = torch.overrides
+    has_function = overrides.has_torch_function
+
+    def has_another(tensors: Any) -> bool:
+        if not isinstance(overrides._get_current_function_mode(), _Renaming):
+            return bool(has_function(tensors))
+        with overrides._pop_mode_temporarily():
+            return bool(has_function(tensors))
+
+    class Overrides(types.ModuleType):
+        @property
+        def has_torch_function(self) -> Any:
+            asker = sys._getframe(1).f_globals.get("__name__")
+            return has_another if asker in _WITH_FAST_PATHS else has_function
+
+    overrides.__class__ = Overrides
+
+
 def _to_device(tensor: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
     index = device if isinstance(device, int | None) else torch.device(device).index
     return tensor.to(torch.device(hooks.NAME, index), **options)
@@ -42,15 +72,18 @@ def _pose_as_cuda() -> None:
     """Libraries test a device's type before they use it."""
     true_type = torch.device.type.__get__
 
-    def device_type(device: Any) -> str:
-        kind: str = true_type(device)
-        return "cuda" if kind == hooks.NAME and is_script(sys._getframe(1)) else kind
+    class DeviceType:
+        """No `property`, which `torch.compile` would trace."""
+
+        def __get__(self, device: Any, _owner: Any = None) -> Any:
+            kind = self if device is None else true_type(device)
+            return "cuda" if kind == hooks.NAME and is_script(sys._getframe(1)) else kind
 
     def is_cuda(tensor: Any) -> bool:
         kind = true_type(tensor.device)
         return bool(kind == "cuda" or (kind == hooks.NAME and is_script(sys._getframe(1))))
 
-    hooks.replace_attribute(torch.device, "type", property(device_type))
+    hooks.replace_attribute(torch.device, "type", DeviceType())
     torch.Tensor.is_cuda = torch.UntypedStorage.is_cuda = property(is_cuda)
     torch.Tensor.cuda = _to_device
 
@@ -135,3 +168,4 @@ def install() -> None:
     restore = torch.serialization.default_restore_location
     torch.serialization.default_restore_location = renaming(restore)
     _rename_everywhere()
+    _keep_fast_paths()

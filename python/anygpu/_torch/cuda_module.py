@@ -1,17 +1,19 @@
 """The answers of `torch.cuda` under `anygpu run --cuda-as-ocl`."""
 
+import contextlib
 import functools
 import os
 import sys
 import types
+import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from anygpu._torch import hooks, ocl
-from anygpu._torch.cuda_names import is_script, renaming
+from anygpu._torch import cuda_graphs, hooks, ocl
+from anygpu._torch.cuda_names import for_scripts, is_script, renaming
 
 _TENSOR_TYPES = "BFloat16 Bool Byte Char Double Float Half Int Long Short"
 
@@ -22,50 +24,109 @@ def _device_count() -> int:
 
 
 def _properties(device: Any = None) -> Any:
-    """Compute capability 0.0 keeps libraries from their own CUDA kernels."""
+    """Compute capability 0.0 keeps libraries from their own CUDA kernels. The sizes of groups and
+    caches are for tuning such kernels, so they are those of any CUDA card."""
+    name = ocl.get_device_name()
     return types.SimpleNamespace(
-        name=ocl.get_device_name(),
+        name=name,
+        gcnArchName=name,
+        uuid=uuid.uuid5(uuid.NAMESPACE_OID, name),
         total_memory=ocl.mem_get_info()[1],
         multi_processor_count=ocl.compute_units(),
         major=0,
         minor=0,
         is_integrated=0,
         is_multi_gpu_board=0,
+        warp_size=32,
+        max_threads_per_multi_processor=1024,
+        shared_memory_per_block=48 * 2**10,
+        L2_cache_size=2**20,
     )
 
 
+def _always(answer: Any) -> Callable[..., Any]:
+    return lambda *_given, **_named: answer
+
+
+def _each(names: str, answer: Any) -> dict[str, Callable[..., Any]]:
+    return {name: _always(answer) for name in names.split()}
+
+
+# PyTorch's own code goes on to call CUDA if it is told that there is some.
+_ONLY_FOR_SCRIPTS = ("_lazy_init", "device_count", "init", "is_available", "is_initialized")
+_RUNTIME = "cudaProfilerStart cudaProfilerStop cudaHostRegister cudaHostUnregister"
 _ANSWERS: dict[str, Callable[..., Any]] = {
     **{name: getattr(ocl, name) for name in ocl.__all__ if name != "device"},
     "_lazy_init": ocl.init,
+    "cudart": _always(types.SimpleNamespace(**_each(_RUNTIME, 0))),
     "device_count": _device_count,
-    "get_device_capability": lambda device=None: (0, 0),
+    "device_memory_used": ocl.memory_reserved,
+    "get_device_capability": _always((0, 0)),
     "get_device_properties": _properties,
-    "is_bf16_supported": lambda including_emulation=True: True,
-    "is_current_stream_capturing": lambda: False,
-    "is_tf32_supported": lambda: False,
+    "get_per_process_memory_fraction": _always(1.0),
+    "get_stream_from_external": ocl.Stream,
+    "graph": cuda_graphs.graph,
+    "graph_pool_handle": cuda_graphs.pool_handle,
+    "is_bf16_supported": _always(True),
+    "is_current_stream_capturing": cuda_graphs.is_capturing,
+    "make_graphed_callables": lambda callables, *_given, **_named: callables,
     "max_memory_cached": ocl.max_memory_reserved,
     "memory_cached": ocl.memory_reserved,
     # The figures that we lack count the splits and retries of CUDA's allocator.
     "memory_stats": lambda device=None: defaultdict(int, ocl.memory_stats()),
     "reset_max_memory_allocated": ocl.reset_peak_memory_stats,
     "reset_max_memory_cached": ocl.reset_peak_memory_stats,
-    # We share no memory between processes, keep no running totals, and reserve none ahead.
-    "ipc_collect": lambda: None,
-    "reset_accumulated_memory_stats": lambda device=None: None,
-    "set_per_process_memory_fraction": lambda fraction, device=None: None,
+    "use_mem_pool": _always(contextlib.nullcontext()),
+    **_each("can_device_access_peer is_tf32_supported", False),
+    # OpenCL has no sensors.
+    **_each("clock_rate memory_usage power_draw temperature utilization get_sync_debug_mode", 0),
+    # These steer or examine CUDA's allocator and driver.
+    **_each(
+        """_dump_snapshot _record_memory_history _sleep check_error ipc_collect
+        reset_accumulated_memory_stats set_per_process_memory_fraction set_sync_debug_mode""",
+        None,
+    ),
 }
 
 
-def _answer_scripts(name: str, answer: Callable[..., Any]) -> None:
-    theirs, ours = getattr(torch.cuda, name), renaming(answer)
+def _answer(name: str, answer: Callable[..., Any]) -> None:
+    modules = torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.graphs
+    for module in (one for one in modules if hasattr(one, name)):
+        theirs, ours = getattr(module, name), renaming(answer)
+        if name in _ONLY_FOR_SCRIPTS:
+            ours = for_scripts(ours, theirs)
+        setattr(module, name, functools.wraps(theirs)(ours))
 
-    @functools.wraps(theirs)
-    def either(*given: Any, **named: Any) -> Any:
-        return (ours if is_script(sys._getframe(1)) else theirs)(*given, **named)
 
-    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
-        if hasattr(module, name):
-            setattr(module, name, either)
+class _EventType(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, torch.Event)
+
+
+def _alias_classes() -> None:
+    """These stay classes, since libraries derive from them and name them in annotations."""
+    ocl.Stream.cuda_stream, ocl.Stream.priority_range = 0, staticmethod(_always((0, 0)))
+    event = _EventType("Event", (ocl.Event,), {})
+    for module in (torch.cuda, torch.cuda.streams):
+        module.Stream, module.ExternalStream, module.Event = ocl.Stream, ocl.Stream, event
+    torch.cuda.CUDAGraph = torch.cuda.graphs.CUDAGraph = cuda_graphs.CUDAGraph
+    torch.cuda.MemPool = type("MemPool", (), {"__init__": _always(None), "id": (0, 0)})
+    torch.cuda.StreamContext.__init__ = lambda self, stream: setattr(self, "stream", None)
+    torch.cuda.device.__init__ = lambda self, device: setattr(self, "idx", -1)
+
+
+def _answer_for_nvidias_libraries() -> None:
+    """No profiler of theirs listens, no FFT has a plan, and attention chooses its own kernels."""
+    vars(torch.cuda.nvtx).update(_each("mark range_end range_pop range_push range_start", 0))
+    vars(torch.cuda.profiler).update(_each("start stop", None))
+    plans = types.SimpleNamespace(size=0, max_size=0, clear=_always(None))
+    type(torch.backends.cuda.cufft_plan_cache).__getitem__ = _always(plans)
+    kernels = "can_use_cudnn_attention can_use_efficient_attention can_use_flash_attention"
+    vars(torch.backends.cuda).update(_each(kernels, False))
+    for module in (torch.cuda.amp, torch.cuda.amp.common):
+        module.amp_definitely_not_available = lambda: not ocl.is_available()
+    # A build for the CPU would deny them.
+    torch.backends.cuda.is_built = for_scripts(_always(True), torch.backends.cuda.is_built)
 
 
 class _TensorType(type):
@@ -109,10 +170,7 @@ def _alias_tensor_types() -> None:
 
 def install() -> None:
     for name, answer in _ANSWERS.items():
-        _answer_scripts(name, answer)
-    # These stay classes, since libraries derive from them and name them in annotations.
-    torch.cuda.Stream.__new__ = lambda _kind, *_given, **_named: ocl.Stream()
-    torch.cuda.Event.__new__ = lambda _kind, *given, **named: ocl.Event(*given, **named)
-    torch.cuda.StreamContext.__init__ = lambda self, stream: setattr(self, "stream", None)
-    torch.cuda.device.__init__ = lambda self, device: setattr(self, "idx", -1)
+        _answer(name, answer)
+    _alias_classes()
     _alias_tensor_types()
+    _answer_for_nvidias_libraries()
