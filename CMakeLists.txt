@@ -44,7 +44,13 @@ find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/(c_api|python)/[^/]*$")
-add_library(anygpu_core STATIC ${core_sources})
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS src/*)
+set(source_digest ${PROJECT_BINARY_DIR}/source_digest.cpp)
+add_custom_command(OUTPUT ${source_digest} DEPENDS ${all_sources} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${source_digest} -DFOLDER=${PROJECT_SOURCE_DIR}/src
+    -DCOMPILER=${CMAKE_CXX_COMPILER_ID}${CMAKE_CXX_COMPILER_VERSION}${CMAKE_SYSTEM_PROCESSOR}
+    -P ${PROJECT_SOURCE_DIR}/cmake/source_digest.cmake)
+add_library(anygpu_core STATIC ${core_sources} ${source_digest})
 target_include_directories(anygpu_core PUBLIC src)
 target_link_libraries(anygpu_core PUBLIC anygpu_headers Threads::Threads ${CMAKE_DL_LIBS})
 if(MSVC)

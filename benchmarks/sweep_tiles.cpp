@@ -64,8 +64,9 @@ std::vector<TileChoice> contenders(const ProductSize& size, const DeviceProfile&
 }
 
 void sweep(int shard, int shards, bool only_build) {
-  const auto devices = opencl::discover_devices();
-  Device device(devices[choose_device(devices, requested_device())], {.take_times = true});
+  const auto devices = backend::discover_devices();
+  Device device(devices[choose_device(devices, requested_device())]);
+  device.take_times(true);
   std::cerr << "on " << device.profile().name << '\n';
   const std::vector<Layer> layers{
       {1, 64, 4096, 4096, 1},       {8, 224, 64, 64, 3},           {8, 56, 256, 256, 3},
@@ -80,7 +81,7 @@ void sweep(int shard, int shards, bool only_build) {
       {64, 7, 512, 512, 3},         {64, 14, 1024, 256, 1},        {64, 14, 256, 256, 3, true}};
   int turn = 0;
   // With matrix units, all layers come once more, in float16.
-  for (size_t number = 0; number < layers.size() * (device.profile().has_matrix_units ? 2 : 1);
+  for (size_t number = 0; number < layers.size() * (device.profile().matrix_unit ? 2 : 1);
        ++number) {
     const DType dtype = number < layers.size() ? DType::F32 : DType::F16;
     const Program program{"layer", layer_graph(layers[number % layers.size()], dtype)};

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <fstream>
 
 #include "base/files.hpp"
 
@@ -45,8 +44,7 @@ void* load_library(const std::string& name) {
 void* find_symbol(void* library, const char* name) {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
 }
-std::vector<std::string> opencl_loader_names() { return {"OpenCL.dll"}; }
-std::vector<std::string> opencl_driver_names() { return {"amdocl64.dll"}; }
+bool libraries_clash() { return false; }
 std::filesystem::path user_cache_folder() { return folder_in("LOCALAPPDATA"); }
 std::filesystem::path user_config_folder() { return folder_in("APPDATA"); }
 int64_t host_memory_bytes() {
@@ -68,55 +66,20 @@ void set_environment(const char* name, const char* value) {
   value == nullptr ? unsetenv(name) : setenv(name, value, 1);
 }
 #ifdef __GLIBC__
-namespace {
-
-/// TensorFlow before 2.22 shows its own LLVM to all libraries. PoCL and Mesa would bind to that in
-/// place of theirs, and crash, unless they are loaded so that their own symbols come first.
-int scope_of_libraries() {
+bool libraries_clash() {
   constexpr const char* symbol = "_ZN4llvm2cl6Option11addArgumentEv";
-  const bool clashes = dlsym(RTLD_DEFAULT, symbol) != nullptr &&
-                       dlvsym(RTLD_DEFAULT, symbol, "tensorflow") == nullptr;
-  return clashes ? RTLD_DEEPBIND : RTLD_LOCAL;
+  return dlsym(RTLD_DEFAULT, symbol) != nullptr &&
+         dlvsym(RTLD_DEFAULT, symbol, "tensorflow") == nullptr;
 }
-
-/// The loader would not load them so.
-void load_registered_drivers() {
-  std::error_code problem;
-  const std::filesystem::path vendors =
-      environment("OCL_ICD_VENDORS").value_or("/etc/OpenCL/vendors");
-  const auto load = [](const std::filesystem::path& file) {
-    if (std::string name; file.extension() == ".icd" && std::ifstream(file) >> name)
-      dlopen(name.c_str(), RTLD_LAZY | RTLD_DEEPBIND);
-  };
-  load(vendors);
-  for (const auto& entry : std::filesystem::directory_iterator(vendors, problem))
-    load(entry.path());
-}
-
-}  // namespace
-
 void* load_library(const std::string& name) {
-  const int scope = scope_of_libraries();
-  if (scope == RTLD_DEEPBIND && name.starts_with("libOpenCL.")) load_registered_drivers();
-  return dlopen(name.c_str(), RTLD_NOW | scope);
+  return dlopen(name.c_str(),
+                libraries_clash() ? RTLD_LAZY | RTLD_DEEPBIND : RTLD_NOW | RTLD_LOCAL);
 }
 #else
+bool libraries_clash() { return false; }
 void* load_library(const std::string& name) { return dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL); }
 #endif
 void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
-std::vector<std::string> opencl_loader_names() {
-  return {"libOpenCL.so.1", "libOpenCL.so", "/System/Library/Frameworks/OpenCL.framework/OpenCL"};
-}
-std::vector<std::string> opencl_driver_names() {
-  return {"libnvidia-opencl.so.1",
-          "libRusticlOpenCL.so.1",
-          "libamdocl64.so",
-          "/opt/rocm/lib/libamdocl64.so",
-          "/opt/amdgpu-pro/lib/x86_64-linux-gnu/libamdocl-orca64.so",
-          "/usr/lib/x86_64-linux-gnu/intel-opencl/libigdrcl.so",
-          "/usr/lib64/intel-opencl/libigdrcl.so",
-          "/usr/lib/intel-opencl/libigdrcl.so"};
-}
 std::filesystem::path user_cache_folder() {
   return environment("XDG_CACHE_HOME") ? folder_in("XDG_CACHE_HOME") : folder_in("HOME") / ".cache";
 }

@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <vector>
 
 namespace anygpu {
 
@@ -19,10 +18,9 @@ void set_environment(const char* name, const char* value);
 void* load_library(const std::string& name);
 void* find_symbol(void* library, const char* name);
 
-/// The names under which this system keeps its OpenCL loader.
-std::vector<std::string> opencl_loader_names();
-/// Where GPU drivers lie that the loader may not have been told of.
-std::vector<std::string> opencl_driver_names();
+/// TensorFlow before 2.22 shows its own LLVM to all libraries. A driver would bind to that in place
+/// of its own, and crash. load_library() then puts a library's own symbols first.
+bool libraries_clash();
 
 /// The user's folders for what can be rebuilt and for settings.
 std::filesystem::path user_cache_folder();

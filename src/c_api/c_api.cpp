@@ -18,7 +18,6 @@ struct anygpu_error {
 };
 
 struct anygpu_tensor {
-  Device* device;
   anygpu::Buffer buffer;
 };
 
@@ -133,7 +132,6 @@ anygpu_error* anygpu_tensor_create(anygpu_device* device, int32_t type, const in
             whole.bytes(), bytes);
     anygpu_tensor*& made = given(tensor, "tensor");
     made = new anygpu_tensor{
-        &device_of(device),
         device_of(device).upload(whole, list(static_cast<const char*>(data), bytes, "data"))};
   });
 }
@@ -153,7 +151,7 @@ anygpu_error* anygpu_tensor_read(const anygpu_tensor* tensor, void* data, size_t
     require(std::cmp_equal(bytes, buffer.type.bytes()), "{} has {} bytes, not {}",
             show(buffer.type), buffer.type.bytes(), bytes);
     if (const auto done =
-            tensor->device->download(buffer, list(static_cast<char*>(data), bytes, "data")))
+            buffer.device->download(buffer, list(static_cast<char*>(data), bytes, "data")))
       done->wait();
   });
 }
@@ -194,17 +192,13 @@ const anygpu_port* anygpu_model_output(const anygpu_model* model, size_t number)
 anygpu_error* anygpu_model_run(anygpu_model* model, const anygpu_tensor* const* inputs,
                                size_t input_count, anygpu_tensor** outputs, size_t output_count) {
   return guarded([&] {
-    Device* device = &given(model, "model").session.device();
-    require(output_count == model->outputs.size(), "the model gives {} outputs, not {}",
-            model->outputs.size(), output_count);
+    require(output_count == given(model, "model").outputs.size(),
+            "the model gives {} outputs, not {}", model->outputs.size(), output_count);
     const std::span places = list(outputs, output_count, "outputs");
     const auto results = model->session.run(
-        anygpu::each(list(inputs, input_count, "inputs"), [&](const anygpu_tensor* input) {
-          require(given(input, "an input").device == device,
-                  "an input lies on another device than the model");
-          return input->buffer;
-        }));
-    for (size_t i = 0; i < output_count; ++i) places[i] = new anygpu_tensor{device, results[i]};
+        anygpu::each(list(inputs, input_count, "inputs"),
+                     [&](const anygpu_tensor* input) { return given(input, "an input").buffer; }));
+    for (size_t i = 0; i < output_count; ++i) places[i] = new anygpu_tensor{results[i]};
   });
 }
 

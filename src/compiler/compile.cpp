@@ -4,6 +4,7 @@
 #include "base/interrupt.hpp"
 #include "base/log.hpp"
 #include "compiler/planner.hpp"
+#include "compiler/share_pointers.hpp"
 #include "ir/printer.hpp"
 #include "passes/passes.hpp"
 
@@ -24,56 +25,56 @@ Aliases usable_aliases(const Program& program) {
   return aliases;
 }
 
+/// Takes a graph from pass to pass, and shows it on the way if ANYGPU_DEBUG asks for that.
+struct Pipeline {
+  const Program& program;
+  Graph graph = program.graph;
+
+  template <class Pass, class... Settings>
+  void run(std::string_view name, Pass pass, Settings&&... settings) {
+    graph = pass(std::move(graph), std::forward<Settings>(settings)...);
+    stop_if_interrupted();
+    if (!program.is_quiet && debugging("graph"))
+      say(text("{} after {}:\n{}", program.name, name, show(graph)));
+  }
+};
+
 }  // namespace
 
-Plan compile(const Program& program, const DeviceProfile& device, const CompileOptions& options) {
-  const TileChooser choose = options.choose_tile
-                                 ? options.choose_tile
-                                 : [&](const ProductSize& size, Splitting splitting) {
-                                     return choose_tile(size, splitting, device);
-                                   };
-  const auto shows = [&](const char* topic) { return !options.is_quiet && debugging(topic); };
-  Graph graph;
-  const auto take = [&] { return std::exchange(graph, {}); };
-  const auto after = [&](std::string_view stage, Graph next) {
-    stop_if_interrupted();
-    graph = std::move(next);
-    if (shows("graph")) say(text("{} after {}:\n{}", program.name, stage, show(graph)));
+Plan compile(const Program& program, const DeviceProfile& device, const Strategy& strategy) {
+  const TileChooser tiles = [&](const ProductSize& size, Splitting splitting) {
+    return strategy.tile_for(size, splitting, device);
   };
-  after("import", erase_encodings(program.graph));
-  if (!options.is_lean) after("flatten_branches", flatten_branches(take(), device));
-  after("simplify", simplify(take(), options.fold_constants));
-  after("widen_scatters", widen_scatters(take()));
-  after("analyze_loops", analyze_loops(take()));
-  if (!options.is_lean) after("hoist_products", hoist_products(take(), device));
-  if (options.attention && !options.is_one_of_many) {
-    after("fuse_attention",
-          fuse_attention(take(), device,
-                         options.is_lean ? Fusing::ToSaveMemory : *options.attention));
-  }
-  after("block_attention", block_attention(take(), device, options.is_lean));
-  after("move_channels_last", move_channels_last(take()));
-  after("factor_sums", factor_sums(take()));
-  if (options.allow_winograd && !options.is_lean && !options.is_one_of_many)
-    after("use_winograd", use_winograd(take(), device));
-  after("lower_convolutions", simplify(lower_convolutions(take(), device), false));
-  after("lower_contractions", simplify(lower_contractions(take(), device), false));
+  const bool has_room = strategy.favour == Favour::Speed;
   Graph preparation;
-  if (program.fixed > 0 && !options.is_lean)
-    after("hoist_fixed_work", hoist_fixed_work(graph, program.fixed, preparation));
-  if (options.products != nullptr) *options.products = isolate_products(graph);
-  const TileChooser unsplit = [&](const ProductSize& size, Splitting /*splitting*/) {
-    return TileChoice{choose(size, Splitting::Done).tile, size.k};
-  };
-  after("split_sums", split_sums(take(), device, options.is_lean ? unsplit : choose));
 
-  Plan plan =
-      make_plan(graph, usable_aliases(program), program.scalars, device,
-                {options.is_one_of_many ? Specialization::Never : options.specialization, choose},
-                std::min(options.arena_limit, device.max_allocation_bytes));
-  plan.preparation = std::move(preparation);
-  if (shows("kernels")) say(text("kernels of {}:\n{}", program.name, program_text(plan.kernels)));
-  if (shows("plan")) say(text("plan of {}:\n{}", program.name, show(plan)));
+  Pipeline passes{program};
+  passes.run("import", erase_encodings);
+  if (has_room) passes.run("flatten_branches", flatten_branches, device);
+  passes.run("simplify", simplify, strategy.fold_constants);
+  passes.run("widen_scatters", widen_scatters);
+  passes.run("analyze_loops", analyze_loops);
+  if (has_room) passes.run("hoist_products", hoist_products, device);
+  passes.run("fuse_attention", fuse_attention, device, strategy.attention);
+  passes.run("block_attention", block_attention, device, strategy.favour);
+  passes.run("move_channels_last", move_channels_last);
+  passes.run("factor_sums", factor_sums);
+  if (strategy.allow_winograd) passes.run("use_winograd", use_winograd, device);
+  passes.run("lower_convolutions", lower_convolutions, device);
+  passes.run("simplify", simplify, false);
+  passes.run("lower_contractions", lower_contractions, device);
+  passes.run("simplify", simplify, false);
+  if (has_room && program.fixed > 0)
+    passes.run("hoist_fixed_work", hoist_fixed_work, program.fixed, preparation);
+  auto products = isolate_products(passes.graph);
+  passes.run("split_sums", split_sums, device, tiles);
+
+  Plan plan = fuse_into_launches(passes.graph, usable_aliases(program), program.scalars, device,
+                                 {strategy.specialization, tiles});
+  place_temporaries(plan, std::min(strategy.arena_limit, device.max_allocation_bytes));
+  share_pointers(plan);
+  plan.products = std::move(products);
+  if (!preparation.results.empty()) plan.preparation = std::make_shared<Graph>(preparation);
   return plan;
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "compiler/plan.hpp"
-#include "passes/passes.hpp"
-#include "schedule/schedule.hpp"
+#include "compiler/strategy.hpp"
 
 namespace anygpu {
 
@@ -13,24 +12,10 @@ struct Program {
   Aliases aliases;  ///< Empty if nothing is donated.
   int fixed = 0;    ///< So many of the first parameters are the same in every run, as weights are.
   int scalars = 0;  ///< So many of the last parameters are numbers that the host hands in.
-};
-
-struct CompileOptions {
-  bool fold_constants = true;
-  bool allow_winograd = true;
-  std::optional<Fusing> attention = Fusing::WhereFaster;  ///< Nothing for never.
-  bool is_lean = false;  ///< Leaves out the algorithms that buy speed with memory.
-  /// The program is one of many that differ in shape alone, so its kernels should serve them all.
-  bool is_one_of_many = false;
-  Specialization specialization = Specialization::Automatic;
-  TileChooser choose_tile;  ///< Instead of the cost model.
-  int64_t arena_limit = int64_t{1} << 30;
-  std::map<ProductSize, IsolatedProduct>* products = nullptr;  ///< Receives them, if given.
-  bool is_quiet = false;                                       ///< ANYGPU_DEBUG does not show it.
+  bool is_quiet = false;  ///< It is none of the user's, so ANYGPU_DEBUG does not show it.
 };
 
 /// Needs no device, only its profile.
-Plan compile(const Program& program, const DeviceProfile& device,
-             const CompileOptions& options = {});
+Plan compile(const Program& program, const DeviceProfile& device, const Strategy& strategy = {});
 
 }  // namespace anygpu

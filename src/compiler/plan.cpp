@@ -22,10 +22,9 @@ std::string show_commands(const Plan& plan, const Commands& commands, const std:
   };
   const Overloaded show_action{
       [&](const Launch& launch) {
-        const KernelSource& kernel = plan.kernels[launch.kernel];
-        return text(
-            "{}<{} x {}>({})\n", kernel.name, launch.groups, kernel.items,
-            join(launch.buffers, ", ", [&](const auto& buffer) { return slot(buffer.slot); }));
+        const NamedKernel& kernel = plan.kernels[launch.kernel];
+        return text("{}<{} x {}>({})\n", kernel.name, launch.groups, kernel.code->items,
+                    join(launch.buffers, ", ", slot));
       },
       [&](const Copy& copy) { return text("copy {} to {}\n", slot(copy.from), slot(copy.to)); },
       [&](const CallHost& call) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "kernel/generate.hpp"
+#include "passes/passes.hpp"
+#include "schedule/arenas.hpp"
 #include "schedule/variants.hpp"
 
 namespace anygpu {
@@ -13,20 +15,22 @@ struct Slot {
   int number = 0;  ///< Of the argument, constant or arena.
   int64_t offset = 0;
   Type type;
+  Lifetime lifetime;
 };
 
 struct Launch {
   int kernel = 0;
   int64_t groups = 0;
-  std::vector<BufferArgument> buffers;
+  std::vector<int> buffers;  ///< The slot of each of the kernel's global memories.
   std::vector<Scalar> scalars;
+  std::vector<int> numbers;  ///< Slots, passed after the scalars.
+  std::vector<int> writes;   ///< The buffers that it writes. It only reads the others.
   Origin origin;
   double flops = 0;
   double bytes = 0;
-  double seconds = 0;        ///< A cautious estimate.
-  int64_t pieces = 1;        ///< Runs of groups, each launched by itself.
-  std::vector<int> numbers;  ///< Slots, passed after the scalars.
-  std::vector<int> writes;   ///< Slots.
+  double seconds = 0;     ///< A cautious estimate.
+  int64_t pieces = 1;     ///< Runs of groups, each launched by itself.
+  bool is_brief = false;  ///< It is in a loop, and the host's time for its arguments counts.
 };
 
 struct Copy {
@@ -67,15 +71,17 @@ struct Command {
 
 /// A compiled program: a plain value, with no tie to a driver.
 struct Plan {
-  std::vector<KernelSource> kernels;  ///< Each different one, once.
-  std::vector<Variant> variants;      ///< That they use, likewise.
+  std::vector<NamedKernel> kernels;  ///< Each different one, once.
+  std::vector<Variant> variants;     ///< That they use, likewise.
   Commands commands;
   std::vector<Slot> slots;  ///< The first are the arguments.
   std::vector<int> results;
   std::vector<bool> is_donated;  ///< For each argument: the plan may overwrite it.
   std::vector<std::shared_ptr<const Tensor>> constants;
   Ints arena_bytes;
-  Graph preparation;  ///< Of the fixed parameters. Its results are the plan's last arguments.
+  /// Of the fixed parameters, or null. Its results are the plan's last arguments.
+  std::shared_ptr<const Graph> preparation;
+  std::map<ProductSize, IsolatedProduct> products;  ///< For the tuner.
 
   int64_t temporary_bytes() const { return std::reduce(arena_bytes.begin(), arena_bytes.end()); }
 };

@@ -4,10 +4,8 @@
 #include <map>
 
 #include "base/interrupt.hpp"
-#include "compiler/share_pointers.hpp"
 #include "ops/control.hpp"
 #include "passes/rewrite.hpp"
-#include "schedule/arenas.hpp"
 
 namespace anygpu {
 namespace {
@@ -59,7 +57,7 @@ class Planner {
   Planner(const DeviceProfile& device, const ScheduleOptions& options)
       : device_(device), options_(options) {}
 
-  Plan make(const Graph& graph, const Aliases& aliases, int scalars, int64_t arena_limit) {
+  Plan make(const Graph& graph, const Aliases& aliases, int scalars) {
     const std::vector<bool> in_memory = needs_memory(graph);
     Slots arguments;
     for (const Value parameter : graph.parameters()) {
@@ -79,22 +77,20 @@ class Planner {
       Slot& slot = plan_.slots[plan_.results[i]];
       if (slot.kind == Slot::Kind::Temporary) slot = {Slot::Kind::Result, i, 0, slot.type};
     }
-    pack(arena_limit);
-    share_pointers(plan_, unprinted_);
     return std::move(plan_);
   }
 
  private:
   int add_slot(const Slot& slot) {
     plan_.slots.push_back(slot);
-    lifetimes_.push_back({slot.type.bytes(), now_, now_});
+    plan_.slots.back().lifetime = {slot.type.bytes(), now_, now_};
     return static_cast<int>(plan_.slots.size()) - 1;
   }
   int add_temporary(const Type& type) { return add_slot({.type = type}); }
 
   /// Keeps the slots alive until now, and lets time pass.
   void tick(const Slots& used) {
-    for (const int slot : used) lifetimes_[slot].last = now_;
+    for (const int slot : used) plan_.slots[slot].lifetime.last = now_;
     ++now_;
   }
 
@@ -204,21 +200,20 @@ class Planner {
     GeneratedKernel generated = generate(kernel, [&](Value value) { return scope.slot_of[value]; });
     if (generated.groups == 0 || generated.buffers.empty()) return;
     generated.scalars.resize(generated.scalars.size() - numbers.size());
-    KernelSource source = print_kernel(generated.code, kernel.name, kernel.origin);
-    const auto [entry, is_new] = kernel_numbers_.emplace(source.name, plan_.kernels.size());
+    NamedKernel named = name_kernel(kernel.name, std::move(generated.code), kernel.origin);
+    const auto [entry, is_new] = kernel_numbers_.emplace(named.digest, plan_.kernels.size());
     if (is_new) {
-      plan_.kernels.push_back(std::move(source));
+      plan_.kernels.push_back(std::move(named));
       for (const Variant& variant : variants_of(kernel)) add_once(plan_.variants, variant);
     }
     // A generic kernel stays as it is, so that it serves other programs too.
-    if (loops_ > 0 && scope.specialization == Specialization::Always &&
-        generated.buffers.size() > 4 &&
-        kernel.seconds < kMostLaunchesInBriefKernel * device_.seconds_per_launch)
-      unprinted_.try_emplace(entry->second, Unprinted{kernel.name, std::move(generated.code)});
-    scope.commands.push_back(
-        {Launch{entry->second, generated.groups, std::move(generated.buffers),
-                std::move(generated.scalars), kernel.origin, kernel.flops, kernel.bytes,
-                kernel.seconds, kernel.pieces, numbers, pick(scope.slot_of, task.writes)}});
+    const bool is_brief = loops_ > 0 && scope.specialization == Specialization::Always &&
+                          generated.buffers.size() > 4 &&
+                          kernel.seconds < kMostLaunchesInBriefKernel * device_.seconds_per_launch;
+    scope.commands.push_back({Launch{entry->second, generated.groups, std::move(generated.buffers),
+                                     std::move(generated.scalars), numbers,
+                                     pick(scope.slot_of, task.writes), kernel.origin, kernel.flops,
+                                     kernel.bytes, kernel.seconds, kernel.pieces, is_brief}});
   }
 
   /// Brings results to their destinations as if all moved at once.
@@ -287,7 +282,7 @@ class Planner {
                           std::ranges::count(next, next[i]) == 1;
       if (destinations[i] < 0 || !is_own) continue;
       repeat.swaps.push_back({next[i], std::exchange(destinations[i], -1)});
-      lifetimes_[next[i]].first = start;
+      plan_.slots[next[i]].lifetime.first = start;
       state.push_back(next[i]);
     }
     deliver(repeat.body, next, destinations);
@@ -321,33 +316,32 @@ class Planner {
     scope.commands.push_back({std::move(call)});
   }
 
-  void pack(int64_t arena_limit) {
-    const Ints temporaries = those(sequence(std::ssize(plan_.slots)), [&](int64_t slot) {
-      return plan_.slots[slot].kind == Slot::Kind::Temporary;
-    });
-    const Packing packing = pack_into_arenas(pick(lifetimes_, temporaries), arena_limit);
-    for (size_t i = 0; i < temporaries.size(); ++i) {
-      plan_.slots[temporaries[i]].number = packing.places[i].arena;
-      plan_.slots[temporaries[i]].offset = packing.places[i].offset;
-    }
-    plan_.arena_bytes = packing.arena_bytes;
-  }
-
   const DeviceProfile& device_;
   const ScheduleOptions& options_;
   Plan plan_;
-  std::vector<Lifetime> lifetimes_;
   std::map<std::string, int> kernel_numbers_;
-  std::map<int, Unprinted> unprinted_;
   int now_ = 0;
   int loops_ = 0;  ///< Around the graph that is being walked.
 };
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, const Aliases& aliases, int scalars, const DeviceProfile& device,
-               const ScheduleOptions& options, int64_t arena_limit) {
-  return Planner(device, options).make(graph, aliases, scalars, arena_limit);
+Plan fuse_into_launches(const Graph& graph, const Aliases& aliases, int scalars,
+                        const DeviceProfile& device, const ScheduleOptions& options) {
+  return Planner(device, options).make(graph, aliases, scalars);
+}
+
+void place_temporaries(Plan& plan, int64_t arena_limit) {
+  const Ints temporaries = those(sequence(std::ssize(plan.slots)), [&](int64_t slot) {
+    return plan.slots[slot].kind == Slot::Kind::Temporary;
+  });
+  const Packing packing = pack_into_arenas(
+      each(temporaries, [&](int64_t slot) { return plan.slots[slot].lifetime; }), arena_limit);
+  for (size_t i = 0; i < temporaries.size(); ++i) {
+    plan.slots[temporaries[i]].number = packing.places[i].arena;
+    plan.slots[temporaries[i]].offset = packing.places[i].offset;
+  }
+  plan.arena_bytes = packing.arena_bytes;
 }
 
 }  // namespace anygpu

@@ -5,9 +5,12 @@
 
 namespace anygpu {
 
-/// Schedules the graph and its regions, gives every stored tensor a slot, and generates the
-/// kernels.
-Plan make_plan(const Graph& graph, const Aliases& aliases, int scalars, const DeviceProfile& device,
-               const ScheduleOptions& options, int64_t arena_limit);
+/// Fuses the graph and its regions into kernels, generates those, and gives every stored tensor a
+/// slot. The temporaries have no place yet.
+Plan fuse_into_launches(const Graph& graph, const Aliases& aliases, int scalars,
+                        const DeviceProfile& device, const ScheduleOptions& options);
+
+/// Packs them into arenas by their lifetimes.
+void place_temporaries(Plan& plan, int64_t arena_limit);
 
 }  // namespace anygpu

@@ -69,6 +69,10 @@ class Graph {
   const Node& producer(Value value) const { return nodes_[producer_number(value)]; }
   std::optional<Scalar> splat_value(Value value) const;
 
+  static auto fields(auto& self) {
+    return std::tie(self.nodes_, self.types_, self.producers_, self.parameters_, self.results);
+  }
+
   Values results;
   Origin origin;  ///< Given to the nodes that are added from now on.
 

@@ -60,6 +60,8 @@ class Index {
   friend std::strong_ordering operator<=>(const Index& a, const Index& b);
   friend bool operator==(const Index& a, const Index& b) { return std::is_eq(a <=> b); }
 
+  static auto fields(auto& self) { return std::tie(self.constant_, self.terms_); }
+
  private:
   int64_t constant_ = 0;
   std::vector<Term> terms_;

@@ -25,6 +25,8 @@ class Guard {
 
   auto operator<=>(const Guard&) const = default;
 
+  static auto fields(auto& self) { return std::tie(self.bounds_); }
+
  private:
   std::vector<Index> bounds_;  ///< Sorted.
 };

@@ -135,8 +135,20 @@ Reg Builder::on_float64(Fn fn, DType result, const Regs& operands, int64_t numbe
   }));
 }
 
-Reg Builder::on_matrix_unit(Operands operands, Reg a, Reg b, Reg c) {
-  return append({Code::OnMatrixUnit, type(c), {a, b, c}, static_cast<int64_t>(operands)});
+Reg Builder::on_matrix_unit(int unit, Operands operands, Reg a, Reg b, Reg c) {
+  return append({.code = Code::OnMatrixUnit,
+                 .type = type(c),
+                 .operands = {a, b, c},
+                 .number = static_cast<int64_t>(operands),
+                 .literal = Scalar::of_integer(DType::S32, unit)});
+}
+
+Reg Builder::shuffle(Reg value, int64_t distance) {
+  return pack(each(sequence(type(value).lanes), [&](int64_t number) {
+    const Reg word = cast(Fn::Bitcast, lane(value, number), DType::U32);
+    return cast(Fn::Bitcast, append({Code::Shuffle, {DType::U32}, {word}, distance}),
+                type(value).dtype);
+  }));
 }
 
 Reg Builder::pack(const Regs& lanes) {
@@ -258,7 +270,7 @@ bool Builder::is_aligned(int memory, const Index& address, int64_t lanes) const 
          (accessed.local_elements == 0 || lanes * bytes_of(accessed.dtype) <= kLocalAlignment);
 }
 
-/// NVIDIA's vloada_half and vstorea_half go to memory once for each lane.
+/// Some drivers' converting loads and stores go to memory once for each lane.
 bool Builder::moves_as_bits(const Instruction& access) const {
   return code_.memories[access.number].dtype == DType::F16 && access.aligned &&
          access.type.lanes > 1 && !workarounds_.keeps_to_registers;

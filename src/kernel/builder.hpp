@@ -42,7 +42,9 @@ class Builder {
   Reg sum_pairs(Reg pairs, Reg sums);
   /// See Code::OnFloat64. Vectors are taken lane by lane.
   Reg on_float64(Fn fn, DType result, const Regs& operands, int64_t number = 0);
-  Reg on_matrix_unit(Operands operands, Reg a, Reg b, Reg c);
+  Reg on_matrix_unit(int unit, Operands operands, Reg a, Reg b, Reg c);
+  /// See Code::Shuffle. All items must come here. The value's lanes are 32 bits wide.
+  Reg shuffle(Reg value, int64_t distance);
   Reg pack(const Regs& lanes);
   Reg spread(Reg reg, int64_t lanes);
   Reg lane(Reg reg, int64_t number);

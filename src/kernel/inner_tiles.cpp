@@ -1,36 +1,48 @@
 #include "kernel/inner_tiles.hpp"
 
+#include "base/error.hpp"
+
 namespace anygpu {
 namespace {
 
-/// A matrix unit: 32 items multiply blocks together.
-/// The instruction fixes which item holds which element of a block, but not which of the tile's
-/// rows and columns make up a block. Of each 16 x 16, which is two blocks, item (eighth, quarter)
-/// supplies rows and columns 2 * eighth + 0..1, and holds those rows of columns 4 * quarter + 0..3.
+/// The items of a matrix unit multiply blocks together. The unit fixes which item holds which
+/// element of a block, but not which of the tile's rows and columns make up a block. Of each square
+/// of two blocks, item (down, across) supplies rows and columns 2 * down + 0..1, and holds those
+/// rows of columns 4 * across + 0..3. That suits any unit whose fragments are quads: two by two
+/// elements.
 class UnitBlocks : public InnerTile {
  public:
   UnitBlocks(Builder& builder, const ProductWork& work, const Index& item)
-      : b_(builder), work_(work), tile_(work.tile), eighth_(item / 4 % 8), quarter_(item % 4) {
-    const int64_t teams_down = tile_.rows / (8 * tile_.item_rows);
-    first_row_ = item / 32 % teams_down * (8 * tile_.item_rows);
-    first_column_ = item / 32 / teams_down * (4 * tile_.item_columns);
+      : b_(builder),
+        work_(work),
+        tile_(work.tile),
+        unit_(matrix_units()[work.matrix_unit]),
+        down_(item / unit_.items_across() % unit_.items_down()),
+        across_(item % unit_.items_across()) {
+    ensure(unit_.rows.registers() == 4 && unit_.sums.registers() == 4 &&
+               side_ == 4 * unit_.items_across(),
+           "a matrix unit's fragments are quads");
+    const int64_t unit_rows = unit_.items_down() * tile_.item_rows;
+    const int64_t units_down = tile_.rows / unit_rows;
+    first_row_ = item / unit_.items() % units_down * unit_rows;
+    first_column_ = item / unit_.items() / units_down * (unit_.items_across() * tile_.item_columns);
     const Reg zero = b_.spread(b_.literal({DType::F32, 0}), 4);
     for (int64_t i = 0; i < tile_.item_rows * tile_.item_columns / 4; ++i)
       blocks_.push_back(b_.variable(zero));
   }
 
   Index row(int64_t number) const override {
-    return first_row_ + number / 2 * 16 + eighth_ * 2 + number % 2;
+    return first_row_ + number / 2 * side_ + down_ * 2 + number % 2;
   }
   Index column_run(int64_t number) const override {
-    return first_column_ + number * 16 + quarter_ * 4;
+    return first_column_ + number * side_ + across_ * 4;
   }
 
   void multiply_stage(const Reader& rows, const Reader& columns) override {
-    for (int64_t first = 0; first < tile_.depth; first += 8) {
+    for (int64_t first = 0; first < tile_.depth; first += unit_.words()) {
       const auto quads = [&](const Reader& read, const Index& origin, int64_t count) {
         return each(sequence(count), [&](int64_t number) {
-          return read(quarter_ * 2 + first, origin + number * 16 + eighth_ * 2, 4);
+          return read(across_ * 2 + first, origin + number * side_ + down_ * 2, 4);
         });
       };
       const Regs row_quads = quads(rows, first_row_, tile_.item_rows / 2);
@@ -40,7 +52,8 @@ class UnitBlocks : public InnerTile {
         for (const Reg two : column_quads) {
           for (const int64_t lane : {0, 2}) {
             const Reg b = b_.pack({b_.lane(two, lane), b_.lane(two, lane + 1)});
-            b_.assign(*block, b_.on_matrix_unit(work_.operands, a, b, b_.read(*block)));
+            b_.assign(*block,
+                      b_.on_matrix_unit(work_.matrix_unit, work_.operands, a, b, b_.read(*block)));
             ++block;
           }
         }
@@ -63,14 +76,16 @@ class UnitBlocks : public InnerTile {
     }
   }
 
-  Index place_in_row() const override { return first_column_ / tile_.item_columns + quarter_; }
+  Index place_in_row() const override { return first_column_ / tile_.item_columns + across_; }
 
  private:
   Builder& b_;
   const ProductWork& work_;
   const Tile& tile_;
-  Index eighth_;
-  Index quarter_;
+  const MatrixUnit& unit_;
+  int64_t side_ = 2 * unit_.items_down();  ///< Of a square.
+  Index down_;
+  Index across_;
   Index first_row_;
   Index first_column_;
   Regs blocks_;

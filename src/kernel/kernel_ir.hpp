@@ -31,7 +31,9 @@ enum class Code : uint8_t {
   ToFloat16,      ///< The other way, with rounding.
   MultiplyPairs,  ///< MultiplyAdd on four words of two float16 each.
   SumPairs,       ///< Adds both halves of each of four words to a float32.
-  OnMatrixUnit,   ///< The matrix unit for the Operands `number`.
+  OnMatrixUnit,   ///< For the Operands `number`. The literal's bits are its row in the table.
+  Shuffle,        ///< A word of the item whose number differs in the bits of `number`, in the same
+                  ///< subgroup.
   /// `fn` in software, on scalars that hold the bits of float64. A conversion is from float64, or
   /// with `number` 1 to it.
   OnFloat64,

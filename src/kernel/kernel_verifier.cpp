@@ -43,6 +43,7 @@ class Verifier {
     switch (instruction.code) {
       case Code::Literal: return {std::countr_zero(instruction.literal.bits)};
       case Code::ItemId: return {0, code_.items == 1};
+      case Code::Shuffle:
       case Code::Variable: return {0, false, true};
       case Code::Load:
         return {0, facts.is_uniform && !code_.memories[instruction.number].written, true};
@@ -70,9 +71,10 @@ class Verifier {
       case Code::For: blocks_.push_back(reg); break;
       case Code::End: close_block(reg); break;
       case Code::Barrier: barriers_.push_back(reg); [[fallthrough]];
+      case Code::Shuffle:
       case Code::OnMatrixUnit:
         ensure(std::ranges::all_of(pick(facts_, blocks_), &Facts::is_uniform),
-               "all items of a group reach a barrier or a matrix unit");
+               "all items of a group reach a barrier or a subgroup's operation");
         break;
       default: break;
     }

@@ -104,8 +104,8 @@ class Numerics {
     return {high, b_.apply(Fn::Sub, {x, high})};
   }
 
-  /// OpenCL allows a quotient or a square root to be 2.5 or 3 steps off, so that 41 / 41 may be
-  /// below 1. One step of Newton's method on the exact remainder `a - estimate * b` rounds it
+  /// A driver may allow a quotient or a square root to be 2.5 or 3 steps off, so that 41 / 41 may
+  /// be below 1. One step of Newton's method on the exact remainder `a - estimate * b` rounds it
   /// correctly, but for one case in a million that is nearly a tie. It needs no fma(), and comes
   /// out the same whether a driver fuses its products or not.
   Reg corrected(Reg estimate, Reg a, Reg b, Reg slope) {
@@ -141,7 +141,7 @@ class Numerics {
       return select(with(Fn::Lt, a, 0), b_.literal_like(a, -1), rest);
     }
     if (fn == Fn::Tanh) {
-      // PoCL's stops one step short of 1, which would leave a saturated unit a gradient.
+      // One driver's stops one step short of 1, which would leave a saturated unit a gradient.
       const Reg rest = select(with(Fn::Lt, a, -20), b_.literal_like(a, -1), b_.apply(fn, {a}));
       return select(b_.apply(Fn::Lt, {b_.literal_like(a, 20), a}), b_.literal_like(a, 1), rest);
     }
@@ -153,7 +153,7 @@ class Numerics {
       }
     }
     if (fn == Fn::Rem) {
-      // PoCL's fmod of vectors of doubles is wrong for large quotients.
+      // One driver's fmod of vectors of doubles is wrong for large quotients.
       const Ints lanes = sequence(std::max(b_.type(a).lanes, b_.type(b).lanes));
       return b_.pack(
           each(lanes, [&](int64_t i) { return b_.apply(fn, {b_.lane(a, i), b_.lane(b, i)}); }));

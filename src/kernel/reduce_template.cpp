@@ -7,7 +7,7 @@ namespace anygpu {
 namespace {
 
 /// An item keeps running values for a block of results and takes its share of their terms. The
-/// items that share a result then meet pairwise in local memory, always in the same order. Pooling
+/// items that share a result then meet pairwise, always in the same order. Pooling
 /// and depthwise convolution are the case of one item a result, with the window written out.
 class ReduceTemplate {
  public:
@@ -100,7 +100,25 @@ class ReduceTemplate {
     running_[0] = each(lanes[0], [&](Reg value) { return b_.variable(value); });
   }
 
+  /// Items of one subgroup shuffle their values. Others go through local memory first.
   void fold_items() {
+    const int64_t stride = layout_.along_rows ? 1 : layout_.result_items;
+    const int64_t subgroup = b_.workarounds().subgroup_size;
+    const bool can_shuffle =
+        layout_.result_items * layout_.term_items % subgroup == 0 && subgroup % stride == 0 &&
+        std::ranges::all_of(running_[0],
+                            [&](Reg reg) { return bytes_of(b_.type(reg).dtype) == 4; });
+    const int64_t near = can_shuffle ? std::min(subgroup / stride, layout_.term_items) : 1;
+    if (near < layout_.term_items) fold_in_local_memory(stride, near);
+    for (int64_t half = near / 2; half > 0; half /= 2) {
+      for (size_t offset = 0; offset < running_.size(); ++offset)
+        accumulate(offset,
+                   each(values(offset), [&](Reg own) { return b_.shuffle(own, half * stride); }));
+    }
+  }
+
+  /// Until the values are with the first `left` items of each result.
+  void fold_in_local_memory(int64_t stride, int64_t left) {
     const int64_t items = layout_.result_items * layout_.term_items;
     const int64_t lanes = b_.type(running_[0][0]).lanes;
     const std::vector<DType> dtypes =
@@ -118,16 +136,16 @@ class ReduceTemplate {
       }
     };
     for (size_t offset = 0; offset < running_.size(); ++offset) publish(offset);
-    for (int64_t half = layout_.term_items / 2; half > 0; half /= 2) {
+    for (int64_t half = layout_.term_items / 2; half >= left; half /= 2) {
       b_.barrier();
-      const Index partner = item_ + half * (layout_.along_rows ? 1 : layout_.result_items);
+      const Index partner = item_ + half * stride;
       b_.when(Guard().below(term_item_, half), [&] {
         for (size_t offset = 0; offset < running_.size(); ++offset) {
           accumulate(offset, each(sequence(std::ssize(arrays)), [&](int64_t i) {
                        const Reg theirs = b_.load(arrays[i], address(offset, partner), lanes);
                        return from_memory(b_, theirs, dtypes[i]);
                      }));
-          if (half > 1) publish(offset);
+          if (half > left) publish(offset);
         }
       });
     }

@@ -34,7 +34,8 @@ Graph analyze_loops(Graph graph);
 /// layer is then left with the one product that depends on the trip before.
 Graph hoist_products(Graph graph, const DeviceProfile& device);
 
-enum class Fusing : uint8_t { WhereFaster, ToSaveMemory, Always };
+enum class Fusing : uint8_t { Never, WhereFaster, ToSaveMemory, Always };
+enum class Favour : uint8_t { Speed, Memory };
 
 /// Writes attention and its gradients as sweeps, which store no scores, and leave out the blocks
 /// that a mask hides. Each sweep makes the scores again.
@@ -42,7 +43,7 @@ Graph fuse_attention(Graph graph, const DeviceProfile& device, Fusing fusing);
 
 /// Where the scores that are left would take too much of the device's memory, computes them for a
 /// block of queries at a time, and again in the backward pass. Memory is then linear in the length.
-Graph block_attention(Graph graph, const DeviceProfile& device, bool is_lean);
+Graph block_attention(Graph graph, const DeviceProfile& device, Favour favour);
 
 /// Where convolutions have their channels first, as PyTorch's do, lays them and what follows from
 /// them out with the channels last, which is the order that tiles and transforms read well.

@@ -18,7 +18,7 @@
 namespace anygpu::bridge {
 namespace {
 
-Record describe(const opencl::DeviceInfo& info) {
+Record describe(const backend::DeviceInfo& info) {
   const char* other = info.profile.is_cpu ? "cpu" : "other";
   return {{"name", info.profile.name},
           {"type", std::string(info.is_gpu ? "gpu" : other)},
@@ -36,10 +36,10 @@ int64_t copy_tuning(const std::filesystem::path& from, const std::filesystem::pa
 
 }  // namespace
 
-std::vector<Record> devices() { return each(opencl::discover_devices(), describe); }
+std::vector<Record> devices() { return each(backend::discover_devices(), describe); }
 
 int choose_device(const std::string& request) {
-  return anygpu::choose_device(opencl::discover_devices(), request);
+  return anygpu::choose_device(backend::discover_devices(), request);
 }
 
 std::string requested_device() { return anygpu::requested_device(); }
@@ -51,7 +51,7 @@ std::string save_device(const std::string& request) {
 
 std::vector<Record> self_test(int index, bool must_pass) {
   const SelfTest test =
-      anygpu::self_test(with_requested_limits(opencl::discover_devices().at(index)),
+      anygpu::self_test(with_requested_limits(backend::discover_devices().at(index)),
                         DiskCache::default_folder(), Coverage::All);
   if (must_pass) trusted_profile(test);
   return each(test.verdicts, [](const Verdict& verdict) {
@@ -61,7 +61,7 @@ std::vector<Record> self_test(int index, bool must_pass) {
 }
 
 Record limits(int index) {
-  const opencl::DeviceInfo info = opencl::discover_devices().at(index);
+  const backend::DeviceInfo info = backend::discover_devices().at(index);
   const DeviceProfile& profile = info.profile;
   return {{"registered", info.is_registered},
           {"group_size", profile.max_group_size},
@@ -72,14 +72,14 @@ Record limits(int index) {
 }
 
 Record open_device() {
-  opencl::refuse_forked_child();
+  backend::refuse_forked_child();
   Record record = describe(shared_device().info());
   record.emplace("has_float64", shared_device().info().profile.has_float64);
   return record;
 }
 
 void finish() {
-  if (opencl::is_forked_child()) return;
+  if (backend::is_forked_child()) return;
   for (const Device* device : open_devices()) device->finish();
 }
 
@@ -124,6 +124,7 @@ Record stats() {
           {"bytes_touched", counts.bytes_touched.load()},
           {"flops", counts.flops.load()},
           {"programs_compiled", counts.programs_compiled.load()},
+          {"programs_loaded", counts.programs_loaded.load()},
           {"programs_run", counts.programs_run.load()},
           {"host_fallbacks", counts.host_fallbacks.load()},
           {"bytes_uploaded", counts.bytes_uploaded.load()},
@@ -147,7 +148,7 @@ std::vector<Record> take_timed_launches() {
   });
 }
 
-void take_times() { time_shared_device(); }
+void take_times() { shared_device().take_times(true); }
 
 Record ceilings() {
   const Ceilings measured = measure_ceilings(shared_device());
@@ -165,22 +166,36 @@ int64_t export_tuning(const std::string& path) {
 }
 
 Record cache_info() {
-  const DiskCache::Usage usage = DiskCache(DiskCache::default_folder()).usage();
+  int64_t files = 0;
+  int64_t bytes = 0;
+  int64_t limit = 0;
+  for (const DiskCache::Section& section : {DiskCache::kKernels, DiskCache::kPlans}) {
+    const DiskCache::Usage usage = DiskCache(DiskCache::default_folder(), section).usage();
+    files += usage.files;
+    bytes += usage.bytes;
+    limit += section.limit_bytes;
+  }
   return {{"folder", show_path(DiskCache::default_folder())},
-          {"files", usage.files},
-          {"bytes", usage.bytes},
-          {"limit_bytes", DiskCache::kDefaultLimit}};
+          {"files", files},
+          {"bytes", bytes},
+          {"limit_bytes", limit}};
 }
 
-void cache_clear() { DiskCache(DiskCache::default_folder()).clear(); }
+void cache_clear() {
+  for (const DiskCache::Section& section : {DiskCache::kKernels, DiskCache::kPlans})
+    DiskCache(DiskCache::default_folder(), section).clear();
+}
 
 std::vector<Record> kernels_for(const std::string& bytecode, const std::string& profile) {
+  const backend::Backend& printer =
+      profile.empty() ? *shared_devices()[0].backend : *backend::all()[0];
   const Plan plan = compile(stablehlo::import_program(bytecode),
                             profile.empty() ? shared_devices()[0].profile : known_profile(profile));
-  return each(plan.kernels, [](const KernelSource& kernel) {
-    return Record{{"name", kernel.name},
-                  {"source", program_text({kernel})},
-                  {"argument_bytes", kernel.argument_bytes}};
+  return each(plan.kernels, [&](const NamedKernel& kernel) {
+    const backend::Source source = printer.print(kernel);
+    return Record{{"name", source.name},
+                  {"source", printer.program_text({source})},
+                  {"argument_bytes", argument_bytes(*kernel.code)}};
   });
 }
 

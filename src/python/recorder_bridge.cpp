@@ -24,9 +24,9 @@ lazy::Recorder& recorder() {
 int device_count() { return static_cast<int>(shared_devices().size()); }
 
 Record start_recorder(int device) {
-  opencl::refuse_forked_child();
+  backend::refuse_forked_child();
   if (started == nullptr) started = new lazy::Recorder(shared_device(device));
-  const opencl::DeviceInfo& info = recorder().device().info();
+  const backend::DeviceInfo& info = recorder().device().info();
   return {{"name", info.profile.name},
           {"platform", info.platform},
           {"compute_units", info.reported_units}};

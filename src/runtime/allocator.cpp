@@ -21,17 +21,15 @@ Allocator::Block Allocator::allocate(int64_t bytes) {
   }
   const int64_t size = std::min(size_class(bytes), device_.max_allocation_bytes);
   const std::scoped_lock lock(mutex_);
-  auto memory = std::make_unique<opencl::Memory>(obtain(size));
+  Owned memory = obtain(size);
   in_use_ += size;
   peak_ = std::max(peak_, in_use_);
   stats().peak_bytes = std::max(stats().peak_bytes.load(), stats().bytes_in_use += size);
-  return {memory.release(), [this, size](opencl::Memory* block) {
-            const std::unique_ptr<opencl::Memory> owned(block);
-            give_back(std::move(*owned), size);
-          }};
+  return {memory.release(),
+          [this, size](backend::Memory* block) { give_back(Owned(block), size); }};
 }
 
-opencl::Memory Allocator::obtain(int64_t size) {
+Allocator::Owned Allocator::obtain(int64_t size) {
   // The one freed last is likeliest to be in the device's cache.
   if (const auto [first, last] = spares_.equal_range(size); first != last) {
     spare_bytes_ -= size;
@@ -55,7 +53,7 @@ opencl::Memory Allocator::obtain(int64_t size) {
   }
 }
 
-void Allocator::give_back(opencl::Memory memory, int64_t size) {
+void Allocator::give_back(Owned memory, int64_t size) {
   const std::scoped_lock lock(mutex_);
   spares_.emplace(size, Spare{std::move(memory), ++clock_});
   spare_bytes_ += size;

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "backend/opencl/context.hpp"
+#include "backend/backend.hpp"
 
 namespace anygpu {
 
@@ -12,9 +12,9 @@ namespace anygpu {
 class Allocator {
  public:
   /// Goes back to the allocator with its last owner.
-  using Block = std::shared_ptr<const opencl::Memory>;
+  using Block = std::shared_ptr<const backend::Memory>;
 
-  Allocator(const opencl::Context& context, const DeviceProfile& device)
+  Allocator(backend::Context& context, const DeviceProfile& device)
       : context_(context), device_(device) {}
 
   Block allocate(int64_t bytes);
@@ -26,16 +26,18 @@ class Allocator {
   void release_spares();
 
  private:
-  opencl::Memory obtain(int64_t size);
-  void give_back(opencl::Memory memory, int64_t size);
+  using Owned = std::unique_ptr<backend::Memory>;
+
+  Owned obtain(int64_t size);
+  void give_back(Owned memory, int64_t size);
   void shrink_cache_to(int64_t bytes);
 
   struct Spare {
-    opencl::Memory memory;
+    Owned memory;
     int64_t freed_at = 0;
   };
 
-  const opencl::Context& context_;
+  backend::Context& context_;
   const DeviceProfile& device_;
   mutable std::mutex mutex_;
   std::multimap<int64_t, Spare> spares_;

@@ -1,7 +1,5 @@
 #include "runtime/ceilings.hpp"
 
-#include "backend/opencl/printer.hpp"
-#include "base/hash.hpp"
 #include "kernel/builder.hpp"
 #include "ops/build.hpp"
 #include "runtime/stats.hpp"
@@ -38,13 +36,12 @@ double arithmetic_ceiling(Device& device) {
   code.memories[0].written = true;
 
   const Type type{DType::F32, {groups * items * lanes}};
-  const std::string name = "multiply_adds_" + digest(print_opencl(code, ""));
-  LoadedPlan loaded{name, {type}};
-  loaded.plan = {.kernels = {{name, print_opencl(code, name), items}},
-                 .commands = {{Launch{0, groups, {{0, 4}}}}},
-                 .slots = {{Slot::Kind::Result, 0, 0, type}},
-                 .results = {0}};
-  loaded.functions = device.library().get(loaded.plan.kernels, stats().tuning_kernels_built);
+  const Plan plan{.kernels = {name_kernel("multiply_adds", code, nullptr)},
+                  .commands = {{Launch{0, groups, {0}}}},
+                  .slots = {{Slot::Kind::Result, 0, 0, type}},
+                  .results = {0}};
+  const LoadedPlan loaded =
+      load_plan(device, "ceiling", {type}, plan, stats().tuning_kernels_built);
   const double seconds = time_runs([&] { return run_plan(device, loaded, {}); });
   return 2 * static_cast<double>(type.elements() * chains * rounds) / seconds;
 }

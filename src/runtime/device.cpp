@@ -1,23 +1,28 @@
 #include "runtime/device.hpp"
 
 #include "base/error.hpp"
+#include "runtime/program_cache.hpp"
 #include "runtime/stats.hpp"
 
 namespace anygpu {
 
-Device::Device(opencl::DeviceInfo info, const DeviceOptions& options)
+Device::Device(backend::DeviceInfo info, const DeviceOptions& options)
     : info_(std::move(info)),
-      context_(info_, options.take_times),
-      library_(context_, info_, DiskCache(options.cache_folder)),
-      tuner_(*this, options.tuning, tuning_path(options.cache_folder)) {
-  if (options.tests_variants) tester_.emplace(*this, DiskCache(options.cache_folder));
+      context_(info_.backend->open(info_)),
+      library_(*context_, info_, options.cache_folder),
+      plans_(options.cache_folder),
+      tuner_(*this, options.tuning, tuning_path(options.cache_folder)),
+      programs_(std::make_unique<ProgramCache>(*this)) {
+  if (options.tests_variants) tester_.emplace(*this, options.cache_folder);
 }
 
+Device::~Device() = default;
+
 Buffer Device::upload(const Type& type, std::span<const char> bytes) {
-  opencl::refuse_forked_child();
+  backend::refuse_forked_child();
   ensure(std::ssize(bytes) == type.bytes(), "an upload has its tensor's size");
   try {
-    Buffer buffer{type, allocator_.allocate(type.bytes())};
+    Buffer buffer{type, allocator_.allocate(type.bytes()), nullptr, this};
     buffer.ready = uploader_.upload(*buffer.memory, bytes);
     return buffer;
   } catch (const Error& error) {
@@ -29,16 +34,21 @@ Buffer Device::upload(const Type& type, std::span<const char> bytes) {
 
 EventPtr Device::download(const Buffer& buffer, std::span<char> bytes) {
   ensure(std::ssize(bytes) == buffer.type.bytes(), "a download has its tensor's size");
-  opencl::refuse_forked_child();
+  backend::refuse_forked_child();
   if (bytes.empty()) return nullptr;
   stats().bytes_downloaded += std::ssize(bytes);
-  return context_.read(*buffer.memory, 0, bytes);
+  return context_->read(*buffer.memory, 0, bytes);
 }
 
 Tensor Device::download(const Buffer& buffer) {
   Tensor tensor = Tensor::zeros(buffer.type);
   if (const EventPtr done = download(buffer, tensor.bytes)) done->wait();
   return tensor;
+}
+
+void Device::take_times(bool is_on) {
+  const std::scoped_lock lock(run_mutex_);
+  context_->take_times(is_on);
 }
 
 std::vector<TimedLaunch> Device::take_timed_launches() {

@@ -3,17 +3,22 @@
 #include "runtime/allocator.hpp"
 #include "runtime/kernel_library.hpp"
 #include "runtime/pacer.hpp"
+#include "runtime/plan_store.hpp"
 #include "runtime/self_test.hpp"
 #include "runtime/tuning/tuner.hpp"
 #include "runtime/waiter.hpp"
 
 namespace anygpu {
 
+class Device;
+class ProgramCache;
+
 /// A tensor on a device. Copies of it share the memory.
 struct Buffer {
   Type type;
   Allocator::Block memory;
   EventPtr ready;  ///< Completes, or fails, when the contents are there. Null if they are.
+  Device* device = nullptr;
 };
 
 /// One launch, as the device timed it.
@@ -24,11 +29,11 @@ struct TimedLaunch {
   double flops = 0;
   int64_t bytes = 0;  ///< The sizes of the tensors that it touches.
   EventPtr event;
+  int64_t queued_ns = 0;  ///< By the system's clock.
 };
 
 struct DeviceOptions {
   std::filesystem::path cache_folder = DiskCache::default_folder();
-  bool take_times = false;
   Tuning tuning = Tuning::Off;
   bool tests_variants = false;
 };
@@ -37,9 +42,12 @@ struct DeviceOptions {
 /// outlive its buffers and executables.
 class Device {
  public:
-  explicit Device(opencl::DeviceInfo info, const DeviceOptions& options = {});
+  explicit Device(backend::DeviceInfo info, const DeviceOptions& options = {});
+  ~Device();
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
 
-  const opencl::DeviceInfo& info() const { return info_; }
+  const backend::DeviceInfo& info() const { return info_; }
   const DeviceProfile& profile() const { return info_.profile; }
   /// See VariantTester.
   DeviceProfile trusted_profile() const { return tester_ ? tester_->profile() : profile(); }
@@ -50,31 +58,36 @@ class Device {
   Allocator& allocator() { return allocator_; }
   Waiter& waiter() { return waiter_; }
   KernelLibrary& library() { return library_; }
+  PlanStore& plans() { return plans_; }
+  ProgramCache& programs() { return *programs_; }
   Tuner& tuner() { return tuner_; }
 
   Buffer upload(const Type& type, std::span<const char> bytes);
   /// `bytes` must stay until the event completes.
   EventPtr download(const Buffer& buffer, std::span<char> bytes);
   Tensor download(const Buffer& buffer);
-  void finish() const { context_.finish(); }
+  void finish() const { context_->finish(); }
 
+  void take_times(bool is_on);
   /// The launches since the last call, all complete. Empty unless the device takes times.
   std::vector<TimedLaunch> take_timed_launches();
 
  private:
   friend class Run;
 
-  opencl::DeviceInfo info_;
-  opencl::Context context_;
-  Allocator allocator_{context_, info_.profile};
+  backend::DeviceInfo info_;
+  std::unique_ptr<backend::Context> context_;
+  Allocator allocator_{*context_, info_.profile};
   KernelLibrary library_;
-  Uploader uploader_{context_};
+  PlanStore plans_;
+  Uploader uploader_{*context_};
   Waiter waiter_;
   std::optional<VariantTester> tester_;
   Tuner tuner_;
+  std::unique_ptr<ProgramCache> programs_;
 
   std::mutex run_mutex_;  ///< One plan is queued at a time. Guards the two below.
-  Pacer pacer_{context_, info_.profile.seconds_per_submission};
+  Pacer pacer_{*context_, info_.profile.seconds_per_submission};
   std::vector<TimedLaunch> timed_launches_;
 };
 

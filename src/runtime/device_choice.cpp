@@ -12,7 +12,7 @@
 namespace anygpu {
 namespace {
 
-using opencl::DeviceInfo;
+using backend::DeviceInfo;
 
 /// Never destroyed: frameworks free their arrays late, and drivers unload in no fixed order.
 struct Opened {
@@ -25,8 +25,6 @@ Opened& opened() {
   return *all;
 }
 
-std::atomic<bool> takes_times = false;
-
 bool matches(const DeviceInfo& device, int64_t index, const std::string& request) {
   if (request.empty() || request == "gpu") return device.is_gpu;
   if (request == "cpu") return device.profile.is_cpu;
@@ -38,40 +36,28 @@ bool matches(const DeviceInfo& device, int64_t index, const std::string& request
          std::string::npos;
 }
 
-/// One card may show under several drivers. Mesa's old one, and layers over other interfaces, come
-/// last; rusticl comes after a vendor's own, which has more features.
-double merit(const DeviceInfo& device) {
-  static const std::map<std::string, double> weights{
-      {"rusticl", 0.9}, {"Clover", 0.3}, {"clvk", 0.3}, {"OpenCLOn12", 0.3}};
-  const auto weight = weights.find(device.platform);
-  return device.profile.operations_per_second() * (weight == weights.end() ? 1 : weight->second);
-}
-
-}  // namespace
-
-namespace {
-
 int best_match(const std::vector<DeviceInfo>& devices, std::string_view request) {
   const std::string wanted = lower_case(trim(request));
   const Ints all = sequence(std::ssize(devices));
   const Ints found = those(all, [&](int64_t i) { return matches(devices[i], i, wanted); });
   if (!found.empty()) {
     return static_cast<int>(std::ranges::max(found, {}, [&](int64_t i) {
-      return std::tuple(devices[i].is_gpu, !devices[i].is_integrated, merit(devices[i]));
+      return std::tuple(devices[i].is_gpu, !devices[i].is_integrated,
+                        devices[i].profile.operations_per_second() * devices[i].preference);
     }));
   }
   const std::string listed =
       join(all, ", ", [&](int64_t i) { return text("{}: {}", i, devices[i].profile.name); });
-  require(
-      !devices.empty(),
-      "no OpenCL device was found: install your GPU's OpenCL driver (`anygpu doctor` says which)");
-  require(!wanted.empty(),
-          "no OpenCL GPU was found: install your GPU's OpenCL driver (`anygpu doctor` says which), "
-          "or set ANYGPU_DEVICE to one of {}",
-          listed);
+  const std::string kind =
+      join(backend::all(), " or ", [](const auto* one) { return one->name(); });
+  const std::string advice =
+      text("install your GPU's {} driver (`anygpu doctor` says which)", kind);
+  require(!devices.empty(), "no {} device was found: {}", kind, advice);
+  require(!wanted.empty(), "no {} GPU was found: {}, or set ANYGPU_DEVICE to one of {}", kind,
+          advice, listed);
   fail(Fault::InvalidInput,
-       "no OpenCL device matches '{}': set ANYGPU_DEVICE, or run `anygpu setup`, to choose from {}",
-       trim(request), listed);
+       "no {} device matches '{}': set ANYGPU_DEVICE, or run `anygpu setup`, to choose from {}",
+       kind, trim(request), listed);
 }
 
 }  // namespace
@@ -126,7 +112,7 @@ std::string requested_device() {
 
 const std::vector<DeviceInfo>& shared_devices() {
   static const std::vector<DeviceInfo> chosen = [] {
-    const std::vector<DeviceInfo> devices = opencl::discover_devices();
+    const std::vector<DeviceInfo> devices = backend::discover_devices();
     return each(pick(devices, choose_devices(devices, requested_device())), with_requested_limits);
   }();
   return chosen;
@@ -136,18 +122,12 @@ Device& shared_device(int number) {
   const std::scoped_lock lock(opened().mutex);
   auto& devices = opened().devices;
   if (!devices.contains(number)) {
-    const DeviceOptions options{
-        .take_times = takes_times, .tuning = requested_tuning(), .tests_variants = true};
+    const DeviceOptions options{.tuning = requested_tuning(), .tests_variants = true};
     DeviceInfo info = shared_devices().at(number);
     info.profile = trusted_profile(self_test(info, options.cache_folder, Coverage::Basics));
     devices.emplace(number, new Device(info, options));
   }
   return *devices.at(number);
-}
-
-void time_shared_device() {
-  require(open_devices().empty(), "the device is open already, and does not take times");
-  takes_times = true;
 }
 
 std::vector<Device*> open_devices() {

@@ -12,7 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kFormatFolder = "kernels-v1";
 constexpr size_t kDigestSize = 32;
 
 struct File {
@@ -38,8 +37,8 @@ fs::path DiskCache::default_folder() {
   return chosen ? path_of(*chosen) : user_cache_folder() / "anygpu";
 }
 
-DiskCache::DiskCache(const fs::path& folder, int64_t limit_bytes)
-    : folder_(folder / kFormatFolder), limit_bytes_(limit_bytes) {}
+DiskCache::DiskCache(const fs::path& folder, const Section& section)
+    : folder_(folder / section.folder), section_(section) {}
 
 std::optional<std::string> DiskCache::get(std::string_view key) const {
   const fs::path path = folder_ / digest(key);
@@ -56,10 +55,10 @@ void DiskCache::put(std::string_view key, std::string_view value) {
   const std::string contents = digest(value).append(value);
   if (!replace_file(folder_ / digest(key), contents)) return;
   // The last quarter is for what many processes write between two looks at the folder.
-  unchecked_bytes_ += std::ssize(contents);
-  if (unchecked_bytes_ < limit_bytes_ / 256) return;
+  unchecked_bytes_ += std::max<int64_t>(std::ssize(contents), section_.least_bytes / 4);
+  if (unchecked_bytes_ < section_.limit_bytes / 256) return;
   unchecked_bytes_ = 0;
-  shrink_to(limit_bytes_ * 3 / 4);
+  shrink_to(section_.limit_bytes * 3 / 4);
 }
 
 DiskCache::Usage DiskCache::usage() const {
@@ -75,7 +74,7 @@ void DiskCache::shrink_to(int64_t bytes) const {
   std::ranges::sort(files, std::greater<>(), &File::used);
   int64_t seen = 0;
   for (const File& file : files) {
-    seen += file.bytes;
+    seen += std::max(file.bytes, section_.least_bytes);
     std::error_code ignored;
     if (seen > bytes) fs::remove(file.path, ignored);
   }

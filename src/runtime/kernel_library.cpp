@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <future>
+#include <set>
 #include <thread>
 
 #include "base/hash.hpp"
@@ -14,26 +15,44 @@
 
 namespace anygpu {
 
-KernelLibrary::KernelLibrary(const opencl::Context& context, const opencl::DeviceInfo& info,
-                             DiskCache cache)
+KernelLibrary::KernelLibrary(backend::Context& context, const backend::DeviceInfo& info,
+                             const std::filesystem::path& cache_folder)
     : context_(context),
+      backend_(*info.backend),
       key_prefix_(info.identity()),
-      cache_(std::move(cache)),
+      cache_(cache_folder),
       builders_(info.builds_side_by_side ? std::clamp(std::thread::hardware_concurrency(), 1U, 16U)
                                          : 1) {}
 
-std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& kernels,
-                                            std::atomic<int64_t>& built) {
+std::vector<BuiltKernelPtr> KernelLibrary::get(const std::vector<NamedKernel>& kernels,
+                                               std::atomic<int64_t>& built) {
   const std::scoped_lock lock(mutex_);
-  std::map<std::string, std::optional<opencl::Module>> modules;
-  const std::vector<KernelSource> missing = those(kernels, [&](const KernelSource& kernel) {
-    return !functions_.contains(kernel.name) && !load(kernel.name, modules);
-  });
-  // A driver's build cannot be stopped, so each is sized to take about a second.
-  for (size_t first = 0; first < missing.size();) {
-    stop_if_interrupted();
+  Modules modules;
+  std::vector<Printed> missing;
+  std::set<std::string> asked;
+  for (const NamedKernel& kernel : kernels) {
+    std::string& name = names_[kernel.digest];
+    if (built_.contains(name)) continue;
+    Printed printed{kernel.code.get(), backend_.print(kernel)};
+    name = printed.source.name;
+    if (!built_.contains(name) && asked.insert(name).second && !load(printed, modules))
+      missing.push_back(std::move(printed));
+  }
+  build_in_batches(missing, built);
+  auto found =
+      each(kernels, [&](const NamedKernel& kernel) { return built_.at(names_.at(kernel.digest)); });
+  if (built_.size() > kMostKernels)
+    std::erase_if(built_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  if (names_.size() > 4 * std::max(built_.size(), kMostKernels)) names_.clear();
+  return found;
+}
 
-    const std::vector<KernelSource> batch = part(missing, first, first + batch_size_);
+void KernelLibrary::build_in_batches(const std::vector<Printed>& kernels,
+                                     std::atomic<int64_t>& built) {
+  // A driver's build cannot be stopped, so each is sized to take about a second.
+  for (size_t first = 0; first < kernels.size();) {
+    stop_if_interrupted();
+    const std::vector<Printed> batch = part(kernels, first, first + batch_size_);
     const auto start = std::chrono::steady_clock::now();
     build(batch);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
@@ -45,50 +64,49 @@ std::vector<FunctionPtr> KernelLibrary::get(const std::vector<KernelSource>& ker
     first += batch.size();
     built += std::ssize(batch);
   }
-  auto found =
-      each(kernels, [&](const KernelSource& kernel) { return functions_.at(kernel.name); });
-  if (functions_.size() > kMostKernels)
-    std::erase_if(functions_, [](const auto& entry) { return entry.second.use_count() == 1; });
-  return found;
 }
 
-bool KernelLibrary::load(const std::string& name,
-                         std::map<std::string, std::optional<opencl::Module>>& modules) {
-  const std::optional<std::string> binary_key = cache_.get(key_prefix_ + name);
+bool KernelLibrary::load(const Printed& kernel, Modules& modules) {
+  const std::optional<std::string> binary_key = cache_.get(key_prefix_ + kernel.source.name);
   if (!binary_key) return false;
   const auto [entry, is_new] = modules.try_emplace(*binary_key);
-  std::optional<opencl::Module>& module = entry->second;
   if (const auto binary = is_new ? cache_.get(*binary_key) : std::nullopt)
-    module = context_.load(*binary);
-  if (!module) return false;
-  functions_.emplace(name, std::make_shared<opencl::Function>(module->function(name)));
+    entry->second = context_.load(*binary);
+  if (!entry->second) return false;
+  keep(kernel, *entry->second);
   ++stats().kernels_loaded;
   return true;
 }
 
-void KernelLibrary::build(const std::vector<KernelSource>& kernels) {
+void KernelLibrary::build(const std::vector<Printed>& kernels) {
   // Neighbours are alike, so dealing them out gives each program as much work.
-  std::vector<std::vector<KernelSource>> programs(
+  std::vector<std::vector<Printed>> programs(
       std::clamp(std::ssize(kernels) / kFewestInProgram, int64_t{1}, builders_));
   for (size_t i = 0; i < kernels.size(); ++i) programs[i % programs.size()].push_back(kernels[i]);
-  std::vector<std::future<opencl::Module>> modules;
+  std::vector<std::future<std::unique_ptr<backend::Module>>> modules;
   modules.reserve(programs.size());
   for (const auto& program : programs) {
-    modules.push_back(std::async(modules.empty() ? std::launch::deferred : std::launch::async,
-                                 [&] { return context_.build(program_text(program)); }));
+    modules.push_back(std::async(modules.empty() ? std::launch::deferred : std::launch::async, [&] {
+      return context_.build(each(program, [](const Printed& one) { return one.source; }));
+    }));
   }
-  for (size_t i = 0; i < programs.size(); ++i) keep(programs[i], modules[i].get());
+  for (size_t i = 0; i < programs.size(); ++i) {
+    const std::unique_ptr<backend::Module> module = modules[i].get();
+    for (const Printed& kernel : programs[i]) keep(kernel, *module);
+    const std::string binary = module->binary();
+    if (binary.empty()) continue;
+    const std::string binary_key = digest(binary);
+    cache_.put(binary_key, binary);
+    for (const Printed& kernel : programs[i])
+      cache_.put(key_prefix_ + kernel.source.name, binary_key);
+  }
 }
 
-void KernelLibrary::keep(const std::vector<KernelSource>& kernels, const opencl::Module& module) {
-  for (const KernelSource& kernel : kernels)
-    functions_.emplace(kernel.name,
-                       std::make_shared<opencl::Function>(module.function(kernel.name)));
-  const std::string binary = module.binary();
-  if (binary.empty()) return;
-  const std::string binary_key = digest(binary);
-  cache_.put(binary_key, binary);
-  for (const KernelSource& kernel : kernels) cache_.put(key_prefix_ + kernel.name, binary_key);
+void KernelLibrary::keep(const Printed& kernel, const backend::Module& module) {
+  const backend::Source& source = kernel.source;
+  built_[source.name] = std::make_shared<BuiltKernel>(
+      BuiltKernel{source.name, module.function(source.name), parameters_of(*kernel.code),
+                  kernel.code->items, std::ssize(source.text)});
 }
 
 }  // namespace anygpu

@@ -18,7 +18,7 @@ using Input = std::function<Expr(DType, const Shape&)>;
 
 Check make_check(std::string name, std::vector<std::string> suspects, double tolerance,
                  const std::function<Exprs(const Input&)>& results) {
-  Check check{{std::move(name)}, std::move(suspects), tolerance};
+  Check check{{.name = std::move(name), .is_quiet = true}, std::move(suspects), tolerance};
   Graph& graph = check.program.graph;
   graph.results = values_of(results([&](DType dtype, const Shape& shape) {
     return Expr(graph, graph.add_parameter({dtype, shape}));
@@ -88,7 +88,7 @@ struct CheckMaker {
       const Contraction labels{{0, 1}, {1, 2}, {0, 2}, precision_for(variant.operands)};
       return Exprs{a.with(contract(a.graph(), a.value(), b.value(), labels, DType::F32))};
     });
-    check.options.choose_tile = [tile](const ProductSize& size, Splitting /*how*/) {
+    check.strategy.choose_tile = [tile](const ProductSize& size, Splitting /*how*/) {
       return TileChoice{tile, size.k};
     };
     return check;
@@ -159,13 +159,13 @@ std::vector<Check> basic_checks() {
                        const Expr n = (x.positions(0) + 4).to(DType::F32) + x;
                        return Exprs{n * x / n, root(n * n)};
                      }),
-          make_check("reduce", {kVectors, kLocalMemory}, 1e-4,
+          make_check("reduce", {kSubgroups, kVectors, kLocalMemory}, 1e-4,
                      [](const Input& input) {
                        const Expr x = input(DType::F32, {24, 1000});
                        return Exprs{x.reduced(Fn::Add, {0}), x.reduced(Fn::Add, {1})};
                      }),
           // A compiler knows more of the addresses where there is one row.
-          make_check("rows", {kVectors, kLocalMemory}, 1e-4, [](const Input& input) {
+          make_check("rows", {kSubgroups, kVectors, kLocalMemory}, 1e-4, [](const Input& input) {
             return each(std::vector<Shape>{{24, 200}, {1, 768}, {1, 4096}},
                         [&](const Shape& shape) { return softmax(input(DType::F32, shape)); });
           })};
@@ -196,13 +196,15 @@ std::vector<Variant> usual_variants(const DeviceProfile& device) {
 }
 
 std::optional<DeviceProfile> without(DeviceProfile profile, const std::string& suspect) {
-  if (profile.avoids(suspect)) return std::nullopt;
+  if (profile.avoids(suspect) || (suspect == kSubgroups && profile.subgroup_size == 1))
+    return std::nullopt;
   profile.avoided.push_back(suspect);
   if (suspect == kVectors) profile.vector_width = 1;
   if (suspect == kLocalMemory) profile.local_bytes = 0;
   if (suspect == kDivision) profile.divides_exactly = false;
   if (suspect == kFloat64) profile.has_float64 = false;
-  if (suspect == kMatrixUnits) profile.has_matrix_units = false;
+  if (suspect == kMatrixUnits) profile.matrix_unit.reset();
+  if (suspect == kSubgroups) profile.subgroup_size = 1;
   if (suspect == kPackedHalves) profile.has_packed_halves = false;
   return candidate_tiles(profile).empty() ? std::nullopt : std::optional(profile);
 }

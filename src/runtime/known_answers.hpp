@@ -11,7 +11,7 @@ struct Check {
   Program program;
   std::vector<std::string> suspects;  ///< What to do without if it fails, in turn.
   double tolerance = 1e-4;            ///< With 0, the inputs are whole numbers.
-  CompileOptions options{.specialization = Specialization::Always, .is_quiet = true};
+  Strategy strategy{.specialization = Specialization::Always};
 };
 
 /// Of what every program needs.

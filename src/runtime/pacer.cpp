@@ -24,8 +24,8 @@ bool Pacer::admit(double seconds) {
   return is_full;
 }
 
-opencl::EventPtr Pacer::submit() {
-  open_.done = context_.mark();
+backend::EventPtr Pacer::submit() {
+  open_.done = context_.fence();
   Submission ahead;
   size_t kept = 0;
   for (auto earlier = sent_.rbegin(); earlier != sent_.rend() && kept < kMostSubmissions;

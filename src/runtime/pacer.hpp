@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "backend/opencl/context.hpp"
+#include "backend/backend.hpp"
 
 namespace anygpu {
 
@@ -10,22 +10,22 @@ namespace anygpu {
 /// little ahead of the device, so that a program can be stopped. One thread at a time may use it.
 class Pacer {
  public:
-  Pacer(const opencl::Context& context, double seconds_per_submission)
+  Pacer(backend::Context& context, double seconds_per_submission)
       : context_(context), limit_(seconds_per_submission) {}
 
   /// Comes before each launch, with its expected time. Returns whether it ended a submission.
   bool admit(double seconds);
   /// Ends a submission. The event completes after all that is queued.
-  opencl::EventPtr submit();
+  backend::EventPtr submit();
 
  private:
   struct Submission {
     double seconds = 0;
     int64_t launches = 0;
-    opencl::EventPtr done;
+    backend::EventPtr done;
   };
 
-  const opencl::Context& context_;
+  backend::Context& context_;
   double limit_;
   Submission open_;
   std::deque<Submission> sent_;

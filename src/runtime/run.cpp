@@ -21,7 +21,7 @@ class Run {
       : loaded_(loaded),
         plan_(loaded.plan),
         device_(device),
-        context_(device.context_),
+        context_(*device.context_),
         lock_(device.run_mutex_) {}
 
   Outcome run(const std::vector<Argument>& arguments) {
@@ -47,7 +47,8 @@ class Run {
     }
     outcome.results.reserve(plan_.results.size());
     for (size_t i = 0; i < plan_.results.size(); ++i) {
-      outcome.results.push_back({loaded_.result_types[i], memory_[plan_.results[i]], outcome.done});
+      outcome.results.push_back(
+          {loaded_.result_types[i], memory_[plan_.results[i]], outcome.done, &device_});
     }
     return outcome;
   }
@@ -115,6 +116,8 @@ class Run {
       fail(Fault::InvalidInput, "argument {} of {} should be {}, not {}", slot.number, loaded_.name,
            show(slot.type), show(argument.buffer->type));
     }
+    require(argument.buffer->device == &device_, "argument {} of {} lies on another device",
+            slot.number, loaded_.name);
     return argument.buffer->memory;
   }
 
@@ -136,7 +139,6 @@ class Run {
     lock_.unlock();
     function();
     lock_.lock();
-    for (std::vector<uint64_t>& last : last_arguments_) last.clear();
   }
 
   void pause_for_signals() {
@@ -160,39 +162,37 @@ class Run {
     }
   }
 
-  void set_arguments(const Launch& launch) {
-    const opencl::Function& function = *loaded_.functions[launch.kernel];
-    // In a loop most arguments stay as they are, and setting one costs a call of the driver.
-    std::vector<uint64_t>& last = last_arguments_[launch.kernel];
-    size_t number = 0;
-    const auto set = [&](uint64_t bits, int64_t bytes) {
-      if (number == last.size()) last.push_back(~bits);
-      if (std::exchange(last[number], bits) != bits)
-        function.set_argument(static_cast<int>(number), &bits, bytes);
-      ++number;
-    };
-    for (const BufferArgument& buffer : launch.buffers) {
-      if (buffer.has_pointer)
-        set(reinterpret_cast<uintptr_t>(memory_[buffer.slot]->get()), sizeof(void*));
+  backend::Argument argument_for(const KernelParameter& parameter, const Launch& launch) const {
+    const size_t number = parameter.number;
+    if (parameter.kind == KernelParameter::Kind::Scalar) {
+      const size_t fixed = launch.scalars.size();
+      return {.bits = number < fixed ? launch.scalars[number].bits
+                                     : numbers_[launch.numbers[number - fixed]],
+              .bytes = parameter.bytes};
     }
-    for (const BufferArgument& buffer : launch.buffers)
-      set(offsets_[buffer.slot] / buffer.element_bytes, sizeof(uint32_t));
-    for (const Scalar& scalar : launch.scalars) set(scalar.bits, bytes_of(scalar.dtype));
-    for (const int slot : launch.numbers) set(numbers_[slot], plan_.slots[slot].type.bytes());
+    const int slot = launch.buffers[number];
+    if (parameter.kind == KernelParameter::Kind::Pointer)
+      return {memory_[slot].get(), parameter.is_written};
+    return {.bits = static_cast<uint64_t>(offsets_[slot] / parameter.element_bytes),
+            .bytes = parameter.bytes};
   }
 
   void launch_piece(const Launch& launch, int64_t first, int64_t groups) {
     const double share = static_cast<double>(groups) / static_cast<double>(launch.groups);
     if (device_.pacer_.admit(launch.seconds * share)) pause_for_signals();
-    set_arguments(launch);
-    const KernelSource& kernel = plan_.kernels[launch.kernel];
+    const BuiltKernel& kernel = *loaded_.kernels[launch.kernel];
+    arguments_.clear();
+    for (const KernelParameter& parameter : kernel.parameters)
+      arguments_.push_back(argument_for(parameter, launch));
     const auto bytes = static_cast<int64_t>(launch.bytes * share);
     stats().bytes_touched += bytes;
     stats().flops += static_cast<int64_t>(launch.flops * share);
+    const std::chrono::nanoseconds queued = std::chrono::system_clock::now().time_since_epoch();
     if (EventPtr event =
-            context_.launch(*loaded_.functions[launch.kernel], first, groups, kernel.items)) {
+            context_.launch(*kernel.function, arguments_, {first, groups, kernel.items})) {
       device_.timed_launches_.push_back({loaded_.name, kernel.name, launch.origin,
-                                         launch.flops * share, bytes, std::move(event)});
+                                         launch.flops * share, bytes, std::move(event),
+                                         queued.count()});
     }
     ++stats().kernels_launched;
   }
@@ -266,16 +266,28 @@ class Run {
   const LoadedPlan& loaded_;
   const Plan& plan_;
   Device& device_;
-  const opencl::Context& context_;
+  backend::Context& context_;
   std::vector<Allocator::Block> memory_;  ///< By slot.
   std::vector<uint64_t> numbers_;         ///< Likewise.
   Ints offsets_;
-  std::vector<std::vector<uint64_t>> last_arguments_{plan_.kernels.size()};  ///< By kernel.
+  std::vector<backend::Argument> arguments_;  ///< Of the latest launch.
   std::unique_lock<std::mutex> lock_;
   std::vector<Backup> backups_;  ///< For those whose copy found no room on the device.
   bool can_stop_ = true;
   Clock::time_point next_pause_ = Clock::now() + kTimeBetweenPauses;
 };
+
+LoadedPlan load_plan(Device& device, std::string name, std::vector<Type> result_types, Plan plan,
+                     std::atomic<int64_t>& built) {
+  LoadedPlan loaded{std::move(name), std::move(result_types)};
+  loaded.kernels = device.library().get(std::exchange(plan.kernels, {}), built);
+  loaded.stopping = plan_stopping(plan);
+  loaded.constants = each(plan.constants, [&](const auto& tensor) {
+    return device.upload(tensor->type, tensor->bytes);
+  });
+  loaded.plan = std::move(plan);
+  return loaded;
+}
 
 Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments) {
   return Run(device, loaded).run(arguments);

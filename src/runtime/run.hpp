@@ -23,12 +23,15 @@ struct Outcome {
 struct LoadedPlan {
   std::string name;
   std::vector<Type> result_types;
-  Plan plan;
+  Plan plan;  ///< Without its kernels, whose code is large and no longer needed.
   Stopping stopping;
-  std::vector<FunctionPtr> functions;
+  std::vector<BuiltKernelPtr> kernels;
   std::vector<Buffer> constants;
-  std::shared_ptr<const std::vector<Buffer>> prepared;  ///< Null if the plan has no preparation.
 };
+
+/// `built` counts the kernels that are built from source.
+LoadedPlan load_plan(Device& device, std::string name, std::vector<Type> result_types, Plan plan,
+                     std::atomic<int64_t>& built);
 
 /// A run failed once it had begun: what was donated to it may be overwritten.
 class BrokenRun : public Error {

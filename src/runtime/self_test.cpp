@@ -27,15 +27,12 @@ std::vector<Tensor> inputs_for(const Check& check) {
 
 std::vector<Tensor> results_on(Device& device, const Check& check, const DeviceProfile& profile,
                                const std::vector<Tensor>& inputs) {
-  std::atomic<int64_t>& built = stats().tuning_kernels_built;
   const Uncounted uncounted;
-  const auto any = [](const Plan& /*plan*/) { return true; };
-  const std::optional<LoadedPlan> loaded =
-      load_plan(device, check.program, profile, check.options, built, any);
+  const Executable executable(device, check.program, check.strategy, Purpose::SelfTest, profile);
   const auto buffers =
       each(inputs, [&](const Tensor& input) { return device.upload(input.type, input.bytes); });
-  const Outcome outcome = run_plan(device, loaded.value(),
-                                   each(buffers, [](const Buffer& one) { return Argument{&one}; }));
+  const Outcome outcome =
+      executable.run(each(buffers, [](const Buffer& one) { return Argument{&one}; }));
   return each(outcome.results, [&](const Buffer& result) { return device.download(result); });
 }
 
@@ -63,10 +60,8 @@ std::string problem_with(const Check& check, const DeviceProfile& profile, Devic
 
 /// Under which a pass is remembered.
 std::string key_of(const Check& check, const DeviceProfile& profile,
-                   const opencl::DeviceInfo& info) {
-  const Plan plan = compile(check.program, profile, check.options);
-  return text("self-test\n{}{}", info.identity(),
-              join(plan.kernels, " ", [](const auto& one) { return one.name; }));
+                   const backend::DeviceInfo& info) {
+  return text("self-test\n{}{}", info.identity(), plan_key(check.program, profile, check.strategy));
 }
 
 /// If the check fails, the profile loses the first of its suspects that it can do without.
@@ -100,7 +95,7 @@ void heed(const Verdict& verdict, const std::string& device_name) {
            device_name, verdict.check, verdict.dropped));
 }
 
-SelfTest self_test(const opencl::DeviceInfo& info, const std::filesystem::path& cache_folder,
+SelfTest self_test(const backend::DeviceInfo& info, const std::filesystem::path& cache_folder,
                    Coverage coverage) {
   DiskCache cache(cache_folder);
   SelfTest test{.profile = info.profile};
@@ -134,8 +129,8 @@ DeviceProfile trusted_profile(const SelfTest& test) {
   return test.profile;
 }
 
-VariantTester::VariantTester(Device& device, DiskCache cache)
-    : device_(device), cache_(std::move(cache)), profile_(device.profile()) {}
+VariantTester::VariantTester(Device& device, const std::filesystem::path& cache_folder)
+    : device_(device), cache_(cache_folder), profile_(device.profile()) {}
 
 DeviceProfile VariantTester::profile() const {
   const std::scoped_lock lock(mutex_);

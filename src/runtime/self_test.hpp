@@ -3,7 +3,7 @@
 #include <mutex>
 #include <set>
 
-#include "backend/opencl/discovery.hpp"
+#include "backend/backend.hpp"
 #include "runtime/disk_cache.hpp"
 #include "schedule/variants.hpp"
 
@@ -34,8 +34,8 @@ enum class Coverage : uint8_t {
 
 /// Holds kernels against the interpreter. What fails gives way to something safer, which is tested
 /// in its turn. A pass is remembered in the cache folder for as long as the device, its driver and
-/// our kernels stay the same.
-SelfTest self_test(const opencl::DeviceInfo& info, const std::filesystem::path& cache_folder,
+/// our build stay the same.
+SelfTest self_test(const backend::DeviceInfo& info, const std::filesystem::path& cache_folder,
                    Coverage coverage);
 
 /// The profile that passed, after heeding each verdict.
@@ -44,7 +44,7 @@ DeviceProfile trusted_profile(const SelfTest& test);
 /// Goes on with the self-test on an open device, as programs come to use variants of kernels.
 class VariantTester {
  public:
-  VariantTester(Device& device, DiskCache cache);
+  VariantTester(Device& device, const std::filesystem::path& cache_folder);
 
   /// What to compile for: the device's profile without all that has failed.
   DeviceProfile profile() const;

@@ -11,6 +11,9 @@ thread_local Stats* diverted = nullptr;
 Stats& stats() { return diverted != nullptr ? *diverted : counts; }
 
 Uncounted::Uncounted() { diverted = &ignored_; }
-Uncounted::~Uncounted() { diverted = nullptr; }
+Uncounted::~Uncounted() {
+  diverted = nullptr;
+  counts.tuning_kernels_built += ignored_.tuning_kernels_built;
+}
 
 }  // namespace anygpu

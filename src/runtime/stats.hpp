@@ -15,6 +15,7 @@ struct Stats {
   std::atomic<int64_t> bytes_touched = 0;  ///< What launches read and write, each element once.
   std::atomic<int64_t> flops = 0;          ///< In products.
   std::atomic<int64_t> programs_compiled = 0;
+  std::atomic<int64_t> programs_loaded = 0;  ///< As plans, from the disk cache.
   std::atomic<int64_t> programs_run = 0;
   std::atomic<int64_t> host_fallbacks = 0;  ///< PyTorch's ops that went through the CPU.
   std::atomic<int64_t> bytes_uploaded = 0;
@@ -26,8 +27,8 @@ struct Stats {
 
 Stats& stats();
 
-/// While it lives, what this thread does is left out of the counts. They then do not depend on
-/// whether the self-test had to run.
+/// While it lives, what this thread does is left out of all counts but `tuning_kernels_built`. They
+/// then do not depend on whether the self-test had to run.
 class Uncounted {
  public:
   Uncounted();

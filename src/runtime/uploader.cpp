@@ -30,7 +30,7 @@ void copy_side_by_side(std::span<char> to, const char* from, size_t threads) {
 
 }  // namespace
 
-EventPtr Uploader::upload(const opencl::Memory& to, std::span<const char> bytes) {
+EventPtr Uploader::upload(const backend::Memory& to, std::span<const char> bytes) {
   const std::scoped_lock lock(mutex_);
   if (ring_.empty()) ring_ = context_.allocate_pinned(kRingBytes);
   EventPtr done;

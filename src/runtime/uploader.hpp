@@ -5,21 +5,21 @@
 #include <mutex>
 #include <thread>
 
-#include "backend/opencl/context.hpp"
+#include "backend/backend.hpp"
 
 namespace anygpu {
 
-using opencl::EventPtr;
+using backend::EventPtr;
 
 /// Copies to the device through a ring of pinned memory. The caller's data is free when `upload`
 /// returns, and the caller waits for the device only when the ring is full.
 class Uploader {
  public:
-  explicit Uploader(opencl::Context& context, size_t cores = std::thread::hardware_concurrency())
+  explicit Uploader(backend::Context& context, size_t cores = std::thread::hardware_concurrency())
       : context_(context), most_threads_(std::clamp<size_t>(cores / 2, 1, 4)) {}
 
   /// Null for no bytes.
-  EventPtr upload(const opencl::Memory& to, std::span<const char> bytes);
+  EventPtr upload(const backend::Memory& to, std::span<const char> bytes);
 
  private:
   std::span<char> reserve(size_t size);
@@ -29,7 +29,7 @@ class Uploader {
     EventPtr done;
   };
 
-  opencl::Context& context_;
+  backend::Context& context_;
   size_t most_threads_;
   std::mutex mutex_;
   std::span<char> ring_;

@@ -325,7 +325,8 @@ Workarounds workarounds_for(const DeviceProfile& device) {
   return {.keeps_to_registers = device.spills_addressed_variables || converts_halves,
           .converts_halves = converts_halves,
           .corrects_quotients = !device.divides_exactly,
-          .emulates_float64 = !device.has_float64};
+          .emulates_float64 = !device.has_float64,
+          .subgroup_size = device.subgroup_size};
 }
 
 }  // namespace

@@ -91,6 +91,7 @@ struct ProductWork {
   bool is_pipelined = false;
   int64_t unrolled_terms = 1;
   bool hides_trips = false;  ///< Of the inner loop, from the driver's compiler.
+  int matrix_unit = 0;       ///< If the tile is on one.
   Body counted;              ///< Of all four: whether a term counts. Empty if all do.
 };
 
@@ -118,6 +119,7 @@ struct Workarounds {
   bool converts_halves = false;
   bool corrects_quotients = false;
   bool emulates_float64 = false;
+  int64_t subgroup_size = 1;  ///< Items that lie further apart meet in local memory.
 };
 
 /// One launch: what to compute, and the parameters of the template that computes it.

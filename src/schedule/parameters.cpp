@@ -126,6 +126,7 @@ void choose_parameters(TransformWork& work, const DeviceProfile& device) {
 
 void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile& device) {
   work.tile = tile;
+  work.matrix_unit = device.matrix_unit.value_or(0);
   work.is_pipelined = is_pipelined(tile, device);
   work.unrolled_terms = std::min(tile.depth, device.unrolled_terms);
   work.hides_trips = device.unrolls_everything && work.unrolled_terms < tile.depth;

@@ -12,6 +12,7 @@ double real(int64_t count) { return static_cast<double>(count); }
 
 std::vector<Tile> staged_tiles(const DeviceProfile& device, Inner inner) {
   const bool on_units = Tile{.inner = inner}.on_units();
+  const MatrixUnit& unit = matrix_units()[device.matrix_unit.value_or(0)];
   using Blocks = std::vector<std::pair<int64_t, int64_t>>;
   const Blocks blocks = on_units ? Blocks{{8, 16}, {8, 8}, {4, 16}, {4, 8}}
                                  : Blocks{{8, 8}, {8, 4}, {4, 4}, {2, 4}, {2, 2}};
@@ -19,9 +20,9 @@ std::vector<Tile> staged_tiles(const DeviceProfile& device, Inner inner) {
   const int64_t most_local = std::min(device.local_bytes, device.local_bytes_per_unit / 2);
   std::vector<Tile> tiles;
   for (const auto& [item_rows, item_columns] : blocks) {
-    // The 32 items of a matrix unit are eight down and four across.
-    for (int64_t rows = on_units ? 8 * item_rows : 8; rows <= 256; rows *= 2) {
-      for (int64_t columns = on_units ? 4 * item_columns : 8; columns <= 256; columns *= 2) {
+    for (int64_t rows = on_units ? unit.items_down() * item_rows : 8; rows <= 256; rows *= 2) {
+      for (int64_t columns = on_units ? unit.items_across() * item_columns : 8; columns <= 256;
+           columns *= 2) {
         for (int64_t depth = 8; depth <= (inner == Inner::Plain ? 32 : 16); depth *= 2) {
           if (inner == Inner::Pairs && item_columns < 4) continue;
           const Tile tile{rows, columns, item_rows, item_columns, depth, inner};
@@ -182,7 +183,7 @@ Operands operands_of(const Graph& graph, Value lhs, Value rhs, Precision precisi
 }
 
 Inner inner_for(Operands operands, const DeviceProfile& device) {
-  if (device.has_matrix_units && operands != Operands::Float32)
+  if (device.matrix_unit && contains(matrix_units()[*device.matrix_unit].operands, operands))
     return operands == Operands::TensorFloat32 ? Inner::WideUnits : Inner::Units;
   return device.has_packed_halves && operands == Operands::LooseFloat16 ? Inner::Pairs
                                                                         : Inner::Plain;

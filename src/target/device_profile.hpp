@@ -1,10 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace anygpu {
+
+/// What a tensor takes of a kernel's arguments.
+constexpr int64_t kPointerBytes = 8;
+constexpr int64_t kOffsetBytes = 4;
 
 /// All that the compiler knows of a device. It is a plain value, so that we can compile for a card
 /// that is not there, and tests can describe any card.
@@ -39,8 +44,10 @@ struct DeviceProfile {
   /// The driver rounds float32 quotients and square roots correctly. Else kernels correct them.
   bool divides_exactly = false;
   bool has_float64 = false;        ///< Else it is computed in software.
-  bool has_matrix_units = false;   ///< See target/matrix_units.hpp.
   bool has_packed_halves = false;  ///< One instruction does two multiply-adds in float16.
+  std::optional<int> matrix_unit;  ///< Its row in matrix_units().
+  /// So many neighbouring items can hand each other values without memory. 1 if they cannot.
+  int64_t subgroup_size = 1;
 
   std::vector<std::string> avoided;  ///< Variants of kernels that failed the self-test.
 
@@ -56,6 +63,7 @@ struct DeviceProfile {
 
 /// What `avoided` may hold, beside the variants of tiles.
 constexpr const char* kHalfConversions = "the driver's conversions of float16";
+constexpr const char* kSubgroups = "subgroup operations";
 constexpr const char* kWinograd = "Winograd's algorithm";
 constexpr const char* kFusedAttention = "fused attention";
 

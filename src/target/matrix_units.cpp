@@ -1,24 +1,36 @@
 #include "target/matrix_units.hpp"
 
-#include "base/text.hpp"
+#include <algorithm>
 
 namespace anygpu {
 
-MatrixUnit matrix_unit(Operands operands) {
-  const bool is_wide = operands == Operands::TensorFloat32;
-  const std::string_view half = operands == Operands::BFloat16 ? "bf16" : "f16";
-  const std::string_view type = is_wide ? "tf32" : half;
-  // NVIDIA's PTX, from compute capability 8.0 on.
-  return {text("mma_{}", type), text(R"(float4 mma_{0}(uint4 a, uint2 b, float4 c) {{
-  float x = c.x, y = c.y, z = c.z, w = c.w;
-  asm volatile("mma.sync.aligned.m16n8k{1}.row.col.f32.{0}.{0}.f32 "
-               "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
-               : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-  return (float4)(x, y, z, w);
-}}
-)",
-                                     type, is_wide ? 8 : 16)};
+BlockElement Fragment::element(int64_t item, int64_t number) const {
+  BlockElement at;
+  const auto walk = [&](int64_t bits, const std::vector<BlockElement>& steps) {
+    for (const BlockElement& step : steps) {
+      if (bits % 2 == 1) at = {at.position + step.position, at.along + step.along};
+      bits /= 2;
+    }
+  };
+  walk(item, item_steps);
+  walk(number, register_steps);
+  return at;
+}
+
+int64_t MatrixUnit::items_across() const {
+  return int64_t{1} << std::ranges::count(sums.item_steps, 0, &BlockElement::position);
+}
+
+const std::vector<MatrixUnit>& matrix_units() {
+  using enum Operands;
+  static const auto* const table = new std::vector<MatrixUnit>{
+      // NVIDIA's, from compute capability 8.0 on: 16 rows by 8 columns, over eight words.
+      {.name = "mma",
+       .operands = {Float16, BFloat16, TensorFloat32, LooseFloat16},
+       .rows = {{{8, 0}, {0, 4}}, {{0, 1}, {0, 2}, {1, 0}, {2, 0}, {4, 0}}},
+       .columns = {{{0, 4}}, {{0, 1}, {0, 2}, {1, 0}, {2, 0}, {4, 0}}},
+       .sums = {{{0, 1}, {8, 0}}, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}}}};
+  return *table;
 }
 
 }  // namespace anygpu

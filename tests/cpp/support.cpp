@@ -110,10 +110,10 @@ testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected,
   return testing::AssertionSuccess();
 }
 
-opencl::DeviceInfo test_device_info() {
-  static const opencl::DeviceInfo info = [] {
-    const auto devices = opencl::discover_devices();
-    opencl::DeviceInfo chosen = with_requested_limits(
+backend::DeviceInfo test_device_info() {
+  static const backend::DeviceInfo info = [] {
+    const auto devices = backend::discover_devices();
+    backend::DeviceInfo chosen = with_requested_limits(
         devices.at(choose_device(devices, environment("ANYGPU_DEVICE").value_or("0"))));
     std::cout << "Testing on " << chosen.profile.name << '\n';
     return chosen;
@@ -121,8 +121,8 @@ opencl::DeviceInfo test_device_info() {
   return info;
 }
 
-opencl::DeviceInfo test_device_as(const DeviceProfile& profile) {
-  opencl::DeviceInfo info = test_device_info();
+backend::DeviceInfo test_device_as(const DeviceProfile& profile) {
+  backend::DeviceInfo info = test_device_info();
   const DeviceProfile real = std::exchange(info.profile, profile);
   info.profile.has_float64 &= real.has_float64;
   info.profile.divides_exactly &= real.divides_exactly;
@@ -162,15 +162,36 @@ Device& device_as(Target target) {
   return *device;
 }
 
-std::vector<Tensor> run_on(Device& device, const Executable& executable,
-                           const std::vector<Tensor>& arguments) {
+std::vector<backend::Source> sources_of(const Plan& plan) {
+  return each(plan.kernels, [](const NamedKernel& one) { return backend::all()[0]->print(one); });
+}
+
+std::string program_text(const Plan& plan) {
+  return backend::all()[0]->program_text(sources_of(plan));
+}
+
+namespace {
+
+std::vector<Tensor> run_any(Device& device, auto& runnable, const std::vector<Tensor>& arguments) {
   const auto buffers = each(
       arguments, [&](const Tensor& tensor) { return device.upload(tensor.type, tensor.bytes); });
   const int64_t launched = stats().kernels_launched;
   const Outcome outcome =
-      executable.run(each(buffers, [](const Buffer& buffer) { return Argument{&buffer, true}; }));
+      runnable.run(each(buffers, [](const Buffer& buffer) { return Argument{&buffer, true}; }));
   EXPECT_GT(stats().kernels_launched, launched);
   return each(outcome.results, [&](const Buffer& buffer) { return device.download(buffer); });
+}
+
+}  // namespace
+
+std::vector<Tensor> run_on(Device& device, const Executable& executable,
+                           const std::vector<Tensor>& arguments) {
+  return run_any(device, executable, arguments);
+}
+
+std::vector<Tensor> run_on(Device& device, CachedProgram& program,
+                           const std::vector<Tensor>& arguments) {
+  return run_any(device, program, arguments);
 }
 
 void expect_as_interpreted(Device& device, const Graph& graph, Comparison how) {

@@ -10,7 +10,7 @@
 #include "ir/printer.hpp"
 #include "ops/build.hpp"
 #include "ops/movement.hpp"
-#include "runtime/executable.hpp"
+#include "runtime/program_cache.hpp"
 #include "target/families.hpp"
 
 namespace anygpu {
@@ -51,10 +51,10 @@ Value random_convolution(Graph& graph, Random& random);
 testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected, double tolerance);
 
 /// The device of ANYGPU_DEVICE, or the first.
-opencl::DeviceInfo test_device_info();
+backend::DeviceInfo test_device_info();
 
 /// That device, to be compiled for as if it had the profile.
-opencl::DeviceInfo test_device_as(const DeviceProfile& profile);
+backend::DeviceInfo test_device_as(const DeviceProfile& profile);
 
 /// Kinds of device to compile for. All their kernels run on the one test device.
 enum class Target : uint8_t {
@@ -67,12 +67,19 @@ std::ostream& operator<<(std::ostream& out, Target target);
 DeviceProfile profile_of(Target target);
 Device& device_as(Target target);
 
+/// The plan's kernels, as the first back end prints them.
+std::vector<backend::Source> sources_of(const Plan& plan);
+std::string program_text(const Plan& plan);
+
 /// Fails the test unless kernels ran.
 std::vector<Tensor> run_on(Device& device, const Executable& executable,
                            const std::vector<Tensor>& arguments);
 
+std::vector<Tensor> run_on(Device& device, CachedProgram& program,
+                           const std::vector<Tensor>& arguments);
+
 struct Comparison {
-  CompileOptions options{.specialization = Specialization::Always};
+  Strategy options{.specialization = Specialization::Always};
   double tolerance = 1e-5;
   std::vector<Tensor> arguments;  ///< Random if empty.
 };

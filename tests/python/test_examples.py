@@ -36,7 +36,7 @@ def test_the_cnn_learns_and_its_file_works_in_stock_keras(command, python, root,
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
-def test_it_runs_with_tensorflows_imports_and_a_second_start_builds_nothing(
+def test_it_runs_with_tensorflows_imports_and_a_second_start_makes_nothing(
     command, root, tmp_path
 ):
     source = (root / "examples/mnist_cnn.py").read_text()
@@ -50,3 +50,5 @@ def test_it_runs_with_tensorflows_imports_and_a_second_start_builds_nothing(
     _, second = run_counting(command, tmp_path, *program, ANYGPU_CACHE_DIR=cache)
     assert first["kernels_built"] > 0
     assert (second["kernels_built"], second["kernels_loaded"]) == (0, first["kernels_built"])
+    assert second["programs_compiled"] == 0
+    assert second["programs_loaded"] == first["programs_compiled"] + first["programs_loaded"] > 0

@@ -38,9 +38,10 @@ LAYERS = {
     "passes/attention": ["passes"],
     "passes/convolution": ["passes"],
     "kernel": ["schedule"],
-    "compiler": ["passes", "kernel", "backend/opencl"],
-    "backend/opencl": ["kernel"],
-    "runtime": ["compiler", "runtime/tuning"],
+    "compiler": ["passes", "kernel"],
+    "backend": ["kernel"],
+    "backend/opencl": ["backend"],
+    "runtime": ["compiler", "backend", "runtime/tuning"],
     "runtime/tuning": ["runtime"],
     "frontends/xla/stablehlo": ["compiler"],
     "frontends/xla/hlo": ["frontends/xla/stablehlo"],
@@ -70,4 +71,13 @@ def test_no_folder_reaches_past_its_layer(root):
 
     for path in (root / "src").rglob("*.?pp"):
         included = set(re.findall(r'#include "(.+)/\w+\.h', path.read_text()))
+        if path == root / "src/backend/backend.cpp":  # The list of back ends.
+            included = {folder for folder in included if not folder.startswith("backend/")}
         assert included <= reach(path.parent.relative_to(root / "src").as_posix()), path
+
+
+def test_only_back_ends_and_targets_name_an_interface_or_a_vendor(root):
+    names = "opencl|cl_[a-z]+|vulkan|nvidia|ptx|amd|radeon|gcn|rdna|intel|apple|mesa|rusticl|pocl"
+    for path in (root / "src").rglob("*.?pp"):
+        if path.relative_to(root / "src").parts[0] not in ("backend", "target"):
+            assert not re.findall(rf"(?i)(?<![a-z])(?:{names})(?![a-z])", path.read_text()), path

@@ -2,15 +2,11 @@
 
 #include <CL/cl_icd.h>
 
-#include <atomic>
-
 #include "base/error.hpp"
 #include "base/system.hpp"
 
 namespace anygpu::opencl {
 namespace {
-
-std::atomic<int> forks_at_loading = -1;
 
 /// Each of a driver's objects starts with a pointer to its functions, and each call has an object
 /// or a list of them among its arguments.
@@ -41,16 +37,16 @@ void bind(Result(CL_API_CALL*& function)(Arguments...), const char* name) {
 }  // namespace
 
 const Drivers& drivers() {
-  refuse_forked_child();
+  backend::refuse_forked_child();
   static const Drivers& loaded = []() -> const Drivers& {
-    forks_at_loading = fork_count();
+    backend::note_drivers_loaded();
     return *new Drivers(load_drivers());
   }();
   return loaded;
 }
 
 const Api& api() {
-  refuse_forked_child();
+  backend::refuse_forked_child();
   static const Api functions = [] {
     Api bound;
 #define ANYGPU_BIND(name) bind<&cl_icd_dispatch::cl##name>(bound.name, "cl" #name);
@@ -59,15 +55,6 @@ const Api& api() {
     return bound;
   }();
   return functions;
-}
-
-bool is_forked_child() { return forks_at_loading >= 0 && forks_at_loading != fork_count(); }
-
-void refuse_forked_child() {
-  require(
-      !is_forked_child(),
-      "this process was forked from one that had used OpenCL, and no driver survives that. Keep "
-      "the device's work in the parent, or use multiprocessing's 'spawn' method.");
 }
 
 std::string_view status_name(cl_int status) {

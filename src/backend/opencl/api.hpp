@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 
+#include "backend/backend.hpp"
 #include "backend/opencl/drivers.hpp"
 
 namespace anygpu::opencl {
@@ -30,10 +31,6 @@ struct Api {
 const Drivers& drivers();
 const Api& api();
 
-/// A child has its parent's handles but not the driver's threads, so any call might hang.
-bool is_forked_child();
-void refuse_forked_child();
-
 std::string_view status_name(cl_int status);
 /// Turns a failure into an Error that names the status and what was being done.
 void check(cl_int status, std::string_view doing);
@@ -41,7 +38,7 @@ void check(cl_int status, std::string_view doing);
 struct Release {
   template <class Pointer>
   void operator()(Pointer object) const {
-    if (!is_forked_child()) release(object);
+    if (!backend::is_forked_child()) release(object);
   }
 
  private:

@@ -1,15 +1,18 @@
-#include "backend/opencl/discovery.hpp"
-
 #include <array>
+#include <map>
 
 #include "backend/opencl/api.hpp"
+#include "backend/opencl/opencl.hpp"
 #include "base/error.hpp"
 #include "base/numbers.hpp"
 #include "base/system.hpp"
 #include "target/families.hpp"
+#include "target/matrix_units.hpp"
 
 namespace anygpu::opencl {
 namespace {
+
+using backend::DeviceInfo;
 
 constexpr cl_device_info kBoardNameAmd = 0x4038;
 constexpr cl_device_info kWavefrontAmd = 0x4043;
@@ -32,6 +35,14 @@ std::string words(Query query, Object object, cl_uint what) {
   return std::string(trim(value));
 }
 
+/// Mesa's old driver, and layers over other interfaces, come last. Rusticl comes after a vendor's
+/// own driver, which has more features.
+double preference_for(const std::string& platform) {
+  static const std::map<std::string, double> lower{
+      {"rusticl", 0.9}, {"Clover", 0.3}, {"clvk", 0.3}, {"OpenCLOn12", 0.3}};
+  return lower.contains(platform) ? lower.at(platform) : 1;
+}
+
 DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   const auto device_words = [&](cl_uint what) { return words(api().GetDeviceInfo, device, what); };
   const auto type = static_cast<cl_device_type>(number<cl_device_type>(device, CL_DEVICE_TYPE));
@@ -50,6 +61,7 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   }
   if (profile.name.empty()) profile.name = device_words(CL_DEVICE_NAME);
   info.platform = words(api().GetPlatformInfo, platform, CL_PLATFORM_NAME);
+  info.preference = preference_for(info.platform);
   info.driver = text("{}, {}", device_words(CL_DRIVER_VERSION), device_words(CL_DEVICE_VERSION));
   // OpenCL 1.2 demands it of all, but old drivers are not trusted with it.
   info.builds_side_by_side = !mentions(device_words(CL_DEVICE_VERSION), {"opencl 1."});
@@ -103,8 +115,9 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   } else {
     profile.unrolls_everything = profile.spills_addressed_variables = info.platform == "rusticl";
     const bool is_portable = environment("ANYGPU_PORTABLE").value_or("0") != "0";
-    profile.has_matrix_units = !is_portable && mentions(extensions, {"cl_nv_"}) &&
-                               number<cl_uint>(device, kComputeCapabilityNvidia) >= 8;
+    if (!is_portable && mentions(extensions, {"cl_nv_"}) &&
+        number<cl_uint>(device, kComputeCapabilityNvidia) >= 8)
+      profile.matrix_unit = kNvidiaMma;
     profile.has_packed_halves = !is_portable && mentions(extensions, {"cl_khr_fp16"}) &&
                                 multiplies_pairs(family, device_words(CL_DEVICE_NAME));
     // From an RX 570 to an H100, cards move about a byte for ten multiply-adds.
@@ -115,11 +128,7 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
 
 }  // namespace
 
-std::string DeviceInfo::identity() const {
-  return text("{}\n{}\n{}\n{}\n", profile.name, platform, driver, build_options);
-}
-
-std::vector<DeviceInfo> discover_devices() {
+std::vector<DeviceInfo> OpenCL::devices() const {
   constexpr cl_uint most = 64;
   const std::vector<cl_platform_id>& platforms = drivers().platforms;
   std::vector<DeviceInfo> found;
@@ -133,6 +142,7 @@ std::vector<DeviceInfo> discover_devices() {
     for (cl_uint d = 0; d < std::min(count, most); ++d) {
       if (number<cl_bool>(devices.at(d), CL_DEVICE_AVAILABLE) == 0) continue;
       found.push_back(describe(platforms.at(p), devices.at(d)));
+      found.back().backend = this;
       found.back().is_registered = p < drivers().registered;
     }
   }

@@ -1,12 +1,44 @@
 #include "backend/opencl/drivers.hpp"
 
 #include <array>
+#include <fstream>
 
 #include "base/lists.hpp"
 #include "base/system.hpp"
 
 namespace anygpu::opencl {
 namespace {
+
+#ifdef _WIN32
+constexpr std::array kLoaders{"OpenCL.dll"};
+constexpr std::array kDrivers{"amdocl64.dll"};
+#else
+constexpr std::array kLoaders{"libOpenCL.so.1", "libOpenCL.so",
+                              "/System/Library/Frameworks/OpenCL.framework/OpenCL"};
+/// Where drivers lie that the loader may not have been told of.
+constexpr std::array kDrivers{"libnvidia-opencl.so.1",
+                              "libRusticlOpenCL.so.1",
+                              "libamdocl64.so",
+                              "/opt/rocm/lib/libamdocl64.so",
+                              "/opt/amdgpu-pro/lib/x86_64-linux-gnu/libamdocl-orca64.so",
+                              "/usr/lib/x86_64-linux-gnu/intel-opencl/libigdrcl.so",
+                              "/usr/lib64/intel-opencl/libigdrcl.so",
+                              "/usr/lib/intel-opencl/libigdrcl.so"};
+#endif
+
+/// Before the loader does, which would not keep them from a library that clashes.
+void load_registered_drivers() {
+  std::error_code problem;
+  const std::filesystem::path vendors =
+      environment("OCL_ICD_VENDORS").value_or("/etc/OpenCL/vendors");
+  const auto load = [](const std::filesystem::path& file) {
+    if (std::string name; file.extension() == ".icd" && std::ifstream(file) >> name)
+      load_library(name);
+  };
+  load(vendors);
+  for (const auto& entry : std::filesystem::directory_iterator(vendors, problem))
+    load(entry.path());
+}
 
 /// Rusticl reads this once, as it lists its platform, and shows no device that is not named. So
 /// the list must hold those too that it shows by default.
@@ -40,7 +72,8 @@ void add_platforms(void* lister, std::vector<cl_platform_id>& platforms) {
 Drivers load_drivers() {
   const RusticlGpus shown;
   Drivers drivers;
-  for (const std::string& name : opencl_loader_names()) {
+  if (libraries_clash()) load_registered_drivers();
+  for (const char* name : kLoaders) {
     if (drivers.loader == nullptr) drivers.loader = load_library(name);
   }
   if (drivers.loader != nullptr)
@@ -48,7 +81,7 @@ Drivers load_drivers() {
   drivers.registered = drivers.platforms.size();
   // Whoever tells the loader which drivers to use wants no others.
   if (environment("OCL_ICD_VENDORS") || environment("OCL_ICD_FILENAMES")) return drivers;
-  for (const std::string& name : opencl_driver_names()) {
+  for (const char* name : kDrivers) {
     void* library = load_library(name);
     void* symbol =
         library == nullptr ? nullptr : find_symbol(library, "clGetExtensionFunctionAddress");

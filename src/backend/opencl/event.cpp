@@ -42,7 +42,9 @@ Event::Event(cl_event event, std::shared_ptr<Health> health, double nanoseconds_
   health_->watch(event_);
 }
 
-bool Event::is_done() const { return is_forked_child() || status_of(event_.get()) <= CL_COMPLETE; }
+bool Event::is_done() const {
+  return backend::is_forked_child() || status_of(event_.get()) <= CL_COMPLETE;
+}
 
 void Event::wait() const {
   cl_event event = event_.get();

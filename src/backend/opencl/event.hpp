@@ -21,23 +21,18 @@ class Health {
   cl_int failure_ = CL_SUCCESS;
 };
 
-/// The completion of a command.
-class Event {
+class Event : public backend::Event {
  public:
   Event(cl_event event, std::shared_ptr<Health> health, double nanoseconds_per_tick = 1);
 
-  bool is_done() const;
-  /// Throws if the command failed, or one before it.
-  void wait() const;
-  /// When it started and ended, in the device's nanoseconds, if the queue takes times.
-  std::pair<uint64_t, uint64_t> times() const;
+  bool is_done() const override;
+  void wait() const override;
+  std::pair<uint64_t, uint64_t> times() const override;
 
  private:
   std::shared_ptr<_cl_event> event_;
   std::shared_ptr<Health> health_;
   double nanoseconds_per_tick_;
 };
-
-using EventPtr = std::shared_ptr<const Event>;
 
 }  // namespace anygpu::opencl

@@ -2,12 +2,13 @@
 
 #include <map>
 
+#include "backend/opencl/float64_routines.hpp"
+#include "base/error.hpp"
 #include "base/lists.hpp"
 #include "base/text.hpp"
-#include "kernel/float64_routines.hpp"
 #include "target/matrix_units.hpp"
 
-namespace anygpu {
+namespace anygpu::opencl {
 namespace {
 
 Helper once(const std::string& name, const std::string& source) {
@@ -92,6 +93,38 @@ Helper rounding_in_registers(const std::string& width) {
                                          width));
 }
 
+/// In NVIDIA's PTX.
+Helper on_matrix_unit(const Instruction& instruction) {
+  ensure(instruction.literal.integer() == kNvidiaMma, "OpenCL can spell the matrix unit");
+  const auto operands = static_cast<Operands>(instruction.number);
+  const bool is_wide = operands == Operands::TensorFloat32;
+  const std::string_view half = operands == Operands::BFloat16 ? "bf16" : "f16";
+  const std::string_view type = is_wide ? "tf32" : half;
+  return once(text("mma_{}", type), text(R"(float4 mma_{0}(uint4 a, uint2 b, float4 c) {{
+  float x = c.x, y = c.y, z = c.z, w = c.w;
+  asm volatile("mma.sync.aligned.m16n8k{1}.row.col.f32.{0}.{0}.f32 "
+               "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+               : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  return (float4)(x, y, z, w);
+}}
+)",
+                                         type, is_wide ? 8 : 16));
+}
+
+Helper shuffle(int64_t distance) {
+  return once(text("shuffle_xor{}", distance), text(R"(uint shuffle_xor{0}(uint x) {{
+#ifdef cl_khr_subgroup_shuffle
+  return sub_group_shuffle_xor(x, {0}u);
+#else
+  asm volatile("shfl.sync.bfly.b32 %0, %0, {0}, 31, 0xffffffff;" : "+r"(x));
+  return x;
+#endif
+}}
+)",
+                                                    distance));
+}
+
 /// The second form lets another device run these kernels in tests.
 constexpr const char* kMultiplyPairs = R"(#ifdef cl_khr_fp16
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
@@ -129,10 +162,8 @@ std::optional<Helper> helper_for(const Instruction& instruction, const KernelCod
     }
     case Code::FromFloat16: return widening(std::to_string(instruction.type.lanes));
     case Code::ToFloat16: return narrowing(std::to_string(instruction.type.lanes));
-    case Code::OnMatrixUnit: {
-      const MatrixUnit unit = matrix_unit(static_cast<Operands>(instruction.number));
-      return once(unit.name, unit.source);
-    }
+    case Code::OnMatrixUnit: return on_matrix_unit(instruction);
+    case Code::Shuffle: return shuffle(instruction.number);
     case Code::MultiplyPairs: return once("madd_pairs", kMultiplyPairs);
     case Code::SumPairs: return once("sum_pairs", kSumPairs);
     case Code::OnFloat64:
@@ -141,4 +172,4 @@ std::optional<Helper> helper_for(const Instruction& instruction, const KernelCod
   }
 }
 
-}  // namespace anygpu
+}  // namespace anygpu::opencl

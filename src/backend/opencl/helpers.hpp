@@ -5,7 +5,7 @@
 
 #include "kernel/kernel_ir.hpp"
 
-namespace anygpu {
+namespace anygpu::opencl {
 
 /// A function in OpenCL C that a kernel brings with it.
 struct Helper {
@@ -17,4 +17,4 @@ struct Helper {
 /// Nothing for an instruction that OpenCL C has words for.
 std::optional<Helper> helper_for(const Instruction& instruction, const KernelCode& code);
 
-}  // namespace anygpu
+}  // namespace anygpu::opencl

@@ -1,13 +1,13 @@
-#include "backend/opencl/printer.hpp"
-
 #include <array>
 #include <cmath>
 
 #include "backend/opencl/helpers.hpp"
+#include "backend/opencl/opencl.hpp"
+#include "base/hash.hpp"
 #include "base/lists.hpp"
 #include "base/text.hpp"
 
-namespace anygpu {
+namespace anygpu::opencl {
 namespace {
 
 /// An expression longer than this gets a name.
@@ -78,33 +78,12 @@ class Printer {
   explicit Printer(const KernelCode& code) : code_(code) { count_uses(); }
 
   std::string print(std::string_view kernel_name) {
+    name_memories();
     std::vector<std::string> pointers;
     std::vector<std::string> scalars;
-    for (const Memory& memory : code_.memories) {
-      const std::string element = type_name({memory.dtype});
-      if (memory.local_elements > 0) {
-        memories_.push_back(text("shared{}", memories_.size() - scalars.size()));
-        line(text("local {} {}[{}] __attribute__((aligned({})));", element, memories_.back(),
-                  memory.local_elements, kLocalAlignment));
-        continue;
-      }
-      const std::string& id =
-          memories_.emplace_back(text("{}{}", memory.written ? "out" : "in", scalars.size()));
-      const std::string_view space = memory.written ? "global" : "global const";
-      const std::string_view promise = memory.is_shared ? "" : " restrict";
-      scalars.push_back(text("uint {}_offset", id));
-      if (memory.pool < 0) {
-        pointers.push_back(text("{} {}*{} {}", space, element, promise, id));
-        line(text("{0} += {0}_offset;", id));
-      } else {
-        add_once(pointers, text("{} uchar*{} pool{}", space, promise, memory.pool));
-        line(text("{0} {1}* {2} = ({0} {1}*)pool{3} + {2}_offset;", space, element, id,
-                  memory.pool));
-      }
-    }
-    for (size_t i = 0; i < code_.arguments.size(); ++i) {
-      scalars.push_back(text("{} arg{}", type_name({code_.arguments[i]}), i));
-    }
+    for (const KernelParameter& parameter : parameters_of(code_))
+      (parameter.kind == KernelParameter::Kind::Pointer ? pointers : scalars)
+          .push_back(declare(parameter));
     for (Reg reg = 0; reg < std::ssize(code_.instructions); ++reg) print_instruction(reg);
     return text(
         "__attribute__((reqd_work_group_size({}, 1, 1)))\nkernel void {}(\n    {},\n    {}) "
@@ -118,6 +97,39 @@ class Printer {
     std::string source;
     bool is_compound = false;
   };
+
+  static std::string_view space_of(const Memory& memory) {
+    return memory.written ? "global" : "global const";
+  }
+
+  void name_memories() {
+    size_t tensors = 0;
+    for (const Memory& memory : code_.memories) {
+      const std::string element = type_name({memory.dtype});
+      if (memory.local_elements > 0) {
+        memories_.push_back(text("shared{}", memories_.size() - tensors));
+        line(text("local {} {}[{}] __attribute__((aligned({})));", element, memories_.back(),
+                  memory.local_elements, kLocalAlignment));
+        continue;
+      }
+      const std::string& id =
+          memories_.emplace_back(text("{}{}", memory.written ? "out" : "in", tensors++));
+      line(memory.pool < 0 ? text("{0} += {0}_offset;", id)
+                           : text("{0} {1}* {2} = ({0} {1}*)pool{3} + {2}_offset;",
+                                  space_of(memory), element, id, memory.pool));
+    }
+  }
+
+  std::string declare(const KernelParameter& parameter) const {
+    if (parameter.kind == KernelParameter::Kind::Scalar)
+      return text("{} arg{}", type_name({code_.arguments[parameter.number]}), parameter.number);
+    const std::string& id = memories_[parameter.memory];
+    if (parameter.kind == KernelParameter::Kind::Offset) return text("uint {}_offset", id);
+    const Memory& memory = code_.memories[parameter.memory];
+    const std::string_view promise = memory.is_shared ? "" : " restrict";
+    if (memory.pool >= 0) return text("{} uchar*{} pool{}", space_of(memory), promise, memory.pool);
+    return text("{} {}*{} {}", space_of(memory), type_name({memory.dtype}), promise, id);
+  }
 
   /// A result with one use is written at that use, if nothing happens in between.
   void count_uses() {
@@ -162,7 +174,8 @@ class Printer {
                            (code == Code::Pack && instruction.operands.size() == 1 &&
                             code_.instructions[instruction.operands[0]].code == Code::Literal);
     const bool needs_name = code == Code::Variable || code == Code::Load || code == Code::GroupId ||
-                            code == Code::ItemId || bare(reg).size() > kLongestInlined;
+                            code == Code::ItemId || code == Code::Shuffle ||
+                            bare(reg).size() > kLongestInlined;
     if (is_simple || (is_used_at_once_[reg] && !needs_name)) return;
     std::string id = text("{}{}", code == Code::Variable ? "r" : "v", names_++);
     if (code == Code::GroupId || code == Code::ItemId)
@@ -328,9 +341,7 @@ class Printer {
   int names_ = 0;
 };
 
-}  // namespace
-
-std::string print_opencl(const KernelCode& code, std::string_view name) {
+std::string with_helpers(const KernelCode& code, std::string_view name) {
   std::vector<std::string> helpers;
   for (const Instruction& instruction : code.instructions) {
     if (const auto helper = helper_for(instruction, code)) {
@@ -340,17 +351,50 @@ std::string print_opencl(const KernelCode& code, std::string_view name) {
   return join(helpers, "") + Printer(code).print(name);
 }
 
-std::string opencl_prelude() {
+/// What must stand once before the kernels of a program.
+std::string prelude() {
   // Only madd may fuse a product with a sum: a value that two kernels both compute must come out
   // the same, since programs compare them (the gradient of a maximum does). It is written with
   // operators because some drivers emulate the built-in functions.
-  std::string prelude =
-      "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n";
+  std::string lines = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n";
   for (const int64_t lanes : {1, 2, 4, 8, 16}) {
-    prelude += text("{0} madd{1}({0} a, {0} b, {0} c) {{ return a * b + c; }}\n",
-                    type_name({DType::F32, lanes}), width(lanes));
+    lines += text("{0} madd{1}({0} a, {0} b, {0} c) {{ return a * b + c; }}\n",
+                  type_name({DType::F32, lanes}), width(lanes));
   }
-  return prelude + "#pragma OPENCL FP_CONTRACT OFF\n";
+  return lines + "#pragma OPENCL FP_CONTRACT OFF\n";
 }
 
-}  // namespace anygpu
+/// A layer's name is the user's text: only characters that cannot end a comment are kept.
+std::string comment(const std::string& origin) {
+  std::string kept = origin.substr(0, 200);
+  for (char& letter : kept) {
+    const bool is_plain = (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+                          (letter >= '0' && letter <= '9') ||
+                          std::string_view(" ()./:-").find(letter) != std::string_view::npos;
+    if (!is_plain) letter = '_';
+  }
+  return text("// {}\n", kept);
+}
+
+}  // namespace
+
+backend::Source OpenCL::print(const NamedKernel& kernel) const {
+  static const std::string before = prelude();
+  const std::string& name = kernel.name;
+  backend::Source source{.text = with_helpers(*kernel.code, name), .origin = kernel.origin};
+  source.name = text("{}_{}", name, digest(before + source.text).substr(0, 20));
+  source.text.replace(source.text.find(name + "("), name.size(), source.name);
+  return source;
+}
+
+std::string OpenCL::program_text(const std::vector<backend::Source>& kernels) const {
+  std::string program = prelude();
+  for (const backend::Source& kernel : kernels) {
+    program += '\n';
+    if (kernel.origin) program += comment(*kernel.origin);
+    program += kernel.text;
+  }
+  return program;
+}
+
+}  // namespace anygpu::opencl

@@ -261,11 +261,12 @@ int64_t block_size(const Scores& scores, int64_t bytes) {
 
 }  // namespace
 
-Graph block_attention(Graph graph, const DeviceProfile& device, bool is_lean) {
+Graph block_attention(Graph graph, const DeviceProfile& device, Favour favour) {
+  const bool saves_memory = favour == Favour::Memory;
   const int64_t block_bytes =
-      std::min(device.memory_bytes / (is_lean ? 128 : 32), device.max_allocation_bytes / 4);
+      std::min(device.memory_bytes / (saves_memory ? 128 : 32), device.max_allocation_bytes / 4);
   // Smaller scores gain too little for the launches that blocks cost.
-  const int64_t least_bytes = block_bytes / (is_lean ? 2 : 8);
+  const int64_t least_bytes = block_bytes / (saves_memory ? 2 : 8);
   int64_t total = 0;
   int64_t largest = 0;
   for (const Value seed : seeds_of(graph, least_bytes)) {
@@ -273,7 +274,7 @@ Graph block_attention(Graph graph, const DeviceProfile& device, bool is_lean) {
     largest = std::max(largest, graph.bytes(seed));
   }
   const bool fits = total <= device.memory_bytes / 2 && largest <= 4 * block_bytes;
-  if (total == 0 || (fits && !is_lean)) return graph;
+  if (total == 0 || (fits && !saves_memory)) return graph;
 
   for (size_t passed = 0;;) {
     stop_if_interrupted();

@@ -278,6 +278,7 @@ Graph fuse_outside_regions(Graph graph, const DeviceProfile& device, Fusing fusi
 }  // namespace
 
 Graph fuse_attention(Graph graph, const DeviceProfile& device, Fusing fusing) {
+  if (fusing == Fusing::Never) return graph;
   if (device.is_cpu) return graph;
   if (std::ranges::any_of(graph.nodes(), &Node::is<Loop, Branch>)) {
     graph = rewrite(std::move(graph), [&](Graph& /*out*/, Draft& draft) {

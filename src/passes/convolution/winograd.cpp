@@ -92,7 +92,7 @@ class Rewriter {
         type_.dtype != DType::F32) {
       return std::nullopt;
     }
-    if (device.has_matrix_units &&
+    if (device.matrix_unit &&
         operands_of(graph_, input_.value, filter_.value, Precision::Full) != Operands::Float32)
       return std::nullopt;
     const Shape filter = sizes(filter_);

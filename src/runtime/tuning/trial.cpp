@@ -53,9 +53,9 @@ std::optional<double> Trial::measure(const TileChoice& choice) {
   const TileChooser fixed = [choice](const ProductSize& /*size*/, Splitting /*splitting*/) {
     return choice;
   };
-  const CompileOptions options{.specialization = Specialization::Always, .choose_tile = fixed};
+  const Strategy strategy{.specialization = Specialization::Always, .choose_tile = fixed};
   const auto executable =
-      std::make_shared<Executable>(device_, program_, options, Purpose::Measuring);
+      std::make_shared<Executable>(device_, program_, strategy, Purpose::Measuring);
   const Buffer result = run_on(*executable, inputs_).results[0];
   if (reference_ && !are_equal(result, run_on(*reference_, inputs_).results[0]))
     return std::nullopt;

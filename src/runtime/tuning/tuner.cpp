@@ -42,38 +42,37 @@ Tuner::Tuner(Device& device, Tuning mode, std::filesystem::path file)
     : device_(device), mode_(mode), file_(std::move(file)) {
   if (mode == Tuning::Off) return;
   try {
-    for (const auto& [key, choice] : load_tuning(file_)) {
-      if (key.first == device.profile().name &&
-          contains(candidate_tiles(device.profile(), key.second.operands), choice.tile))
-        remember(key.second, choice);
-    }
+    remember(load_tuning(file_));
   } catch (const Error& error) {
     say(text("tuning results are not used: {}", error.what()));
   }
 }
 
-void Tuner::remember(const ProductSize& size, const TileChoice& choice) {
+void Tuner::remember(const TuningResults& results) {
   const std::scoped_lock lock(mutex_);
-  whole_[size] = choice;
-  parts_[split_size(size, choice.part_length)] = choice;
+  TunedTiles more = *tiles_;
+  for (const auto& [key, choice] : results) {
+    const auto& [name, size] = key;
+    if (name == device_.profile().name &&
+        contains(candidate_tiles(device_.profile(), size.operands), choice.tile))
+      more.whole[size] = more.parts[split_size(size, choice.part_length)] = choice;
+  }
+  tiles_ = std::make_shared<TunedTiles>(std::move(more));
 }
 
-TileChoice Tuner::choose(const ProductSize& size, Splitting splitting) const {
-  const DeviceProfile profile = device_.trusted_profile();
+std::shared_ptr<const TunedTiles> Tuner::tiles() const {
   const std::scoped_lock lock(mutex_);
-  const auto& known = splitting == Splitting::Allowed ? whole_ : parts_;
-  const auto found = known.find(size);
-  const bool is_usable = found != known.end() &&
-                         (profile.avoided.empty() ||
-                          contains(candidate_tiles(profile, size.operands), found->second.tile));
-  return is_usable ? found->second : choose_tile(size, splitting, profile);
+  return tiles_;
 }
 
 double Tuner::estimate(const Products& products) const {
+  const DeviceProfile profile = device_.trusted_profile();
+  const Strategy strategy{.tuned = tiles()};
   double seconds = 0;
   for (const auto& [size, product] : products) {
-    seconds += static_cast<double>(product.count) *
-               estimate_seconds(size, choose(size, Splitting::Allowed), device_.profile());
+    seconds +=
+        static_cast<double>(product.count) *
+        estimate_seconds(size, strategy.tile_for(size, Splitting::Allowed, profile), profile);
   }
   return seconds;
 }
@@ -83,8 +82,7 @@ Tuner::Products Tuner::worth_tuning(Products products) const {
   const double least =
       std::max(0.005 * estimate(products), 2 * device_.profile().seconds_per_launch);
   std::erase_if(products, [&](const auto& entry) { return estimate({entry}) < least; });
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(products, [&](const auto& entry) { return whole_.contains(entry.first); });
+  std::erase_if(products, [&](const auto& entry) { return tiles()->whole.contains(entry.first); });
   return products;
 }
 
@@ -112,8 +110,9 @@ void Tuner::tune(const ProductSize& size, const Graph& product) {
         say(text("a tile gave a wrong result on {}, and is not used", device_.profile().name));
       if (seconds && *seconds < 0.99 * least) std::tie(best, least) = std::pair(choice, *seconds);
     }
-    remember(size, best);
-    add_tuning(file_, {{{device_.profile().name, size}, best}});
+    const TuningResults found{{{device_.profile().name, size}, best}};
+    remember(found);
+    add_tuning(file_, found);
   } catch (const Error& error) {
     if (debugging("tuning")) say(text("tuning failed: {}", error.what()));
   }

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <mutex>
 
-#include "passes/passes.hpp"
+#include "compiler/strategy.hpp"
 #include "runtime/tuning/tuning_results.hpp"
 
 namespace anygpu {
@@ -30,7 +30,8 @@ class Tuner {
   Tuner(Device& device, Tuning mode, std::filesystem::path file);
 
   Tuning mode() const { return mode_; }
-  TileChoice choose(const ProductSize& size, Splitting splitting) const;
+  /// All that have been found so far.
+  std::shared_ptr<const TunedTiles> tiles() const;
 
   /// The cost model's time for all of a program's products.
   double estimate(const Products& products) const;
@@ -45,14 +46,13 @@ class Tuner {
   void tune(const ProductSize& size, const Graph& product);
 
  private:
-  void remember(const ProductSize& size, const TileChoice& choice);
+  void remember(const TuningResults& results);
 
   Device& device_;
   Tuning mode_;
   std::filesystem::path file_;
   mutable std::mutex mutex_;
-  std::map<ProductSize, TileChoice> whole_;
-  std::map<ProductSize, TileChoice> parts_;  ///< By the size that a product has once it is split.
+  std::shared_ptr<const TunedTiles> tiles_ = std::make_shared<TunedTiles>();
   double earned_ = 0;
   double spent_ = 0;
 };

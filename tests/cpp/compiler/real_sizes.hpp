@@ -24,7 +24,7 @@ struct RealSizedCase {
   std::vector<Tensor> arguments;
   /// As a share of a result's largest magnitude. Most cases are exact in any order of their sums.
   double tolerance = 0;
-  CompileOptions options{.fold_constants = false};
+  Strategy options{.fold_constants = false};
 };
 
 /// Its tensors are of the float type `dtype`.

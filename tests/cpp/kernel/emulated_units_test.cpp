@@ -1,57 +1,89 @@
 // The kernels for matrix units on a device that has none: plain OpenCL stands in for the one
-// instruction, with the elements dealt out to the 32 items as the hardware deals them.
+// instruction, with the elements dealt out to the items as the unit's row in the table says.
 
+#include "backend/opencl/opencl.hpp"
 #include "base/hash.hpp"
 #include "passes/attention/attention_step.hpp"
-#include "runtime/stats.hpp"
 #include "support.hpp"
 
 namespace anygpu {
 namespace {
 
-constexpr const char* kEmulation = R"(#ifndef has_mma_f16
-#define has_mma_f16
-#define has_mma_bf16
-#define has_mma_tf32
-#define mma_f16(a, b, c) emulate(0, a, b, c, meeting)
-#define mma_bf16(a, b, c) emulate(1, a, b, c, meeting)
-#define mma_tf32(a, b, c) emulate(2, a, b, c, meeting)
-float2 terms_of(int kind, uint word) {
+/// For each element of a block, by position and then along it, the item and register that hold it.
+std::string holders(const MatrixUnit& unit, const Fragment& fragment) {
+  Ints table(unit.items() * fragment.registers());
+  for (int64_t i = 0; i < std::ssize(table); ++i) {
+    const BlockElement at = fragment.element(i / fragment.registers(), i % fragment.registers());
+    table.at(at.position * unit.words() + at.along) = i;
+  }
+  return join(table, ", ");
+}
+
+std::string emulation_of(const MatrixUnit& unit) {
+  const int64_t sums = unit.sums.registers();
+  const std::string places = join(sequence(unit.items() * sums), ", ", [&](int64_t i) {
+    const BlockElement at = unit.sums.element(i / sums, i % sums);
+    return text("{}, {}", at.position, at.along);
+  });
+  return fmt::format(R"(#ifndef has_{name}_f16
+#define has_{name}_f16
+#define has_{name}_bf16
+#define has_{name}_tf32
+#define {name}_f16(a, b, c) emulate(0, a, b, c, meeting)
+#define {name}_bf16(a, b, c) emulate(1, a, b, c, meeting)
+#define {name}_tf32(a, b, c) emulate(2, a, b, c, meeting)
+constant int row_holders[] = {{{rows}}}, column_holders[] = {{{columns}}}, places[] = {{{places}}};
+float2 terms_of(int kind, uint word) {{
   if (kind == 0) return vload_half2(0, (half*)&word);
   return as_float2(kind == 1 ? (uint2)(word << 16, word & 0xFFFF0000u) : (uint2)(word & ~0x1FFFu, 0));
-}
-float4 emulate(int kind, uint4 a, uint2 b, float4 c, local uint* meeting) {
-  const int lane = get_local_id(0) % 32;
-  local uint* team = meeting + get_local_id(0) / 32 * 192;
-  vstore4(a, 0, team + lane * 6);
-  vstore2(b, 0, team + lane * 6 + 4);
+}}
+float{c} emulate(int kind, uint{a} a, uint{b} b, float{c} c, local uint* meeting) {{
+  const int item = get_local_id(0) % {items};
+  local uint* rows = meeting + get_local_id(0) / {items} * {items} * ({a} + {b});
+  local uint* columns = rows + {items} * {a};
+  vstore{a}(a, item, rows);
+  vstore{b}(b, item, columns);
   barrier(CLK_LOCAL_MEM_FENCE);
-  float sums[4] = {c.x, c.y, c.z, c.w};
+  float sums[{c}];
+  vstore{c}(c, 0, sums);
   #pragma unroll 1
-  for (int i = 0; i < 32; ++i) {
-    const int word = i % 8, row = lane / 4 + i / 16 * 8, column = lane % 4 * 2 + i / 8 % 2;
-    const float2 both = terms_of(kind, team[(row % 8 * 4 + word % 4) * 6 + word / 4 * 2 + row / 8]) *
-                        terms_of(kind, team[(column * 4 + word % 4) * 6 + 4 + word / 4]);
-    sums[i / 8] += both.x + both.y;
-  }
+  for (int i = 0; i < {c} * {words}; ++i) {{
+    const int word = i % {words}, place = 2 * (item * {c} + i / {words});
+    const float2 both = terms_of(kind, rows[row_holders[places[place] * {words} + word]]) *
+                        terms_of(kind, columns[column_holders[places[place + 1] * {words} + word]]);
+    sums[i / {words}] += both.x + both.y;
+  }}
   barrier(CLK_LOCAL_MEM_FENCE);
-  return vload4(0, sums);
-}
+  return vload{c}(0, sums);
+}}
 #endif
-)";
-
-void emulate_units(KernelSource& kernel) {
-  std::string& source = kernel.text;
-  const std::string name = text("{}_{}", kernel.name, digest(kEmulation).substr(0, 8));
-  const size_t start = source.find(kernel.name + "(");
-  source.insert(source.find('{', start) + 1, text("local uint meeting[{}];", 6 * kernel.items));
-  source = kEmulation + source.replace(start, kernel.name.size(), name);
-  kernel.name = name;
+)",
+                     fmt::arg("name", unit.name), fmt::arg("rows", holders(unit, unit.rows)),
+                     fmt::arg("columns", holders(unit, unit.columns)), fmt::arg("places", places),
+                     fmt::arg("a", unit.rows.registers()), fmt::arg("b", unit.columns.registers()),
+                     fmt::arg("c", sums), fmt::arg("items", unit.items()),
+                     fmt::arg("words", unit.words()));
 }
+
+class WithEmulatedUnits : public opencl::OpenCL {
+ public:
+  backend::Source print(const NamedKernel& kernel) const override {
+    const MatrixUnit& unit = matrix_units()[kNvidiaMma];
+    const std::string emulation = emulation_of(unit);
+    NamedKernel renamed = kernel;
+    renamed.name += "_" + digest(emulation).substr(0, 8);
+    backend::Source source = OpenCL::print(renamed);
+    const int64_t words = (unit.rows.registers() + unit.columns.registers()) * kernel.code->items;
+    source.text.insert(source.text.find('{', source.text.find(source.name + "(")) + 1,
+                       text("local uint meeting[{}];", words));
+    source.text.insert(0, emulation);
+    return source;
+  }
+};
 
 DeviceProfile with_units() {
   DeviceProfile profile = known_profile("rx580");
-  profile.has_matrix_units = true;
+  profile.matrix_unit = kNvidiaMma;
   profile.local_bytes = int64_t{26} * 1024;  // The rest is for the emulation.
   return profile;
 }
@@ -63,19 +95,17 @@ Tile any_tile(Random& random, Operands operands, int64_t sums) {
   }));
 }
 
-std::vector<Tensor> run_emulated(const Graph& graph, const CompileOptions& options,
+std::vector<Tensor> run_emulated(const Graph& graph, const Strategy& options,
                                  const std::vector<Tensor>& arguments) {
-  LoadedPlan loaded{"test", graph.types(graph.results),
-                    compile({"test", graph}, with_units(), options)};
-  EXPECT_THAT(program_text(loaded.plan.kernels), testing::HasSubstr("mma.sync"));
-  std::ranges::for_each(loaded.plan.kernels, emulate_units);
-  Device& device = device_as(Target::Rx580);
-  loaded.functions = device.library().get(loaded.plan.kernels, stats().kernels_built);
-  const auto buffers = each(
-      arguments, [&](const Tensor& tensor) { return device.upload(tensor.type, tensor.bytes); });
-  const auto given = each(buffers, [](const Buffer& buffer) { return Argument{&buffer}; });
-  return each(run_plan(device, loaded, given).results,
-              [&](const Buffer& buffer) { return device.download(buffer); });
+  static Device* const device = [] {
+    backend::DeviceInfo info = test_device_as(with_units());
+    static const WithEmulatedUnits emulating;
+    info.backend = &emulating;
+    return new Device(info);
+  }();
+  EXPECT_THAT(program_text(compile({"test", graph}, with_units(), options)),
+              testing::HasSubstr("mma.sync"));
+  return run_on(*device, Executable(*device, {"test", graph}, options), arguments);
 }
 
 void expect_exact(const Graph& graph, Random& random, Specialization specialization,
@@ -83,7 +113,7 @@ void expect_exact(const Graph& graph, Random& random, Specialization specializat
   const TileChooser choose = [&](const ProductSize& size, Splitting /*splitting*/) {
     return TileChoice{any_tile(random, size.operands, sums), size.k};
   };
-  const CompileOptions options{
+  const Strategy options{
       .allow_winograd = false, .specialization = specialization, .choose_tile = choose};
   // Small whole numbers leave nothing to round.
   const auto arguments = each(graph.types(graph.parameters()), [&](const Type& type) {

@@ -44,7 +44,7 @@ TEST(Float64InSoftware, ArithmeticIsExactAndFunctionsNearlySo) {
   }
   g.results = each(fns, [&](Fn fn) { return apply(g, fn, part(in, 0, arity(fn))); });
   const DeviceProfile profile = known_profile("rx580");
-  for (const KernelSource& kernel : compile({"test", g}, profile).kernels)
+  for (const backend::Source& kernel : sources_of(compile({"test", g}, profile)))
     EXPECT_THAT(kernel.text, testing::Not(testing::HasSubstr("double")));
 
   Device device(test_device_as(profile));

@@ -19,7 +19,7 @@ void expect_refusal(const std::string& promise, const std::function<void(KernelC
   KernelCode code = one_row_softmax();
   verify(code);
   spoil(code);
-  EXPECT_THAT([&] { print_kernel(code, "test", nullptr); }, fails_with(promise));
+  EXPECT_THAT([&] { name_kernel("test", code, nullptr); }, fails_with(promise));
 }
 
 Reg append(KernelCode& code, const Instruction& instruction) {
@@ -34,7 +34,7 @@ Reg append_data(KernelCode& code, DType dtype) {
 
 TEST(KernelVerifier, MemoryThatCrossesABarrierIsNotRestrict) {
   const KernelCode code = one_row_softmax();
-  EXPECT_THAT(print_kernel(code, "test", nullptr).text,
+  EXPECT_THAT(backend::all()[0]->print(name_kernel("test", code, nullptr)).text,
               testing::AllOf(testing::HasSubstr("CLK_GLOBAL_MEM_FENCE"),
                              testing::HasSubstr("global float* out"),
                              testing::HasSubstr("global const float* restrict in")));

@@ -393,10 +393,10 @@ void expect_tiles_agree(Device& device, Operands operands, DType dtype, Precisio
     const Value lhs = g.add_parameter({dtype, pick(sizes, labels.lhs)});
     g.results = {
         contract(g, lhs, g.add_parameter({dtype, pick(sizes, labels.rhs)}), labels, DType::F32)};
-    const CompileOptions options{.specialization = Specialization::Always,
-                                 .choose_tile = [&](const ProductSize& asked, Splitting) {
-                                   return TileChoice{tile, asked.k};
-                                 }};
+    const Strategy options{.specialization = Specialization::Always,
+                           .choose_tile = [&](const ProductSize& asked, Splitting) {
+                             return TileChoice{tile, asked.k};
+                           }};
     const Executable executable(device, {"test", g}, options);
     std::vector<Tensor> arguments = random.arguments(g);
     EXPECT_TRUE(
@@ -414,7 +414,7 @@ void expect_tiles_agree(Device& device, Operands operands, DType dtype, Precisio
 
 TEST(MatrixUnits, EveryTileAgreesWithTheInterpreter) {
   Device device(test_device_info());
-  if (!device.profile().has_matrix_units) GTEST_SKIP() << "the device has none";
+  if (!device.profile().matrix_unit) GTEST_SKIP() << "the device has none";
   expect_tiles_agree(device, Operands::Float16, DType::F16, Precision::Full, 1e-5);
   expect_tiles_agree(device, Operands::BFloat16, DType::BF16, Precision::Full, 1e-5);
   expect_tiles_agree(device, Operands::TensorFloat32, DType::F32, Precision::TensorFloat32, 1e-2);

@@ -14,6 +14,7 @@ namespace anygpu {
 namespace {
 
 constexpr int64_t kLimit = 1 << 20;
+constexpr DiskCache::Section kSection{"test", kLimit, 0};
 
 /// The child's exit status says whether the function held.
 pid_t start(const std::function<bool()>& holds) {
@@ -44,7 +45,7 @@ bool churn(DiskCache& cache, int first, int count) {
 
 TEST(DiskCache, EightProcessesShareItWithinItsLimit) {
   const ScratchFolder folder;
-  DiskCache cache(folder.path, kLimit);
+  DiskCache cache(folder.path, kSection);
   const auto children = each(sequence(8), [&](int64_t number) {
     return start([&] { return churn(cache, static_cast<int>(61 * number), 150); });
   });
@@ -55,7 +56,7 @@ TEST(DiskCache, EightProcessesShareItWithinItsLimit) {
 
 TEST(DiskCache, WritersThatAreKilledLeaveNothingWrongAndNothingForever) {
   const ScratchFolder folder;
-  DiskCache cache(folder.path, kLimit);
+  DiskCache cache(folder.path, kSection);
   for (int round = 0; round < 5; ++round) {
     // The system kills it in the middle of the file.
     EXPECT_FALSE(succeeds(start([&] {
@@ -77,7 +78,7 @@ TEST(DiskCache, WritersThatAreKilledLeaveNothingWrongAndNothingForever) {
 TEST(DiskCache, OnAFullOrReadOnlyDiskItKeepsWhatItHas) {
   namespace fs = std::filesystem;
   const ScratchFolder folder;
-  DiskCache cache(folder.path, kLimit);
+  DiskCache cache(folder.path, kSection);
   cache.put("old", "value");
   const auto only_misses = [&] {
     cache.put("old", value_of(1));

@@ -14,7 +14,7 @@ void for_each_file(const ScratchFolder& folder,
 
 TEST(DiskCache, StaysUnderItsLimit) {
   const ScratchFolder folder;
-  DiskCache cache(folder.path, 10000);
+  DiskCache cache(folder.path, {"test", 10000, 0});
   for (int i = 0; i < 50; ++i) cache.put(std::to_string(i), std::string(1000, 'x'));
   EXPECT_LE(cache.usage().bytes, 10000);
   EXPECT_GE(cache.usage().files, 5);
@@ -41,7 +41,7 @@ TEST(DiskCache, WithoutAUsableFolderItOnlyMisses) {
 
 TEST(KernelLibrary, BuildsAgainOnlyAfterDamageOrANewDriver) {
   const ScratchFolder folder;
-  opencl::DeviceInfo info = test_device_info();
+  backend::DeviceInfo info = test_device_info();
   Graph g;
   g.results = {apply(g, Fn::Neg, {f32(g, {3})})};
   const auto built_by_a_start = [&] {

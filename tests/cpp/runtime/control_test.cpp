@@ -163,9 +163,12 @@ TEST(Control, ABriefKernelInALoopGetsOnePointerForAllThatItReadsInAnArena) {
   });
   ASSERT_NE(loop, plan.commands.end());
   int64_t saved = 0;
-  for (const Command& command : std::get<Repeat>(loop->action).body)
-    saved += std::ranges::count(std::get<Launch>(command.action).buffers, false,
-                                &BufferArgument::has_pointer);
+  for (const Command& command : std::get<Repeat>(loop->action).body) {
+    const auto& launch = std::get<Launch>(command.action);
+    saved += std::ssize(launch.buffers) -
+             std::ranges::count(parameters_of(*plan.kernels[launch.kernel].code),
+                                KernelParameter::Kind::Pointer, &KernelParameter::kind);
+  }
   EXPECT_GE(saved, 3);
   for (const int64_t limit : {1 << 20, 512})
     expect_as_interpreted(kTarget, g, {.options = {.arena_limit = limit}});
@@ -182,7 +185,9 @@ TEST(Control, RandomNestsAgreeWithTheInterpreter) {
     g.results.push_back(apply(g, Fn::Neg, {g.results[0]}));
     const std::vector<Tensor> arguments = Random(seed).arguments(g);
     const auto how = seed % 4 < 2 ? Specialization::Automatic : Specialization::Always;
-    const Executable executable(device, program, {.is_lean = seed % 3 == 0, .specialization = how});
+    const Executable executable(device, program,
+                                seed % 3 == 0 ? Strategy{.specialization = how}.for_less_memory()
+                                              : Strategy{.specialization = how});
     const std::vector<Tensor> actual = run_on(device, executable, arguments);
     const std::vector<Tensor> expected = interpret(g, arguments);
     for (size_t i = 0; i < expected.size(); ++i)

@@ -5,7 +5,7 @@
 namespace anygpu {
 namespace {
 
-std::vector<opencl::DeviceInfo> machine() {
+std::vector<backend::DeviceInfo> machine() {
   return {
       {.profile = {.name = "Ryzen 9", .is_cpu = true, .compute_units = 128}, .platform = "PoCL"},
       {.profile = {.name = "Radeon Vega 11", .compute_units = 11},

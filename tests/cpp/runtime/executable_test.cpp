@@ -76,7 +76,7 @@ TEST(Plans, ALoopWithABranchRunsOverSeveralArenas) {
   body.results = {apply(body, Fn::Add, {chosen, splat_like(body, x, 1)})};
   Graph g;
   g.results = g.add(Loop{}, {g.add_parameter(vector)}, {vector}, {condition, body});
-  const CompileOptions options{.is_lean = true, .arena_limit = 0};
+  const Strategy options = Strategy{.arena_limit = 0}.for_less_memory();
   EXPECT_GT(compile({"test", g}, profile_of(kTarget), options).arena_bytes.size(), 1);
   expect_as_interpreted(kTarget, g, {options});
   expect_as_interpreted(kTarget, g);
@@ -118,7 +118,7 @@ TEST(Donation, ABranchUpdatesInPlace) {
   skip.results = {f32(skip, {100})};
   g.results = g.add(Branch{}, {g.add_parameter({DType::S32, {}}), x}, {g.type(x)},
                     {skip, halving({100}).graph});
-  const Plan plan = compile({"test", g, {0}}, profile_of(kTarget), {.is_lean = true});
+  const Plan plan = compile({"test", g, {0}}, profile_of(kTarget), Strategy().for_less_memory());
   EXPECT_THAT(plan.results, testing::ElementsAre(0));
   EXPECT_TRUE(std::get<Choose>(plan.commands.at(0).action).branches[0].empty()) << show(plan);
 }
@@ -149,7 +149,8 @@ TEST(Donation, BranchesMayShuffleAndRepeatWhatTheyOverwrite) {
     g.results = g.add(Branch{}, concat({chosen}, operands), types, regions);
     if (random.one_in(3)) g.results.push_back(apply(g, Fn::Sub, {g.results[0], given[1]}));
     // A lean program keeps its branches.
-    const Executable executable(device, {"test", g, {0, 1, 2}}, {.is_lean = round % 4 != 0});
+    const Executable executable(device, {"test", g, {0, 1, 2}},
+                                round % 4 != 0 ? Strategy().for_less_memory() : Strategy());
     std::vector<Tensor> arguments = random.arguments(g);
     for (const int64_t selector : {0, 1}) {
       arguments[3].set(0, Scalar::of_integer(DType::S32, selector));
@@ -174,10 +175,12 @@ TEST(Running, RefusesWrongArguments) {
   const Buffer x = eights(device, 7);
   EXPECT_THAT([&] { halve.run({{&x}}); }, fails_with("should be f32[100], not f32[7]"));
   EXPECT_THAT([&] { halve.run({}); }, fails_with("takes 1 arguments"));
+  const Buffer elsewhere = eights(device_as(Target::Cpu), 100);
+  EXPECT_THAT([&] { halve.run({{&elsewhere}}); }, fails_with("lies on another device"));
 }
 
 TEST(Running, OutOfMemorySaysWhyAndLosesNothing) {
-  opencl::DeviceInfo info = test_device_info();
+  backend::DeviceInfo info = test_device_info();
   info.profile.memory_bytes = 1 << 20;
   Device device(info);
   Program greedy = halving({100});
@@ -216,22 +219,22 @@ TEST(Uploads, SurviveManyLapsOfTheRing) {
 }
 
 TEST(Uploads, ArriveWholeWhenSeveralCoresCopy) {
-  opencl::Context context(test_device_info(), false);
-  Uploader uploader(context, 16);
+  const auto context = test_device_info().backend->open(test_device_info());
+  Uploader uploader(*context, 16);
   for (const int64_t size : {2'100'001, 3'500'003, 8'388'609, 41'000'007}) {
     std::string bytes(size, '\0');
     for (int64_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(1 + i % 251);
-    const opencl::Memory memory = context.allocate(size);
-    uploader.upload(memory, bytes);
+    const auto memory = context->allocate(size);
+    uploader.upload(*memory, bytes);
     std::string back(size, '\0');
-    context.read(memory, 0, back)->wait();
+    context->read(*memory, 0, back)->wait();
     EXPECT_TRUE(back == bytes) << size;
   }
 }
 
 TEST(SelfTest, PassesAndRunsAgainOnlyForANewDriver) {
   const ScratchFolder folder;
-  opencl::DeviceInfo info = test_device_info();
+  backend::DeviceInfo info = test_device_info();
   const auto checks_run = [&](Coverage coverage) {
     const SelfTest test = self_test(info, folder.path, coverage);
     for (const Verdict& verdict : test.verdicts) EXPECT_EQ(verdict.problem, "") << verdict.check;

@@ -33,8 +33,8 @@ TEST_P(GroupsOf, SortAndSoftmaxOverLongRows) {
     g.results.push_back(apply(g, Fn::Mul, {shares, splat_like(g, x, static_cast<double>(length))}));
     g.results.push_back(sort(g, {x}, 1, binary_region(Fn::Lt, DType::F32))[0]);
   }
-  for (const KernelSource& kernel : expect_right_on(profile, g).kernels)
-    EXPECT_LE(kernel.items, GetParam());
+  for (const NamedKernel& kernel : expect_right_on(profile, g).kernels)
+    EXPECT_LE(kernel.code->items, GetParam());
 }
 
 TEST(Limits, EveryKnownCardGetsTilesThatFitAndAreRight) {

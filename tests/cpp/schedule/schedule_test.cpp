@@ -25,8 +25,8 @@ TEST(Fusion, AConvolutionTakesItsPaddingBiasAndActivation) {
   const Plan plan = for_rx580(g);
   EXPECT_EQ(plan.commands.size(), 1) << show(plan);
   EXPECT_TRUE(plan.arena_bytes.empty());
-  EXPECT_THAT(plan.kernels[0].text, HasSubstr("global const float4*"));
-  EXPECT_THAT(program_text(plan.kernels), Not(HasSubstr("fma")));
+  EXPECT_THAT(sources_of(plan)[0].text, HasSubstr("global const float4*"));
+  EXPECT_THAT(program_text(plan), Not(HasSubstr("fma")));
 }
 
 TEST(Fusion, SumsOfOneTensorShareAPass) {
@@ -114,7 +114,7 @@ TEST(Fusion, RepeatsDoNotMultiplyThroughViews) {
   }
   stencil.results = {y};
   for (const Graph& graph : {g, stencil}) {
-    for (const KernelSource& kernel : for_rx580(graph).kernels)
+    for (const backend::Source& kernel : sources_of(for_rx580(graph)))
       EXPECT_LT(kernel.text.size(), 50'000);
     expect_as_interpreted(Target::Rx580, graph);
   }
@@ -126,9 +126,9 @@ TEST(Fusion, KeepsWithinTheArgumentLimit) {
   for (int i = 0; i < 500; ++i) total = apply(g, Fn::Add, {total, f32(g, {10})});
   g.results = {total};
   for (const auto mode : {Specialization::Always, Specialization::Never}) {
-    for (const KernelSource& kernel :
+    for (const NamedKernel& kernel :
          compile({"test", g}, known_profile("rx580"), {.specialization = mode}).kernels) {
-      EXPECT_LE(kernel.argument_bytes, 1024);
+      EXPECT_LE(argument_bytes(*kernel.code), 1024);
     }
   }
 }
@@ -147,7 +147,7 @@ TEST(Kernels, IndicesAreWideOnlyForHugeTensors) {
   for (const int64_t size : {int64_t{1} << 20, int64_t{1} << 32}) {
     Graph g;
     g.results = {apply(g, Fn::Neg, {f32(g, {size})})};
-    EXPECT_EQ(for_rx580(g).kernels[0].text.find("long") != std::string::npos, size > INT32_MAX);
+    EXPECT_EQ(sources_of(for_rx580(g))[0].text.find("long") != std::string::npos, size > INT32_MAX);
   }
 }
 
@@ -155,18 +155,18 @@ TEST(Kernels, ALayersNameStaysAComment) {
   Graph g;
   g.origin = std::make_shared<std::string>("conv*/\nkernel void evil() {} \\");
   g.results = {apply(g, Fn::Neg, {f32(g, {4})})};
-  EXPECT_THAT(program_text(for_rx580(g).kernels), HasSubstr("// conv_/_kernel void evil() __ _\n"));
+  EXPECT_THAT(program_text(for_rx580(g)), HasSubstr("// conv_/_kernel void evil() __ _\n"));
 }
 
 TEST(Kernels, OnlyHalvesOnADeviceThatHasThemUseMatrixUnits) {
   for (const DType dtype : {DType::F16, DType::F32}) {
     for (const bool has_units : {true, false}) {
       DeviceProfile device = known_profile("rx580");
-      device.has_matrix_units = has_units;
+      if (has_units) device.matrix_unit = kNvidiaMma;
       Graph g;
       const Value x = g.add_parameter({dtype, {512, 512}});
       g.results = {contract(g, x, x, {{0, 1}, {1, 2}, {0, 2}}, dtype)};
-      const std::string source = program_text(compile({"test", g}, device).kernels);
+      const std::string source = program_text(compile({"test", g}, device));
       EXPECT_EQ(source.find("asm") != std::string::npos, has_units && dtype == DType::F16);
     }
   }
@@ -179,10 +179,10 @@ TEST(Kernels, ExactnessIsGivenUpOnlyWhereTheProgramAllowsIt) {
       Graph g;
       const Value x = g.add_parameter({dtype, {512, 512}});
       g.results = {contract(g, x, x, {{0, 1}, {1, 2}, {0, 2}, precision}, dtype)};
-      return program_text(compile({"test", g}, device).kernels).find(helper) != std::string::npos;
+      return program_text(compile({"test", g}, device)).find(helper) != std::string::npos;
     };
     DeviceProfile with_units = known_profile("rx580");
-    with_units.has_matrix_units = true;
+    with_units.matrix_unit = kNvidiaMma;
     EXPECT_EQ(uses(with_units, DType::F32, "mma_tf32"), precision == Precision::TensorFloat32);
     EXPECT_EQ(uses(known_profile("vega56"), DType::F16, "madd_pairs"),
               precision == Precision::Float16);

@@ -2,13 +2,14 @@
 
 #include <random>
 
+#include "base/hash.hpp"
 #include "ir/subgraph.hpp"
 
 namespace anygpu::inference {
 namespace {
 
-/// With more, all are dropped before the next run.
-constexpr int64_t kMostStages = 256;
+/// With more, all are traced again. Their programs stay in the cache.
+constexpr int64_t kMostStages = 4096;
 /// In one run.
 constexpr size_t kMostQuestions = 4096;
 
@@ -16,8 +17,10 @@ constexpr size_t kMostQuestions = 4096;
 
 /// Values are those of the whole trace.
 struct Session::Stage {
-  std::unique_ptr<Executable> executable;  ///< Null if all that is wanted is there already.
+  std::weak_ptr<CachedProgram> program;  ///< None if it gives nothing.
   std::vector<const Buffer*> weights;
+  std::shared_ptr<const Graph> preparation;
+  std::shared_ptr<const std::vector<Buffer>> prepared;
   Values takes;
   Values gives;
   Values wanted;  ///< The one that the host reads, or in the last stage the outputs.
@@ -44,6 +47,7 @@ void Session::check(const std::vector<Buffer>& inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = model_.inputs[i];
     const Type& type = inputs[i].type;
+    require(inputs[i].device == &device_, "an input lies on another device than the model");
     const auto fits = [](const Dimension& dim, int64_t size) {
       return dim.size < 0 || dim.size == size;
     };
@@ -59,15 +63,16 @@ std::shared_ptr<const std::vector<Buffer>> Session::prepare(
   for (const Prepared& one : prepared_) {
     if (one.weights == weights && same_structure(one.graph, graph)) return one.results.lock();
   }
-  const Executable once(device_, {text("the weights of {}", model_.name), graph});
+  const auto once = device_.programs().lend({text("the weights of {}", model_.name), graph});
   auto results = std::make_shared<const std::vector<Buffer>>(
-      once.run(each(weights, [](const Buffer* buffer) { return Argument{buffer}; })).results);
+      once->run(each(weights, [](const Buffer* buffer) { return Argument{buffer}; })).results);
   prepared_.push_back({graph, weights, results});
   return results;
 }
 
 std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const Held& held,
-                                                    const Values& wanted, const Values& live) {
+                                                    const Values& wanted, const Values& live,
+                                                    size_t depth) {
   const Graph& graph = trace.graph;
   auto stage = std::make_unique<Stage>();
   stage->wanted = wanted;
@@ -98,20 +103,22 @@ std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const He
 
   const Values parameters =
       concat(each(weights, [](const auto& entry) { return entry.first; }), stage->takes);
-  CompileOptions options = requested_options();
-  options.is_one_of_many = traces_ > kShapesToSpecialize;
-  stage->executable = std::make_unique<Executable>(
-      device_,
-      Program{.name = model_.name,
-              .graph = subgraph(graph, parameters, stage->gives),
-              .fixed = static_cast<int>(weights.size())},
-      options, Purpose::Work,
-      [this, fixed = stage->weights](const Graph& work) { return prepare(work, fixed); });
+  stage->program = running_ =
+      device_.programs().get({.name = model_.name,
+                              .graph = subgraph(graph, parameters, stage->gives),
+                              .fixed = static_cast<int>(weights.size())},
+                             mix(family_, depth));
   return stage;
 }
 
-void Session::run_stage(const Stage& stage, Held& held) {
-  if (!stage.executable) return;
+bool Session::take_up(const std::unique_ptr<Stage>& stage) {
+  running_ = stage ? stage->program.lock() : nullptr;
+  return running_ || (stage && stage->gives.empty());
+}
+
+void Session::run_stage(Stage& stage, Held& held) {
+  const std::shared_ptr<CachedProgram> program = std::move(running_);
+  if (stage.gives.empty()) return;
   if (stage.seed >= 0 && !held.contains(stage.seed)) {
     held[stage.seed] =
         device_.upload({DType::U64, {}}, std::bit_cast<std::array<char, 8>>(++seed_));
@@ -119,8 +126,16 @@ void Session::run_stage(const Stage& stage, Held& held) {
   const auto buffers =
       concat(stage.weights,
              each(stage.takes, [&](Value value) { return &std::as_const(held).at(value); }));
+  const Preparer prepared = [&](const std::shared_ptr<const Graph>& preparation) {
+    if (stage.preparation != preparation) {
+      stage.prepared = preparation ? prepare(*preparation, stage.weights) : nullptr;
+      stage.preparation = preparation;
+    }
+    if (!preparation) return std::vector<Argument>();
+    return each(*stage.prepared, [](const Buffer& buffer) { return Argument{&buffer}; });
+  };
   Outcome outcome =
-      stage.executable->run(each(buffers, [](const Buffer* buffer) { return Argument{buffer}; }));
+      program->run(each(buffers, [](const Buffer* buffer) { return Argument{buffer}; }), prepared);
   for (size_t i = 0; i < stage.gives.size(); ++i)
     held[stage.gives[i]] = std::move(outcome.results[i]);
 }
@@ -143,17 +158,17 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
     answers.push_back(device_.download(held.at(stage.wanted[0])));
     place = &stage.next[answers.back().bytes];
   };
-  while (*place && !(*place)->is_last) advance();
+  bool is_known = take_up(*place);
+  for (; is_known && !(*place)->is_last; is_known = take_up(*place)) advance();
 
-  if (!*place) {
-    ++traces_;
+  if (!is_known) {
     Trace trace;
     size_t asked = 0;
     trace.ask = [&](Value value, const Values& live) {
       require(asked < kMostQuestions, "more than {} shapes or conditions depend on data",
               kMostQuestions);
       if (asked == answers.size()) {
-        *place = make_stage(trace, held, {value}, live);
+        *place = make_stage(trace, held, {value}, live, asked);
         advance();
       }
       return answers[asked++];
@@ -162,12 +177,12 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
         each(inputs, [&](const Buffer& input) { return trace.graph.add_parameter(input.type); });
     Values wanted = values_of(model_.write(trace, exprs_of(trace.graph, parameters)));
     if (trace.fault) wanted.push_back(trace.fault->value());
-    *place = make_stage(trace, held, wanted, {});
+    *place = make_stage(trace, held, wanted, {}, asked);
     (*place)->is_last = true;
     if (trace.fault) (*place)->faults = trace.faults;
   }
 
-  const Stage& last = **place;
+  Stage& last = **place;
   run_stage(last, held);
   if (!last.faults.empty()) {
     const int64_t code = device_.download(held.at(last.wanted.back())).at(0).integer();

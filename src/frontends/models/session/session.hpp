@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "frontends/models/session/model.hpp"
-#include "runtime/executable.hpp"
+#include "runtime/program_cache.hpp"
 
 namespace anygpu::inference {
 
@@ -30,8 +30,10 @@ class Session {
 
   void check(const std::vector<Buffer>& inputs) const;
   std::unique_ptr<Stage> make_stage(const Trace& trace, const Held& held, const Values& wanted,
-                                    const Values& live);
-  void run_stage(const Stage& stage, Held& held);
+                                    const Values& live, size_t depth);
+  /// Whether the stage is there and the cache still has its program, which is then held.
+  bool take_up(const std::unique_ptr<Stage>& stage);
+  void run_stage(Stage& stage, Held& held);
   std::shared_ptr<const std::vector<Buffer>> prepare(const Graph& graph,
                                                      const std::vector<const Buffer*>& weights);
 
@@ -42,8 +44,9 @@ class Session {
   std::vector<Prepared> prepared_;  ///< Shared by the plans of all shapes.
   std::map<std::vector<Shape>, std::unique_ptr<Stage>> first_stages_;
   int64_t stages_ = 0;
-  int64_t traces_ = 0;
+  std::shared_ptr<CachedProgram> running_;  ///< Of the stage that is next to run.
   uint64_t seed_;
+  uint64_t family_ = seed_;
 };
 
 }  // namespace anygpu::inference

@@ -6,11 +6,6 @@
 #include "ops/reinterpret.hpp"
 
 namespace anygpu::lazy {
-namespace {
-
-constexpr size_t kMostEntries = 256;
-
-}  // namespace
 
 /// The part of a tape that is needed.
 struct Programs::Work {
@@ -65,9 +60,11 @@ struct Programs::Work {
     Graph& graph = program.graph;
     Values values(renamed.size(), -1);
     for (const auto& [place, type] : inputs) values[place] = graph.add_parameter(type);
+    int position = 0;  // By it, the profiler charges a kernel to the call that recorded it.
     for (const Tape::Step* step : steps) {
       const Graph& callee = step->function->graph;
-      graph.origin = std::make_shared<std::string>(step->function->name);
+      graph.origin =
+          std::make_shared<std::string>(text("{} #{}", step->function->name, position++));
       Values arguments;
       for (const int operand : step->operands) {
         const Type wanted = callee.type(callee.parameters()[arguments.size()]);
@@ -99,31 +96,24 @@ struct Programs::Work {
   Ints key;
 };
 
-std::shared_ptr<const Executable> Programs::executable_for(const Work& work) {
-  const auto found = entries_.find(work.key);
-  Entry entry = found != entries_.end() ? found->second : Entry();
-  if (!entry.executable) {
-    uint64_t ops = 0;
-    for (const Tape::Step* step : work.steps)
-      ops = mix(ops, std::hash<std::string>()(step->function->name));
-    if (variants_.size() > 16 * kMostEntries) variants_.clear();
-    CompileOptions options = requested_options();
-    options.is_one_of_many = ++variants_[ops] > kShapesToSpecialize;
-    entry.executable = std::make_shared<Executable>(device_, work.program(), options);
+std::shared_ptr<CachedProgram> Programs::program_for(const Work& work) {
+  if (auto found = known_[work.key].lock()) return found;
+  uint64_t ops = 0;
+  for (const Tape::Step* step : work.steps)
+    ops = mix(ops, std::hash<std::string>()(step->function->name));
+  auto program = device_.programs().get(work.program(), ops);
+  known_[work.key] = program;
+  if (known_.size() >= next_sweep_) {
+    std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+    next_sweep_ = 2 * known_.size() + 16;
   }
-  if (entries_.size() >= kMostEntries) {
-    entries_.erase(std::ranges::min_element(entries_, {},
-                                            [](const auto& one) { return one.second.last_run; }));
-  }
-
-  entry.last_run = ++clock_;
-  return (entries_[work.key] = entry).executable;
+  return program;
 }
 
 std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& wanted) {
   if (wanted.empty()) return {};
   const Work work(tape, wanted);
-  const std::shared_ptr<const Executable> executable = executable_for(work);
+  const std::shared_ptr<CachedProgram> program = program_for(work);
   std::vector<Argument> arguments;
   for (const auto& [place, type] : work.inputs) {
     Buffer& buffer = tape.places[place].input->buffer;
@@ -134,7 +124,7 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
     for (const Scalar& number : step->numbers) arguments.push_back({.number = number});
   }
   try {
-    return executable->run(arguments).results;
+    return program->run(arguments).results;
   } catch (const BrokenRun& error) {
     const auto failure = std::make_shared<Failure>(Failure{error});
     for (const int donor : work.donors) {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "frontends/torch/recorder/tape.hpp"
-#include "runtime/executable.hpp"
+#include "runtime/program_cache.hpp"
 
 namespace anygpu::lazy {
 
@@ -20,17 +20,12 @@ class Programs {
 
  private:
   struct Work;
-  struct Entry {
-    std::shared_ptr<const Executable> executable;
-    int64_t last_run = 0;
-  };
 
-  std::shared_ptr<const Executable> executable_for(const Work& work);
+  std::shared_ptr<CachedProgram> program_for(const Work& work);
 
   Device& device_;
-  std::map<Ints, Entry> entries_;
-  std::map<uint64_t, int64_t> variants_;  ///< How many tapes had these ops, with any shapes.
-  int64_t clock_ = 0;
+  std::map<Ints, std::weak_ptr<CachedProgram>> known_;  ///< By the shape of a tape.
+  size_t next_sweep_ = 0;  ///< At so many, those that the cache has let go are removed.
 };
 
 }  // namespace anygpu::lazy

@@ -79,7 +79,7 @@ void Recorder::record(const Recipe::Step& step, std::vector<ContentPtr>& content
 
 std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> cells,
                                   std::span<const Number> numbers, Generator& generator) {
-  opencl::refuse_forked_child();
+  backend::refuse_forked_child();
   // Before the op and not after it, when the caller has let go of the last one's operands.
   if (cuts_.is_due() && captures == 0) flush();
   std::vector<ContentPtr> contents = each(cells, [](const Cell* cell) { return cell->content; });
@@ -217,7 +217,7 @@ const std::string* Recorder::recall(const Content& content, int64_t bytes) {
 }
 
 EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
-  opencl::refuse_forked_child();
+  backend::refuse_forked_child();
   ++reads_;
   const Content& content = *cell.content;
   if (const std::string* known = recall(content, cell.bytes)) {
@@ -248,7 +248,7 @@ bool Recorder::run_whole() try {
 }
 
 void Recorder::flush() {
-  if (opencl::is_forked_child()) return;  // The tape is the parent's.
+  if (backend::is_forked_child()) return;  // The tape is the parent's.
   ++reads_;
   const bool has_run = !tape_.is_in_pieces && run_whole();
   errors_.tape_has_run(has_run ? std::vector<Loss>() : run_in_pieces(tape_, programs_));

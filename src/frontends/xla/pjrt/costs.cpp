@@ -58,10 +58,11 @@ double count_flops(const Graph& graph) {
 
 double bytes_accessed(const Plan& plan) { return bytes_accessed(plan, plan.commands); }
 
-abi::Footprint footprint(const Plan& plan) {
+abi::Footprint footprint(const LoadedPlan& loaded) {
+  const Plan& plan = loaded.plan;
   abi::Footprint bytes{.temp_size_in_bytes = plan.temporary_bytes()};
-  for (const KernelSource& kernel : plan.kernels)
-    bytes.generated_code_size_in_bytes += std::ssize(kernel.text);
+  for (const BuiltKernelPtr& kernel : loaded.kernels)
+    bytes.generated_code_size_in_bytes += kernel->source_bytes;
   for (const int number : plan.results) {
     const Slot& slot = plan.slots[number];
     bytes.output_size_in_bytes += slot.type.bytes();

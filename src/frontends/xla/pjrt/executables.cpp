@@ -36,28 +36,31 @@ abi::NamedFloat named(std::string_view name, double value) {
 /// A built program with the lists that PJRT asks for.
 struct Compiled {
   Compiled(Device& device, const hlo::Module& module, std::string_view bytecode, bool is_jaxs)
-      : executable(device, module.program, requested_options()),
+      : program(device.programs().lend(module.program)),
+        name(module.program.name),
+        is_donated(program->executable()->plan().is_donated),
         fingerprint(digest(bytecode)),
         padded(module.padded),
         has_checks(module.has_checks),
         draws(module.program.scalars > 0),
-        is_guarded(is_jaxs && contains(executable.is_donated(), true)),
+        is_guarded(is_jaxs && contains(is_donated, true)),
         costs{named("flops", count_flops(module.program.graph)),
-              named("bytes accessed", bytes_accessed(*executable.plan()))} {
-    const Program& program = module.program;
-    for (const Type& type :
-         part(executable.result_types(), 0,
-              program.graph.results.size() - padded.size() - (has_checks ? 1 : 0))) {
+              named("bytes accessed", bytes_accessed(program->executable()->plan()))} {
+    const Graph& graph = module.program.graph;
+    for (const Type& type : part(graph.types(graph.results), 0,
+                                 graph.results.size() - padded.size() - (has_checks ? 1 : 0))) {
       element_codes.push_back(element_code(type.dtype));
       ranks.push_back(type.shape.size());
       dims.insert(dims.end(), type.shape.begin(), type.shape.end());
     }
-    const size_t most = std::max(ranks.size(), program.graph.parameters().size());
+    const size_t most = std::max(ranks.size(), graph.parameters().size());
     kinds.assign(most, kMemoryKind.data());
     kind_sizes.assign(most, kMemoryKind.size());
   }
 
-  anygpu::Executable executable;
+  std::shared_ptr<CachedProgram> program;
+  std::string name;
+  std::vector<bool> is_donated;
   std::string fingerprint;
   std::vector<hlo::Padded> padded;
   bool has_checks;
@@ -131,7 +134,8 @@ void drop_padding(Device& device, const std::vector<hlo::Padded>& padded,
     Program cut{"cut"};
     cut.graph.results = {slice_dim(cut.graph, cut.graph.add_parameter(buffer.type), dim, 0, size)};
     if (product(part(buffer.type.shape, 0, dim)) > 1)
-      buffer = anygpu::Executable(device, cut).run({{&buffer}}).results[0];
+      buffer =
+          device.programs().get(cut, mix(dim, buffer.type.rank()))->run({{&buffer}}).results[0];
     buffer.type.shape[dim] = size;
   }
   results.resize(count);
@@ -140,16 +144,14 @@ void drop_padding(Device& device, const std::vector<hlo::Padded>& padded,
 /// Deletes the buffers that the run uses up.
 Outcome run(const Compiled& compiled, std::span<Buffer* const> buffers,
             const std::vector<Argument>& arguments) {
-  const anygpu::Executable& executable = compiled.executable;
   const auto drop_donations = [&] {
     for (size_t i = 0; i < buffers.size(); ++i) {
-      if (arguments[i].may_donate && executable.is_donated()[i])
-        buffers[i]->contents.memory = nullptr;
+      if (arguments[i].may_donate && compiled.is_donated[i]) buffers[i]->contents.memory = nullptr;
     }
   };
   try {
     if (compiled.is_guarded) stop_if_interrupted();
-    Outcome outcome = executable.run(arguments);
+    Outcome outcome = compiled.program->run(arguments);
     drop_donations();
     if (compiled.is_guarded) postpone_interrupts();
     return outcome;
@@ -219,13 +221,12 @@ void serve_executables(abi::Api& api) {
   const auto one = [](Executable& /*it*/) { return 1; };
   answer<abi::Executable_NumReplicas>(api, one);
   answer<abi::Executable_NumPartitions>(api, one);
-  answer<abi::Executable_Name>(
-      api, [](Executable& it) { return as_list(it.alive().executable.name()); });
+  answer<abi::Executable_Name>(api, [](Executable& it) { return as_list(it.alive().name); });
   answer<abi::Executable_SizeOfGeneratedCodeInBytes>(api, [](Executable& it) {
-    return footprint(*it.alive().executable.plan()).generated_code_size_in_bytes;
+    return footprint(it.alive().program->executable()->loaded()).generated_code_size_in_bytes;
   });
   answer_what_fits<abi::Executable_GetCompiledMemoryStats>(
-      api, [](Executable& it) { return footprint(*it.alive().executable.plan()); });
+      api, [](Executable& it) { return footprint(it.alive().program->executable()->loaded()); });
   answer<abi::Executable_GetCostAnalysis>(api, [](Executable& it) {
     return abi::Properties{it.alive().costs.size(), it.alive().costs.data()};
   });
@@ -241,8 +242,7 @@ void serve_executables(abi::Api& api) {
   answer<abi::Executable_OutputMemoryKinds>(
       api, [](Executable& it) { return memory_kinds(it.alive(), it.alive().ranks.size()); });
   answer<abi::Executable_ParameterMemoryKinds>(api, [](Executable& it) {
-    return memory_kinds(it.alive(),
-                        it.alive().executable.is_donated().size() - (it.alive().draws ? 1 : 0));
+    return memory_kinds(it.alive(), it.alive().is_donated.size() - (it.alive().draws ? 1 : 0));
   });
 }
 

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "frontends/xla/pjrt/abi.hpp"
-#include "runtime/executable.hpp"
+#include "runtime/program_cache.hpp"
 
 namespace anygpu::pjrt {
 

@@ -16,8 +16,8 @@ Graph product_of(int64_t m, int64_t n, int64_t k) {
 }
 
 /// The cost model takes this device for so slow that a small product is hot.
-opencl::DeviceInfo slow_device() {
-  opencl::DeviceInfo info = test_device_info();
+backend::DeviceInfo slow_device() {
+  backend::DeviceInfo info = test_device_info();
   info.profile.cycles_per_second = 1000;
   return info;
 }
@@ -28,12 +28,12 @@ TEST(Tuner, TunesAHotProductBetweenRunsAndKeepsTheResult) {
   const std::vector<Tensor> arguments = Random(0).arguments(g);
   const auto tuning_builds = [&](Tuning mode, int runs) {
     const int64_t before = stats().tuning_kernels_built + stats().tuning_milliseconds;
-    Device device(slow_device(), {folder.path, false, mode});
-    const Executable executable(device, {"product", g});
+    Device device(slow_device(), {folder.path, mode});
+    const auto program = device.programs().lend({"product", g});
     const int64_t built = stats().kernels_built;
     for (int run = 0; run < runs; ++run) {
       EXPECT_TRUE(
-          are_close(run_on(device, executable, arguments)[0], interpret(g, arguments)[0], 1e-5));
+          are_close(run_on(device, *program, arguments)[0], interpret(g, arguments)[0], 1e-5));
     }
     EXPECT_EQ(stats().kernels_built, built);
     return stats().tuning_kernels_built + stats().tuning_milliseconds - before;
@@ -53,12 +53,14 @@ TEST(Tuner, UsesStoredTilesThatFitTheDeviceUnlessItIsOff) {
   const TileChoice slowest = ranked_choices(size, Splitting::Done, profile).back();
   add_tuning(tuning_path(folder.path),
              {{{profile.name, size}, slowest}, {{profile.name, other}, {{7, 7, 0, 0, 7}, 256}}});
-  Device tuned(test_device_info(), {folder.path, false, Tuning::Keep});
-  EXPECT_EQ(tuned.tuner().choose(size, Splitting::Done).tile, slowest.tile);
-  EXPECT_EQ(tuned.tuner().choose(other, Splitting::Done).tile,
-            choose_tile(other, Splitting::Done, profile).tile);
-  Device fixed(test_device_info(), {folder.path, false, Tuning::Off});
-  EXPECT_NE(fixed.tuner().choose(size, Splitting::Done).tile, slowest.tile);
+  const auto chosen = [&](Device& device, const ProductSize& of) {
+    return Strategy{.tuned = device.tuner().tiles()}.tile_for(of, Splitting::Done, profile).tile;
+  };
+  Device tuned(test_device_info(), {folder.path, Tuning::Keep});
+  EXPECT_EQ(chosen(tuned, size), slowest.tile);
+  EXPECT_EQ(chosen(tuned, other), choose_tile(other, Splitting::Done, profile).tile);
+  Device fixed(test_device_info(), {folder.path, Tuning::Off});
+  EXPECT_NE(chosen(fixed, size), slowest.tile);
 }
 
 TEST(Trial, RefusesATileThatComputesWrongly) {

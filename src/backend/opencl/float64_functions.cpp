@@ -1,6 +1,6 @@
-#include "kernel/float64_routines.hpp"
+#include "backend/opencl/float64_routines.hpp"
 
-namespace anygpu {
+namespace anygpu::opencl {
 
 // Series and identities on `wide` numbers, whose eleven further bits absorb what they lose. The
 // table holds the bits of 2/pi, of which a sine needs those around its argument's exponent.
@@ -237,4 +237,4 @@ ulong f64_erfc(ulong x) {
 )";
 }
 
-}  // namespace anygpu
+}  // namespace anygpu::opencl

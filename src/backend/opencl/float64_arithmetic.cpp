@@ -1,6 +1,6 @@
-#include "kernel/float64_routines.hpp"
+#include "backend/opencl/float64_routines.hpp"
 
-namespace anygpu {
+namespace anygpu::opencl {
 
 // A `wide` is the number (-1)^s m 2^(e - 63), with the top bit of m set unless it is zero. An
 // operation that drops bits sets the lowest, so that packing its result rounds as IEEE 754 asks.
@@ -204,4 +204,4 @@ long f64_to_s64(ulong x) {
 )";
 }
 
-}  // namespace anygpu
+}  // namespace anygpu::opencl

@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-namespace anygpu {
+namespace anygpu::opencl {
 
 /// Comparisons, conversions and the operations that IEEE 754 rounds correctly.
 std::string_view float64_arithmetic();
@@ -13,4 +13,4 @@ std::string_view float64_arithmetic();
 /// The other functions, to within a few units in the last place.
 std::string_view float64_functions();
 
-}  // namespace anygpu
+}  // namespace anygpu::opencl

@@ -1,0 +1,165 @@
+#include "runtime/program_cache.hpp"
+
+#include "base/log.hpp"
+#include "runtime/stats.hpp"
+
+namespace anygpu {
+namespace {
+
+/// A program that is one of many gets kernels of its own after so many runs.
+constexpr int64_t kHotRuns = 16;
+constexpr size_t kMostFamilies = 4096;
+
+int64_t next_use() {
+  static std::atomic<int64_t> uses = 0;
+  return ++uses;
+}
+
+/// On the host, in the driver and on the device together.
+int64_t estimate_bytes(const Program& program, const LoadedPlan& loaded) {
+  constexpr int64_t per_node = 512;
+  constexpr int64_t per_kernel = int64_t{16} << 10;
+  int64_t bytes = per_node * (program.graph.value_count() + std::ssize(loaded.plan.slots)) +
+                  per_kernel * (std::ssize(loaded.kernels) + 1);
+  for (const Buffer& constant : loaded.constants) bytes += 2 * constant.type.bytes();
+  return bytes;
+}
+
+}  // namespace
+
+CachedProgram::CachedProgram(Device& device, Program program, bool is_one_of_many)
+    : device_(device), program_(std::move(program)), is_one_of_many_(is_one_of_many) {
+  start();
+}
+
+Strategy CachedProgram::strategy() const {
+  Strategy chosen = requested_strategy();
+  chosen.tuned = device_.tuner().tiles();
+  if (is_one_of_many_) chosen = chosen.for_many_shapes();
+  return is_short_of_memory_ ? chosen.for_less_memory() : chosen;
+}
+
+void CachedProgram::start() {
+  Tuner& tuner = device_.tuner();
+  {
+    const SlowNotice notice(text("compiling {} for {}; later runs use the cache", program_.name,
+                                 device_.profile().name));
+    executable_ = std::make_shared<Executable>(device_, program_, strategy());
+  }
+  untuned_ = tuner.worth_tuning(executable_->plan().products);
+  seconds_per_run_ = untuned_.empty() ? 0 : tuner.estimate(executable_->plan().products);
+  if (tuner.mode() == Tuning::Now && !untuned_.empty()) {
+    say(text("tuning {} products of {}", untuned_.size(), program_.name));
+    while (!untuned_.empty()) tune_one();
+  }
+}
+
+void CachedProgram::tune_one() {
+  Tuner& tuner = device_.tuner();
+  const auto hottest = std::ranges::max_element(
+      untuned_, {}, [&](const auto& entry) { return tuner.estimate({entry}); });
+  tuner.tune(hottest->first, hottest->second.graph);
+  untuned_.erase(hottest);
+  if (!untuned_.empty() && !tuner.is_spent()) return;
+  untuned_.clear();
+  try {
+    executable_ = std::make_shared<Executable>(device_, program_, strategy(), Purpose::Measuring);
+  } catch (const Error& error) {
+    if (debugging("tuning")) say(text("{} keeps its plan: {}", program_.name, error.what()));
+  }
+}
+
+bool CachedProgram::use_less_memory(const Executable& tried) {
+  const std::scoped_lock lock(mutex_);
+  const int64_t too_much = tried.plan().temporary_bytes();
+  if (!is_short_of_memory_ && may_use_less_memory_) {
+    const Strategy thrifty = strategy().for_less_memory();
+    may_use_less_memory_ =
+        device_.plans().plan_for(program_, device_.trusted_profile(), thrifty).temporary_bytes() <
+        too_much;
+    if (!may_use_less_memory_) return false;
+    say(text("{} is short of memory, and changes to slower algorithms that need less",
+             program_.name));
+    executable_ = std::make_shared<Executable>(device_, program_, thrifty);
+    is_short_of_memory_ = true;
+  }
+  return executable_->plan().temporary_bytes() < too_much;
+}
+
+std::shared_ptr<const Executable> CachedProgram::executable() const {
+  const std::scoped_lock lock(mutex_);
+  return executable_;
+}
+
+Outcome CachedProgram::run(const std::vector<Argument>& arguments, const Preparer& prepare) {
+  backend::refuse_forked_child();
+  last_use_ = next_use();
+  ++stats().programs_run;
+  std::unique_lock lock(mutex_);
+  if (++runs_ > kHotRuns && std::exchange(is_one_of_many_, false)) start();
+  if (!untuned_.empty() && device_.tuner().earn(seconds_per_run_)) tune_one();
+  const std::shared_ptr<const Executable> executable = executable_;
+  lock.unlock();
+  try {
+    if (!prepare) return executable->run(arguments);
+    return executable->run(concat(arguments, prepare(executable->plan().preparation)));
+  } catch (const BrokenRun&) {
+    throw;
+  } catch (const Error& error) {
+    if (error.fault() != Fault::OutOfMemory || !use_less_memory(*executable)) throw;
+  }
+  return run(arguments, prepare);
+}
+
+std::shared_ptr<CachedProgram> ProgramCache::get(Program program, uint64_t family) {
+  return find_or_make(std::move(program), family);
+}
+
+std::shared_ptr<CachedProgram> ProgramCache::lend(Program program) {
+  return find_or_make(std::move(program), std::nullopt);
+}
+
+std::shared_ptr<CachedProgram> ProgramCache::find_or_make(Program program,
+                                                          std::optional<uint64_t> family) {
+  backend::refuse_forked_child();
+  const std::string key = digest(program);
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<CachedProgram> found = entries_[key].program.lock();
+  if (shapes_.size() > kMostFamilies) shapes_.clear();
+  const bool is_one_of_many = !found && family && ++shapes_[*family] > kShapesToSpecialize;
+  lock.unlock();
+  if (!found) found = std::make_shared<CachedProgram>(device_, std::move(program), is_one_of_many);
+  const int64_t bytes = estimate_bytes(found->program_, found->executable()->loaded());
+  found->last_use_ = next_use();
+  lock.lock();
+  Entry& entry = entries_[key];
+  if (!entry.kept) {
+    entry = {found, family ? found : nullptr, family ? bytes : 0};
+    bytes_ += entry.bytes;
+  }
+  evict();
+  return found;
+}
+
+void ProgramCache::evict() {
+  const auto last_use = [](const auto& entry) {
+    return entry.second.kept ? entry.second.kept->last_use_.load() : INT64_MAX;
+  };
+  // The newest stays, however large it is.
+  while (bytes_ > limit_bytes_) {
+    Entry& oldest = std::ranges::min_element(entries_, {}, last_use)->second;
+    if (oldest.bytes == bytes_) break;
+    bytes_ -= std::exchange(oldest.bytes, 0);
+    oldest.kept = nullptr;
+  }
+  if (entries_.size() < next_sweep_) return;
+  std::erase_if(entries_, [](const auto& entry) { return entry.second.program.expired(); });
+  next_sweep_ = 2 * entries_.size() + 16;
+}
+
+int64_t ProgramCache::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return bytes_;
+}
+
+}  // namespace anygpu

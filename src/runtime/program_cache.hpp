@@ -1,0 +1,85 @@
+#pragma once
+
+#include "runtime/executable.hpp"
+
+namespace anygpu {
+
+/// Gives the results of a plan's preparation, which may be null, and keeps them for the next run.
+using Preparer = std::function<std::vector<Argument>(const std::shared_ptr<const Graph>&)>;
+
+/// A program with the executable that suits it now. It runs on the cost model's tiles at once, and
+/// changes to a new executable when the tuner is through with its products, when memory is short,
+/// or when it is one of many shapes and has turned out hot.
+class CachedProgram {
+ public:
+  CachedProgram(Device& device, Program program, bool is_one_of_many);
+
+  /// The one that the next run takes.
+  std::shared_ptr<const Executable> executable() const;
+
+  /// See run_plan(). Any thread may call it.
+  Outcome run(const std::vector<Argument>& arguments, const Preparer& prepare = nullptr);
+
+ private:
+  friend class ProgramCache;
+
+  Strategy strategy() const;
+  void start();
+  void tune_one();
+  /// Changes to an executable with fewer temporaries than `tried`, if there is one.
+  bool use_less_memory(const Executable& tried);
+
+  Device& device_;
+  Program program_;
+  std::atomic<int64_t> last_use_ = 0;
+
+  mutable std::mutex mutex_;  ///< Guards all below.
+  bool is_one_of_many_;
+  bool is_short_of_memory_ = false;
+  bool may_use_less_memory_ = true;
+  int64_t runs_ = 0;
+  std::shared_ptr<const Executable> executable_;
+  Tuner::Products untuned_;
+  double seconds_per_run_ = 0;
+};
+
+/// A device's programs, for all front ends, by a digest of the graph. It keeps those that were used
+/// last, up to a number of bytes. A front end that can find a program without writing its graph
+/// keeps a weak pointer to it. Any thread may use it.
+class ProgramCache {
+ public:
+  static constexpr int64_t kDefaultLimit = int64_t{256} << 20;
+  /// Of the programs of a family, so many are specialised at once.
+  static constexpr int64_t kShapesToSpecialize = 2;
+
+  explicit ProgramCache(Device& device, int64_t limit_bytes = kDefaultLimit)
+      : device_(device), limit_bytes_(limit_bytes) {}
+
+  /// Programs that differ in shape alone should have the same `family`.
+  std::shared_ptr<CachedProgram> get(Program program, uint64_t family);
+  /// For a framework that decides itself how long a program lives, and its constants with it.
+  std::shared_ptr<CachedProgram> lend(Program program);
+
+  /// An estimate, of the programs that it keeps.
+  int64_t bytes() const;
+
+ private:
+  struct Entry {
+    std::weak_ptr<CachedProgram> program;
+    std::shared_ptr<CachedProgram> kept;
+    int64_t bytes = 0;
+  };
+
+  std::shared_ptr<CachedProgram> find_or_make(Program program, std::optional<uint64_t> family);
+  void evict();
+
+  Device& device_;
+  int64_t limit_bytes_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
+  std::map<uint64_t, int64_t> shapes_;  ///< How many each family has had.
+  int64_t bytes_ = 0;
+  size_t next_sweep_ = 0;  ///< At so many entries, those of programs that are gone are removed.
+};
+
+}  // namespace anygpu

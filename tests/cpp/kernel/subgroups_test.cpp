@@ -1,0 +1,56 @@
+// Reductions that shuffle, on a device that cannot: local memory stands in for the instruction.
+
+#include "backend/opencl/opencl.hpp"
+#include "ops/layers.hpp"
+#include "support.hpp"
+
+namespace anygpu {
+namespace {
+
+class WithEmulatedShuffles : public opencl::OpenCL {
+ public:
+  backend::Source print(const NamedKernel& kernel) const override {
+    std::string emulation = R"(#ifndef has_shuffle_xor1
+uint emulate_shuffle(uint x, int distance, local uint* meeting) {
+  barrier(CLK_LOCAL_MEM_FENCE);
+  meeting[get_local_id(0)] = x;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return meeting[get_local_id(0) ^ distance];
+}
+)";
+    for (const int distance : {1, 2, 4}) {
+      emulation += text(
+          "#define has_shuffle_xor{0}\n#define shuffle_xor{0}(x) emulate_shuffle(x, {0}, "
+          "meeting)\n",
+          distance);
+    }
+    backend::Source source = OpenCL::print({kernel.name + "_emulated", kernel.code});
+    source.text.insert(source.text.find('{', source.text.find(source.name + "(")) + 1,
+                       text("local uint meeting[{}];", kernel.code->items));
+    source.text.insert(0, emulation + "#endif\n");
+    return source;
+  }
+};
+
+TEST(Subgroups, GiveTheBitsThatLocalMemoryGives) {
+  Graph g;
+  const Expr rows(g, f32(g, {5, 700}));
+  const Expr columns(g, f32(g, {3000, 2}));
+  g.results =
+      values_of({softmax(rows, 1), columns.reduced(Fn::Add, {0}), extreme(rows, Fn::Max, 1)[1]});
+  const Strategy strategy{.specialization = Specialization::Always};
+  backend::DeviceInfo info = test_device_as(profile_of(Target::Rx580));
+  Device plain(info);
+  const WithEmulatedShuffles emulating;
+  info.backend = &emulating;
+  info.profile.subgroup_size = 8;
+  Device shuffling(info);
+  ASSERT_THAT(program_text(compile({"test", g}, info.profile, strategy)),
+              testing::HasSubstr("shuffle_xor4("));
+  const std::vector<Tensor> arguments = Random(0).arguments(g);
+  EXPECT_EQ(run_on(shuffling, Executable(shuffling, {"test", g}, strategy), arguments),
+            run_on(plain, Executable(plain, {"test", g}, strategy), arguments));
+}
+
+}  // namespace
+}  // namespace anygpu
