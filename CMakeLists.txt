@@ -116,6 +116,8 @@ if(ANYGPU_TESTS)
   add_executable(infer EXCLUDE_FROM_ALL examples/cpp/infer.cpp)  # For clang-tidy.
   target_link_libraries(infer PRIVATE anygpu)
 
-  add_executable(sweep_tiles benchmarks/sweep_tiles.cpp)
-  target_link_libraries(sweep_tiles PRIVATE anygpu_core)
+  foreach(name sweep_tiles tuner_recovery)
+    add_executable(${name} benchmarks/${name}.cpp)
+    target_link_libraries(${name} PRIVATE anygpu_core)
+  endforeach()
 endif()

@@ -106,8 +106,7 @@ std::vector<int64_t> candidate_part_lengths(const ProductSize& size, const Tile&
   if (device.is_cpu) return lengths;
   const int64_t groups = size.b * ceil_div(size.m, tile.rows) * ceil_div(size.n, tile.columns);
   for (int64_t parts = 2; parts * groups <= 16 * device.compute_units; parts += 1 + parts / 4) {
-    // A multiple of every depth, so that any tile can take the parts.
-    const int64_t length = round_up(ceil_div(size.k, parts), 32);
+    const int64_t length = part_length_for(size, parts);
     if (length < lengths.back()) lengths.push_back(length);
   }
   return lengths;

@@ -55,6 +55,7 @@ bool is_pipelined(const Tile& tile, const DeviceProfile& device);
 struct TileChoice {
   Tile tile;
   int64_t part_length = 0;  ///< Less than k if the sum should be split.
+  bool operator==(const TileChoice&) const = default;
 };
 
 enum class Splitting : uint8_t { Allowed, Done };
@@ -67,6 +68,11 @@ std::vector<Tile> candidate_tiles(const DeviceProfile& device,
 
 /// The one tile of all small products whose sizes come at run time. It is quick to build.
 Tile small_tile(const DeviceProfile& device);
+
+/// For a sum in about so many parts. It is a multiple of every depth, so any tile can take them.
+inline int64_t part_length_for(const ProductSize& size, int64_t parts) {
+  return std::min(round_up(ceil_div(size.k, parts), 32), size.k);
+}
 
 /// The batch of shorter products that a split one becomes.
 ProductSize split_size(const ProductSize& size, int64_t part_length);

@@ -4,30 +4,14 @@
 #include "base/log.hpp"
 #include "base/system.hpp"
 #include "runtime/stats.hpp"
+#include "runtime/tuning/search.hpp"
 #include "runtime/tuning/trial.hpp"
 
 namespace anygpu {
 namespace {
 
-constexpr size_t kCandidates = 10;
 /// What we expect tuning a product to take, so that the share is earned before it is spent.
-constexpr double kSecondsPerProduct = 3;
-
-/// The cost model's best, but one of each kind: where it is wrong, it is wrong about a whole kind.
-std::vector<TileChoice> shortlist(const ProductSize& size, const DeviceProfile& device) {
-  std::vector<TileChoice> chosen;
-  for (const TileChoice& choice : ranked_choices(size, Splitting::Allowed, device)) {
-    const bool has_alike = std::ranges::any_of(chosen, [&](const TileChoice& other) {
-      const Tile& a = other.tile;
-      const Tile& b = choice.tile;
-      return a.item_rows == b.item_rows && a.item_columns == b.item_columns && a.depth == b.depth &&
-             a.items() == b.items() &&
-             (other.part_length < size.k) == (choice.part_length < size.k);
-    });
-    if (!has_alike && chosen.size() < kCandidates) chosen.push_back(choice);
-  }
-  return chosen;
-}
+constexpr double kSecondsPerProduct = 4;
 
 }  // namespace
 
@@ -99,17 +83,15 @@ bool Tuner::is_spent() const {
 
 void Tuner::tune(const ProductSize& size, const Graph& product) {
   const auto start = std::chrono::steady_clock::now();
-  const std::vector<TileChoice> choices = shortlist(size, device_.trusted_profile());
   try {
     Trial trial(device_, product);
-    TileChoice best = choices[0];
-    double least = trial.measure(best).value_or(0);
-    for (const TileChoice& choice : part(choices, 1)) {
-      const std::optional<double> seconds = trial.measure(choice);
-      if (!seconds)
-        say(text("a tile gave a wrong result on {}, and is not used", device_.profile().name));
-      if (seconds && *seconds < 0.99 * least) std::tie(best, least) = std::pair(choice, *seconds);
-    }
+    const TileChoice best =
+        search_tiles(size, device_.trusted_profile(), [&](const TileChoice& choice) {
+          const std::optional<double> seconds = trial.measure(choice);
+          if (!seconds)
+            say(text("a tile gave a wrong result on {}, and is not used", device_.profile().name));
+          return seconds;
+        });
     const TuningResults found{{{device_.profile().name, size}, best}};
     remember(found);
     add_tuning(file_, found);

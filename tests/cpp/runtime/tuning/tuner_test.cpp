@@ -1,5 +1,6 @@
 #include "base/files.hpp"
 #include "runtime/stats.hpp"
+#include "runtime/tuning/search.hpp"
 #include "runtime/tuning/trial.hpp"
 #include "support.hpp"
 
@@ -61,6 +62,34 @@ TEST(Tuner, UsesStoredTilesThatFitTheDeviceUnlessItIsOff) {
   EXPECT_EQ(chosen(tuned, other), choose_tile(other, Splitting::Done, profile).tile);
   Device fixed(test_device_info(), {folder.path, Tuning::Off});
   EXPECT_NE(chosen(fixed, size), slowest.tile);
+}
+
+TEST(Search, WinsBackWhatWrongFiguresCost) {
+  // The cost model with the right figures stands in for the device.
+  const DeviceProfile real = known_profile("rx580");
+  DeviceProfile few_units = real;
+  few_units.compute_units = 2;
+  DeviceProfile many_units = real;
+  many_units.compute_units = 600;
+  for (const DeviceProfile& wrong : {few_units, many_units}) {
+    double lost = 0;
+    double still_lost = 0;
+    for (const ProductSize& size : std::vector<ProductSize>{{1, 64, 64, 200'000},
+                                                            {1, 196, 512, 4608},
+                                                            {1, 4096, 768, 768},
+                                                            {36, 128, 512, 512},
+                                                            {1, 8, 4096, 25088},
+                                                            {1, 512, 512, 3136}}) {
+      const auto time = [&](const TileChoice& choice) {
+        return estimate_seconds(size, choice, real);
+      };
+      const double right = time(choose_tile(size, Splitting::Allowed, real));
+      lost += time(choose_tile(size, Splitting::Allowed, wrong)) / right - 1;
+      still_lost += time(search_tiles(size, wrong, time)) / right - 1;
+    }
+    EXPECT_GT(lost, 1);
+    EXPECT_LT(still_lost, 0.1 * lost);
+  }
 }
 
 TEST(Trial, RefusesATileThatComputesWrongly) {
