@@ -113,9 +113,13 @@ Expr real_fourier(const Expr& x, int64_t dims) {
 }
 
 Expr inverse_real_fourier(const Expr& x, int64_t dims, int64_t length) {
-  const Expr half = transform(x, -dims, -1, 1);
+  const Expr given = transform(x, -dims, -1, 1);
   const int64_t last = std::ssize(x.shape()) - 1;
-  if (length == 0) return real_part(half).sliced(last, 0, 0);
+  if (length == 0) return real_part(given).sliced(last, 0, 0);
+  // Of the terms that are their own mirror images, the imaginary parts are not read.
+  const Expr twice = given.positions(last) * 2;
+  const Expr is_own_mirror = equal(twice, 0) | equal(twice, static_cast<double>(length));
+  const Expr half = where(is_own_mirror, real_part(given).to(DType::C64), given);
   const Expr mirror = conjugate(half.sliced(last, 1, length - x.size(last) + 1).reversed({last}));
   return real_part(inverse_fourier(joined({half, mirror}, last), 1));
 }
