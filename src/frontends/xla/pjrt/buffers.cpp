@@ -143,9 +143,8 @@ void serve_buffers(abi::Api& api) {
     return new Event{&buffer.place->device(), buffer.contents.ready};
   });
   // Tells buffers apart, but is no address.
-  answer<abi::Buffer_UnsafePointer>(api, [](Buffer& buffer) {
-    return reinterpret_cast<uintptr_t>(buffer.alive().memory.get());
-  });
+  answer<abi::Buffer_UnsafePointer>(
+      api, [](Buffer& buffer) { return reinterpret_cast<uintptr_t>(buffer.alive().memory.get()); });
   serve<abi::Buffer_CopyToDevice>(api, [](abi::Buffer_CopyToDevice& call) {
     call.answer.dst_buffer = copy_to(static_cast<Place*>(call.answer.destination), *call.subject);
   });

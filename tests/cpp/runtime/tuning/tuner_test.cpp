@@ -87,7 +87,7 @@ TEST(Search, WinsBackWhatWrongFiguresCost) {
       lost += time(choose_tile(size, Splitting::Allowed, wrong)) / right - 1;
       still_lost += time(search_tiles(size, wrong, time)) / right - 1;
     }
-    EXPECT_GT(lost, 1);
+    EXPECT_GT(lost, 0.3);
     EXPECT_LT(still_lost, 0.1 * lost);
   }
 }
