@@ -116,10 +116,8 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
     profile.unrolls_everything = profile.spills_addressed_variables = info.platform == "rusticl";
     const bool is_portable = environment("ANYGPU_PORTABLE").value_or("0") != "0";
     if (!is_portable && mentions(extensions, {"cl_nv_"}) &&
-        number<cl_uint>(device, kComputeCapabilityNvidia) >= 8) {
+        number<cl_uint>(device, kComputeCapabilityNvidia) >= 8)
       profile.matrix_unit = kNvidiaMma;
-      profile.subgroup_size = profile.wavefront;
-    }
     profile.has_packed_halves = !is_portable && mentions(extensions, {"cl_khr_fp16"}) &&
                                 multiplies_pairs(family, device_words(CL_DEVICE_NAME));
     // From an RX 570 to an H100, cards move about a byte for ten multiply-adds.

@@ -112,17 +112,11 @@ Helper on_matrix_unit(const Instruction& instruction) {
                                          type, is_wide ? 8 : 16));
 }
 
+/// From cl_khr_subgroup_shuffle.
 Helper shuffle(int64_t distance) {
-  return once(text("shuffle_xor{}", distance), text(R"(uint shuffle_xor{0}(uint x) {{
-#ifdef cl_khr_subgroup_shuffle
-  return sub_group_shuffle_xor(x, {0}u);
-#else
-  asm volatile("shfl.sync.bfly.b32 %0, %0, {0}, 31, 0xffffffff;" : "+r"(x));
-  return x;
-#endif
-}}
-)",
-                                                    distance));
+  return once(
+      text("shuffle_xor{}", distance),
+      text("uint shuffle_xor{0}(uint x) {{ return sub_group_shuffle_xor(x, {0}u); }}\n", distance));
 }
 
 /// The second form lets another device run these kernels in tests.
