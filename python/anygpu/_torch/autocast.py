@@ -11,8 +11,8 @@ from anygpu._torch.tensors import is_ours, map_tensors, tensors_in
 _NARROW = """
     addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_transpose1d
     conv_transpose2d conv_transpose3d convolution einsum gru_cell linalg_multi_dot linear lstm_cell
-    _thnn_fused_gru_cell _thnn_fused_lstm_cell matmul mm mv prelu rnn_relu_cell rnn_tanh_cell
-    scaled_dot_product_attention"""
+    conv_tbc linalg_vecdot _thnn_fused_gru_cell _thnn_fused_lstm_cell matmul mm mv prelu
+    rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention"""
 _WIDE = """
     acos asin binary_cross_entropy binary_cross_entropy_with_logits cdist cosh cosine_embedding_loss
     cosine_similarity cross_entropy_loss cumprod cumsum dist erfinv exp expm1 group_norm

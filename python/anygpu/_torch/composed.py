@@ -1,11 +1,13 @@
 """Ops that are written in other ops. What one records is kept, and recorded again without it."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from anygpu import _core
 from anygpu._torch import hooks
+from anygpu._torch.decompositions import OWN
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.kernel import (
     Arguments,
@@ -90,6 +92,17 @@ class Composed(Kernel):
             return result.detach()
 
         return map_tensors(own, outcome)
+
+
+@functools.cache
+def _kernel_of(op: Any) -> Callable[..., Any]:
+    function = OWN.get(op.name())
+    return Composed(op, function) if function else functools.partial(through_the_host, op)
+
+
+def any_other_op(op: Any, *arguments: Any, **options: Any) -> Any:
+    """One without a kernel, such as those that a package defines when it is imported."""
+    return _kernel_of(op)(*arguments, **options)
 
 
 def _place(call: Call, made: list[_core.Cell], result: Any) -> Given | Made | None:

@@ -159,6 +159,8 @@ def _alias_nccl() -> None:
 
 
 def install() -> None:
+    # It comes with PyTorch, and libraries that find it launch its kernels on what is CUDA's.
+    sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
     cuda_module.install()
     _pose_as_cuda()
     _alias_autocast()

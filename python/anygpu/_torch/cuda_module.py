@@ -144,6 +144,13 @@ class _TensorType(type):
         return is_ours and value.dtype == cls.on_host.dtype
 
 
+def _new_on_the_default_device(kind: type, *given: Any, **named: Any) -> Any:
+    """`torch.Tensor([1, 2])` follows the default type, where it ignores the default device."""
+    tensor = torch.Tensor.__base__.__new__(kind, *given, **named)
+    is_new = kind is torch.Tensor and not named and not any(map(torch.is_tensor, given))
+    return tensor.to(torch.get_default_device()) if is_new else tensor
+
+
 def _alias_tensor_types() -> None:
     kinds: dict[Any, Any] = {}
     for name in (f"{kind}Tensor" for kind in _TENSOR_TYPES.split()):
@@ -164,6 +171,8 @@ def _alias_tensor_types() -> None:
     def set_default_tensor_type(kind: Any, /) -> None:
         set_default(kinds.get(kind, kind))
         torch.set_default_device(hooks.NAME if kind in kinds else None)
+        if kind in kinds:
+            torch.Tensor.__new__ = _new_on_the_default_device
 
     torch.Tensor.type, torch.set_default_tensor_type = to_type, set_default_tensor_type
 

@@ -10,6 +10,7 @@ from anygpu._torch import hooks
 from anygpu._torch.tensors import DEVICE, is_ours, map_tensors, map_values, tensor_on, tensors_in
 
 aten = torch.ops.aten
+_NARROW = (torch.float16, torch.bfloat16)
 warned: set[str] = set()
 # Without it, their kernels leave out a result that the backward op reads.
 _LOOK_AT_REQUIRES_GRAD = (aten._sparse_mm_reduce_impl.default,)
@@ -41,6 +42,25 @@ def _write_back(tensor: Any, copy: Any) -> None:
         (tensor if tensor.shape == copy.shape else tensor.resize_(copy.shape)).copy_(copy)
 
 
+def _on_the_cpu(op: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """In float32, if the CPU's kernel lacks a narrow type, or autocast has mixed the types for an
+    op of another package."""
+    call = overload_for(op, arguments)
+    try:
+        return call(*arguments, **options)
+    except RuntimeError as error:
+        narrow = [x.dtype for x in tensors_in((arguments, options)) if x.dtype in _NARROW]
+        is_for_the_type = op.namespace != "aten" or "not implemented for" in str(error)
+        if not narrow or not is_for_the_type or hooks.schema(op).is_mutable:
+            raise
+    arguments, options = _converted((arguments, options), _NARROW, torch.float32)
+    return _converted(call(*arguments, **options), (torch.float32,), narrow[0])
+
+
+def _converted(values: Any, old: tuple[Any, ...], new: Any) -> Any:
+    return map_tensors(lambda x: x.to(new) if x.dtype in old else x, values)
+
+
 def through_the_host(op: Any, *arguments: Any, **options: Any) -> Any:
     copies: dict[int, tuple[Any, Any]] = {}
 
@@ -65,7 +85,7 @@ def through_the_host(op: Any, *arguments: Any, **options: Any) -> Any:
         return _moved(result, DEVICE) if given is None else given
 
     given, chosen = map_values(to_host, (arguments, options))
-    outcome = map_tensors(from_host, overload_for(op, given)(*given, **chosen))
+    outcome = map_tensors(from_host, _on_the_cpu(op, given, chosen))
     formals = {formal.name: formal for formal in hooks.schema(op).arguments}
     for name, value in (dict(zip(formals, arguments, strict=False)) | options).items():
         for tensor in filter(is_ours, tensors_in(value) if formals[name].is_write else []):

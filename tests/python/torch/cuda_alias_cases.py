@@ -1,6 +1,7 @@
 """test_torch_cuda_alias.py runs these under `anygpu run --cuda-as-ocl`."""
 
 import copy
+import importlib.util
 
 import pytest
 import torch
@@ -83,3 +84,22 @@ def test_a_graph_of_a_training_step_runs_only_when_replayed():
         draws.append(noise.tolist())
     torch.testing.assert_close(ours.state_dict(), model.state_dict(), check_device=False)
     assert draws[0] != draws[1]
+
+
+def test_the_old_constructor_follows_the_default_type():
+    torch.set_default_tensor_type("torch.cuda.FloatTensor")
+    try:
+        x = torch.Tensor([1, 2]) + torch.ones(2)
+        assert x.is_cuda
+        assert not torch.FloatTensor([1]).is_cuda
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+    assert not torch.Tensor([1]).is_cuda
+    assert x.tolist() == [2, 3]
+
+
+def test_a_library_finds_no_triton_and_takes_its_plain_path():
+    assert importlib.util.find_spec("triton") is None
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("triton.language")
+    assert (torch.ones(2, device="cuda") + 1).tolist() == [2, 2]

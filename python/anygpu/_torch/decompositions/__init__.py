@@ -8,8 +8,10 @@ from anygpu._torch.decompositions import (  # noqa: F401
     losses,
     optimizers,
     random,
+    regions,
     resampling,
     special,
+    synchronized,
 )
 from anygpu._torch.decompositions.table import DIFFERENTIATED, OWN, WRAPPERS
 

@@ -75,6 +75,32 @@ def geometric(x: Tensor, p: float, *, generator: None = None) -> Tensor:
     return x.copy_(((-_uniform_like(x)).log1p() / math.log1p(-p)).floor() + 1)
 
 
+@defines("_standard_gamma")
+def standard_gamma(shape: Tensor, generator: None = None) -> Tensor:
+    return _log_of_gamma(shape).exp().to(shape.dtype).clamp(min=torch.finfo(shape.dtype).tiny)
+
+
+@defines("_sample_dirichlet")
+def dirichlet(shape: Tensor, generator: None = None) -> Tensor:
+    limits = torch.finfo(shape.dtype)
+    return _log_of_gamma(shape).softmax(-1).to(shape.dtype).clamp(limits.tiny, 1 - limits.eps / 2)
+
+
+def _log_of_gamma(shape: Tensor) -> Tensor:
+    """By Marsaglia and Tsang's method, for the shape plus 1. It accepts 19 of 20 tries or more, so
+    that six tries serve all but one draw in 10^7."""
+    shape = widened(shape)
+    middle = shape + 2 / 3
+    normal = shape.new_empty(6, *shape.shape).normal_()
+    log_cube = 3 * (normal / (9 * middle).sqrt()).log1p()
+    bound = normal**2 / 2 + middle * (log_cube - log_cube.expm1())
+    is_accepted = _uniform_like(normal).log() < bound
+    chosen = torch.zeros_like(shape)
+    for accepted, one in zip(is_accepted, log_cube, strict=True):
+        chosen = torch.where(accepted, one, chosen)
+    return middle.log() + chosen - torch.empty_like(shape).exponential_() / shape
+
+
 @defines(aten.randperm.generator_out)
 def randperm(count: int, *, generator: None = None, out: Tensor) -> Tensor:
     keys = torch.empty(count, dtype=torch.int64, device=out.device).random_()

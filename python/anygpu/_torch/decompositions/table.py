@@ -11,7 +11,7 @@ _F = TypeVar("_F", bound=Function)
 aten = torch.ops.aten
 
 OWN: dict[Any, Function] = {}
-"""By op, or by name for all its overloads."""
+"""By op, or by name for all its overloads. Another package's op has its full name."""
 DIFFERENTIATED: dict[Any, Function] = {}
 """Autograd sees inside these, so they need no backward op."""
 WRAPPERS: dict[Any, Callable[[Function, dict[Any, Function]], Function]] = {}

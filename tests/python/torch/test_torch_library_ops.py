@@ -1,0 +1,85 @@
+"""Ops that libraries call in each step, and that OpInfo leaves out."""
+
+import anygpu
+import pytest
+import torch
+import torchvision
+from scipy import stats
+
+
+@pytest.mark.usefixtures("all_on_device")
+@pytest.mark.parametrize(("sampling", "aligned"), [(2, False), (-1, True)])
+def test_roi_align_and_its_gradient(sampling, aligned):
+    x, back = torch.randn(2, 3, 7, 9), torch.randn(4, 3, 2, 3)
+    inside, beyond, point = [0, 1, 2, 12, 9], [1, -6, -5, 25, 20], [1, 4, 4, 4, 4]
+    regions = torch.tensor([inside, beyond, point, [0, 15, 11, 17.5, 13.5]])
+
+    def run(device):
+        given = x.to(device).requires_grad_()
+        y = torchvision.ops.roi_align(given, regions.to(device), (2, 3), 0.5, sampling, aligned)
+        return y, *torch.autograd.grad(y, given, back.to(device))
+
+    torch.testing.assert_close(run("ocl"), run("cpu"), check_device=False)
+
+
+@pytest.mark.filterwarnings("ignore:anygpu")
+def test_an_op_on_the_host_takes_the_types_that_autocast_gives_it(on_device):
+    boxes, scores = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [5, 5, 8, 8]]), torch.arange(3.0)
+    fallbacks = anygpu.stats()["host_fallbacks"]
+    with on_device():
+        kept = torchvision.ops.nms(boxes.to("ocl"), scores.to("ocl").half(), 0.5)
+    assert kept.tolist() == [2, 1]
+    assert anygpu.stats()["host_fallbacks"] == fallbacks + 1
+
+
+@pytest.mark.usefixtures("all_on_device")
+def test_gamma_and_beta_have_their_distributions():
+    shapes = [0.1, 1, 300]
+    given = torch.tensor(shapes, device="ocl")
+    gammas = torch.distributions.Gamma(given, 1.0, validate_args=False).sample([20000]).cpu()
+    betas = torch.distributions.Beta(given, 2.0, validate_args=False).sample([20000]).cpu()
+    for shape, gamma, beta in zip(shapes, gammas.T, betas.T, strict=True):
+        assert stats.kstest(gamma, stats.gamma(shape).cdf).pvalue > 1e-3
+        assert stats.kstest(beta, stats.beta(shape, 2).cdf).pvalue > 1e-3
+
+
+@pytest.mark.usefixtures("all_on_device")
+def test_the_steps_of_synchronised_batch_normalisation_give_that_of_the_joined_batch():
+    x, back, norm = (
+        torch.randn(4, 3, 2).requires_grad_(),
+        torch.randn(4, 3, 2),
+        torch.nn.BatchNorm1d(3),
+    )
+    running = [one.to("ocl") for one in (norm.running_mean, norm.running_var)]
+    weight, bias = (one.data.normal_().to("ocl") for one in norm.parameters())
+    y = norm(x)
+    y.backward(back)
+
+    xs, backs = (one.detach().to("ocl").split([1, 3]) for one in (x, back))
+    counts = torch.tensor([2, 6], device="ocl")
+    each = map(
+        torch.stack, zip(*(torch.batch_norm_stats(one, norm.eps) for one in xs), strict=True)
+    )
+    joined = torch.batch_norm_gather_stats_with_counts(
+        xs[0], *each, *running, 0.1, norm.eps, counts
+    )
+    parts = [
+        torch.batch_norm_backward_reduce(*pair, *joined, weight, True, True, True)
+        for pair in zip(backs, xs, strict=True)
+    ]
+    sums = list(map(torch.add, *parts))
+    found = (
+        torch.batch_norm_elemt(xs[1], weight, bias, *joined, norm.eps),
+        torch.batch_norm_backward_elemt(backs[1], xs[1], *joined, weight, *sums[:2], counts),
+        *sums[2:],
+        *running,
+    )
+    expected = (
+        y[1:],
+        x.grad[1:],
+        norm.weight.grad,
+        norm.bias.grad,
+        norm.running_mean,
+        norm.running_var,
+    )
+    torch.testing.assert_close(found, expected, check_device=False)
