@@ -36,9 +36,7 @@ def test_the_cnn_learns_and_its_file_works_in_stock_keras(command, python, root,
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
-def test_it_runs_with_tensorflows_imports_and_a_second_start_makes_nothing(
-    command, root, tmp_path
-):
+def test_it_runs_with_tensorflows_imports_and_a_second_start_makes_nothing(command, root, tmp_path):
     source = (root / "examples/mnist_cnn.py").read_text()
     source = source.replace("import keras\n", "from tensorflow import keras\n")
     source = source.replace("from keras import", "from tensorflow.keras import")

@@ -26,8 +26,9 @@ for case, config in {
         "llama", quantization_config=config, device_map="cpu" if observe.cpu else "auto"
     )
     assert (model.device.type == "cpu") == observe.cpu
+    model.train()  # In evaluation, some CPUs take a shortcut through bfloat16.
     with torch.no_grad():
-        observe.result(case, model(tokens.to(model.device)).logits, tolerance=2e-3)
+        observe.result(case, model(tokens.to(model.device)).logits, tolerance=1e-3)
 
 inputs = inputs.to(model.device)
 for kind in (bnb.optim.PagedAdamW8bit, bnb.optim.Adam8bit):

@@ -45,3 +45,13 @@ for epochs in (1, 2):
     observe.result(f"loss after {epochs}", trainer.callback_metrics["validation loss"])
 model = Autoencoder.load_from_checkpoint(checkpoint)
 observe.result("predictions", torch.cat(trainer.predict(model, loader)))
+
+mixed = lightning.Trainer(accelerator="cpu" if observe.cpu else "gpu", precision="bf16-mixed")
+predictions = torch.cat(mixed.predict(model, loader))
+assert predictions.dtype == torch.bfloat16
+observe.result("in bfloat16", predictions, tolerance=2e-2)
+
+fabric = lightning.Fabric(accelerator=accelerator)
+outputs = fabric.setup(model)(next(iter(fabric.setup_dataloaders(loader))))
+assert outputs.is_cpu == observe.cpu
+observe.result("under Fabric", outputs)

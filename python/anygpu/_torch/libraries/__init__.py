@@ -7,6 +7,7 @@ from typing import Any
 
 from anygpu._devices import say
 from anygpu._imports import when_imported
+from anygpu._torch import cuda_names
 from anygpu._torch.libraries import bitsandbytes, data_parallel, hugging_face, lightning
 
 
@@ -19,8 +20,9 @@ def _if_known(adapt: Callable[[Any], None], module: Any) -> None:
 
 
 def install(as_cuda: bool) -> None:
-    if as_cuda:  # transformers would download kernels that are compiled for CUDA.
+    if as_cuda:  # transformers would download code for CUDA, and bitsandbytes would call its own.
         os.environ.setdefault("USE_HUB_KERNELS", "NO")
+        cuda_names.told_the_truth.add("bitsandbytes")
     adapters: dict[str, Callable[[Any], None]] = {
         "accelerate.state": hugging_face.adapt_accelerate,
         "bitsandbytes": bitsandbytes.adapt,

@@ -1,6 +1,7 @@
 """Hugging Face's libraries try the devices on their lists, and then take the CPU in silence."""
 
 import functools
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,8 @@ def adapt_training_arguments(module: Any) -> None:
 
     def choose(arguments: Any) -> Any:
         device = theirs(arguments)
-        if (
-            device.type == "cpu"
-            and getattr(arguments.distributed_state, "device", None) == our_device()
-        ):
+        accelerates = getattr(arguments.distributed_state, "device", None)
+        if device.type == "cpu" and accelerates == our_device():
             arguments._n_gpu = 1
             return our_device()
         return device
@@ -51,12 +50,9 @@ def adapt_trainer(module: Any) -> None:
 
     def load_ours_too(trainer: Any, checkpoint: str | None) -> None:
         load(trainer, checkpoint)
-        if (
-            checkpoint
-            and trainer.args.device == our_device()
-            and file_of(trainer, checkpoint).exists()
-        ):
-            ocl.set_rng_state(torch.load(file_of(trainer, checkpoint), weights_only=True))
+        is_ours = trainer.args.device == our_device()
+        if is_ours and checkpoint and (file := file_of(trainer, checkpoint)).exists():
+            ocl.set_rng_state(torch.load(file, weights_only=True))
 
     module.Trainer._save_rng_state, module.Trainer._load_rng_state = save_ours_too, load_ours_too
 
@@ -66,11 +62,13 @@ def adapt_pipeline(module: Any) -> None:
     create = module.Pipeline.__init__
 
     @functools.wraps(create)
-    def init(pipeline: Any, model: Any, *given: Any, device: Any = None, **named: Any) -> None:
+    def init(*given: Any, **named: Any) -> None:
+        call = inspect.signature(create).bind(*given, **named)
+        device, model = call.arguments.get("device"), call.arguments["model"]
         wants_gpu = device is None or (isinstance(device, int) and device >= 0)
         if wants_gpu and getattr(model, "hf_device_map", None) is None and is_ours_best():
-            device = our_device()
-        create(pipeline, model, *given, device=device, **named)
+            call.arguments["device"] = our_device()
+        create(*call.args, **call.kwargs)
 
     module.Pipeline.__init__ = init
 
