@@ -69,6 +69,17 @@ void cut() { recorder().cut(); }
 void set_updating(bool is_updating) { recorder().set_updating(is_updating); }
 void check() { recorder().check(); }
 
+void start_timing() { recorder().start_timing(); }
+
+std::vector<Record> stop_timing() {
+  return each(recorder().stop_timing(), [](const lazy::Timeline::Launch& launch) {
+    const auto [start, end] = launch.timed.event->times();
+    return Record{{"kernel", launch.timed.kernel},           {"op", launch.op},
+                  {"recorded_ns", launch.recorded_ns},       {"queued_ns", launch.timed.queued_ns},
+                  {"start_ns", static_cast<int64_t>(start)}, {"end_ns", static_cast<int64_t>(end)}};
+  });
+}
+
 std::pair<int64_t, int64_t> random_state() {
   return {default_generator.seed, default_generator.counter};
 }

@@ -35,6 +35,8 @@ ANYGPU_EXPORT void flush();
 ANYGPU_EXPORT void cut();
 ANYGPU_EXPORT void set_updating(bool is_updating);
 ANYGPU_EXPORT void check();
+ANYGPU_EXPORT void start_timing();
+ANYGPU_EXPORT std::vector<Record> stop_timing();
 
 /// The seed, and how many numbers were drawn.
 ANYGPU_EXPORT std::pair<int64_t, int64_t> random_state();

@@ -80,6 +80,8 @@ void bind_lazy(nb::module_& module) {
   module.def("set_updating",
              [](bool is_updating) { between_signals([=] { bridge::set_updating(is_updating); }); });
   module.def("check", [] { between_signals(bridge::check); });
+  module.def("start_timing", [] { between_signals(bridge::start_timing); });
+  module.def("stop_timing", &bridge::stop_timing);
   module.def("random_state", &bridge::random_state);
   module.def("set_random_state", &bridge::set_random_state);
   module.def("memory", &bridge::memory);

@@ -73,13 +73,14 @@ Torch& torch() {
 }
 
 /// No process has memory up here, so a read of one ends the process and never gives wrong numbers.
+constexpr uintptr_t kFirstAddress = uintptr_t{1} << 57;
+
 /// Storages do not overlap, since libraries find tied weights by their addresses.
 uintptr_t next_address(size_t bytes) {
-  constexpr uintptr_t first = uintptr_t{1} << 57;
   constexpr uintptr_t last = uintptr_t{1} << 62;
   constexpr size_t page = 4096;
-  static uintptr_t address = first;
-  if (address > last) address = first;
+  static uintptr_t address = kFirstAddress;
+  if (address > last) address = kFirstAddress;
   return std::exchange(address, address + (bytes / page + 1) * page);
 }
 
@@ -259,6 +260,7 @@ void bind_torch_calls(nb::module_& module) {
                torch().generator_type = generator_type.inc_ref();
                torch().from_dlpack = from_dlpack.inc_ref();
              });
+  module.attr("FIRST_ADDRESS") = kFirstAddress;
   module.def("next_address", &next_address);
   nb::class_<Blank>(module, "Blank").def(nb::init<uint8_t, uint8_t, Words, Words>());
   nb::class_<Call>(module, "Call")

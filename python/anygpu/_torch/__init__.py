@@ -19,12 +19,23 @@ def _register() -> str:
         return "another package has taken its one place for a new device"
     if not is_wanted and hooks.has_own_accelerator():
         return "it keeps its own accelerator, unless ANYGPU_DEVICE is set or `anygpu run` starts it"
-    from anygpu._torch import accelerator, generators, libraries, native, ocl, storages
+    from anygpu._torch import (
+        accelerator,
+        distributed,
+        generators,
+        libraries,
+        native,
+        ocl,
+        profiler,
+        storages,
+    )
 
     native.register_device(ocl)
     generators.install()
     storages.install()
+    distributed.install()
     accelerator.install()
+    profiler.install(as_cuda)
     libraries.install(as_cuda)
     if as_cuda:
         from anygpu._torch import cuda_alias

@@ -81,6 +81,16 @@ def set_storage_size(storage: Any, size: int) -> None:
     ctypes.c_int64.from_address(storage._cdata + _place_of_storage_size()).value = size
 
 
+def tensor_at(address: int) -> Any:
+    """The tensor whose c10::TensorImpl is there."""
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_size_t] * 3)
+    return _C._wrap_tensor_impl(make(("PyCapsule_New", ctypes.pythonapi))(address, 0, 0))
+
+
+def import_capsules_with(function: Callable[[Any], Any]) -> None:
+    _C._from_dlpack = function
+
+
 def is_plain_data(tensor: Any) -> bool:
     """Not of a subclass that carries out ops itself, such as a fake or a distributed tensor."""
     return not _C._dispatch_keys(tensor).has(_C.DispatchKey.Python)

@@ -191,6 +191,8 @@ class Kernel:
             if value.is_complex():
                 return value.to(DEVICE)
             return torch.scalar_tensor(value.item(), dtype=value.dtype, device=DEVICE)
+        if not hasattr(value.untyped_storage(), "cell"):
+            raise RuntimeError("a tensor on 'ocl' cannot be made from an address")
         return resolved(value)
 
 

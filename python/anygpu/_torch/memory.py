@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from anygpu import _core
-from anygpu._torch import choice, hooks
+from anygpu._torch import choice, hooks, storages
 from anygpu._torch.kernel import resolved
 from anygpu._torch.tensors import (
     DEVICE,
@@ -138,7 +138,6 @@ def _with_device_checked(make: _Function) -> _Function:
 
 
 def _place(tensor: Any, storage: Any, offset: int, sizes: Any, strides: Any = ()) -> Any:
-    """A storage cannot grow. A larger one shares its cell, so that views still see all writes."""
     storage = getattr(storage, "_untyped_storage", storage)
     if storage.device != DEVICE:
         raise RuntimeError(f"a tensor on {DEVICE} cannot take a storage on {storage.device}")
@@ -146,11 +145,7 @@ def _place(tensor: Any, storage: Any, offset: int, sizes: Any, strides: Any = ()
     shape = torch.empty_strided(sizes, strides or shape.stride(), dtype=tensor.dtype, device="meta")
     needed = shape.numel() and offset * tensor.itemsize + bytes_spanned(shape)
     if needed > storage.nbytes():
-        cell = storage.cell
-        if needed > cell.bytes:
-            old = tensor_on(storage_of(cell), torch.uint8, (cell.bytes,), (1,))
-            cell.assign(aten.constant_pad_nd(old, (0, needed - cell.bytes)).untyped_storage().cell)
-        storage = storage_of(cell)
+        storages.resize(storage, needed)
     hooks.set_storage(tensor, storage, offset, sizes, shape.stride())
     return tensor
 
@@ -184,6 +179,7 @@ def kernels(lowered: dict[Any, _Function]) -> dict[Any, _Function]:
         aten.copy_.default: _copy(lowered[aten.copy_.default]),
         aten._to_copy.default: _to_copy(lowered[aten._to_copy.default]),
         aten._local_scalar_dense.default: lambda tensor: _download(tensor).item(),
+        aten._lazy_clone.default: torch.clone,
         aten.resize_.default: _resize,
         aten.set_.default: lambda tensor: _set_to(tensor, tensor.new_empty(0)),
         aten.set_.source_Tensor: _set_to,

@@ -1,6 +1,7 @@
 """`torch.ocl`: what `torch.cuda` is to CUDA."""
 
 import contextlib
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -97,6 +98,21 @@ def current_device() -> int:
 @contextlib.contextmanager
 def device(_device: Any) -> Iterator[None]:
     yield
+
+
+device_of = device
+
+
+def get_device_properties(device: Any = None) -> Any:
+    return types.SimpleNamespace(
+        name=get_device_name(),
+        total_memory=mem_get_info()[1],
+        multi_processor_count=compute_units(),
+    )
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
 
 
 def get_amp_supported_dtype() -> list[Any]:

@@ -14,6 +14,7 @@ from anygpu._torch import (
     compiling,
     decompositions,
     distributed,
+    dlpack,
     hooks,
     layouts,
     memory,
@@ -21,7 +22,7 @@ from anygpu._torch import (
     training,
     transformer,
 )
-from anygpu._torch.composed import Composed
+from anygpu._torch.composed import Composed, any_other_op
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.lowered import Lowered
 from anygpu._torch.tensors import is_ours, map_tensors
@@ -150,7 +151,7 @@ def register_all() -> None:
     _core.meet_torch(torch.Tensor, type(torch.default_generator), hooks.from_dlpack)
     for op, kernel in _kernels().items():
         hooks.implement(op, kernel)
-    hooks.implement_the_rest(through_the_host)
+    hooks.implement_the_rest(any_other_op)
     for op, function in decompositions.DIFFERENTIATED.items():
         hooks.implement(op, function, hooks.AUTOGRAD_KEY)
     for key in (hooks.KEY, hooks.AUTOGRAD_KEY):
@@ -159,6 +160,7 @@ def register_all() -> None:
     autocast.register()
     distributed.register()
     storages.register()
+    dlpack.register()
     hooks.print_from_the_host(
         lambda x: type(x) in (torch.Tensor, torch.nn.Parameter) and is_ours(x)
     )

@@ -38,7 +38,7 @@ def _item(storage: Any, index: Any) -> Any:
     return _bytes_in(storage)[index].item()
 
 
-def _resize(storage: Any, size: int) -> Any:
+def resize(storage: Any, size: int) -> Any:
     """Offloading and FSDP free a tensor's memory this way, and later give it back."""
     if size != storage.nbytes():
         resized = torch.empty(size, dtype=torch.uint8, device=storage.device)
@@ -70,7 +70,7 @@ _METHODS: dict[str, Any] = {
     "_set_from_file": _set_from_file,
     "_byteswap": _byteswap,
     "__getitem__": _item,
-    "resize_": _resize,
+    "resize_": resize,
     "share_memory_": _share_memory,
     "tolist": lambda storage: _bytes_in(storage).tolist(),
 }
@@ -103,3 +103,6 @@ def install() -> None:
 
     storage.__new__ = staticmethod(new)
     storage.new = lambda self: storage(device=self.device)
+    torch.utils.generate_methods_for_privateuse1_backend(
+        for_tensor=False, for_module=False, for_packed_sequence=False, for_storage=True
+    )

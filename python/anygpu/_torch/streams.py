@@ -21,6 +21,7 @@ class Stream(torch.Stream):  # type: ignore[misc]
     """All streams are the device's one stream, so work happens in the order of the program."""
 
     priority = 0
+    priority_range = staticmethod(lambda: (0, 0))
 
     def __new__(cls, device: Any = None, priority: int = 0, **_named: Any) -> Any:
         return super().__new__(cls, stream_id=0, device_index=0, device_type=hooks.DEVICE_TYPE)

@@ -2,9 +2,11 @@
 
 import copy
 import io
+import json
 import pickle
 from multiprocessing.reduction import ForkingPickler
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -69,6 +71,50 @@ def test_a_storage_is_freed_and_given_back():
     storage.resize_(x.nbytes)
     x.fill_(7)
     assert view.tolist() == [7, 7]
+
+
+def test_storages_move_by_the_devices_name_and_do_not_overlap():
+    storage = torch.ones(2**12).untyped_storage().ocl()
+    assert storage.is_ocl
+    assert not storage.cpu().is_ocl
+    assert torch.ones(1).to("ocl").data_ptr() >= storage.data_ptr() + storage.nbytes()
+
+
+def test_dlpack_shares_within_pytorch_and_copies_for_others():
+    x = torch.arange(6.0).to("ocl")
+    torch.from_dlpack(x[2:4]).neg_()
+    torch.from_dlpack(torch.to_dlpack(x[::5])).add_(1)
+    torch.from_dlpack(x, copy=True).zero_()
+    assert np.from_dlpack(x, device="cpu").tolist() == [1, 1, -2, -3, 4, 6]
+    assert torch.from_dlpack(x[:0]).sum() == 0
+    assert torch.from_dlpack(np.ones(2), device="ocl").add(1).tolist() == [2, 2]
+
+
+@on_device
+def test_profilers_charge_kernels_to_the_lines_that_recorded_them(tmp_path):
+    def step():
+        with torch.profiler.record_function("product"):
+            y = x @ x
+        with torch.profiler.record_function("view"):
+            y = y.T
+        return y.cpu()
+
+    x = torch.ones(64, 64).to("ocl")
+    with torch.profiler.profile(with_stack=True) as profile:
+        step()
+    with torch.autograd.profiler.profile(use_device="ocl") as older:
+        step()
+    for found in (profile, older):
+        rows = {row.key: row for row in found.key_averages()}
+        assert rows["product"].device_time_total == rows["aten::mm"].self_device_time_total > 0
+        assert rows["view"].device_time_total == 0
+        assert "Self OCL time total" in found.key_averages().table(sort_by="device_time_total")
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    kernel = [event for event in events if event.get("cat") == "kernel"][-1]
+    read = next(event for event in events if event["name"] == "aten::_to_copy")
+    assert kernel["args"]["op"] == "mm"
+    assert read["ts"] < kernel["ts"] < kernel["ts"] + kernel["dur"] < read["ts"] + read["dur"]
 
 
 def test_factories_give_pinned_memory():

@@ -2,11 +2,11 @@
 
 import copy
 
-import anygpu
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch_counts import new_programs
 
 pytestmark = pytest.mark.usefixtures("all_on_device")
 
@@ -14,10 +14,10 @@ pytestmark = pytest.mark.usefixtures("all_on_device")
 def measured(work):
     """The result, the memory that it took at most, and how many programs were compiled."""
     torch.ocl.reset_peak_memory_stats()
-    before, compiled = torch.ocl.memory_allocated(), anygpu.stats()["programs_compiled"]
+    before, compiled = torch.ocl.memory_allocated(), new_programs()
     result = work()
     peak = torch.ocl.max_memory_allocated() - before
-    return result, peak, anygpu.stats()["programs_compiled"] - compiled
+    return result, peak, new_programs() - compiled
 
 
 def gradients(blocks, x, device, call, wrap=lambda forward: forward):

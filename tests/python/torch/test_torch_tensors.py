@@ -7,6 +7,7 @@ import random
 import anygpu
 import pytest
 import torch
+from torch_counts import new_programs
 
 pytestmark = pytest.mark.usefixtures("all_on_device")
 
@@ -68,7 +69,7 @@ def test_views_of_another_type_and_a_growing_storage_see_writes():
         bits[1] += 1 << 23
         x.resize_(6)[4:] = 7
         x[0] = 5
-        return x, bits, first
+        return x, bits, first, first.as_strided((6,), (1,)), x._lazy_clone().add_(1)
 
     on_both(run)
 
@@ -109,7 +110,7 @@ def test_changing_numbers_compile_nothing():
         optimizer.zero_grad()
         (weight * (step + 0.5)).square().sum().backward()
         optimizer.step()
-        compiled.append(count("programs_compiled"))
+        compiled.append(new_programs())
     assert compiled[2] == compiled[-1]
 
 
@@ -134,11 +135,11 @@ def test_reading_what_follows_from_numbers_alone_runs_nothing_else():
 
 def test_a_loop_that_reads_nothing_is_cut_and_reuses_its_plan():
     x = torch.zeros(4, device="ocl")
-    compiled = count("programs_compiled")
+    compiled = new_programs()
     for _ in range(8000):
         x = (x + 1).neg().abs()
     assert x.tolist() == [8000] * 4
-    assert count("programs_compiled") - compiled <= 4
+    assert new_programs() - compiled <= 4
 
 
 def test_seeds_repeat_and_distributions_have_their_moments():

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
+from torch_counts import new_programs
 
 pytestmark = pytest.mark.usefixtures("all_on_device")
 
@@ -120,9 +121,9 @@ def test_autocast_does_not_reach_into_a_decomposed_op():
 def test_a_decomposed_op_follows_the_precision_of_products():
     def programs_compiled(precision):
         torch.set_float32_matmul_precision(precision)
-        before = anygpu.stats()["programs_compiled"]
+        before = new_programs()
         assert torch.mv(matrix, matrix[0]).tolist() == [13] * 5
-        return anygpu.stats()["programs_compiled"] - before
+        return new_programs() - before
 
     matrix = torch.ones(5, 13).to("ocl")
     assert [programs_compiled(word) for word in ("high", "high", "highest")] == [1, 0, 1]

@@ -46,6 +46,7 @@ void Recorder::record(const Recipe::Step& step, std::vector<ContentPtr>& content
                       std::span<const Number> numbers, Generator& generator) {
   const Function& function = *step.function;
   Tape::Step recorded{.function = step.function, .thread = this_thread()};
+  if (timeline_) recorded.recorded_ns = Timeline::now();
   Threads suspects = function.checks ? only(recorded.thread) : 0;
   for (const int operand : step.operands) {
     recorded.operands.push_back(place_of(contents[operand]));
@@ -237,7 +238,9 @@ EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
 
 bool Recorder::run_whole() try {
   const std::vector<int> held = tape_.held_places();
+  const int64_t start_ns = Timeline::now();
   std::vector<Buffer> buffers = programs_.run(tape_, held);
+  if (timeline_) timeline_->add_run(start_ns, tape_.steps_for(held));
   for (size_t i = 0; i < held.size(); ++i)
     tape_.places[held[i]].made.lock()->buffer = std::move(buffers[i]);
   return true;
@@ -272,6 +275,19 @@ void Recorder::check() {
   flush();
   errors_.raise_any_failure();
   errors_.raise_failed_check(only(this_thread()));
+}
+
+void Recorder::start_timing() {
+  flush();
+  device_.take_times(true);
+  timeline_.emplace();
+}
+
+std::vector<Timeline::Launch> Recorder::stop_timing() {
+  const Timeline timeline = std::exchange(timeline_, std::nullopt).value_or(Timeline());
+  const std::vector<TimedLaunch> launches = device_.take_timed_launches();
+  device_.take_times(false);
+  return each(launches, [&](const TimedLaunch& launch) { return timeline.explain(launch); });
 }
 
 }  // namespace anygpu::lazy

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 
 #include "frontends/torch/recorder/cuts.hpp"
 #include "frontends/torch/recorder/late_errors.hpp"
+#include "frontends/torch/recorder/timeline.hpp"
 
 namespace anygpu::lazy {
 
@@ -51,6 +53,11 @@ class Recorder {
   /// Flushes, and fails if an op of this thread's was left out, or one of its checks has failed.
   void check();
 
+  /// Flushes, and has the device time its launches from now on.
+  void start_timing();
+  /// Waits for the launches since then. It runs nothing that is still on the tape.
+  std::vector<Timeline::Launch> stop_timing();
+
  private:
   int place_of(const ContentPtr& content);
   void record(const Recipe::Step& step, std::vector<ContentPtr>& contents,
@@ -66,6 +73,7 @@ class Recorder {
   LateErrors errors_;
   Tape tape_;
   Cuts cuts_;
+  std::optional<Timeline> timeline_;
   int64_t reads_ = 0;     ///< Flushes and downloads.
   int64_t uploaded_ = 0;  ///< Bytes, since the last look at the tape's inputs.
   std::multimap<size_t, std::weak_ptr<const Function>> functions_;

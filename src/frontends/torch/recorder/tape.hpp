@@ -62,6 +62,7 @@ struct Tape {
     int first_result = 0;
     int64_t thread = 0;
     int veto = -1;  ///< An input with a fault code. Unless that is 0, the step's writes are undone.
+    int64_t recorded_ns = 0;  ///< Only for a Timeline.
 
     int end_of_results() const {
       return first_result + static_cast<int>(function->graph.results.size());
