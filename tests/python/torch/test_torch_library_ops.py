@@ -83,3 +83,15 @@ def test_the_steps_of_synchronised_batch_normalisation_give_that_of_the_joined_b
         norm.running_var,
     )
     torch.testing.assert_close(found, expected, check_device=False)
+
+
+@pytest.mark.usefixtures("all_on_device")
+def test_products_of_narrow_types_keep_their_wide_sums():
+    a, b = torch.randint(-128, 128, (2, 8, 8), dtype=torch.int8)
+    exact, total = a.int() @ b.int(), torch.ones(8, 8, device="ocl")
+    a, b = a.to("ocl"), b.to("ocl")
+    torch.addmm(total, a.bfloat16(), b.bfloat16(), out_dtype=torch.float32, out=total)
+    assert total.tolist() == (exact + 1).tolist()
+    assert torch._int_mm(a, b).tolist() == exact.tolist()
+    halves = torch.full((8,), 0.5, device="ocl")
+    assert torch._weight_int8pack_mm(a.float(), b.T, halves).tolist() == (exact / 2).tolist()

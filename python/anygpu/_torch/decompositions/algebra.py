@@ -1,12 +1,13 @@
 """Linear algebra, from the factorisations that src/frontends/torch/aten has."""
 
+import functools
 from typing import Any
 
 import torch
 from torch.linalg import solve_triangular
 
 from anygpu._torch import hooks
-from anygpu._torch.decompositions.table import Tensor, aten, count_to, defines
+from anygpu._torch.decompositions.table import Tensor, aten, count_to, defines, widened
 
 
 def _identity(size: int, like: Tensor) -> Tensor:
@@ -31,6 +32,30 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, **scales: Any) -> Tensor:
     if a.shape[0] != b.shape[0]:
         raise RuntimeError(f"addbmm: the batches differ in size, {a.shape[0]} and {b.shape[0]}")
     return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **scales)
+
+
+def _product_into(op: Any, *operands: Any, out: Tensor, **scales: Any) -> Tensor:
+    product = op(*operands, **scales)
+    if out.dtype != product.dtype:
+        raise RuntimeError(f"out must be of out_dtype, {product.dtype}, but is of {out.dtype}")
+    return out.resize_(product.shape).copy_(product)
+
+
+# The CPU has no products with an `out_dtype`, so their forms with `out=` are not derived.
+for _op in (aten.mm, aten.bmm, aten.addmm, aten.baddbmm):
+    defines(_op.dtype_out)(functools.partial(_product_into, _op.dtype))
+
+
+@defines("_int_mm")
+def int_mm(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype not in (torch.int8, torch.uint8) or b.dtype != torch.int8:
+        raise RuntimeError(f"_int_mm expects matrices of int8, but got {a.dtype} and {b.dtype}")
+    return a.int().mm(b.int())
+
+
+@defines("_weight_int8pack_mm")
+def scaled_int_mm(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+    return (widened(x).mm(weight.T.float()) * scales).to(x.dtype)
 
 
 @defines("linalg_vector_norm")
