@@ -22,13 +22,29 @@ def test_roi_align_and_its_gradient(sampling, aligned):
     torch.testing.assert_close(run("ocl"), run("cpu"), check_device=False)
 
 
+@pytest.mark.usefixtures("all_on_device")
+def test_suppression_of_scattered_boxes_of_a_chain_and_of_none():
+    corners = torch.randint(8, (24, 2)).float()
+    scattered = torch.cat([corners, corners + torch.randint(6, (24, 2))], 1)
+    chain = torch.tensor([0.0, 0, 3, 3]) + torch.arange(24)[:, None] * torch.tensor([1, 0, 1, 0])
+    for boxes, scores in (
+        (scattered, torch.randint(5, (24,)).float()),
+        (chain, -torch.arange(24.0)),
+        (chain[:0], torch.ones(0)),
+    ):
+        found = torchvision.ops.nms(boxes.to("ocl"), scores.to("ocl"), 0.25)
+        assert found.tolist() == torchvision.ops.nms(boxes, scores, 0.25).tolist()
+
+
 @pytest.mark.filterwarnings("ignore:anygpu")
 def test_an_op_on_the_host_takes_the_types_that_autocast_gives_it(on_device):
-    boxes, scores = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [5, 5, 8, 8]]), torch.arange(3.0)
+    x, regions = torch.randn(1, 2, 4, 4).bfloat16(), torch.tensor([[0.0, 0, 0, 3, 3]])
     fallbacks = anygpu.stats()["host_fallbacks"]
     with on_device():
-        kept = torchvision.ops.nms(boxes.to("ocl"), scores.to("ocl").half(), 0.5)
-    assert kept.tolist() == [2, 1]
+        found = torchvision.ops.roi_pool(x.to("ocl") * 2, regions.to("ocl"), 2).cpu()
+    torch.testing.assert_close(
+        found, torchvision.ops.roi_pool(x.float() * 2, regions, 2).bfloat16()
+    )
     assert anygpu.stats()["host_fallbacks"] == fallbacks + 1
 
 

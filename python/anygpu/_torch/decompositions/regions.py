@@ -1,10 +1,12 @@
-"""torchvision's RoIAlign, which detectors run on their largest feature maps."""
+"""The ops of torchvision that detectors call in each step."""
 
 import torch
 
 from anygpu._torch.decompositions.table import Tensor, count_to, defines, widened
 
-_MOST_ELEMENTS = 2**26  # Of a temporary of the gradient.
+_MOST_ELEMENTS = 2**26  # Of a temporary.
+_ROUNDS_PER_READ = 4
+_MOST_ROUNDS = 64
 
 
 def _taps(
@@ -61,3 +63,25 @@ def roi_align_backward(
         down = _as_matrix(rows, down, batch * tall).flatten(0, 1)
         total = total + down.T @ spread.view(len(down), channels * wide)
     return total.view(batch, tall, channels, wide).transpose(1, 2).to(back.dtype).contiguous()
+
+
+@defines("torchvision::nms")
+def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+    """A box stays unless a better one that stays overlaps it. That rule is applied to all boxes at
+    once until nothing changes, which takes as many rounds as the longest chain of overlaps. The
+    CPU is left the many boxes, the long chains and the errors."""
+    if scores.dim() != 1 or boxes.shape != (len(scores), 4) or len(boxes) ** 2 > _MOST_ELEMENTS:
+        return NotImplemented
+    order = scores.argsort(descending=True, stable=True)
+    left, top, right, bottom = widened(boxes)[order].unbind(1)
+    wide = right.minimum(right[:, None]) - left.maximum(left[:, None])
+    tall = bottom.minimum(bottom[:, None]) - top.maximum(top[:, None])
+    shared, areas = wide.clamp(min=0) * tall.clamp(min=0), (right - left) * (bottom - top)
+    is_hidden_by = (shared / (areas + areas[:, None] - shared) > threshold).tril(-1)
+    stays = torch.ones_like(order, dtype=torch.bool)
+    for _ in range(_MOST_ROUNDS // _ROUNDS_PER_READ):
+        for _ in range(_ROUNDS_PER_READ):
+            before, stays = stays, ~(is_hidden_by & stays).any(1)
+        if torch.equal(before, stays):
+            return order[stays]
+    return NotImplemented
