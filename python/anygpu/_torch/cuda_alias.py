@@ -1,5 +1,6 @@
 """`anygpu run --cuda-as-ocl`: what a script asks of "cuda", it gets of "ocl"."""
 
+import ctypes
 import functools
 import sys
 import threading
@@ -12,6 +13,7 @@ import torch
 from anygpu._torch import cuda_module, hooks, ocl
 from anygpu._torch.cuda_names import NAMES_OF_DEVICES, is_script, renamed, renaming
 
+_TP_STR = 70  # In Python's stable ABI.
 _WITH_FAST_PATHS = ("torch.nn.modules.activation", "torch.nn.modules.transformer")
 
 
@@ -68,9 +70,24 @@ def _to_device(tensor: Any, device: Any = None, non_blocking: bool = False, **op
     return tensor.to(torch.device(hooks.NAME, index), **options)
 
 
+def _replace_str(kind: type, method: Callable[[Any], str]) -> None:
+    """Of a class that is written in C. `str` reads a slot, which must be that of a Python class."""
+    get_slot = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_int)(
+        ("PyType_GetSlot", ctypes.pythonapi)
+    )
+    words = (ctypes.c_size_t * 32).from_address(id(kind))
+    hooks.replace_attribute(kind, "__str__", method)
+    in_python = type("InPython", (), {"__str__": method})
+    words[list(words).index(get_slot(kind, _TP_STR))] = get_slot(in_python, _TP_STR)
+
+
 def _pose_as_cuda() -> None:
-    """Libraries test a device's type before they use it."""
-    true_type = torch.device.type.__get__
+    """Libraries test a device's type or its text before they use it. `repr` tells the truth."""
+    true_type, true_text = torch.device.type.__get__, torch.device.__str__
+
+    def text(device: Any) -> str:
+        name: str = true_text(device)
+        return name.replace(hooks.NAME, "cuda") if is_script(sys._getframe(1)) else name
 
     class DeviceType:
         """No `property`, which `torch.compile` would trace."""
@@ -84,6 +101,7 @@ def _pose_as_cuda() -> None:
         return bool(kind == "cuda" or (kind == hooks.NAME and is_script(sys._getframe(1))))
 
     hooks.replace_attribute(torch.device, "type", DeviceType())
+    _replace_str(torch.device, text)
     torch.Tensor.is_cuda = torch.UntypedStorage.is_cuda = property(is_cuda)
     torch.Tensor.cuda = _to_device
 

@@ -103,3 +103,14 @@ def test_a_library_finds_no_triton_and_takes_its_plain_path():
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("triton.language")
     assert (torch.ones(2, device="cuda") + 1).tolist() == [2, 2]
+
+
+def test_the_text_of_the_device_is_cudas_and_names_it_again():
+    x = torch.ones(2, device="cuda") + 1
+    assert (str(x.device), f"{torch.device('cuda')}", str(x.cpu().device)) == (
+        "cuda:0",
+        "cuda",
+        "cpu",
+    )
+    assert torch.device(str(x.device)) == x.device
+    assert repr(x) == "tensor([2., 2.], device='ocl:0')"
