@@ -15,7 +15,7 @@ std::string_view take(std::string_view& rest, uint64_t size) {
   return std::exchange(rest, rest.substr(size)).substr(0, size);
 }
 
-uint64_t take_number(std::string_view& rest) {
+uint64_t take_varint(std::string_view& rest) {
   uint64_t number = 0;
   for (unsigned shift = 0; shift < 64; shift += 7) {
     const uint64_t byte = static_cast<uint8_t>(take(rest, 1)[0]);
@@ -28,16 +28,16 @@ uint64_t take_number(std::string_view& rest) {
 }  // namespace
 
 Message::Message(std::string_view bytes) {
-  enum Encoding : uint8_t { kNumber = 0, kEightBytes = 1, kWithLength = 2, kFourBytes = 5 };
+  enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kLengthDelimited = 2, kFixed32 = 5 };
   while (!bytes.empty()) {
     require(fields_.size() < kMostFields, "a protocol buffer has more than {} fields", kMostFields);
-    const uint64_t tag = take_number(bytes);
+    const uint64_t tag = take_varint(bytes);
     Field& field = fields_.emplace_back(Field{tag >> 3U});
     switch (tag & 7U) {
-      case kNumber: field.integer = static_cast<int64_t>(take_number(bytes)); break;
-      case kEightBytes: field.bytes = take(bytes, 8); break;
-      case kWithLength: field.bytes = take(bytes, take_number(bytes)); break;
-      case kFourBytes: field.bytes = take(bytes, 4); break;
+      case kVarint: field.integer = static_cast<int64_t>(take_varint(bytes)); break;
+      case kFixed64: field.bytes = take(bytes, 8); break;
+      case kLengthDelimited: field.bytes = take(bytes, take_varint(bytes)); break;
+      case kFixed32: field.bytes = take(bytes, 4); break;
       default: fail(Fault::InvalidInput, "a field of a protocol buffer has an unknown encoding");
     }
   }
@@ -79,7 +79,7 @@ Ints Message::integers(int field) const {
     if (std::cmp_not_equal(one.number, field)) continue;
     if (one.integer) numbers.push_back(*one.integer);
     for (std::string_view rest = one.bytes; !rest.empty();)
-      numbers.push_back(static_cast<int64_t>(take_number(rest)));
+      numbers.push_back(static_cast<int64_t>(take_varint(rest)));
   }
   return numbers;
 }

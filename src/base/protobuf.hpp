@@ -25,6 +25,8 @@ class Message {
   /// Packed or not.
   Ints integers(int field) const;
   std::optional<int64_t> integer(int field) const;
+  /// Writers leave out a number that is zero.
+  int64_t integer_or_zero(int field) const { return integer(field).value_or(0); }
 
  private:
   struct Field {

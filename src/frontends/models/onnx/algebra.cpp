@@ -83,7 +83,7 @@ Ints labels_of(const std::string& term, int64_t rank) {
 }
 
 Data einsum(C call) {
-  std::string equation = call.attribute("equation").words.at(0);
+  std::string equation = call.attribute("equation").strings.at(0);
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
   std::string rest = equation.substr(0, arrow) + ",";
@@ -122,7 +122,8 @@ Data einsum(C call) {
 Data gemm(C call) {
   if (call.opset() < 29) call.of_rank(0, 2);
   const auto turned = [&](const Expr& x, const char* name) {
-    return call.integer(name, 0) != 0 && x.rank() > 1 ? moved(x, x.rank() - 1, x.rank() - 2) : x;
+    return call.integer(name, 0) != 0 && x.rank() > 1 ? move_axis(x, x.rank() - 1, x.rank() - 2)
+                                                      : x;
   };
   const auto scaled = [&](const Expr& x, const char* name) {
     const double factor = call.real(name, 1);
@@ -131,20 +132,19 @@ Data gemm(C call) {
                : (x.to(DType::F32) * factor).to(x.dtype());
   };
   const Expr sums =
-      scaled(matrix_multiplied(turned(call.in(0), "transA"), turned(call.of_rank(1, 2), "transB")),
-             "alpha");
+      scaled(matmul(turned(call.in(0), "transA"), turned(call.of_rank(1, 2), "transB")), "alpha");
   if (!call.has(2) || call.real("beta", 1) == 0) return {call.narrow(sums)};
   return {call.narrow(sums +
                       with_rank(scaled(call.wide(2), "beta"), sums.rank()).spread(sums.shape()))};
 }
 
-Data grouped_product(C call) {
+Data grouped_matmul(C call) {
   const auto chosen = [&](const Expr& x) {
     return Addressing::by_slice(x.shape(), call.of_rank(2, 2), 0, Negatives::Outside,
                                 call.index_check())
         .take(x);
   };
-  const Expr sums = multiplied(call.in(0), "mk", chosen(call.in(1)),
+  const Expr sums = contracted(call.in(0), "mk", chosen(call.in(1)),
                                call.integer("transB", 0) != 0 ? "msnk" : "mskn", "msn");
   return {call.narrow(call.has(3) ? sums + chosen(call.wide(3)) : sums)};
 }
@@ -160,48 +160,49 @@ Data determinant(C call) {
 }
 
 /// ONNX keeps the two parts in a last dimension, or only the real one.
-Expr from_parts(const Expr& x) {
+Expr as_complex(const Expr& x) {
   if (x.dtype() == DType::F64)
     fail(Fault::Unsupported, "Fourier transforms of float64 are not supported");
   const int64_t last = from_front(-1, x.rank());
   const auto one = [&](int64_t i) {
-    return without_dim(x.sliced(last, i, i + 1), last).to(DType::F32);
+    return squeezed(x.sliced(last, i, i + 1), last).to(DType::F32);
   };
   return x.size(last) == 1 ? one(0) : complex_of(one(0), one(1));
 }
 
-Expr to_parts(const Expr& z) {
-  const Expr real = with_dim(real_part(z), z.rank());
-  return is_complex(z.dtype()) ? joined({real, with_dim(imag_part(z), z.rank())}, z.rank()) : real;
+Expr as_real_pairs(const Expr& z) {
+  const Expr real = unsqueezed(real_part(z), z.rank());
+  return is_complex(z.dtype()) ? joined({real, unsqueezed(imag_part(z), z.rank())}, z.rank())
+                               : real;
 }
 
-Expr forward_transform(const Expr& z, bool is_one_sided) {
+Expr forward_dft(const Expr& z, bool is_one_sided) {
   const Expr all = fourier(z.to(DType::C64), 1);
   return is_one_sided ? all.sliced(z.rank() - 1, 0, z.shape().back() / 2 + 1) : all;
 }
 
-Data transform(C call) {
+Data dft(C call) {
   const int64_t dim =
       from_front(call.opset() < 20 ? call.integer("axis", 1) : call.known(2, -2), call.in().rank());
-  const Expr given = from_parts(call.in());
+  const Expr given = as_complex(call.in());
   const int64_t last = given.rank() - 1;
   const bool to_real = call.flag("inverse") && call.flag("onesided");
   const int64_t length = call.known(1, to_real ? 2 * given.size(dim) - 2 : given.size(dim));
   require(length > 0, "its length must be positive");
-  const Expr z = moved(given, dim, last)
+  const Expr z = move_axis(given, dim, last)
                      .padded(last, 0, (to_real ? length / 2 + 1 : length) - given.size(dim));
   if (to_real)
-    return {
-        call.narrow(to_parts(moved(inverse_real_fourier(z.to(DType::C64), 1, length), last, dim)))};
-  return {
-      call.narrow(to_parts(moved(call.flag("inverse") ? inverse_fourier(z.to(DType::C64), 1)
-                                                      : forward_transform(z, call.flag("onesided")),
-                                 last, dim)))};
+    return {call.narrow(
+        as_real_pairs(move_axis(inverse_real_fourier(z.to(DType::C64), 1, length), last, dim)))};
+  return {call.narrow(
+      as_real_pairs(move_axis(call.flag("inverse") ? inverse_fourier(z.to(DType::C64), 1)
+                                                   : forward_dft(z, call.flag("onesided")),
+                              last, dim)))};
 }
 
-Data short_time_transform(C call) {
+Data stft(C call) {
   const Expr signal =
-      from_parts(call.in().rank() == 2 ? with_dim(call.in(), 2) : call.of_rank(0, 3));
+      as_complex(call.in().rank() == 2 ? unsqueezed(call.in(), 2) : call.of_rank(0, 3));
   const int64_t step = call.known(1, 0);
   const int64_t length = call.known(3, call.has(2) ? call.in(2).elements() : signal.size(1));
   require(step > 0 && length > 0 && length <= signal.size(1), "the frames do not fit the signal");
@@ -210,7 +211,7 @@ Data short_time_transform(C call) {
   Expr frames =
       signal.with(view(call.graph(), signal.value(), shape, {{at[0], at[1] * step + at[2]}}));
   if (call.has(2)) frames = frames * along(call.in(2).to(DType::F32), 2, 3);
-  return {call.narrow(to_parts(forward_transform(frames, call.flag("onesided", true))))};
+  return {call.narrow(as_real_pairs(forward_dft(frames, call.flag("onesided", true))))};
 }
 
 Data cosine_window(C call, double constant, double first, double second) {
@@ -226,7 +227,7 @@ Data cosine_window(C call, double constant, double first, double second) {
 
 }  // namespace
 
-Expr matrix_multiplied(const Expr& a, const Expr& b) {
+Expr matmul(const Expr& a, const Expr& b) {
   constexpr int64_t row = 'm';
   constexpr int64_t column = 'n';
   constexpr int64_t inner = 'k';
@@ -242,13 +243,13 @@ Expr matrix_multiplied(const Expr& a, const Expr& b) {
 
 Lowerings algebra_lowerings() {
   return {
-      {"MatMul", [](C c) { return Data{c.narrow(matrix_multiplied(c.in(0), c.in(1)))}; }},
+      {"MatMul", [](C c) { return Data{c.narrow(matmul(c.in(0), c.in(1)))}; }},
       {"Gemm", gemm},
       {"Einsum", einsum},
-      {"GroupedMatMul", grouped_product},
+      {"GroupedMatMul", grouped_matmul},
       {"Det", determinant},
-      {"DFT", transform},
-      {"STFT", short_time_transform},
+      {"DFT", dft},
+      {"STFT", stft},
       {"HannWindow", [](C c) { return cosine_window(c, 0.5, 0.5, 0); }},
       {"BlackmanWindow", [](C c) { return cosine_window(c, 0.42, 0.5, 0.08); }},
       {"HammingWindow",

@@ -7,7 +7,7 @@ namespace {
 using C = const Call&;
 
 /// As [batch, heads, length, width]. With three dimensions, the heads lie side by side in the last.
-Expr by_head(C call, size_t input, const char* heads) {
+Expr split_heads(C call, size_t input, const char* heads) {
   if (call.in(input).rank() != 3) {
     const int64_t count = call.of_rank(input, 4).size(1);
     require(contains(Ints{0, count}, call.integer(heads, 0)), "'{}' is not that of its input, {}",
@@ -19,7 +19,7 @@ Expr by_head(C call, size_t input, const char* heads) {
   return x.reshaped({x.size(0), x.size(1), count, x.size(2) / count}).transposed({0, 2, 1, 3});
 }
 
-Expr like_the_query(C call, const Expr& x) {
+Expr merge_heads(C call, const Expr& x) {
   return call.narrow(
       call.in().rank() == 4
           ? x
@@ -27,7 +27,7 @@ Expr like_the_query(C call, const Expr& x) {
 }
 
 /// Each head several times in a row.
-Expr with_heads(const Expr& x, int64_t heads, int64_t dim = 1) {
+Expr repeat_heads(const Expr& x, int64_t heads, int64_t dim = 1) {
   if (x.size(dim) == heads) return x;
   require(x.size(dim) > 0 && heads % x.size(dim) == 0, "{} heads cannot share {}", heads,
           x.size(dim));
@@ -39,12 +39,13 @@ Expr with_heads(const Expr& x, int64_t heads, int64_t dim = 1) {
 }
 
 Expr scores_of(C call, const Expr& query, const Expr& keys) {
-  return multiplied(query, "bhqd", with_heads(keys, query.size(1)), "bhkd", "bhqk") *
+  return contracted(query, "bhqd", repeat_heads(keys, query.size(1)), "bhkd", "bhqk") *
          call.real("scale", 1 / std::sqrt(static_cast<double>(query.size(3))));
 }
 
-Expr weighted(const Expr& shares, const Expr& values) {
-  return multiplied(shares, "bhqk", with_heads(values, shares.size(1)).to(shares.dtype()), "bhkd",
+Expr weighted_values(const Expr& probabilities, const Expr& values) {
+  return contracted(probabilities, "bhqk",
+                    repeat_heads(values, probabilities.size(1)).to(probabilities.dtype()), "bhkd",
                     "bhqd");
 }
 
@@ -73,12 +74,12 @@ Expr masked(C call, Expr scores) {
 
 Data attention(C call) {
   const auto with_past = [&](size_t input, size_t past) {
-    const Expr now = by_head(call, input, "kv_num_heads");
+    const Expr now = split_heads(call, input, "kv_num_heads");
     return call.has(past) ? joined({call.in(past), now}, 2) : now;
   };
   const Expr keys = with_past(1, 4);
   const Expr values = with_past(2, 5);
-  Exprs stages{scores_of(call, by_head(call, 0, "q_num_heads"), keys)};
+  Exprs stages{scores_of(call, split_heads(call, 0, "q_num_heads"), keys)};
   const double cap = call.real("softcap", 0);
   stages.push_back(cap > 0 ? apply(Fn::Tanh, {stages[0] / cap}) * cap : stages[0]);
   stages.push_back(masked(call, stages[1]));
@@ -89,11 +90,11 @@ Data attention(C call) {
   const Expr valid =
       call.has(6) ? where(values.positions(2) < along(call.in(6).to(DType::S32), 0, 4), values, 0)
                   : values;
-  return {like_the_query(call, weighted(stages[3], valid)), keys, values,
+  return {merge_heads(call, weighted_values(stages[3], valid)), keys, values,
           call.narrow(stages[shown])};
 }
 
-Data flexible_attention(C call) {
+Data flex_attention(C call) {
   const auto changed = [&](const char* name, const Expr& x) {
     if (!call.has_attribute(name)) return x;
     return call.scope.enter(call.body(name), {x.to(call.dtype("softmax_precision", x.dtype()))})
@@ -102,11 +103,12 @@ Data flexible_attention(C call) {
         .to(x.dtype());
   };
   const Expr scores = changed("score_mod", scores_of(call, call.of_rank(0, 4), call.of_rank(1, 4)));
-  return {call.narrow(weighted(changed("prob_mod", softmax(scores, 3)), call.of_rank(2, 4)))};
+  return {
+      call.narrow(weighted_values(changed("prob_mod", softmax(scores, 3)), call.of_rank(2, 4)))};
 }
 
-Data rotate(C call) {
-  const Expr x = by_head(call, 0, "num_heads").to(computed_as(call.in().dtype()));
+Data rotary_embedding(C call) {
+  const Expr x = split_heads(call, 0, "num_heads").to(computed_as(call.in().dtype()));
   const int64_t asked = call.integer("rotary_embedding_dim", 0);
   const int64_t half = (asked == 0 ? x.size(3) : asked) / 2;
   const auto angles = [&](size_t input) {
@@ -115,7 +117,7 @@ Data rotate(C call) {
                                                         Negatives::Outside, call.index_check())
                                        .take(all)
                                  : all;
-    return with_dim(own.sliced(2, 0, half), 1);
+    return unsqueezed(own.sliced(2, 0, half), 1);
   };
   const int64_t side = call.flag("interleaved") ? 4 : 3;
   const Shape front = part(x.shape(), 0, 3);
@@ -123,16 +125,16 @@ Data rotate(C call) {
       x.sliced(3, 0, 2 * half).reshaped(concat(front, side == 4 ? Shape{half, 2} : Shape{2, half}));
   const Expr a = pairs.sliced(side, 0, 1);
   const Expr b = pairs.sliced(side, 1, 2);
-  const Expr cosine = with_dim(angles(1), side);
-  const Expr sine = with_dim(angles(2), side);
-  const Expr turned = joined({a * cosine - b * sine, a * sine + b * cosine}, side)
-                          .reshaped(concat(front, {2 * half}));
-  return {like_the_query(call, joined({turned, x.sliced(3, 2 * half, x.size(3))}, 3))};
+  const Expr cosine = unsqueezed(angles(1), side);
+  const Expr sine = unsqueezed(angles(2), side);
+  const Expr rotated = joined({a * cosine - b * sine, a * sine + b * cosine}, side)
+                           .reshaped(concat(front, {2 * half}));
+  return {merge_heads(call, joined({rotated, x.sliced(3, 2 * half, x.size(3))}, 3))};
 }
 
 /// The state is [batch, heads, key's width, value's width], and takes one token in each trip.
 Data linear_attention(C call) {
-  const std::string rule = call.word("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const std::string rule = call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   const int64_t heads = call.integer("v_num_heads", 0) == 0 ? call.positive("kv_num_heads")
                                                             : call.positive("v_num_heads");
   const int64_t readers = std::max(heads, call.positive("q_num_heads"));
@@ -143,7 +145,7 @@ Data linear_attention(C call) {
         .to(DType::F32)
         .reshaped({batch, length, count, call.in(input).size(2) / std::max<int64_t>(count, 1)});
   };
-  const Expr query = with_heads(split(0, call.positive("q_num_heads")), readers, 2);
+  const Expr query = repeat_heads(split(0, call.positive("q_num_heads")), readers, 2);
   const Expr values = split(2, heads);
   const Shape shape{batch, heads, query.size(3), values.size(3)};
   const bool is_gated = rule.starts_with("gated");
@@ -153,26 +155,26 @@ Data linear_attention(C call) {
       call.number(0, DType::F32, {batch, length, readers, shape[3]}),
       call.number(0, DType::F32, concat({batch, call.wants(2) ? length : 0}, part(shape, 1))),
       query,
-      with_heads(split(1, call.positive("kv_num_heads")), heads, 2),
+      repeat_heads(split(1, call.positive("kv_num_heads")), heads, 2),
       values,
       is_gated ? split(4, heads) : query,
       corrects ? split(5, call.in(5).size(2)) : query};
   const Exprs end = repeat(length, start, [&](const Expr& token, const Exprs& all) {
-    const auto now = [&](size_t i) { return without_dim(all[i].taken(1, token), 1); };
+    const auto now = [&](size_t i) { return squeezed(all[i].taken(1, token), 1); };
     const auto kept = [&](size_t i, const Expr& row) {
       Values at(row.rank() + 1, token.filled(0).value());
       at[1] = token.value();
       return all[i].elements() == 0
                  ? all[i]
                  : token.with(dynamic_update_slice(token.graph(), all[i].value(),
-                                                   with_dim(row, 1).value(), at));
+                                                   unsqueezed(row, 1).value(), at));
     };
-    const Expr faded = is_gated ? all[0] * apply(Fn::Exp, {with_dim(now(6), 3)}) : all[0];
+    const Expr decayed = is_gated ? all[0] * apply(Fn::Exp, {unsqueezed(now(6), 3)}) : all[0];
     const Expr update =
-        corrects ? now(7) * (now(5) - multiplied(now(4), "bhk", faded, "bhkv", "bhv")) : now(5);
-    const Expr state = faded + with_dim(now(4), 3) * with_dim(update, 2);
+        corrects ? now(7) * (now(5) - contracted(now(4), "bhk", decayed, "bhkv", "bhv")) : now(5);
+    const Expr state = decayed + unsqueezed(now(4), 3) * unsqueezed(update, 2);
     return Exprs{state,
-                 kept(1, multiplied(now(3), "bhk", with_heads(state, readers), "bhkv", "bhv")),
+                 kept(1, contracted(now(3), "bhk", repeat_heads(state, readers), "bhkv", "bhv")),
                  kept(2, state)};
   });
   const double scale = call.real("scale", 0) == 0 ? 1 / std::sqrt(static_cast<double>(shape[2]))
@@ -186,8 +188,8 @@ Data linear_attention(C call) {
 
 Lowerings attention_lowerings() {
   return {{"Attention", attention},
-          {"ai.onnx.preview.FlexAttention", flexible_attention},
-          {"RotaryEmbedding", rotate},
+          {"ai.onnx.preview.FlexAttention", flex_attention},
+          {"RotaryEmbedding", rotary_embedding},
           {"LinearAttention", linear_attention}};
 }
 

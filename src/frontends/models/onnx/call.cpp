@@ -83,18 +83,18 @@ double Call::real(std::string_view name, double otherwise) const {
   return has_attribute(name) ? attribute(name).reals.at(0) : otherwise;
 }
 
-std::string Call::word(std::string_view name, const std::vector<std::string>& choices) const {
-  if (!has_attribute(name) || attribute(name).words.empty() || attribute(name).words[0].empty())
+std::string Call::choice(std::string_view name, const std::vector<std::string>& choices) const {
+  if (!has_attribute(name) || attribute(name).strings.empty() || attribute(name).strings[0].empty())
     return choices[0];
-  const std::string& given = attribute(name).words[0];
+  const std::string& given = attribute(name).strings[0];
   require(contains(choices, given), "'{}' is one of {}, not '{}'", name, join(choices, ", "),
           given);
   return given;
 }
 
-void Call::require_word_in(std::string_view name, std::string_view word, int64_t first_opset,
-                           int64_t last_opset) const {
-  require(!has_attribute(name) || !contains(attribute(name).words, word) ||
+void Call::require_choice_in_opsets(std::string_view name, std::string_view word,
+                                    int64_t first_opset, int64_t last_opset) const {
+  require(!has_attribute(name) || !contains(attribute(name).strings, word) ||
               (opset() >= first_opset && opset() <= last_opset),
           "'{}' cannot be '{}' in opset {}", name, word, opset());
 }
@@ -168,7 +168,7 @@ Ints from_front(const Ints& axes, int64_t rank) {
   return dims;
 }
 
-Exprs aligned(const Exprs& operands) {
+Exprs with_equal_ranks(const Exprs& operands) {
   int64_t rank = 0;
   for (const Expr& x : operands) rank = std::max(rank, x.rank());
   return each(operands, [&](const Expr& x) { return with_rank(x, rank); });
@@ -180,15 +180,15 @@ Expr along(const Expr& line, int64_t dim, int64_t rank) {
   return line.reshaped(shape);
 }
 
-Expr with_dim(const Expr& x, int64_t dim) {
+Expr unsqueezed(const Expr& x, int64_t dim) {
   return x.reshaped(concat(concat(part(x.shape(), 0, dim), {1}), part(x.shape(), dim)));
 }
 
-Expr without_dim(const Expr& x, int64_t dim) {
+Expr squeezed(const Expr& x, int64_t dim) {
   return x.reshaped(pick(x.shape(), other_dims(x.rank(), {dim})));
 }
 
-Expr moved(const Expr& x, int64_t from, int64_t to) {
+Expr move_axis(const Expr& x, int64_t from, int64_t to) {
   const Ints others = other_dims(x.rank(), {from});
   return from == to ? x
                     : x.transposed(concat(concat(part(others, 0, to), {from}), part(others, to)));
@@ -203,7 +203,7 @@ Expr reshaped(const Expr& x, Shape shape) {
   return x.reshaped(shape);
 }
 
-Expr multiplied(const Expr& a, std::string_view a_labels, const Expr& b, std::string_view b_labels,
+Expr contracted(const Expr& a, std::string_view a_labels, const Expr& b, std::string_view b_labels,
                 std::string_view result) {
   const auto numbers = [](std::string_view letters) {
     return each(letters, [](char letter) { return int64_t{letter}; });

@@ -47,10 +47,10 @@ struct Call {
   bool flag(std::string_view name, bool otherwise = false) const;
   double real(std::string_view name, double otherwise) const;
   /// One of the choices, of which the first is the default.
-  std::string word(std::string_view name, const std::vector<std::string>& choices) const;
-  /// Refuses a word that came with a later opset than the model's, or went with an earlier one.
-  void require_word_in(std::string_view name, std::string_view word, int64_t first_opset,
-                       int64_t last_opset = kNewestOpset) const;
+  std::string choice(std::string_view name, const std::vector<std::string>& choices) const;
+  /// Refuses a choice that came with a later opset than the model's, or went with an earlier one.
+  void require_choice_in_opsets(std::string_view name, std::string_view word, int64_t first_opset,
+                                int64_t last_opset = kNewestOpset) const;
   DType dtype(std::string_view name, DType otherwise) const;
   const Body& body(std::string_view name) const;
   /// An attribute in early opsets, and an input in later ones.
@@ -77,19 +77,19 @@ struct Call {
 int64_t from_front(int64_t axis, int64_t rank);
 Ints from_front(const Ints& axes, int64_t rank);
 /// Each with as many dimensions as the one that has most.
-Exprs aligned(const Exprs& operands);
+Exprs with_equal_ranks(const Exprs& operands);
 /// A vector as a tensor of that rank which is long only in one dimension.
 Expr along(const Expr& line, int64_t dim, int64_t rank);
-Expr with_dim(const Expr& x, int64_t dim);
-Expr without_dim(const Expr& x, int64_t dim);
-Expr moved(const Expr& x, int64_t from, int64_t to);
+Expr unsqueezed(const Expr& x, int64_t dim);
+Expr squeezed(const Expr& x, int64_t dim);
+Expr move_axis(const Expr& x, int64_t from, int64_t to);
 /// One size may be -1.
 Expr reshaped(const Expr& x, Shape shape);
 /// As einsum("ij,jk->ik"), with a letter for each dimension, and in the type that it is summed in.
-Expr multiplied(const Expr& a, std::string_view a_labels, const Expr& b, std::string_view b_labels,
+Expr contracted(const Expr& a, std::string_view a_labels, const Expr& b, std::string_view b_labels,
                 std::string_view result);
 /// As NumPy's matmul.
-Expr matrix_multiplied(const Expr& a, const Expr& b);
+Expr matmul(const Expr& a, const Expr& b);
 /// By Conv's attributes.
 Expr convolved(const Call& call, const Expr& x, const Expr& filter);
 /// One for each spatial dimension, by the attributes of a convolution or pooling.

@@ -156,7 +156,7 @@ class Iteration {
             const Values starts =
                 concat({counter.value()}, Values(next[i].rank(), counter.filled(0).value()));
             next[i] = counter.with(dynamic_update_slice(counter.graph(), now[i].value(),
-                                                        with_dim(next[i], 0).value(), starts));
+                                                        unsqueezed(next[i], 0).value(), starts));
           }
           return next;
         }));
@@ -195,7 +195,7 @@ class Iteration {
           step_(call_.scope, call_.number(static_cast<double>(trip), DType::S32), state);
       state = part(next, 0, state.size());
       for (size_t i = 0; i < rows.size(); ++i)
-        rows[i].push_back(with_dim(next.at(state.size() + i).as_tensor(), 0));
+        rows[i].push_back(unsqueezed(next.at(state.size() + i).as_tensor(), 0));
     }
     for (size_t i = 0; i < rows.size(); ++i) {
       const Shape row = each(outputs[i].dims.value_or(std::vector<inference::Dimension>()),
@@ -289,7 +289,7 @@ Data scan(const Call& call) {
                  const Expr at = setting("scan_input_directions", i) != 0
                                      ? static_cast<double>(trips - 1) - counter
                                      : counter;
-                 return Datum(without_dim(
+                 return Datum(squeezed(
                      scope.find(call.op.inputs[carried + i]).as_tensor().taken(axis_of(i), at),
                      axis_of(i)));
                })));
@@ -305,8 +305,8 @@ Data scan(const Call& call) {
   for (int64_t i = 0; carried + i < std::ssize(results); ++i) {
     const Expr rows = results[carried + i].as_tensor();
     results[carried + i] =
-        moved(setting("scan_output_directions", i) != 0 ? rows.reversed({0}) : rows, 0,
-              from_front(setting("scan_output_axes", i), rows.rank()));
+        move_axis(setting("scan_output_directions", i) != 0 ? rows.reversed({0}) : rows, 0,
+                  from_front(setting("scan_output_axes", i), rows.rank()));
   }
   return results;
 }

@@ -25,7 +25,7 @@ Expr saturated(const Expr& x, DType dtype) {
 }
 
 Expr to_power_of_two(C call, const Expr& x) {
-  const std::string mode = call.word("round_mode", {"up", "down", "nearest"});
+  const std::string mode = call.choice("round_mode", {"up", "down", "nearest"});
   const double carry =
       std::map<std::string, double>{{"up", 0x7FFFFF}, {"down", 0}, {"nearest", 0x400000}}.at(mode);
   const Expr bits = magnitude(x).bits_as(DType::U32);
@@ -93,7 +93,7 @@ Data dequantize(C call) {
               .to(call.dtype("output_dtype", call.in(1).dtype()))};
 }
 
-Data quantize_by_range(C call) {
+Data dynamic_quantize(C call) {
   const Expr x = call.wide();
   const Expr least = smaller(x.reduced(Fn::Min, sequence(x.rank())).reshaped({}), 0);
   const Expr span = larger(x.reduced(Fn::Max, sequence(x.rank())).reshaped({}), 0) - least;
@@ -103,21 +103,21 @@ Data quantize_by_range(C call) {
 }
 
 /// A vector runs along that dimension, counted from the end if it is negative.
-Expr beside(const Expr& given, int64_t dim, int64_t rank) {
+Expr per_axis(const Expr& given, int64_t dim, int64_t rank) {
   if (given.elements() == 1) return given.reshaped({});
   return given.rank() == 1 ? along(given, from_front(dim, rank), rank) : with_rank(given, rank);
 }
 
-Expr centred(C call, size_t input, size_t zero, int64_t dim) {
+Expr minus_zero_point(C call, size_t input, size_t zero, int64_t dim) {
   const DType dtype = is_narrow_float(call.in(input).dtype()) ? DType::F32 : DType::S32;
   const Expr x = call.in(input).to(dtype);
-  return call.has(zero) ? x - beside(call.in(zero).to(dtype), dim, x.rank()) : x;
+  return call.has(zero) ? x - per_axis(call.in(zero).to(dtype), dim, x.rank()) : x;
 }
 
 /// For QLinearConv and QLinearMatMul. The two scales run along these dimensions of the sums.
 Data requantized(C call, const Expr& sums, int64_t first, int64_t second) {
-  const Expr scale = beside(call.in(1).to(DType::F32), first, sums.rank()) *
-                     beside(call.in(4).to(DType::F32), second, sums.rank());
+  const Expr scale = per_axis(call.in(1).to(DType::F32), first, sums.rank()) *
+                     per_axis(call.in(4).to(DType::F32), second, sums.rank());
   return {quantized(sums.to(DType::F32) * (scale / call.in(6).to(DType::F32).reshaped({})),
                     call.in(7).reshaped({}), call.in(7).dtype())};
 }
@@ -136,19 +136,23 @@ Lowerings conversion_lowerings() {
        }},
       {"QuantizeLinear", quantize},
       {"DequantizeLinear", dequantize},
-      {"DynamicQuantizeLinear", quantize_by_range},
+      {"DynamicQuantizeLinear", dynamic_quantize},
       {"MatMulInteger",
-       [](C c) { return Data{matrix_multiplied(centred(c, 0, 2, -2), centred(c, 1, 3, -1))}; }},
+       [](C c) {
+         return Data{matmul(minus_zero_point(c, 0, 2, -2), minus_zero_point(c, 1, 3, -1))};
+       }},
       {"ConvInteger",
-       [](C c) { return Data{convolved(c, centred(c, 0, 2, 1), centred(c, 1, 3, 0))}; }},
+       [](C c) {
+         return Data{convolved(c, minus_zero_point(c, 0, 2, 1), minus_zero_point(c, 1, 3, 0))};
+       }},
       {"QLinearMatMul",
        [](C c) {
-         return requantized(c, matrix_multiplied(centred(c, 0, 2, -2), centred(c, 3, 5, -1)), -2,
-                            -1);
+         return requantized(c, matmul(minus_zero_point(c, 0, 2, -2), minus_zero_point(c, 3, 5, -1)),
+                            -2, -1);
        }},
       {"QLinearConv",
        [](C c) {
-         const Expr sums = convolved(c, centred(c, 0, 2, 1), centred(c, 3, 5, 0));
+         const Expr sums = convolved(c, minus_zero_point(c, 0, 2, 1), minus_zero_point(c, 3, 5, 0));
          return requantized(c, c.has(8) ? sums + along(c.in(8), 1, sums.rank()) : sums, 1, 1);
        }},
   };

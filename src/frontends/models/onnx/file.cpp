@@ -1,4 +1,3 @@
-// The numbers of fields are those of onnx.proto. Each function's comment lists the ones it reads.
 #include "frontends/models/onnx/file.hpp"
 
 #include <charconv>
@@ -7,13 +6,12 @@
 
 #include "base/files.hpp"
 #include "base/protobuf.hpp"
+#include "frontends/models/onnx/fields.hpp"
 
 namespace anygpu::onnx {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int64_t kLargestRank = 32;
 
 const std::map<int64_t, DType>& types() {
   using enum DType;
@@ -44,6 +42,7 @@ std::string one_to_a_byte(const std::string& packed, const Type& type) {
 
 /// An attribute's type, which must be that of its value. Early files do not name it.
 std::string kind_of(const Message& attribute) {
+  using Proto = AttributeProto;
   struct Kind {
     int64_t code;
     int field;
@@ -51,18 +50,20 @@ std::string kind_of(const Message& attribute) {
   };
   // clang-format off
   constexpr std::array<Kind, 14> kinds{{
-      {1, 2, "float"}, {2, 3, "int"}, {3, 4, "string"}, {4, 5, "tensor"}, {5, 6, "graph"},
-      {6, 7, "floats"}, {7, 8, "ints"}, {8, 9, "strings"}, {9, 10, "tensors"}, {10, 11, "graphs"},
-      {11, 22, "sparse_tensor"}, {12, 23, "sparse_tensors"}, {13, 14, "type_proto"},
-      {14, 15, "type_protos"}}};
+      {1, Proto::kFloat, "float"}, {2, Proto::kInt, "int"}, {3, Proto::kString, "string"},
+      {4, Proto::kTensor, "tensor"}, {5, Proto::kGraph, "graph"}, {6, Proto::kFloats, "floats"},
+      {7, Proto::kInts, "ints"}, {8, Proto::kStrings, "strings"}, {9, Proto::kTensors, "tensors"},
+      {10, Proto::kGraphs, "graphs"}, {11, Proto::kSparseTensor, "sparse_tensor"},
+      {12, Proto::kSparseTensors, "sparse_tensors"}, {13, Proto::kTypeProto, "type_proto"},
+      {14, Proto::kTypeProtos, "type_protos"}}};
   // clang-format on
   std::vector<std::string> found;
   for (const Kind& kind : kinds) {
-    if (attribute.integer(20) == kind.code || attribute.has(kind.field))
+    if (attribute.integer(Proto::kType) == kind.code || attribute.has(kind.field))
       found.emplace_back(kind.name);
   }
   require(found.size() == 1, "the attribute '{}' must have one type, and has {}",
-          attribute.string(1), found.empty() ? "none" : join(found, " and "));
+          attribute.string(Proto::kName), found.empty() ? "none" : join(found, " and "));
   return found[0];
 }
 
@@ -92,26 +93,29 @@ class Reader {
  public:
   explicit Reader(fs::path path) : path_(std::move(path)) {}
 
-  /// 7: graph, 8: opsets, 25: functions
   File model(const Message& model) && {
-    require(model.has(7), "it has no graph");
-    const Message graph = model.message(7);
-    require(model.has(8), "it names no opset");
-    file_.main = body(graph, opset(model.messages(8), 0), 0);
+    require(model.has(ModelProto::kGraph), "it has no graph");
+    const Message graph = model.message(ModelProto::kGraph);
+    require(model.has(ModelProto::kOpsetImport), "it names no opset");
+    file_.main = body(graph, opset(model.messages(ModelProto::kOpsetImport), 0), 0);
     file_.main.inputs.clear();
-    for (const Message& input : graph.messages(11)) {
-      if (file_.main.initializers.contains(input.string(1))) continue;
+    for (const Message& input : graph.messages(GraphProto::kInput)) {
+      const std::string name = input.string(ValueInfoProto::kName);
+      if (file_.main.initializers.contains(name)) continue;
       file_.inputs.push_back(port(input, true));
-      file_.main.inputs.push_back(input.string(1));
+      file_.main.inputs.push_back(name);
     }
-    file_.main.outputs =
-        each(graph.messages(12), [&](const Message& output) { return port(output, true); });
+    file_.main.outputs = each(graph.messages(GraphProto::kOutput),
+                              [&](const Message& output) { return port(output, true); });
     require(!file_.main.outputs.empty(), "it has no output");
     if (!file_.main.captures.empty())
       fail(Fault::InvalidInput, "'{}' is used before anything makes it",
            *file_.main.captures.begin());
-    for (const Message& one : model.messages(25)) {
-      file_.functions[full_name(one.string(10), one.string(1), one.string(13))] = function(one);
+    for (const Message& one : model.messages(ModelProto::kFunctions)) {
+      const std::string name =
+          full_name(one.string(FunctionProto::kDomain), one.string(FunctionProto::kName),
+                    one.string(FunctionProto::kOverload));
+      file_.functions[name] = function(one);
     }
     return std::move(file_);
   }
@@ -123,10 +127,10 @@ class Reader {
            (overload.empty() ? "" : ":" + overload);
   }
 
-  /// 1: domain, 2: version
   int64_t opset(const std::vector<Message>& imports, int64_t version) {
     for (const Message& one : imports) {
-      if (full_name(one.string(1), "", "").empty()) version = one.integer(2).value_or(0);
+      if (full_name(one.string(OperatorSetIdProto::kDomain), "", "").empty())
+        version = one.integer_or_zero(OperatorSetIdProto::kVersion);
     }
     if (version > kNewestOpset)
       file_.unsupported.insert(text("opset {} (the newest known is {})", version, kNewestOpset));
@@ -141,32 +145,34 @@ class Reader {
     return dtype.value_or(DType::U8);
   }
 
-  /// 1: name, 2: type (1: tensor (1: element, 2: shape (1: dimensions (1: size, 2: name))))
   Port port(const Message& info, bool must_be_tensor) {
-    Port port{info.string(1)};
-    const Message tensor = info.message(2).message(1);
-    if (!info.message(2).has(1)) {
+    Port port{info.string(ValueInfoProto::kName)};
+    const Message type = info.message(ValueInfoProto::kType);
+    const Message tensor = type.message(TypeProto::kTensorType);
+    if (!type.has(TypeProto::kTensorType)) {
       if (must_be_tensor)
         file_.unsupported.insert(
             text("'{}', which is an input or output and no tensor", port.name));
       return port;
     }
-    port.dtype = must_be_tensor ? element(tensor.integer(1).value_or(0))
-                                : dtype_of(tensor.integer(1).value_or(0)).value_or(DType::F32);
-    if (!tensor.has(2)) return port;
-    port.dims = each(tensor.message(2).messages(1), [](const Message& dim) {
-      return inference::Dimension{std::max<int64_t>(dim.integer(1).value_or(-1), -1),
-                                  dim.string(2)};
+    const int64_t code = tensor.integer_or_zero(TensorTypeProto::kElemType);
+    port.dtype = must_be_tensor ? element(code) : dtype_of(code).value_or(DType::F32);
+    if (!tensor.has(TensorTypeProto::kShape)) return port;
+    const Message shape = tensor.message(TensorTypeProto::kShape);
+    port.dims = each(shape.messages(TensorShapeProto::kDim), [](const Message& dim) {
+      const int64_t size = dim.integer(DimensionProto::kDimValue).value_or(-1);
+      return inference::Dimension{std::max<int64_t>(size, -1),
+                                  dim.string(DimensionProto::kDimParam)};
     });
     require(std::ssize(*port.dims) <= kLargestRank, "'{}' has more than {} dimensions", port.name,
             kLargestRank);
     return port;
   }
 
-  /// 1: key, 2: value
   std::string external(const std::vector<Message>& entries, int64_t size) const {
     std::map<std::string, std::string> given;
-    for (const Message& entry : entries) given[entry.string(1)] = entry.string(2);
+    for (const Message& entry : entries)
+      given[entry.string(StringEntry::kKey)] = entry.string(StringEntry::kValue);
     const std::string& location = given["location"];
     require(!path_.empty(), "it has external data ('{}'), so it must be loaded by its path",
             location);
@@ -204,53 +210,61 @@ class Reader {
     return bytes;
   }
 
-  /// 1: dims, 2: type, 4, 5, 7, 10 and 11: lists of numbers, 8: name, 9: bytes, 13 and 14: external
   Weight tensor(const Message& proto) {
-    const int64_t code = proto.integer(2).value_or(0);
-    const Type type{element(code), proto.integers(1)};
+    const std::string name = proto.string(TensorProto::kName);
+    const int64_t code = proto.integer_or_zero(TensorProto::kDataType);
+    const Type type{element(code), proto.integers(TensorProto::kDims)};
     if (!dtype_of(code)) return std::make_shared<Tensor>(Tensor::zeros({}));
-    require(type.rank() <= kLargestRank, "'{}' has more than {} dimensions", proto.string(8),
-            kLargestRank);
+    require(type.rank() <= kLargestRank, "'{}' has more than {} dimensions", name, kLargestRank);
     check_shape(type.shape);
     const bool is_packed = is_narrow(type.dtype) && bits_of(type.dtype) < 8;
     const int64_t size =
         is_packed ? ceil_div(type.elements(), 8 / bits_of(type.dtype)) : type.bytes();
-    std::string bytes = proto.integer(14) == 1 ? external(proto.messages(13), size)
-                                               : proto.string(9) + proto.fixed(4) + proto.fixed(10);
-    for (const int field : {5, 7, 11}) {
+    const bool is_external = proto.integer(TensorProto::kDataLocation) == 1;
+    std::string bytes = is_external ? external(proto.messages(TensorProto::kExternalData), size)
+                                    : proto.string(TensorProto::kRawData) +
+                                          proto.fixed(TensorProto::kFloatData) +
+                                          proto.fixed(TensorProto::kDoubleData);
+    for (const int field :
+         {TensorProto::kInt32Data, TensorProto::kInt64Data, TensorProto::kUint64Data}) {
       for (const int64_t number : proto.integers(field))
         bytes.append(std::bit_cast<std::array<char, 8>>(number).data(), bytes_of(type.dtype));
     }
-    require(std::ssize(bytes) == size, "the tensor '{}' is {}, but has {} bytes", proto.string(8),
-            show(type), bytes.size());
+    require(std::ssize(bytes) == size, "the tensor '{}' is {}, but has {} bytes", name, show(type),
+            bytes.size());
     if (type.dtype == DType::Pred)
       std::ranges::replace_if(bytes, [](char byte) { return byte != 0; }, 1);
     return std::make_shared<Tensor>(
         Tensor{type, is_packed ? one_to_a_byte(bytes, type) : std::move(bytes)});
   }
 
-  /// 1: name, 2 and 7: floats, 3 and 8: integers, 4 and 9: strings, 5: tensor, 6: graph, 20: kind,
-  /// 21: reference, 22: sparse tensor
   Attributes attributes(const std::vector<Message>& protos, int64_t opset, int depth) {
     Attributes all;
     for (const Message& proto : protos) {
-      require(!all.contains(proto.string(1)), "the attribute '{}' is given twice", proto.string(1));
-      Attribute& one = all[proto.string(1)];
-      one.reference = proto.string(21);
+      const std::string name = proto.string(AttributeProto::kName);
+      require(!all.contains(name), "the attribute '{}' is given twice", name);
+      Attribute& one = all[name];
+      one.reference = proto.string(AttributeProto::kRefAttrName);
       if (one.reference.empty()) one.kind = kind_of(proto);
-      one.integers = concat(proto.integers(3), proto.integers(8));
-      std::string floats = proto.fixed(2) + proto.fixed(7);
+      one.integers =
+          concat(proto.integers(AttributeProto::kInt), proto.integers(AttributeProto::kInts));
+      std::string floats =
+          proto.fixed(AttributeProto::kFloat) + proto.fixed(AttributeProto::kFloats);
       const Tensor list{{DType::F32, {std::ssize(floats) / 4}}, std::move(floats)};
       one.reals =
           each(sequence(list.type.elements()), [&](int64_t i) { return list.at(i).real(); });
-      for (const std::string_view word : concat(proto.strings(4), proto.strings(9)))
-        one.words.emplace_back(word);
+      for (const std::string_view bytes :
+           concat(proto.strings(AttributeProto::kString), proto.strings(AttributeProto::kStrings)))
+        one.strings.emplace_back(bytes);
       // Some writers leave a zero out.
       if (one.kind == "float") one.reals.resize(1);
       if (one.kind == "int") one.integers.resize(1);
-      if (proto.has(5)) one.tensor = tensor(proto.message(5));
-      if (proto.has(6)) one.body = std::make_shared<Body>(body(proto.message(6), opset, depth + 1));
-      if (proto.has(22)) file_.unsupported.insert("sparse tensors");
+      if (proto.has(AttributeProto::kTensor))
+        one.tensor = tensor(proto.message(AttributeProto::kTensor));
+      if (proto.has(AttributeProto::kGraph))
+        one.body =
+            std::make_shared<Body>(body(proto.message(AttributeProto::kGraph), opset, depth + 1));
+      if (proto.has(AttributeProto::kSparseTensor)) file_.unsupported.insert("sparse tensors");
     }
     return all;
   }
@@ -259,41 +273,47 @@ class Reader {
     return each(proto.strings(field), [](std::string_view name) { return std::string(name); });
   }
 
-  /// 1: inputs, 2: outputs, 3: name, 4: type, 5: attributes, 7: domain, 8: overload
   std::vector<Operation> operations(const std::vector<std::string_view>& nodes, int64_t opset,
                                     int depth) {
     file_.operation_count += std::ssize(nodes);
     return each(nodes, [&](std::string_view bytes) {
       const Message node(bytes);
-      require(node.has(4), "a node has no type");
-      return Operation{full_name(node.string(7), node.string(4), node.string(8)), node.string(3),
-                       names(node, 1), names(node, 2), attributes(node.messages(5), opset, depth)};
+      require(node.has(NodeProto::kOpType), "a node has no type");
+      return Operation{full_name(node.string(NodeProto::kDomain), node.string(NodeProto::kOpType),
+                                 node.string(NodeProto::kOverload)),
+                       node.string(NodeProto::kName), names(node, NodeProto::kInput),
+                       names(node, NodeProto::kOutput),
+                       attributes(node.messages(NodeProto::kAttribute), opset, depth)};
     });
   }
 
-  /// 1: nodes, 5: initializers, 11: inputs, 12: outputs, 15: sparse initializers
   Body body(const Message& graph, int64_t opset, int depth) {
     require(depth <= kDeepestNesting, "its graphs are nested more than {} deep", kDeepestNesting);
     Body body{opset};
-    for (const Message& input : graph.messages(11)) body.inputs.push_back(input.string(1));
-    for (const Message& output : graph.messages(12)) body.outputs.push_back(port(output, false));
-    for (const Message& one : graph.messages(5)) body.initializers[one.string(8)] = tensor(one);
-    for (const Message& one : graph.messages(15)) {
-      body.initializers[one.message(1).string(8)] = nullptr;
+    for (const Message& input : graph.messages(GraphProto::kInput))
+      body.inputs.push_back(input.string(ValueInfoProto::kName));
+    for (const Message& output : graph.messages(GraphProto::kOutput))
+      body.outputs.push_back(port(output, false));
+    for (const Message& one : graph.messages(GraphProto::kInitializer))
+      body.initializers[one.string(TensorProto::kName)] = tensor(one);
+    for (const Message& one : graph.messages(GraphProto::kSparseInitializer)) {
+      const Message values = one.message(SparseTensorProto::kValues);
+      body.initializers[values.string(TensorProto::kName)] = nullptr;
       file_.unsupported.insert("sparse tensors");
     }
-    body.operations = operations(graph.strings(1), opset, depth);
+    body.operations = operations(graph.strings(GraphProto::kNode), opset, depth);
     note_uses(body);
     return body;
   }
 
-  /// 4: inputs, 5: outputs, 6: attributes, 7: nodes, 9: opsets, 11: attributes with defaults
   Body function(const Message& proto) {
-    Body body{opset(proto.messages(9), file_.main.opset), names(proto, 4)};
-    for (const std::string& name : names(proto, 5)) body.outputs.push_back({name});
-    body.operations = operations(proto.strings(7), body.opset, 0);
-    body.attribute_names = names(proto, 6);
-    body.defaults = attributes(proto.messages(11), body.opset, 0);
+    Body body{opset(proto.messages(FunctionProto::kOpsetImport), file_.main.opset),
+              names(proto, FunctionProto::kInput)};
+    for (const std::string& name : names(proto, FunctionProto::kOutput))
+      body.outputs.push_back({name});
+    body.operations = operations(proto.strings(FunctionProto::kNode), body.opset, 0);
+    body.attribute_names = names(proto, FunctionProto::kAttribute);
+    body.defaults = attributes(proto.messages(FunctionProto::kAttributeProto), body.opset, 0);
     note_uses(body);
     return body;
   }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <set>
 
+#include "base/importing.hpp"
 #include "frontends/models/session/model.hpp"
 
 namespace anygpu::onnx {
@@ -12,7 +13,6 @@ using inference::Port;
 using inference::Weight;
 
 constexpr int64_t kNewestOpset = 29;
-constexpr int kDeepestNesting = 64;
 
 struct Body;
 struct Schema;
@@ -22,7 +22,7 @@ struct Attribute {
   std::string kind;  ///< As the standard calls it: "int", "floats" and so on.
   Ints integers;
   std::vector<double> reals;
-  std::vector<std::string> words;
+  std::vector<std::string> strings;
   Weight tensor;
   std::shared_ptr<Body> body;
   std::string reference;  ///< In a function: the attribute of its call that this stands for.

@@ -2,13 +2,13 @@
 
 #include "base/files.hpp"
 #include "frontends/models/onnx/scope.hpp"
-#include "frontends/models/onnx/survey.hpp"
+#include "frontends/models/onnx/validate.hpp"
 
 namespace anygpu::onnx {
 
 inference::Model import_model(std::string_view bytes, const std::filesystem::path& path) {
   const auto file = std::make_shared<File>(read(bytes, path));
-  survey(*file);
+  validate(*file);
   const auto write = [file](inference::Trace& trace, const Exprs& inputs) {
     Import import{*file, trace};
     const Data results = Scope{import, trace.graph, trace.fault}.call(

@@ -13,7 +13,7 @@ Data gather(C call) {
     const int64_t given = call.known(1, 0);
     require(given >= -x.size(dim) && given < x.size(dim), "the index {} is out of range", given);
     const int64_t at = from_front(given, x.size(dim));
-    return {without_dim(x.sliced(dim, at, at + 1), dim)};
+    return {squeezed(x.sliced(dim, at, at + 1), dim)};
   }
   return {Addressing::by_slice(x.shape(), call.in(1), dim, Negatives::FromEnd, call.index_check())
               .take(x)};
@@ -58,9 +58,9 @@ Lowering scattering(Addressing (*address)(C)) {
                                                                {"min", Fn::Min}};
     const Addressing points = address(call);
     require(call.in(2).shape() == points.shape(), "the updates do not fit the indices");
-    const std::string way = call.word("reduction", {"none", "add", "mul", "max", "min", "mean"});
-    for (const char* word : {"max", "min"}) call.require_word_in("reduction", word, 18);
-    call.require_word_in("reduction", "mean", 29);
+    const std::string way = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+    for (const char* word : {"max", "min"}) call.require_choice_in_opsets("reduction", word, 18);
+    call.require_choice_in_opsets("reduction", "mean", 29);
     if (way == "mean") return Data{call.narrow(points.average(call.in(), call.in(2), true))};
     return Data{call.narrow(points.put(call.in(), call.in(2), ways.at(way)))};
   };
@@ -69,7 +69,7 @@ Lowering scattering(Addressing (*address)(C)) {
 Data one_hot(C call) {
   const int64_t dim = call.axis(call.in().rank() + 1, -1);
   const int64_t depth = call.known(1, 0);
-  const Expr index = with_dim(call.in().to(DType::S64), dim);
+  const Expr index = unsqueezed(call.in().to(DType::S64), dim);
   const Expr places =
       along(call.number(0, DType::S32, {depth}).positions(0), dim, index.rank()).to(DType::S64);
   const auto value = [&](int64_t i) {
@@ -92,7 +92,7 @@ Data reverse_sequences(C call) {
 }
 
 /// Each element of the cache asks whether an update lands on it.
-Data update_cache(C call) {
+Data tensor_scatter(C call) {
   const Expr cache = call.in();
   const int64_t dim = call.axis(cache.rank(), -2);
   const auto length = static_cast<double>(call.in(1).size(dim));
@@ -100,7 +100,7 @@ Data update_cache(C call) {
       call.has(2) ? along(call.in(2).to(DType::S64), 0, cache.rank()) : call.number(0, DType::S64);
   const Expr room = start.filled(static_cast<double>(cache.size(dim)));
   Expr source = cache.positions(dim).to(DType::S64) - start;
-  if (call.word("mode", {"linear", "circular"}) == "circular") {
+  if (call.choice("mode", {"linear", "circular"}) == "circular") {
     source = floor_remainder(source, room);
   } else {
     call.refuse_where((start < 0) | (start + length > room), "the update does not fit the cache");
@@ -121,7 +121,7 @@ Lowerings indexing_lowerings() {
       {"ScatterND", scattering(by_tuple)},
       {"OneHot", one_hot},
       {"ReverseSequence", reverse_sequences},
-      {"TensorScatter", update_cache},
+      {"TensorScatter", tensor_scatter},
   };
 }
 

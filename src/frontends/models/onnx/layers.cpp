@@ -6,7 +6,7 @@ namespace {
 
 using C = const Call&;
 
-Expr inverse_deviation(C call, const Expr& variance) {
+Expr inverse_std(C call, const Expr& variance) {
   return 1 / root(variance + call.real("epsilon", 1e-5));
 }
 
@@ -14,7 +14,7 @@ Expr variance_of(const Expr& centred, const Ints& dims) { return mean_of(centred
 
 Expr standardized(C call, const Expr& x, const Ints& dims) {
   const Expr centred = x - mean_of(x, dims);
-  return centred * inverse_deviation(call, variance_of(centred, dims));
+  return centred * inverse_std(call, variance_of(centred, dims));
 }
 
 Expr by_channel(C call, size_t input, const Expr& x) {
@@ -22,13 +22,13 @@ Expr by_channel(C call, size_t input, const Expr& x) {
 }
 
 Data batch_normalization(C call) {
-  const Expr x = call.in().rank() == 1 ? with_dim(call.wide(), 1) : call.wide();
+  const Expr x = call.in().rank() == 1 ? unsqueezed(call.wide(), 1) : call.wide();
   const bool trains = call.flag("training_mode");
   const Ints dims = other_dims(x.rank(), {1});
   const Expr mean = trains ? mean_of(x, dims) : by_channel(call, 3, x);
   const Expr variance = trains ? variance_of(x - mean, dims) : by_channel(call, 4, x);
-  const Expr y = (x - mean) * (by_channel(call, 1, x) * inverse_deviation(call, variance)) +
-                 by_channel(call, 2, x);
+  const Expr y =
+      (x - mean) * (by_channel(call, 1, x) * inverse_std(call, variance)) + by_channel(call, 2, x);
   const Expr result = call.narrow(y).reshaped(call.in().shape());
   if (!trains && (call.wants(1) || call.wants(2)))
     fail(call.opset() < 14 ? Fault::Unsupported : Fault::InvalidInput,
@@ -50,10 +50,9 @@ Data layer_normalization(C call) {
     return with_rank(call.in(input).to(x.dtype()), x.rank()).spread(x.shape());
   };
   if (call.op.type == "RMSNormalization")
-    return {
-        (x * inverse_deviation(call, variance_of(x, dims)) * operand(1)).to(call.in(1).dtype())};
+    return {(x * inverse_std(call, variance_of(x, dims)) * operand(1)).to(call.in(1).dtype())};
   const Expr mean = mean_of(x, dims);
-  const Expr inverse = inverse_deviation(call, variance_of(x - mean, dims));
+  const Expr inverse = inverse_std(call, variance_of(x - mean, dims));
   const Expr y = (x - mean) * inverse * operand(1);
   const DType stash = call.dtype("stash_type", DType::F32);
   return {call.narrow(call.has(2) ? y + operand(2) : y), mean.to(stash), inverse.to(stash)};
@@ -70,7 +69,7 @@ Data group_normalization(C call) {
   return {call.narrow((y * by_channel(call, 1, y) + by_channel(call, 2, y)).reshaped(x.shape()))};
 }
 
-Data local_response(C call) {
+Data local_response_normalization(C call) {
   const Expr x = call.wide();
   const int64_t size = call.positive("size");
   std::vector<Window> windows(x.rank());
@@ -80,7 +79,7 @@ Data local_response(C call) {
   return {call.narrow(x / apply(Fn::Pow, {sums + call.real("bias", 1), call.real("beta", 0.75)}))};
 }
 
-Data unit_norm(C call) {
+Data lp_normalization(C call) {
   const Expr x = call.wide();
   const Ints dims{call.axis(x.rank(), -1)};
   const int64_t order = call.integer("p", 2);
@@ -90,29 +89,29 @@ Data unit_norm(C call) {
   return {call.narrow(where(equal(norm, 0), 0, x / norm))};
 }
 
-Data unit_variance(C call) {
+Data mean_variance_normalization(C call) {
   const Expr x = call.wide();
   const Ints dims = from_front(call.integers("axes", {0, 2, 3}), x.rank());
   const Expr centred = x - mean_of(x, dims);
   return {call.narrow(centred / (root(variance_of(centred, dims)) + call.real("epsilon", 1e-9)))};
 }
 
-Expr likelihood_loss(C call, const Expr& logs) {
-  const Expr target = with_dim(call.of_rank(1, logs.rank() - 1), 1).to(DType::S64);
+Expr nll_loss(C call, const Expr& log_probs) {
+  const Expr target = unsqueezed(call.of_rank(1, log_probs.rank() - 1), 1).to(DType::S64);
   const Expr is_ignored =
       call.has_attribute("ignore_index")
           ? equal(target, static_cast<double>(call.attribute("ignore_index").integers.at(0)))
           : target < target;
   const Expr index = where(is_ignored, 0, target);
   const Addressing points =
-      Addressing::by_element(logs.shape(), index, 1, Negatives::Outside, call.index_check());
+      Addressing::by_element(log_probs.shape(), index, 1, Negatives::Outside, call.index_check());
   const Expr weights =
       where(is_ignored, 0,
-            call.has(2) ? points.take(by_channel(call, 2, logs).spread(logs.shape()))
-                        : call.number(1, logs.dtype()));
-  const Expr losses = where(is_ignored, 0, -points.take(logs) * weights);
-  const std::string reduction = call.word("reduction", {"mean", "sum", "none"});
-  if (reduction == "none") return call.narrow(without_dim(losses, 1));
+            call.has(2) ? points.take(by_channel(call, 2, log_probs).spread(log_probs.shape()))
+                        : call.number(1, log_probs.dtype()));
+  const Expr losses = where(is_ignored, 0, -points.take(log_probs) * weights);
+  const std::string reduction = call.choice("reduction", {"mean", "sum", "none"});
+  if (reduction == "none") return call.narrow(squeezed(losses, 1));
   const auto total = [](const Expr& x) {
     return x.reduced(Fn::Add, sequence(x.rank())).reshaped({});
   };
@@ -128,14 +127,14 @@ Lowerings layer_lowerings() {
       {"RMSNormalization", layer_normalization},
       {"GroupNormalization", group_normalization},
       {"InstanceNormalization", group_normalization},
-      {"LRN", local_response},
-      {"LpNormalization", unit_norm},
-      {"MeanVarianceNormalization", unit_variance},
-      {"NegativeLogLikelihoodLoss", [](C c) { return Data{likelihood_loss(c, c.wide())}; }},
+      {"LRN", local_response_normalization},
+      {"LpNormalization", lp_normalization},
+      {"MeanVarianceNormalization", mean_variance_normalization},
+      {"NegativeLogLikelihoodLoss", [](C c) { return Data{nll_loss(c, c.wide())}; }},
       {"SoftmaxCrossEntropyLoss",
        [](C c) {
-         const Expr logs = log_softmax(c.wide(), from_front(1, c.in().rank()));
-         return Data{likelihood_loss(c, logs), c.narrow(logs)};
+         const Expr log_probs = log_softmax(c.wide(), from_front(1, c.in().rank()));
+         return Data{nll_loss(c, log_probs), c.narrow(log_probs)};
        }},
   };
 }

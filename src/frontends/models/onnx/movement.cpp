@@ -6,7 +6,7 @@ namespace {
 
 using C = const Call&;
 
-Expr whole_numbers(C call, const Ints& numbers, const Shape& shape) {
+Expr int64_constant(C call, const Ints& numbers, const Shape& shape) {
   Tensor tensor = Tensor::zeros({DType::S64, shape});
   for (int64_t i = 0; i < std::ssize(numbers); ++i)
     tensor.set(i, Scalar::of_integer(DType::S64, numbers[i]));
@@ -22,12 +22,12 @@ Data make_constant(C call) {
     return is_list ? Shape{count} : Shape{};
   };
   if (name.starts_with("value_int"))
-    return {whole_numbers(call, value.integers, shape(std::ssize(value.integers)))};
+    return {int64_constant(call, value.integers, shape(std::ssize(value.integers)))};
   if (!name.starts_with("value_float")) fail(Fault::Unsupported, "'{}' is not supported", name);
   return {call.table({DType::F32, shape(std::ssize(value.reals))}, value.reals)};
 }
 
-Data filled(C call) {
+Data constant_of_shape(C call) {
   const Weight value = call.has_attribute("value") ? call.attribute("value").tensor : nullptr;
   require(!value || value->type.elements() == 1, "its value must have one element");
   return {Expr(call.graph(),
@@ -41,7 +41,7 @@ Data shape_of(C call) {
     return std::clamp<int64_t>(given < 0 ? given + rank : given, 0, rank);
   };
   const Shape sizes = part(call.in().shape(), end("start", 0), end("end", rank));
-  return {whole_numbers(call, sizes, {std::ssize(sizes)})};
+  return {int64_constant(call, sizes, {std::ssize(sizes)})};
 }
 
 /// Its length alone is asked, so that one plan serves every start.
@@ -189,8 +189,8 @@ Data padded(C call) {
   const Ints edges = call.list("pads", 1);
   const Ints dims = call.has(3) ? from_front(call.known_integers(3), x.rank()) : sequence(x.rank());
   require(edges.size() == 2 * dims.size(), "it needs two pads for each axis");
-  const std::string mode = call.word("mode", {"constant", "reflect", "edge", "wrap"});
-  call.require_word_in("mode", "wrap", 19);
+  const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  call.require_choice_in_opsets("mode", "wrap", 19);
   std::vector<Padding> paddings(x.rank());
   for (size_t i = 0; i < dims.size(); ++i) paddings[dims[i]] = {edges[i], edges[dims.size() + i]};
   if (mode == "constant") {
@@ -215,7 +215,7 @@ Data padded(C call) {
   return {x};
 }
 
-Data crop_or_pad(C call) {
+Data center_crop_pad(C call) {
   Expr x = call.in();
   const Ints sizes = call.known_integers(1);
   const Ints dims = from_front(call.integers("axes", sequence(x.rank())), x.rank());
@@ -231,7 +231,7 @@ Data depth_to_space(C call) {
   const Shape in = call.of_rank(0, 4).shape();
   const int64_t block = call.positive("blocksize");
   const int64_t depth = in[1] / block / block;
-  const Expr spread = call.word("mode", {"DCR", "CRD"}) == "DCR"
+  const Expr spread = call.choice("mode", {"DCR", "CRD"}) == "DCR"
                           ? call.in()
                                 .reshaped({in[0], block, block, depth, in[2], in[3]})
                                 .transposed({0, 3, 4, 1, 5, 2})
@@ -244,8 +244,8 @@ Data depth_to_space(C call) {
 Data space_to_depth(C call) {
   const Shape in = call.of_rank(0, 4).shape();
   const int64_t block = call.positive("blocksize");
-  const Ints order =
-      call.word("mode", {"DCR", "CRD"}) == "DCR" ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4};
+  const Ints order = call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Ints{0, 3, 5, 1, 2, 4}
+                                                                  : Ints{0, 1, 3, 5, 2, 4};
   const Expr blocks = call.in()
                           .reshaped({in[0], in[1], in[2] / block, block, in[3] / block, block})
                           .transposed(order);
@@ -253,14 +253,14 @@ Data space_to_depth(C call) {
 }
 
 /// How far above the main diagonal each element lies.
-Expr heights(const Expr& x) {
+Expr diagonal_offsets(const Expr& x) {
   return x.positions(from_front(-1, x.rank())) - x.positions(from_front(-2, x.rank()));
 }
 
-Data triangle(C call) {
-  const Expr height = heights(call.in()).to(DType::S64);
+Data trilu(C call) {
+  const Expr offset = diagonal_offsets(call.in()).to(DType::S64);
   const Expr edge = call.has(1) ? call.in(1).reshaped({}) : call.number(0, DType::S64);
-  return {where(call.flag("upper", true) ? height >= edge : height <= edge, call.in(),
+  return {where(call.flag("upper", true) ? offset >= edge : offset <= edge, call.in(),
                 call.number(0, call.in().dtype()))};
 }
 
@@ -269,14 +269,15 @@ Data triangle(C call) {
 Lowerings movement_lowerings() {
   return {
       {"Constant", make_constant},
-      {"ConstantOfShape", filled},
+      {"ConstantOfShape", constant_of_shape},
       {"Shape", shape_of},
-      {"Size", [](C c) { return Data{whole_numbers(c, {c.in().elements()}, {})}; }},
+      {"Size", [](C c) { return Data{int64_constant(c, {c.in().elements()}, {})}; }},
       {"Range", range},
       {"EyeLike",
        [](C c) {
-         return Data{equal(heights(c.of_rank(0, 2)), static_cast<double>(c.integer("k", 0)))
-                         .to(c.dtype("dtype", c.in().dtype()))};
+         return Data{
+             equal(diagonal_offsets(c.of_rank(0, 2)), static_cast<double>(c.integer("k", 0)))
+                 .to(c.dtype("dtype", c.in().dtype()))};
        }},
       {"Reshape", reshape},
       {"Flatten", flatten},
@@ -294,10 +295,10 @@ Lowerings movement_lowerings() {
       {"Split", split},
       {"Concat", concatenate},
       {"Pad", padded},
-      {"CenterCropPad", crop_or_pad},
+      {"CenterCropPad", center_crop_pad},
       {"DepthToSpace", depth_to_space},
       {"SpaceToDepth", space_to_depth},
-      {"Trilu", triangle},
+      {"Trilu", trilu},
   };
 }
 

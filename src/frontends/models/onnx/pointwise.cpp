@@ -24,25 +24,25 @@ Lowering floating(const std::function<Expr(C, E)>& formula) {
 Expr folded(C call, const std::function<Expr(E, E)>& formula) {
   Expr total = call.wide();
   for (size_t i = 1; i < call.inputs.size(); ++i) {
-    const Exprs pair = aligned({total, call.wide(i)});
+    const Exprs pair = with_equal_ranks({total, call.wide(i)});
     total = formula(pair[0], pair[1]);
   }
   return total;
 }
 
-Lowering folding(const std::function<Expr(E, E)>& formula) {
+Lowering variadic(const std::function<Expr(E, E)>& formula) {
   return [formula](C call) { return Data{call.narrow(folded(call, formula))}; };
 }
 
 Lowering comparison(Fn fn, bool swaps) {
   return [=](C call) {
-    const Exprs pair = aligned({call.wide(swaps ? 1 : 0), call.wide(swaps ? 0 : 1)});
+    const Exprs pair = with_equal_ranks({call.wide(swaps ? 1 : 0), call.wide(swaps ? 0 : 1)});
     return Data{apply(fn, {pair[0], pair[1]})};
   };
 }
 
 Data power(C call) {
-  const Exprs pair = aligned({call.wide(0), call.wide(1)});
+  const Exprs pair = with_equal_ranks({call.wide(0), call.wide(1)});
   const DType dtype =
       is_integer(pair[0].dtype()) && is_float(pair[1].dtype()) ? pair[1].dtype() : pair[0].dtype();
   const Expr x = pair[0].to(dtype);
@@ -70,12 +70,12 @@ Data clip(C call) {
 
 Data shift(C call) {
   const Fn right = is_signed(call.in().dtype()) ? Fn::ShiftRightSigned : Fn::ShiftRight;
-  const Fn fn = call.word("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::ShiftLeft : right;
+  const Fn fn = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::ShiftLeft : right;
   return {folded(call, [&](E a, E b) { return apply(fn, {a, b}); })};
 }
 
 Expr gelu(C call, E x) {
-  return x * gelu_gate(x, call.word("approximate", {"none", "tanh"}) == "tanh");
+  return x * gelu_gate(x, call.choice("approximate", {"none", "tanh"}) == "tanh");
 }
 Expr swish(C call, E x) { return x * sigmoid(x * call.real("alpha", 1)); }
 Expr hard_sigmoid(E x, double slope, double middle) {
@@ -128,7 +128,8 @@ Lowerings pointwise_lowerings() {
          return Data{c.narrow(folded(c, [](E a, E b) { return a + b; }) /
                               static_cast<double>(c.inputs.size()))};
        }},
-      {"PRelu", folding([](E x, E slope) { return where(x < 0, x * slope.spread(x.shape()), x); })},
+      {"PRelu",
+       variadic([](E x, E slope) { return where(x < 0, x * slope.spread(x.shape()), x); })},
       {"Equal", comparison(Fn::Eq, false)},
       {"Less", comparison(Fn::Lt, false)},
       {"LessOrEqual", comparison(Fn::Le, false)},
@@ -144,7 +145,7 @@ Lowerings pointwise_lowerings() {
        }},
       {"Where",
        [](C c) {
-         const Exprs all = aligned({c.in(0), c.in(1), c.in(2)});
+         const Exprs all = with_equal_ranks({c.in(0), c.in(1), c.in(2)});
          return Data{where(all[0], all[1], all[2])};
        }},
       {"Reciprocal", unary([](C, E x) { return 1 / x; })},
@@ -190,7 +191,7 @@ Lowerings pointwise_lowerings() {
       {"Xor", Xor}, {"BitwiseAnd", And}, {"BitwiseOr", Or}, {"BitwiseXor", Xor}}) {
     // clang-format on
     table[name] = arity(fn) == 1 ? unary([fn = fn](C, E x) { return of(fn, x); })
-                                 : folding([fn = fn](E a, E b) { return apply(fn, {a, b}); });
+                                 : variadic([fn = fn](E a, E b) { return apply(fn, {a, b}); });
   }
   for (const char* name :
        {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"})

@@ -32,7 +32,7 @@ std::vector<Activation> activations_of(C call, const std::vector<std::string>& d
        {[](E x, double a, double b) { return smaller(larger(x * a + b, 0), 1); }, {0.2, 0.5}}}};
   const std::array names{"activation_alpha", "activation_beta"};
   std::array<size_t, 2> taken{};
-  return each(call.has_attribute("activations") ? call.attribute("activations").words
+  return each(call.has_attribute("activations") ? call.attribute("activations").strings
                                                 : concat(defaults, defaults),
               [&](const std::string& word) {
                 require(kinds.contains(lower_case(word)), "there is no activation '{}'", word);
@@ -61,7 +61,7 @@ struct Cell {
                                                              : x);
   }
   Expr recur(const Expr& x, int64_t first, int64_t count) const {
-    return matrix_multiplied(x, gate(weights, first, count)) + gate(bias, first, count);
+    return matmul(x, gate(weights, first, count)) + gate(bias, first, count);
   }
 
   Exprs plain() const { return {activate(0, input + recur(state[0], 0, 1))}; }
@@ -113,8 +113,8 @@ Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
                            : call.number(0, x.dtype(), shape);
   };
   const Expr biases = own(3, {1, 2 * gates});
-  const Expr inputs = multiplied(x, "tbi", own(1, {gates, x.size(2)}), "gi", "tbg") +
-                      with_dim(biases.sliced(1, 0, gates), 0);
+  const Expr inputs = contracted(x, "tbi", own(1, {gates, x.size(2)}), "gi", "tbg") +
+                      unsqueezed(biases.sliced(1, 0, gates), 0);
   const Expr lengths = call.has(4) ? along(call.of_length(4, x.size(1)), 0, 2)
                                    : call.number(static_cast<double>(steps), DType::S32, {1, 1});
   if (call.has(4))
@@ -133,7 +133,7 @@ Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
                        const Cell cell{call,
                                        activations,
                                        part(all, 1, count),
-                                       without_dim(all[count].taken(0, at), 0),
+                                       squeezed(all[count].taken(0, at), 0),
                                        all[count + 1],
                                        all[count + 2],
                                        all[count + 3]};
@@ -146,7 +146,7 @@ Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
                        }
                        const Value zero = at.filled(0).value();
                        return concat({at.with(dynamic_update_slice(at.graph(), all[0].value(),
-                                                                   with_dim(shown, 0).value(),
+                                                                   unsqueezed(shown, 0).value(),
                                                                    {at.value(), zero, zero}))},
                                      next);
                      }),
@@ -157,8 +157,8 @@ Lowering recurrent(Exprs (Cell::*step)() const, const std::vector<std::string>& 
   return [=](C call) {
     const bool is_batch_first = call.flag("layout");
     const Expr x =
-        moved(call.of_rank(0, 3).to(computed_as(call.in().dtype())), is_batch_first ? 1 : 0, 0);
-    const std::string way = call.word("direction", {"forward", "reverse", "bidirectional"});
+        move_axis(call.of_rank(0, 3).to(computed_as(call.in().dtype())), is_batch_first ? 1 : 0, 0);
+    const std::string way = call.choice("direction", {"forward", "reverse", "bidirectional"});
     const std::vector<Activation> activations = activations_of(call, defaults);
     const int64_t count = way == "bidirectional" ? 2 : 1;
     require(call.of_rank(1, 3).size(0) == count && call.of_rank(2, 3).size(0) == count,
@@ -175,8 +175,8 @@ Lowering recurrent(Exprs (Cell::*step)() const, const std::vector<std::string>& 
     return each(sequence(std::ssize(directions[0])), [&](int64_t i) {
       const int64_t dim = i == 0 ? 1 : 0;
       const Expr all =
-          joined(each(directions, [&](const Exprs& one) { return with_dim(one[i], dim); }), dim);
-      return Datum(call.narrow(is_batch_first ? moved(all, dim + 1, 0) : all));
+          joined(each(directions, [&](const Exprs& one) { return unsqueezed(one[i], dim); }), dim);
+      return Datum(call.narrow(is_batch_first ? move_axis(all, dim + 1, 0) : all));
     });
   };
 }

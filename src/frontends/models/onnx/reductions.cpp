@@ -7,7 +7,7 @@ using C = const Call&;
 using E = const Expr&;
 using D = const Ints&;
 
-Expr with_or_without(C call, const Expr& kept, const Ints& dims) {
+Expr with_keepdims(C call, const Expr& kept, const Ints& dims) {
   return call.flag("keepdims", true)
              ? kept
              : kept.reshaped(pick(kept.shape(), other_dims(kept.rank(), dims)));
@@ -20,7 +20,7 @@ Lowering reduction(const std::function<Expr(E, D)>& formula) {
     const Ints dims = axes.empty() && !call.flag("noop_with_empty_axes")
                           ? sequence(x.rank())
                           : from_front(axes, x.rank());
-    return Data{call.narrow(with_or_without(call, formula(x, dims), dims))};
+    return Data{call.narrow(with_keepdims(call, formula(x, dims), dims))};
   };
 }
 
@@ -33,7 +33,7 @@ Expr log_sum_exp(E given, D dims) {
   return apply(Fn::Log, {apply(Fn::Exp, {x - shift}).reduced(Fn::Add, dims)}) + shift;
 }
 
-Lowering position_of_extreme(Fn fn) {
+Lowering arg_max_or_min(Fn fn) {
   return [fn](C call) {
     const Expr x = call.wide();
     const int64_t dim = call.axis(x.rank(), 0);
@@ -41,7 +41,7 @@ Lowering position_of_extreme(Fn fn) {
     const Expr found = call.flag("select_last_index") ? static_cast<double>(x.size(dim) - 1) -
                                                             extreme(x.reversed({dim}), fn, dim)[1]
                                                       : extreme(x, fn, dim)[1];
-    return Data{with_or_without(call, with_dim(found, dim), {dim}).to(DType::S64)};
+    return Data{with_keepdims(call, unsqueezed(found, dim), {dim}).to(DType::S64)};
   };
 }
 
@@ -57,10 +57,10 @@ Lowering along_axis(Expr (*formula)(E, int64_t)) {
 }
 
 Expr hardmax(E x, int64_t dim) {
-  return equal(with_dim(extreme(x, Fn::Max, dim)[1], dim), x.positions(dim));
+  return equal(unsqueezed(extreme(x, Fn::Max, dim)[1], dim), x.positions(dim));
 }
 
-Lowering accumulation(Fn fn) {
+Lowering cumulative(Fn fn) {
   return [fn](C call) {
     Expr x = call.wide();
     const int64_t dim = from_front(call.known(1, 0), x.rank());
@@ -80,7 +80,7 @@ Data top_k(C call) {
   const bool is_largest = call.flag("largest", true);
   const Exprs found = count == 1 && x.size(dim) > 0
                           ? each(extreme(x, is_largest ? Fn::Max : Fn::Min, dim),
-                                 [&](E one) { return with_dim(one, dim); })
+                                 [&](E one) { return unsqueezed(one, dim); })
                           : sorted(x, dim, is_largest);
   return {call.narrow(found[0].sliced(dim, 0, count)),
           found[1].sliced(dim, 0, count).to(DType::S64)};
@@ -102,13 +102,13 @@ Lowerings reduction_lowerings() {
       {"ReduceLogSum",
        reduction([](E x, D dims) { return apply(Fn::Log, {as_float(x.reduced(Fn::Add, dims))}); })},
       {"ReduceLogSumExp", reduction(log_sum_exp)},
-      {"ArgMax", position_of_extreme(Fn::Max)},
-      {"ArgMin", position_of_extreme(Fn::Min)},
+      {"ArgMax", arg_max_or_min(Fn::Max)},
+      {"ArgMin", arg_max_or_min(Fn::Min)},
       {"Softmax", along_axis(softmax)},
       {"LogSoftmax", along_axis(log_softmax)},
       {"Hardmax", along_axis(hardmax)},
-      {"CumSum", accumulation(Fn::Add)},
-      {"CumProd", accumulation(Fn::Mul)},
+      {"CumSum", cumulative(Fn::Add)},
+      {"CumProd", cumulative(Fn::Mul)},
       {"LogCumSumExp",
        [](C c) { return Data{c.narrow(running_log_sum(c.wide(), c.axis(c.in().rank(), 0)))}; }},
       {"TopK", top_k},

@@ -8,7 +8,7 @@ using C = const Call&;
 
 constexpr double kMostTaps = 1 << 24;
 
-struct Stretch {
+struct ResizedAxis {
   int64_t dim = 0;
   double from = 0;
   double to = 0;
@@ -30,7 +30,7 @@ struct Stretch {
   }
 };
 
-std::vector<Stretch> stretches_of(C call) {
+std::vector<ResizedAxis> resized_axes(C call) {
   const Expr x = call.in();
   const Ints dims = from_front(call.integers("axes", sequence(x.rank())), x.rank());
   const size_t scales_at = call.op.type == "Upsample" || call.opset() < 11 ? 1 : 2;
@@ -45,7 +45,7 @@ std::vector<Stretch> stretches_of(C call) {
   require(sizes.size() + scales.size() == dims.size(), "it needs {} scales or sizes, and has {}",
           dims.size(), sizes.size() + scales.size());
   const std::string policy =
-      call.word("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+      call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (!sizes.empty()) {
     scales = each(sequence(std::ssize(dims)),
                   [&](int64_t i) { return sizes.at(i) / static_cast<double>(x.size(dims[i])); });
@@ -54,11 +54,11 @@ std::vector<Stretch> stretches_of(C call) {
           scales, policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
   }
   const bool crops = call.has_attribute("coordinate_transformation_mode") &&
-                     call.attribute("coordinate_transformation_mode").words ==
+                     call.attribute("coordinate_transformation_mode").strings ==
                          std::vector<std::string>{"tf_crop_and_resize"};
   const std::vector<double> region = crops ? numbers(1) : std::vector<double>();
   return each(sequence(std::ssize(dims)), [&](int64_t i) {
-    Stretch one{dims[i], static_cast<double>(x.size(dims[i]))};
+    ResizedAxis one{dims[i], static_cast<double>(x.size(dims[i]))};
     one.scale = one.from == 0 ? 1 : scales.at(i);
     // A float's rounding must not take a whole size to the one below.
     one.to = sizes.empty() ? std::floor(static_cast<float>(one.scale * one.from))
@@ -84,7 +84,7 @@ double nearest(double at, const std::string& rule) {
   return rule == "round_prefer_floor" ? std::ceil(at - 0.5) : std::floor(at + 0.5);
 }
 
-Expr nearest_elements(C call, const Expr& x, const Stretch& axis,
+Expr nearest_elements(C call, const Expr& x, const ResizedAxis& axis,
                       const std::vector<double>& sources, const std::string& rule) {
   const auto picked =
       each(sources, [&](double at) { return std::clamp(nearest(at, rule), 0.0, axis.from - 1); });
@@ -102,8 +102,8 @@ Expr nearest_elements(C call, const Expr& x, const Stretch& axis,
   return x.with(view(call.graph(), x.value(), shape, {at}));
 }
 
-Expr interpolated(C call, const Expr& x, const Stretch& axis, const std::vector<double>& sources,
-                  bool is_cubic) {
+Expr interpolated(C call, const Expr& x, const ResizedAxis& axis,
+                  const std::vector<double>& sources, bool is_cubic) {
   const double a = call.real("cubic_coeff_a", -0.75);
   const auto filter = [&](double gap) {
     if (!is_cubic) return std::max(1 - gap, 0.0);
@@ -133,32 +133,32 @@ Expr interpolated(C call, const Expr& x, const Stretch& axis, const std::vector<
         {dtype, concat({std::ssize(sources), taps}, Shape(x.rank() - axis.dim - 1, 1))}, all);
   };
   const Expr terms =
-      weighted_taps(with_dim(x, axis.dim)
+      weighted_taps(unsqueezed(x, axis.dim)
                         .taken(axis.dim + 1, with_rank(column(DType::S32, places), x.rank() + 1)),
                     with_rank(column(x.dtype(), weights), x.rank() + 1));
-  return without_dim(terms.reduced(Fn::Add, {axis.dim + 1}), axis.dim + 1);
+  return squeezed(terms.reduced(Fn::Add, {axis.dim + 1}), axis.dim + 1);
 }
 
 }  // namespace
 
 Data resized(C call) {
   const bool is_old = call.op.type == "Upsample" || call.opset() < 11;
-  const std::string mode = call.word("mode", {"nearest", "linear", "cubic", "bilinear"});
-  call.require_word_in("mode", "cubic", 11);
-  call.require_word_in("mode", "bilinear", 1, 10);
-  call.require_word_in("coordinate_transformation_mode", "half_pixel_symmetric", 19);
-  const std::string rule =
-      is_old
-          ? "asymmetric"
-          : call.word("coordinate_transformation_mode",
-                      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                       "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+  const std::string mode = call.choice("mode", {"nearest", "linear", "cubic", "bilinear"});
+  call.require_choice_in_opsets("mode", "cubic", 11);
+  call.require_choice_in_opsets("mode", "bilinear", 1, 10);
+  call.require_choice_in_opsets("coordinate_transformation_mode", "half_pixel_symmetric", 19);
+  const std::string rule = is_old
+                               ? "asymmetric"
+                               : call.choice("coordinate_transformation_mode",
+                                             {"half_pixel", "half_pixel_symmetric",
+                                              "pytorch_half_pixel", "align_corners", "asymmetric",
+                                              "tf_half_pixel_for_nn", "tf_crop_and_resize"});
   const std::string rounding =
-      call.word("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+      call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   const DType dtype = call.in().dtype();
   Expr x = mode == "nearest" ? call.in() : call.in().to(dtype == DType::F64 ? dtype : DType::F32);
   Expr is_outside = call.number(0, DType::Pred);
-  for (const Stretch& axis : stretches_of(call)) {
+  for (const ResizedAxis& axis : resized_axes(call)) {
     if (axis.from == 0 || (axis.scale == 1 && axis.start == 0 && axis.end == 1)) continue;
     const auto sources = each(sequence(static_cast<int64_t>(axis.to)), [&](int64_t i) {
       return snapped(axis.source(static_cast<double>(i), rule));

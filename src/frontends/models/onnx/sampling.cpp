@@ -14,7 +14,7 @@ struct Taps {
 };
 
 Taps taps_around(const Expr& given, const std::string& mode) {
-  const Expr at = with_dim(given, 3);
+  const Expr at = unsqueezed(given, 3);
   if (mode == "nearest") return {apply(Fn::RoundEven, {at}), at.filled(1)};
   const bool is_cubic = mode.ends_with("cubic");
   const Expr offsets =
@@ -64,10 +64,12 @@ Data grid_sample(C call) {
   const int64_t count = x.rank() - 2;
   require(count > 0 && grid.shape().back() == count && grid.size(0) == x.size(0),
           "the grid does not fit the input");
-  const std::string mode = call.word("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  for (const char* word : {"bilinear", "bicubic"}) call.require_word_in("mode", word, 16, 19);
-  for (const char* word : {"linear", "cubic"}) call.require_word_in("mode", word, 20);
-  const std::string padding = call.word("padding_mode", {"zeros", "border", "reflection"});
+  const std::string mode =
+      call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  for (const char* word : {"bilinear", "bicubic"})
+    call.require_choice_in_opsets("mode", word, 16, 19);
+  for (const char* word : {"linear", "cubic"}) call.require_choice_in_opsets("mode", word, 20);
+  const std::string padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
   const double margin = call.flag("align_corners") ? 0 : 0.5;
   const auto all = each(sequence(count), [&](int64_t i) {
     const auto last = static_cast<double>(x.size(2 + i) - 1);
@@ -111,14 +113,14 @@ Data affine_grid(C call) {
 }
 
 /// Each bin has a grid of samples. Where regions differ in their grids, all get the largest.
-Data align_regions(C call) {
+Data roi_align(C call) {
   const Expr x = as_float(call.of_rank(0, 4));
   const int64_t count = call.of_rank(1, 2).size(0);
   const Shape bins{call.positive("output_height", 1), call.positive("output_width", 1)};
   if (count == 0) return {call.number(0, call.in().dtype(), {0, x.size(1), bins[0], bins[1]})};
   const bool is_shifted =
-      call.opset() >= 16 && call.word("coordinate_transformation_mode",
-                                      {"half_pixel", "output_half_pixel"}) == "half_pixel";
+      call.opset() >= 16 && call.choice("coordinate_transformation_mode",
+                                        {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const Expr boxes =
       call.in(1).to(x.dtype()) * call.real("spatial_scale", 1) - (is_shifted ? 0.5 : 0);
   require(boxes.size(1) == 4, "a region has four numbers");
@@ -149,21 +151,21 @@ Data align_regions(C call) {
     const Expr at = reshaped(places[i].spread(shape), {count, 1, -1});
     const auto size = static_cast<double>(x.size(2 + i));
     const Taps taps = taps_around(smaller(larger(at, 0), size - 1), "linear");
-    return Taps{taps.places, where(with_dim((at >= -1) & (at <= size), 3), taps.weights, 0)};
+    return Taps{taps.places, where(unsqueezed((at >= -1) & (at <= size), 3), taps.weights, 0)};
   });
   call.refuse_where((call.in(2) < 0) | (call.in(2) >= static_cast<double>(x.size(0))),
                     "a batch index is out of range");
-  const bool is_mean = call.word("mode", {"avg", "max"}) == "avg";
+  const bool is_mean = call.choice("mode", {"avg", "max"}) == "avg";
   const Expr values = sampled(x, call.in(2), all, is_mean ? Fn::Add : Fn::Max)
                           .reshaped(concat({count, x.size(1)}, part(shape, 1)));
-  const Expr counts = with_dim(is_sample, 1).to(x.dtype()).reduced(Fn::Add, {4, 5});
-  const Expr total = where(with_dim(is_sample, 1), values, is_mean ? 0 : -INFINITY)
+  const Expr counts = unsqueezed(is_sample, 1).to(x.dtype()).reduced(Fn::Add, {4, 5});
+  const Expr total = where(unsqueezed(is_sample, 1), values, is_mean ? 0 : -INFINITY)
                          .reduced(is_mean ? Fn::Add : Fn::Max, {4, 5});
   return {call.narrow(where(counts > 0, is_mean ? total / counts : total, 0)
                           .reshaped({count, x.size(1), bins[0], bins[1]}))};
 }
 
-Data deformed_convolution(C call) {
+Data deformable_convolution(C call) {
   const Expr x = as_float(call.in());
   const Expr filter = as_float(call.of_rank(1, x.rank()));
   const int64_t count = x.rank() - 2;
@@ -187,7 +189,7 @@ Data deformed_convolution(C call) {
   if (call.has(4)) columns = columns * reshaped(as_float(call.in(4)), {images, 1, -1});
   const int64_t groups = call.positive("group", 1);
   const Expr sums =
-      multiplied(reshaped(columns, {x.size(0), groups, -1, product(result)}), "ngkp",
+      contracted(reshaped(columns, {x.size(0), groups, -1, product(result)}), "ngkp",
                  reshaped(filter, {groups, filter.size(0) / groups, -1}), "gmk", "ngmp")
           .reshaped(concat({x.size(0), filter.size(0)}, result));
   return {call.narrow(call.has(3) ? sums + along(as_float(call.in(3)), 1, x.rank()) : sums)};
@@ -198,7 +200,7 @@ Data deformed_convolution(C call) {
 Lowerings resampling_lowerings() {
   return {{"Resize", resized},         {"Upsample", resized},
           {"GridSample", grid_sample}, {"AffineGrid", affine_grid},
-          {"RoiAlign", align_regions}, {"DeformConv", deformed_convolution}};
+          {"RoiAlign", roi_align},     {"DeformConv", deformable_convolution}};
 }
 
 }  // namespace anygpu::onnx

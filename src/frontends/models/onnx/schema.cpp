@@ -111,7 +111,7 @@ const Schema* find_schema(const std::string& type, int64_t opset) {
   return &schema;
 }
 
-void check_form(const Schema& schema, const Operation& op, const Attributes& attributes) {
+void check_signature(const Schema& schema, const Operation& op, const Attributes& attributes) {
   check_count(schema.inputs, op.inputs, "input");
   check_count(schema.outputs, op.outputs, "output");
   for (const auto& [name, attribute] : attributes) {

@@ -9,7 +9,7 @@ namespace anygpu::onnx {
 const Schema* find_schema(const std::string& type, int64_t opset);
 
 /// The counts of inputs and outputs, and the names and kinds of attributes.
-void check_form(const Schema& schema, const Operation& op, const Attributes& attributes);
+void check_signature(const Schema& schema, const Operation& op, const Attributes& attributes);
 
 /// Of a node whose form is right.
 void check_types(const Schema& schema, const Data& inputs, const Data& outputs);

@@ -3,7 +3,7 @@
 #include "base/interrupt.hpp"
 #include "frontends/models/onnx/float16.hpp"
 #include "frontends/models/onnx/schema.hpp"
-#include "frontends/models/onnx/survey.hpp"
+#include "frontends/models/onnx/validate.hpp"
 #include "ir/interpreter.hpp"
 #include "ir/subgraph.hpp"
 
@@ -18,11 +18,6 @@ constexpr int64_t kMostElements = int64_t{1} << 40;
 /// Enough for arithmetic on shapes.
 constexpr int64_t kLargestFolded = 64;
 constexpr int64_t kLargestAsked = 4096;
-
-/// An error that already says where it happened.
-class LocatedError : public Error {
-  using Error::Error;
-};
 
 /// With those of the function's call in the place of references.
 Attributes resolved(const Operation& op, const Scope& scope) {
@@ -54,7 +49,7 @@ Data write(const Operation& op, Scope& scope) try {
   const auto& functions = scope.import.file.functions;
   if (functions.contains(op.type))
     return scope.call(functions.at(op.type), call.inputs, call.attributes);
-  check_form(*op.schema, op, call.attributes);
+  check_signature(*op.schema, op, call.attributes);
   check_types(*op.schema, call.inputs, {});
   Data results = part(lower_keeping_float32(lowerings().at(op.type), call), 0, op.outputs.size());
   for (size_t i = 0; i < results.size(); ++i) {
@@ -92,10 +87,8 @@ Data walk(Scope scope, const Body& body, const Data& arguments) {
         if (result.sequence) scope.import.count(std::ssize(*result.sequence) / kItemsPerOperation);
       }
       scope.import.count(1 + (std::ssize(scope.graph.nodes()) - nodes_before) / kNodesPerOperation);
-    } catch (const LocatedError&) {
-      throw;
     } catch (const Error& error) {
-      throw LocatedError(error.fault(), text("{} '{}': {}", op.type, op.label(), error.what()));
+      rethrow_located(error, text("{} '{}'", op.type, op.label()));
     }
     ++scope.position;
   }

@@ -10,7 +10,7 @@ using C = const Call&;
 Expr flat(const Expr& x) { return x.reshaped({x.elements()}); }
 
 /// Each element goes to its place in a vector of zeros, or nowhere if that is -1. No two meet.
-Expr placed(const Expr& values, const Expr& places, int64_t size) {
+Expr scattered(const Expr& values, const Expr& places, int64_t size) {
   Graph& graph = values.graph();
   const Indexing how{.collapsed_dims = {0}, .indexed_dims = {0}, .vector_dim = 1};
   if (size == 0) return values.sliced(0, 0, 0);
@@ -23,10 +23,11 @@ Expr true_positions(C call, const Expr& mask) {
   const Expr is_set = flat(mask);
   const Expr ones = is_set.to(DType::S32);
   const int64_t count = call.known(ones.reduced(Fn::Add, {0}));
-  return placed(ones.positions(0), where(is_set, running_total(ones, Fn::Add, 0) - 1, -1), count);
+  return scattered(ones.positions(0), where(is_set, running_total(ones, Fn::Add, 0) - 1, -1),
+                   count);
 }
 
-Expr selected(const Expr& x, int64_t dim, const Expr& positions) {
+Expr gathered(const Expr& x, int64_t dim, const Expr& positions) {
   return Addressing::by_slice(x.shape(), positions, dim, Negatives::Outside, nullptr).take(x);
 }
 
@@ -35,9 +36,9 @@ Expr coordinates(const Expr& positions, const Shape& shape) {
   const Ints strides = strides_of(shape);
   return joined(each(sequence(std::ssize(shape)),
                      [&](int64_t dim) {
-                       return with_dim(positions / static_cast<double>(strides[dim]) %
-                                           static_cast<double>(shape[dim]),
-                                       0);
+                       return unsqueezed(positions / static_cast<double>(strides[dim]) %
+                                             static_cast<double>(shape[dim]),
+                                         0);
                      }),
                 0);
 }
@@ -52,7 +53,7 @@ Data compress(C call) {
   const Expr x = call.has_attribute("axis") ? call.in() : flat(call.in());
   const int64_t dim = call.axis(x.rank(), 0);
   const Expr mask = call.of_rank(1, 1);
-  return {selected(x, dim,
+  return {gathered(x, dim,
                    true_positions(call, mask.sliced(0, 0, std::min(mask.size(0), x.size(dim)))))};
 }
 
@@ -60,7 +61,7 @@ Data unique(C call) {
   const Expr x = call.has_attribute("axis") ? call.in() : flat(call.in());
   const int64_t dim = call.axis(x.rank(), 0);
   const int64_t length = x.size(dim);
-  const Expr rows = reshaped(moved(x.to(computed_as(x.dtype())), dim, 0), {length, -1});
+  const Expr rows = reshaped(move_axis(x.to(computed_as(x.dtype())), dim, 0), {length, -1});
   const Expr line = flat(rows.positions(0));
   // Stable sorts, from the last column to the first.
   const Expr order =
@@ -69,26 +70,26 @@ Data unique(C call) {
             flat(state[1].taken(1, static_cast<double>(state[1].size(1) - 1) - counter));
         return Exprs{state[0].taken(0, sorted(column.taken(0, state[0]), 0, false)[1])};
       })[0];
-  const Expr in_order = selected(rows, 0, order);
+  const Expr in_order = gathered(rows, 0, order);
   const Expr differs =
       flat((!equal(in_order, in_order.padded(0, 1, -1))).to(DType::S32).reduced(Fn::Max, {1})) > 0;
   const Expr is_first = differs | equal(line, 0);
   const Expr starts = true_positions(call, is_first);
   const int64_t count = starts.elements();
-  Expr firsts = selected(order, 0, starts);
+  Expr firsts = gathered(order, 0, starts);
   Expr counts = count == 0 ? starts
                            : joined({starts.sliced(0, 1, count),
                                      call.number(static_cast<double>(length), DType::S32, {1})},
                                     0) -
                                  starts;
-  Expr inverse = placed(running_total(is_first.to(DType::S32), Fn::Add, 0) - 1, order, length);
+  Expr inverse = scattered(running_total(is_first.to(DType::S32), Fn::Add, 0) - 1, order, length);
   if (!call.flag("sorted", true) && count > 0) {
     const Exprs by_first = sorted(firsts, 0, false);
     firsts = by_first[0];
     counts = counts.taken(0, by_first[1]);
-    inverse = placed(firsts.positions(0), by_first[1], count).taken(0, inverse);
+    inverse = scattered(firsts.positions(0), by_first[1], count).taken(0, inverse);
   }
-  return {selected(x, dim, firsts), firsts.to(DType::S64), inverse.to(DType::S64),
+  return {gathered(x, dim, firsts), firsts.to(DType::S64), inverse.to(DType::S64),
           counts.to(DType::S64)};
 }
 
@@ -104,7 +105,7 @@ Exprs corners(C call) {
           larger(given[1], given[3])};
 }
 
-Expr overlap(const Exprs& a, const Exprs& b) {
+Expr intersection_over_union(const Exprs& a, const Exprs& b) {
   const auto area = [](const Exprs& box) {
     return larger(box[2] - box[0], 0) * larger(box[3] - box[1], 0);
   };
@@ -114,7 +115,7 @@ Expr overlap(const Exprs& a, const Exprs& b) {
 }
 
 /// In each trip, every class takes its best box that is left, and drops those that overlap it.
-Data suppress(C call) {
+Data non_max_suppression(C call) {
   const Expr scores = call.of_rank(1, 3).to(DType::F32);
   require(call.of_rank(0, 3).shape() == Shape{scores.size(0), scores.size(2), 4},
           "the boxes do not fit the scores");
@@ -132,19 +133,19 @@ Data suppress(C call) {
       [](const Exprs& state) {
         const Expr& is_left = state[1];
         const Exprs best = extreme(where(is_left, state[3], -INFINITY), Fn::Max, 2);
-        const Expr index = with_dim(best[1], 2);
-        const Expr is_found = with_dim(best[0], 2) > -INFINITY;
+        const Expr index = unsqueezed(best[1], 2);
+        const Expr is_found = unsqueezed(best[0], 2) > -INFINITY;
         const Exprs boxes = part(state, 5);
         const Exprs box = each(
             boxes, [&](const Expr& side) { return side.spread(is_left.shape()).taken(2, index); });
-        return Exprs{
-            state[0] + 1,
-            is_left & (!equal(is_left.positions(2), index)) & (overlap(boxes, box) <= state[4]),
-            where(is_found & equal(state[2].positions(2), state[0]), index, state[2])};
+        return Exprs{state[0] + 1,
+                     is_left & (!equal(is_left.positions(2), index)) &
+                         (intersection_over_union(boxes, box) <= state[4]),
+                     where(is_found & equal(state[2].positions(2), state[0]), index, state[2])};
       })[2];
   const Expr positions = true_positions(call, chosen >= 0);
   const Expr rows = joined({coordinates(positions, slots).sliced(0, 0, 2),
-                            with_dim(selected(flat(chosen), 0, positions), 0)},
+                            unsqueezed(gathered(flat(chosen), 0, positions), 0)},
                            0);
   return {rows.transposed({1, 0}).to(DType::S64)};
 }
@@ -155,7 +156,7 @@ Lowerings selection_lowerings() {
   return {{"NonZero", non_zero},
           {"Compress", compress},
           {"Unique", unique},
-          {"NonMaxSuppression", suppress}};
+          {"NonMaxSuppression", non_max_suppression}};
 }
 
 }  // namespace anygpu::onnx

@@ -31,7 +31,7 @@ Data split(const Call& call) {
     const int64_t limit =
         repeats ? std::min(start + sizes[0], x.size(dim)) : start + sizes[parts.size()];
     const Expr one = x.sliced(dim, std::exchange(start, limit), limit);
-    parts.push_back(call.has(1) || call.flag("keepdims", true) ? one : without_dim(one, dim));
+    parts.push_back(call.has(1) || call.flag("keepdims", true) ? one : squeezed(one, dim));
   }
   return {Datum(parts)};
 }
@@ -39,8 +39,8 @@ Data split(const Call& call) {
 Data concatenate(const Call& call) {
   const bool stacks = call.flag("new_axis");
   const int64_t dim = call.axis(items(call).at(0).rank() + (stacks ? 1 : 0), 0);
-  return {
-      joined(each(items(call), [&](const Expr& x) { return stacks ? with_dim(x, dim) : x; }), dim)};
+  return {joined(each(items(call), [&](const Expr& x) { return stacks ? unsqueezed(x, dim) : x; }),
+                 dim)};
 }
 
 Data map(const Call& call) {

@@ -7,13 +7,13 @@ namespace {
 
 using C = const Call&;
 
-std::string padding_rule(C call) {
-  return call.word("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
+std::string auto_pad(C call) {
+  return call.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
 }
 
 int64_t reach_of(const Window& window) { return (window.size - 1) * window.dilation + 1; }
 
-void share_padding(Window& window, int64_t total, const std::string& rule) {
+void split_padding(Window& window, int64_t total, const std::string& rule) {
   window.pad_low = rule == "SAME_UPPER" ? floor_div(total, 2) : total - floor_div(total, 2);
   window.pad_high = total - window.pad_low;
 }
@@ -38,7 +38,7 @@ Data transposed_convolution(C call) {
   const Ints asked = call.integers("output_shape");
   require(asked.empty() || asked.size() == count || asked.size() == count + 2,
           "'output_shape' needs {} numbers", count);
-  const std::string rule = padding_rule(call);
+  const std::string rule = auto_pad(call);
   check_shape({filter.size(1), how.groups});
   Shape shape{x.size(0), filter.size(1) * how.groups};
   for (size_t i = 0; i < count; ++i) {
@@ -47,10 +47,10 @@ Data transposed_convolution(C call) {
     const int64_t full = (spatial(x)[i] - 1) * window.stride + reach_of(window) + extras.at(i);
     if (!asked.empty()) {
       const int64_t size = asked.at(asked.size() - count + i);
-      share_padding(window, std::max<int64_t>(full - size, 0), rule);
+      split_padding(window, std::max<int64_t>(full - size, 0), rule);
       window.pad_high = full - size - window.pad_low;
     } else if (rule.starts_with("SAME")) {
-      share_padding(window, full - spatial(x)[i] * window.stride, rule);
+      split_padding(window, full - spatial(x)[i] * window.stride, rule);
     }
     shape.push_back(full - window.pad_low - window.pad_high);
   }
@@ -68,7 +68,7 @@ struct Pooling {
       counted.push_back(call.flag("count_include_pad")
                             ? Range{-window.pad_low, size - 1 + window.pad_high}
                             : Range{0, size - 1});
-      if (dim < 2 || !call.flag("ceil_mode") || padding_rule(call) != "NOTSET") continue;
+      if (dim < 2 || !call.flag("ceil_mode") || auto_pad(call) != "NOTSET") continue;
       // One more window, unless it would start in the padding.
       const int64_t last =
           round_up(size + window.pad_low + window.pad_high - reach_of(window), window.stride);
@@ -101,7 +101,7 @@ Data average_pool(C call) {
   return {call.narrow(sums / window_counts(sums, pooling.windows, pooling.counted))};
 }
 
-Data norm_pool(C call) {
+Data lp_pool(C call) {
   const auto order = static_cast<double>(call.positive("p", 2));
   const Expr powers = apply(Fn::Pow, {magnitude(call.wide()), order});
   const Expr sums = call.op.type == "LpPool"
@@ -126,7 +126,7 @@ Data unpool(C call) {
 }
 
 /// The sum, for each tap, of its columns spread over the image.
-Data columns_to_image(C call) {
+Data col2im(C call) {
   const Expr columns = call.of_rank(0, 3).to(computed_as(call.in().dtype()));
   const Shape image = call.known_integers(1);
   const Shape taps = call.known_integers(2);
@@ -156,7 +156,7 @@ Data causal_convolution(C call) {
   Expr sums =
       PlainConvolution{{window}, x.size(1)}.forward(whole.to(computed_as(x.dtype())), call.wide(1));
   if (call.has(2)) sums = sums + along(call.wide(2), 1, 3);
-  return {call.narrow(call.word("activation", {"none", "silu", "swish"}) == "none"
+  return {call.narrow(call.choice("activation", {"none", "silu", "swish"}) == "none"
                           ? sums
                           : sums * sigmoid(sums)),
           state};
@@ -171,7 +171,7 @@ std::vector<Window> windows_of(C call, const Shape& input, const Shape& taps) {
           "'kernel_shape' is not that of the weights, [{}]", join(taps, ","));
   const Ints strides = call.integers_for("strides", count, 1);
   const Ints dilations = call.integers_for("dilations", count, 1);
-  const std::string rule = padding_rule(call);
+  const std::string rule = auto_pad(call);
   const Ints edges = call.integers_for("pads", 2 * count, 0);
   require(std::ranges::all_of(edges, [](int64_t edge) { return edge >= 0; }),
           "'pads' must not be negative");
@@ -182,7 +182,7 @@ std::vector<Window> windows_of(C call, const Shape& input, const Shape& taps) {
             "sizes, strides and dilations must be positive");
     check_window(window);
     if (rule.starts_with("SAME"))
-      share_padding(
+      split_padding(
           window,
           std::max<int64_t>(
               round_up(input[i], window.stride) - window.stride + reach_of(window) - input[i], 0),
@@ -204,13 +204,13 @@ Lowerings window_lowerings() {
       {"CausalConvWithState", causal_convolution},
       {"MaxPool", max_pool},
       {"AveragePool", average_pool},
-      {"LpPool", norm_pool},
-      {"GlobalLpPool", norm_pool},
+      {"LpPool", lp_pool},
+      {"GlobalLpPool", lp_pool},
       {"GlobalMaxPool",
        [=](C c) { return Data{c.narrow(c.wide().reduced(Fn::Max, image_dims(c)))}; }},
       {"GlobalAveragePool", [=](C c) { return Data{c.narrow(mean_of(c.wide(), image_dims(c)))}; }},
       {"MaxUnpool", unpool},
-      {"Col2Im", columns_to_image},
+      {"Col2Im", col2im},
   };
 }
 

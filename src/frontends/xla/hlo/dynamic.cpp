@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "frontends/xla/hlo/fields.hpp"
 #include "ops/expression.hpp"
 
 namespace anygpu::hlo {
@@ -35,7 +36,7 @@ Sizes moved(const Sizes& sizes, const Ints& from, const Ints& to) {
 }
 
 /// Only where all the padding lies at the end of the memory of the dimensions that take its place.
-Sizes reshaped(const Call& call, const Sizes& sizes) {
+Sizes sizes_after_reshape(const Call& call, const Sizes& sizes) {
   const Shape from = call.graph.shape(call.operand(0));
   const Shape& to = call.result().shape;
   Sizes result;
@@ -54,11 +55,13 @@ Sizes reshaped(const Call& call, const Sizes& sizes) {
 
 /// Only from the start, since TensorFlow counts a negative index from the end of the padding. As in
 /// XLA, one element that is taken from several counts as there.
-Sizes sliced(const std::vector<Message>& cuts, const Call& call, const Sizes& sizes) {
+Sizes sizes_after_slice(const std::vector<Message>& cuts, const Call& call, const Sizes& sizes) {
   Sizes result;
   for (const auto& [dim, size] : sizes) {
     require(dim < std::ssize(cuts), "a dimension has no bounds");
-    if (cuts[dim].integer(1).value_or(0) != 0 || cuts[dim].integer(3).value_or(1) != 1) refuse();
+    if (cuts[dim].integer_or_zero(SliceDimension::kStart) != 0 ||
+        cuts[dim].integer(SliceDimension::kStride).value_or(1) != 1)
+      refuse();
     const int64_t extent = entry(call.result().shape, dim);
     if (extent == 1 && entry(call.graph.shape(call.operand(0)), dim) > 1) continue;
     result[dim] = smaller(Expr(call.graph, size), static_cast<double>(extent)).value();
@@ -66,13 +69,17 @@ Sizes sliced(const std::vector<Message>& cuts, const Call& call, const Sizes& si
   return result;
 }
 
-Sizes multiplied(const Message& dims, Call& call, const std::vector<Sizes>& operands) {
+Sizes sizes_after_dot(const Message& dims, Call& call, const std::vector<Sizes>& operands) {
   Sizes result;
-  auto next = std::ssize(dims.integers(3));
+  const std::array contracting{dims.integers(DotDimensions::kLhsContracting),
+                               dims.integers(DotDimensions::kRhsContracting)};
+  const std::array batching{dims.integers(DotDimensions::kLhsBatch),
+                            dims.integers(DotDimensions::kRhsBatch)};
+  auto next = std::ssize(batching[0]);
   for (int side = 0; side < 2; ++side) {
     const Expr x(call.graph, call.operand(side));
-    const Ints summed = dims.integers(1 + side);
-    const Ints batch = dims.integers(3 + side);
+    const Ints& summed = contracting[side];
+    const Ints& batch = batching[side];
     call.operands[side] = masked(call.graph, x.value(), operands[side], summed, x.filled(0));
     const Ints free = other_dims(x.rank(), concat(summed, batch));
     result.merge(
@@ -82,19 +89,19 @@ Sizes multiplied(const Message& dims, Call& call, const std::vector<Sizes>& oper
     // The other side's padding may hold NaN.
     const Expr other(call.graph, call.operand(1 - side));
     call.operands[1 - side] =
-        masked(call.graph, other.value(), moved(operands[side], summed, dims.integers(2 - side)),
-               dims.integers(2 - side), other.filled(0));
+        masked(call.graph, other.value(), moved(operands[side], summed, contracting[1 - side]),
+               contracting[1 - side], other.filled(0));
   }
   return result;
 }
 
 }  // namespace
 
-Sizes see_through_padding(const Message& instruction, Call& call,
-                          const std::vector<Sizes>& operands) {
+Sizes propagate_dynamic_sizes(const Message& instruction, Call& call,
+                              const std::vector<Sizes>& operands) {
   Graph& graph = call.graph;
   const std::string_view opcode = call.name;
-  const Ints dims = instruction.integers(14);
+  const Ints dims = instruction.integers(Instruction::kDimensions);
   const Shape first = graph.shape(call.operand(0));
   const Ints all = sequence(std::ssize(first));
   Sizes merged;
@@ -102,9 +109,11 @@ Sizes see_through_padding(const Message& instruction, Call& call,
 
   if (opcode == "broadcast") return moved(merged, all, dims);
   if (opcode == "transpose") return moved(merged, dims, all);
-  if (opcode == "reshape") return reshaped(call, merged);
-  if (opcode == "slice") return sliced(instruction.messages(17), call, merged);
-  if (opcode == "dot") return multiplied(instruction.message(30), call, operands);
+  if (opcode == "reshape") return sizes_after_reshape(call, merged);
+  if (opcode == "slice")
+    return sizes_after_slice(instruction.messages(Instruction::kSliceDimensions), call, merged);
+  if (opcode == "dot")
+    return sizes_after_dot(instruction.message(Instruction::kDotDimensions), call, operands);
   if (opcode == "reduce") {
     const size_t count = call.results.size();
     for (size_t i = 0; i < count; ++i)
@@ -113,10 +122,11 @@ Sizes see_through_padding(const Message& instruction, Call& call,
     return moved(merged, other_dims(std::ssize(first), dims), all);
   }
   if (opcode == "gather" && operands[0].empty()) {
-    const Message how = instruction.message(33);
-    const Ints listing =
-        other_dims(graph.type(call.operand(1)).rank(), {how.integer(4).value_or(0)});
-    return moved(merged, listing, other_dims(call.result().rank(), how.integers(1)));
+    const Message how = instruction.message(Instruction::kGatherDimensions);
+    const Ints listing = other_dims(graph.type(call.operand(1)).rank(),
+                                    {how.integer_or_zero(GatherDimensions::kIndexVectorDim)});
+    return moved(merged, listing,
+                 other_dims(call.result().rank(), how.integers(GatherDimensions::kOffsetDims)));
   }
   if (opcode == "scatter" && operands.size() == 3 && operands[0].empty() && !operands[1].empty()) {
     const Expr indices(graph, call.operand(1));

@@ -13,7 +13,7 @@ using Sizes = std::map<int64_t, Value>;
 
 /// For an instruction with padded operands: changes them so that the padding has no effect, and
 /// gives the sizes of its results. Refuses one for which we have no such rule.
-Sizes see_through_padding(const Message& instruction, stablehlo::Call& call,
-                          const std::vector<Sizes>& operands);
+Sizes propagate_dynamic_sizes(const Message& instruction, stablehlo::Call& call,
+                              const std::vector<Sizes>& operands);
 
 }  // namespace anygpu::hlo

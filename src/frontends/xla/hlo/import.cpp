@@ -1,11 +1,9 @@
-// Numbers are those of fields in XLA's hlo.proto. A computation has 2: instructions, 5: id, 6:
-// root. An instruction has 2: opcode, 3: shape, 7: metadata, 35: id, 36: operands, 38:
-// computations.
 #include "frontends/xla/hlo/import.hpp"
 
 #include <unordered_map>
 #include "base/error.hpp"
 #include "frontends/xla/hlo/dynamic.hpp"
+#include "frontends/xla/hlo/fields.hpp"
 #include "frontends/xla/hlo/shapes.hpp"
 #include "frontends/xla/hlo/translate.hpp"
 #include "ops/build.hpp"
@@ -17,12 +15,15 @@ namespace {
 
 using stablehlo::entry;
 
-constexpr int64_t kMostOperations = 2'000'000;
 constexpr std::string_view kCheck = "anygpu.check";
 
-/// 28: a custom call's target
 bool is_check(const Message& op) {
-  return op.string(28) == kCheck || op.string(28) == "anygpu.passed";
+  const std::string target = op.string(Instruction::kCustomCallTarget);
+  return target == kCheck || target == "anygpu.passed";
+}
+
+bool is_rng(std::string_view opcode) {
+  return opcode == "rng" || opcode == "rng-get-and-update-state";
 }
 
 struct Item {
@@ -36,7 +37,7 @@ Items items_of(const Values& values) {
   return each(values, [](Value value) { return Item{value}; });
 }
 
-Values whole_values(const Items& items) {
+Values static_values(const Items& items) {
   return each(items, [](const Item& item) {
     if (!item.sizes.empty())
       fail(Fault::Unsupported,
@@ -45,9 +46,7 @@ Values whole_values(const Items& items) {
   });
 }
 
-std::vector<Type> types_of(const Message& shape) {
-  return each(leaves_of(shape), [](const Leaf& leaf) { return leaf.type; });
-}
+std::vector<Type> types_of(const Message& op) { return leaves_of(op.message(Instruction::kShape)); }
 
 /// The graph being written. `hidden` goes through loops and branches as their last tensors. It
 /// starts with a key (u64) that changes with each draw, and ends with whether all checks so far
@@ -60,22 +59,23 @@ struct Frame {
 
 class Importer {
  public:
-  /// 1: name, 3: computations, 6: the entry
   explicit Importer(std::string_view bytes) : module_(bytes) {
-    for (const Message& one : module_.messages(3)) {
-      Computation& computation =
-          computations_[one.integer(5).value_or(0)] = {one.messages(2), one.integer(6).value_or(0)};
+    for (const Message& one : module_.messages(ModuleProto::kComputations)) {
+      Computation& computation = computations_[one.integer_or_zero(ComputationProto::kId)] = {
+          one.messages(ComputationProto::kInstructions),
+          one.integer_or_zero(ComputationProto::kRootId)};
       for (const Message& op : computation.instructions) {
-        draws_ |= op.string(2) == "rng" || op.string(2) == "rng-get-and-update-state";
+        draws_ |= is_rng(op.string(Instruction::kOpcode));
         checks_ |= is_check(op);
       }
     }
   }
 
   Module import_entry() {
-    Module module{{module_.string(1)}};
+    Module module{{module_.string(ModuleProto::kName)}};
     Graph& graph = module.program.graph;
-    const Computation& main = computation(module_.integer(6).value_or(0));
+    const Computation& main =
+        computation(module_.integer_or_zero(ModuleProto::kEntryComputationId));
     const std::vector<Items> arguments = parameters(main, graph);
     require(graph.parameters().size() == arguments.size(), "its parameters cannot be tuples");
     Values hidden = draws_ ? Values{graph.add_parameter({DType::U64, {}})} : Values{};
@@ -91,11 +91,11 @@ class Importer {
     }
     module.has_checks = checks_;
     if (checks_) graph.results.push_back(hidden.back());
-    // 8: aliases (1: entries (1: the result's path, 2: parameter))
     module.program.aliases = Aliases(graph.results.size(), -1);
-    for (const Message& alias : module_.message(8).messages(1)) {
-      const auto result = static_cast<int64_t>(alias.integer(1).value_or(0));
-      const int64_t parameter = alias.integer(2).value_or(0);
+    const Message aliases = module_.message(ModuleProto::kInputOutputAlias);
+    for (const Message& alias : aliases.messages(InputOutputAlias::kEntries)) {
+      const int64_t result = alias.integer_or_zero(AliasEntry::kOutputShapeIndex);
+      const int64_t parameter = alias.integer_or_zero(AliasEntry::kParameterNumber);
       require(result >= 0 && result < std::ssize(results) && parameter >= 0 &&
                   parameter < std::ssize(arguments),
               "an alias names nothing");
@@ -110,20 +110,17 @@ class Importer {
     std::vector<Message> instructions;
     int64_t root = 0;
   };
-  class LocatedError : public Error {
-    using Error::Error;
-  };
 
   const Computation& computation(int64_t id) const {
     require(computations_.contains(id), "there is no computation {}", id);
     return computations_.at(id);
   }
 
-  /// 9: the parameter's number
   static std::vector<Items> parameters(const Computation& computation, Graph& graph) {
     std::map<int64_t, std::vector<Type>> types;
     for (const Message& op : computation.instructions) {
-      if (op.string(2) == "parameter") types[op.integer(9).value_or(0)] = types_of(op.message(3));
+      if (op.string(Instruction::kOpcode) == "parameter")
+        types[op.integer_or_zero(Instruction::kParameterNumber)] = types_of(op);
     }
     return each(types, [&](const auto& one) {
       return items_of(
@@ -133,8 +130,8 @@ class Importer {
 
   Items walk(const Computation& computation, const Frame& frame,
              const std::vector<Items>& arguments) {
-    require(frame.depth <= stablehlo::kDeepestNesting, "computations are nested more than {} deep",
-            stablehlo::kDeepestNesting);
+    require(frame.depth <= kDeepestNesting, "computations are nested more than {} deep",
+            kDeepestNesting);
     // Newer versions have the computation in the high half of an id, but not of an operand's.
     std::unordered_map<uint32_t, std::pair<const Message*, Items>> made;
     const auto find = [&](int64_t id) -> const auto& {
@@ -144,31 +141,32 @@ class Importer {
     for (const Message& op : computation.instructions) {
       require(++operations_ <= kMostOperations, "the program has more than {} operations",
               kMostOperations);
-      const std::string opcode = op.string(2);
-      const Origin origin = frame.graph.origin =
-          std::make_shared<std::string>(op.message(7).string(2));
+      const std::string opcode = op.string(Instruction::kOpcode);
+      const Origin origin = frame.graph.origin = std::make_shared<std::string>(
+          op.message(Instruction::kMetadata).string(OpMetadata::kOpName));
       try {
-        const std::vector<Type> types = types_of(op.message(3));
+        const std::vector<Type> types = types_of(op);
+        const Ints operands = op.integers(Instruction::kOperandIds);
         Items results;
         if (opcode == "parameter") {
-          results = entry(arguments, op.integer(9).value_or(0));
+          results = entry(arguments, op.integer_or_zero(Instruction::kParameterNumber));
         } else if (opcode == "get-tuple-element") {
-          const auto& [source, items] = find(entry(op.integers(36), 0));
-          const size_t first = leaves_before(source->message(3), {op.integer(13).value_or(0)});
+          const auto& [source, items] = find(entry(operands, 0));
+          const size_t first = leaves_before(source->message(Instruction::kShape),
+                                             {op.integer_or_zero(Instruction::kTupleIndex)});
           results = part(items, first, first + types.size());
         } else {
-          results =
-              write(op, opcode, frame,
-                    each(op.integers(36), [&](int64_t id) { return find(id).second; }), types);
+          results = import_instruction(op, opcode, frame,
+                                       each(operands, [&](int64_t id) { return find(id).second; }),
+                                       types);
         }
         require(
             each(results, [&](const Item& item) { return frame.graph.type(item.value); }) == types,
             "its result types do not follow from its operands");
-        made[static_cast<uint32_t>(op.integer(35).value_or(0))] = {&op, std::move(results)};
-      } catch (const LocatedError&) {
-        throw;
+        const int64_t id = op.integer_or_zero(Instruction::kId);
+        made[static_cast<uint32_t>(id)] = {&op, std::move(results)};
       } catch (const Error& error) {
-        throw LocatedError(error.fault(), text("{} from '{}': {}", opcode, *origin, error.what()));
+        rethrow_located(error, text("{} from '{}'", opcode, *origin));
       } catch (const std::out_of_range&) {
         throw LocatedError(
             Fault::InvalidInput,
@@ -180,13 +178,13 @@ class Importer {
 
   enum class Hidden : uint8_t { None, In, InAndOut };
 
-  Graph close(int64_t id, const Frame& outer, Hidden passing) {
+  Graph import_region(int64_t id, const Frame& outer, Hidden passing) {
     Graph graph;
     const std::vector<Items> arguments = parameters(computation(id), graph);
     Values hidden = each(passing == Hidden::None ? Values() : outer.hidden,
                          [&](Value value) { return graph.add_parameter(outer.graph.type(value)); });
     graph.results =
-        whole_values(walk(computation(id), {graph, hidden, outer.depth + 1}, arguments));
+        static_values(walk(computation(id), {graph, hidden, outer.depth + 1}, arguments));
     if (passing == Hidden::InAndOut) graph.results = concat(graph.results, hidden);
     return graph;
   }
@@ -197,10 +195,10 @@ class Importer {
     return items_of(part(results, 0, count));
   }
 
-  Items loop(const Ints& called, const Frame& frame, const Items& start) {
-    const Values state = concat(whole_values(start), frame.hidden);
-    std::vector<Graph> regions{close(entry(called, 1), frame, Hidden::In),
-                               close(entry(called, 0), frame, Hidden::InAndOut)};
+  Items import_loop(const Ints& called, const Frame& frame, const Items& start) {
+    const Values state = concat(static_values(start), frame.hidden);
+    std::vector<Graph> regions{import_region(entry(called, 1), frame, Hidden::In),
+                               import_region(entry(called, 0), frame, Hidden::InAndOut)};
     const Items end = without_hidden(
         frame, frame.graph.add(Loop{}, state, frame.graph.types(state), std::move(regions)));
     // A check that fails in the condition ends the loop, and is recorded here.
@@ -210,7 +208,7 @@ class Importer {
   }
 
   /// Each of XLA's branches has an operand of its own, and each of ours takes them all.
-  Items branch(const Ints& called, const Frame& frame, const std::vector<Items>& operands) {
+  Items import_branch(const Ints& called, const Frame& frame, const std::vector<Items>& operands) {
     Graph& graph = frame.graph;
     Value selector = entry(entry(operands, 0), 0).value;
     if (graph.dtype(selector) == DType::Pred)
@@ -224,24 +222,24 @@ class Importer {
         return each(values, [&](Value value) { return region.add_parameter(graph.type(value)); });
       };
       const auto arguments = each(part(operands, 1), [&](const Items& items) {
-        return items_of(own(whole_values(items)));
+        return items_of(own(static_values(items)));
       });
       Values hidden = own(frame.hidden);
-      region.results = whole_values(
+      region.results = static_values(
           walk(computation(called[i]), {region, hidden, frame.depth + 1}, {arguments[i]}));
       region.results = concat(region.results, hidden);
     }
     if (regions[0].results.empty()) return {};
     Values given{selector};
-    for (const Items& items : part(operands, 1)) given = concat(given, whole_values(items));
+    for (const Items& items : part(operands, 1)) given = concat(given, static_values(items));
     const std::vector<Type> types = regions[0].types(regions[0].results);
     return without_hidden(
         frame, graph.add(Branch{}, concat(given, frame.hidden), types, std::move(regions)));
   }
 
-  /// 23: the distribution, whose two numbers are the operands
-  static Value draw(const Message& op, const Frame& frame, const Values& operands,
-                    const Type& type) {
+  /// The operands are the distribution's two parameters.
+  static Value import_rng(const Message& op, const Frame& frame, const Values& operands,
+                          const Type& type) {
     require(!frame.hidden.empty(), "numbers cannot be drawn here");
     const Expr key(frame.graph, frame.hidden[0]);
     frame.hidden[0] = (key + 1).value();
@@ -251,7 +249,7 @@ class Importer {
     const Expr a = key.with(entry(operands, 0)).to(computed_as(type.dtype));
     const Expr b = key.with(entry(operands, 1)).to(a.dtype());
     constexpr int64_t normal = 2;
-    if (op.integer(23) == normal)
+    if (op.integer(Instruction::kDistribution) == normal)
       return (a + b * standard_normal(words, a.dtype())).to(type.dtype).value();
     if (!is_float(type.dtype))
       return (a + (bits % (b.to(DType::U64) - a.to(DType::U64))).to(a.dtype()))
@@ -261,17 +259,17 @@ class Importer {
     return where(drawn.to(a.dtype()) < b, drawn, a.to(type.dtype)).value();
   }
 
-  static Item check(const Message& op, const Frame& frame, const Values& operands) {
+  static Item import_check(const Message& op, const Frame& frame, const Values& operands) {
     require(!frame.hidden.empty(), "nothing can be checked here");
     const Expr holds(frame.graph, entry(operands, 0));
     require(holds.dtype() == DType::Pred && holds.rank() == 0, "a check needs one truth value");
     const Value both = (holds.with(frame.hidden.back()) & holds).value();
-    if (op.string(28) == kCheck) frame.hidden.back() = both;
+    if (op.string(Instruction::kCustomCallTarget) == kCheck) frame.hidden.back() = both;
     return {both};
   }
 
-  static Item resized(const Message& op, Graph& graph, const Items& operands) {
-    const int64_t dim = entry(op.integers(14), 0);
+  static Item import_dimension_size(const Message& op, Graph& graph, const Items& operands) {
+    const int64_t dim = entry(op.integers(Instruction::kDimensions), 0);
     Item item = entry(operands, 0);
     const Scalar bound = Scalar::of_integer(DType::S32, entry(graph.shape(item.value), dim));
     if (operands.size() == 1)
@@ -282,27 +280,26 @@ class Importer {
     return item;
   }
 
-  Items write(const Message& op, const std::string& opcode, const Frame& frame,
-              const std::vector<Items>& operands, const std::vector<Type>& types) {
+  Items import_instruction(const Message& op, const std::string& opcode, const Frame& frame,
+                           const std::vector<Items>& operands, const std::vector<Type>& types) {
     Graph& graph = frame.graph;
-    const Ints called = op.integers(38);
+    const Ints called = op.integers(Instruction::kCalledComputationIds);
     Items flat;
     for (const Items& items : operands) flat.insert(flat.end(), items.begin(), items.end());
     if (opcode == "tuple" || opcode == "copy") return flat;
     if (opcode == "add-dependency") return entry(operands, 0);
     if (opcode == "call")
       return walk(computation(entry(called, 0)), {graph, frame.hidden, frame.depth + 1}, operands);
-    if (opcode == "while") return loop(called, frame, flat);
-    if (opcode == "conditional") return branch(called, frame, operands);
+    if (opcode == "while") return import_loop(called, frame, flat);
+    if (opcode == "conditional") return import_branch(called, frame, operands);
     if (opcode == "get-dimension-size" || opcode == "set-dimension-size")
-      return {resized(op, graph, flat)};
-    if (opcode == "rng" || opcode == "rng-get-and-update-state")
-      return {{draw(op, frame, whole_values(flat), entry(types, 0))}};
-    if (is_check(op)) return {check(op, frame, whole_values(flat))};
+      return {import_dimension_size(op, graph, flat)};
+    if (is_rng(opcode)) return {{import_rng(op, frame, static_values(flat), entry(types, 0))}};
+    if (is_check(op)) return {import_check(op, frame, static_values(flat))};
     if (opcode == "constant") {
-      return items_of(each(literals_of(op.message(8)), [&](const stablehlo::Literal& literal) {
-        return constant(graph, literal.data);
-      }));
+      return items_of(
+          each(literals_of(op.message(Instruction::kLiteral)),
+               [&](const stablehlo::Literal& literal) { return constant(graph, literal.data); }));
     }
     stablehlo::Call call{graph, opcode, each(flat, [](const Item& item) { return item.value; }),
                          types};
@@ -314,11 +311,11 @@ class Importer {
     }
     const bool is_padded =
         std::ranges::any_of(flat, [](const Item& item) { return !item.sizes.empty(); });
-    const Sizes sizes =
-        is_padded
-            ? see_through_padding(op, call, each(flat, [](const Item& item) { return item.sizes; }))
-            : Sizes();
-    call.regions = each(called, [&](int64_t id) { return close(id, frame, Hidden::None); });
+    const Sizes sizes = is_padded
+                            ? propagate_dynamic_sizes(
+                                  op, call, each(flat, [](const Item& item) { return item.sizes; }))
+                            : Sizes();
+    call.regions = each(called, [&](int64_t id) { return import_region(id, frame, Hidden::None); });
     const Values results = translate(op, call);
     require(sizes.empty() || std::ranges::all_of(results,
                                                  [&](Value value) {

@@ -6,14 +6,8 @@
 
 namespace anygpu::hlo {
 
-/// A tensor of a shape. In `dynamic` are the dimensions whose sizes are only bounds.
-struct Leaf {
-  Type type;
-  Ints dynamic;
-};
-
-/// A tuple's tensors from left to right, at any depth.
-std::vector<Leaf> leaves_of(const Message& shape, int depth = 0);
+/// A tuple's tensors from left to right, at any depth. A dynamic size is given by its bound.
+std::vector<Type> leaves_of(const Message& shape, int depth = 0);
 /// How many of them come before the element with that path.
 size_t leaves_before(const Message& shape, const Ints& path);
 std::vector<stablehlo::Literal> literals_of(const Message& literal, int depth = 0);

@@ -3,6 +3,7 @@
 // Decodes the attributes and types of VHLO, StableHLO's versioned form, and MLIR's own locations.
 
 #include <array>
+#include <map>
 
 #include "frontends/xla/stablehlo/bytecode.hpp"
 #include "ir/scalar.hpp"
@@ -52,7 +53,12 @@ class Attribute {
   std::string text_;
 };
 
-/// An operation's attributes, which stand in the alphabetical order of their names.
-std::vector<Attribute> attributes_of(const Module& module, const Operation& op);
+/// By their names in StableHLO.
+using Attributes = std::map<std::string_view, Attribute>;
+
+/// Empty for an operation whose attributes we do not need.
+Attributes attributes_of(const Module& module, const Operation& op);
+/// Fails if it is missing.
+const Attribute& attribute_named(const Attributes& attributes, std::string_view name);
 
 }  // namespace anygpu::stablehlo

@@ -37,7 +37,7 @@ class Reader {
   Module read() {
     Cursor in(file_);
     if (in.take(4) != "ML\xEFR") malformed("it is not MLIR bytecode");
-    if (const uint64_t version = in.number(); version != kVersion) {
+    if (const uint64_t version = in.varint(); version != kVersion) {
       fail(Fault::Unsupported, "MLIR bytecode version {} is not supported, only {}", version,
            kVersion);
     }
@@ -53,7 +53,7 @@ class Reader {
     read_encoded(sections[kEncodedSizes], sections[kEncoded]);
     Cursor& properties = sections[kProperties];
     properties_.resize(properties.at_end() ? 0 : properties.count());
-    for (std::string_view& one : properties_) one = properties.take(properties.number());
+    for (std::string_view& one : properties_) one = properties.take(properties.varint());
 
     std::vector<ValueId> visible;
     Region top = block(sections[kCode], visible, 0, 0);
@@ -65,9 +65,9 @@ class Reader {
  private:
   std::pair<unsigned, Cursor> section(Cursor& in) const {
     const unsigned header = in.byte();
-    const uint64_t size = in.number();
+    const uint64_t size = in.varint();
     if ((header & 0x80U) != 0) {
-      const uint64_t alignment = in.number();
+      const uint64_t alignment = in.varint();
       if (alignment == 0) malformed("a section has no alignment");
       const uint64_t excess = (in.rest().data() - file_.data()) % alignment;
       in.take(excess == 0 ? 0 : alignment - excess);
@@ -78,7 +78,7 @@ class Reader {
   /// The lengths come first, last string first, and count a closing zero.
   void read_strings(Cursor in) {
     std::vector<uint64_t> sizes(in.count());
-    for (size_t i = sizes.size(); i-- > 0;) sizes[i] = in.number();
+    for (size_t i = sizes.size(); i-- > 0;) sizes[i] = in.varint();
     for (const uint64_t size : sizes) module_.strings.push_back(in.take(size).substr(0, size - 1));
   }
 
@@ -89,9 +89,9 @@ class Reader {
       dialect = entry(module_.strings, name);
       if (has_version) section(in);
     }
-    in.number();  // The number of operation names.
+    in.varint();  // The number of operation names.
     while (!in.at_end()) {
-      const std::string_view dialect = entry(dialects_, in.number());
+      const std::string_view dialect = entry(dialects_, in.varint());
       for (size_t count = in.count(); count > 0; --count) {
         names_.emplace_back(dialect, entry(module_.strings, in.flagged().value));
       }
@@ -102,7 +102,7 @@ class Reader {
     const size_t attributes = sizes.count();
     sizes.count();  // The rest are types.
     while (!sizes.at_end()) {
-      const std::string_view dialect = entry(dialects_, sizes.number());
+      const std::string_view dialect = entry(dialects_, sizes.varint());
       for (size_t count = sizes.count(); count > 0; --count) {
         const auto [size, is_binary] = sizes.flagged();
         const std::string_view bytes = data.take(size);
@@ -114,8 +114,8 @@ class Reader {
 
   static void skip_use_orders(Cursor& in, size_t values) {
     for (size_t count = values > 1 ? in.count() : 1; count > 0; --count) {
-      if (values > 1) in.number();
-      for (uint64_t uses = in.flagged().value; uses > 0; --uses) in.number();
+      if (values > 1) in.varint();
+      for (uint64_t uses = in.flagged().value; uses > 0; --uses) in.varint();
     }
   }
 
@@ -133,7 +133,7 @@ class Reader {
       region.arguments.resize(in.count());
       for (ValueId& argument : region.arguments) {
         const auto [type, has_location] = in.flagged();
-        if (has_location) in.number();
+        if (has_location) in.varint();
         argument = define(type, visible, next);
       }
       if (in.byte() != 0) skip_use_orders(in, region.arguments.size());
@@ -145,16 +145,16 @@ class Reader {
 
   Operation operation(Cursor& in, std::vector<ValueId>& visible, size_t& next, int depth) {
     Operation op;
-    std::tie(op.dialect, op.name) = entry(names_, in.number());
+    std::tie(op.dialect, op.name) = entry(names_, in.varint());
     const unsigned has = in.byte();
-    op.location = in.number();
-    if ((has & kAttributes) != 0) in.number();
-    if ((has & kOwnProperties) != 0) op.properties = entry(properties_, in.number());
+    op.location = in.varint();
+    if ((has & kAttributes) != 0) in.varint();
+    if ((has & kOwnProperties) != 0) op.properties = entry(properties_, in.varint());
     std::vector<uint64_t> result_types((has & kResults) != 0 ? in.count() : 0);
-    for (uint64_t& type : result_types) type = in.number();
+    for (uint64_t& type : result_types) type = in.varint();
     op.operands.resize((has & kOperands) != 0 ? in.count() : 0);
     for (ValueId& operand : op.operands) {
-      operand = entry(visible, in.number());
+      operand = entry(visible, in.varint());
       if (operand < 0) malformed("a value is used before it is made");
     }
     if ((has & kSuccessors) != 0) malformed("an operation jumps to another block");
@@ -174,7 +174,7 @@ class Reader {
 
   Region region(Cursor& in, std::vector<ValueId>& visible, int depth) {
     require(depth <= kDeepestNesting, "regions are nested more than {} deep", kDeepestNesting);
-    const uint64_t blocks = in.number();
+    const uint64_t blocks = in.varint();
     if (blocks == 0) return {};
     if (blocks > 1) malformed("a region has several blocks");
     const size_t first = visible.size();

@@ -7,11 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "base/importing.hpp"
 #include "frontends/xla/stablehlo/cursor.hpp"
 
 namespace anygpu::stablehlo {
-
-constexpr int kDeepestNesting = 64;
 
 /// Values are numbered through the whole module.
 using ValueId = int;
@@ -25,6 +24,11 @@ struct Region {
 };
 
 struct Operation {
+  /// Without VHLO's version: "add" for "add_v1".
+  std::string_view plain_name() const {
+    return dialect == "vhlo" ? name.substr(0, name.rfind("_v")) : name;
+  }
+
   std::string_view dialect;
   std::string_view name;
   uint64_t location = 0;  ///< An attribute.

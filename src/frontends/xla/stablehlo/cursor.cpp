@@ -18,7 +18,7 @@ std::string_view Cursor::take(uint64_t size) {
   return taken;
 }
 
-uint64_t Cursor::number() {
+uint64_t Cursor::varint() {
   // The first byte's trailing zeros count the bytes that follow.
   const uint8_t first = byte();
   const int more = std::countr_zero(first);
@@ -27,19 +27,19 @@ uint64_t Cursor::number() {
   return more == 8 ? upper : (upper << 8U | first) >> (more + 1);
 }
 
-int64_t Cursor::signed_number() {
+int64_t Cursor::signed_varint() {
   const auto [magnitude, negative] = flagged();
   return static_cast<int64_t>(negative ? ~magnitude : magnitude);
 }
 
 size_t Cursor::count() {
-  const uint64_t things = number();
+  const uint64_t things = varint();
   if (things > rest_.size()) malformed("a count is larger than the file");
   return things;
 }
 
 Cursor::Flagged Cursor::flagged() {
-  const uint64_t both = number();
+  const uint64_t both = varint();
   return {both >> 1U, (both & 1U) != 0};
 }
 

@@ -15,8 +15,8 @@ class Cursor {
   std::string_view take(uint64_t size);
   uint8_t byte() { return static_cast<uint8_t>(take(1)[0]); }
 
-  uint64_t number();
-  int64_t signed_number();
+  uint64_t varint();
+  int64_t signed_varint();
   /// A number of things that follow, each of at least a byte.
   size_t count();
 

@@ -11,14 +11,6 @@
 namespace anygpu::stablehlo {
 namespace {
 
-/// Calls that call each other twice over would otherwise grow without bound.
-constexpr int64_t kMostOperations = 2'000'000;
-
-/// An error that already says where it happened.
-class LocatedError : public Error {
-  using Error::Error;
-};
-
 /// The graph being written, and what the file's values are in it.
 struct Frame {
   Graph& graph;
@@ -37,10 +29,6 @@ struct Frame {
   }
 };
 
-std::string_view plain_name(const Operation& op) {
-  return op.dialect == "vhlo" ? op.name.substr(0, op.name.rfind("_v")) : op.name;
-}
-
 /// The values that the regions take from the frame around them.
 void find_captures(const std::vector<Region>& regions, const Frame& outer,
                    std::set<ValueId>& captures) {
@@ -58,8 +46,8 @@ class Importer {
  public:
   explicit Importer(std::string_view bytecode) : module_(read_bytecode(bytecode)) {
     for (const Operation& op : entry(module_.root.regions, 0).operations) {
-      // arg_attrs, function_type, res_attrs, sym_name, sym_visibility
-      if (plain_name(op) == "func") functions_[entry(attributes_of(module_, op), 3).string()] = &op;
+      if (op.plain_name() == "func")
+        functions_[attribute_named(attributes_of(module_, op), "sym_name").string()] = &op;
     }
   }
 
@@ -71,9 +59,10 @@ class Importer {
         types(body.arguments), [&](const Type& type) { return program.graph.add_parameter(type); });
     program.graph.results = walk(body, {program.graph}, parameters);
     program.aliases = Aliases(program.graph.results.size(), -1);
-    const std::vector<Attribute> notes = entry(attributes_of(module_, main), 0).array();
-    for (int i = 0; i < std::min(std::ssize(notes), std::ssize(parameters)); ++i) {
-      if (const auto result = notes[i].find("tf.aliasing_output")) {
+    const std::vector<Attribute> arg_attrs =
+        attribute_named(attributes_of(module_, main), "arg_attrs").array();
+    for (int i = 0; i < std::min(std::ssize(arg_attrs), std::ssize(parameters)); ++i) {
+      if (const auto result = arg_attrs[i].find("tf.aliasing_output")) {
         entry(program.aliases, result->integer());
         program.aliases[result->integer()] = i;
       }
@@ -104,7 +93,7 @@ class Importer {
     if (arguments.size() != region.arguments.size()) malformed("a region gets the wrong arguments");
     for (size_t i = 0; i < arguments.size(); ++i) frame.values[region.arguments[i]] = arguments[i];
     for (const Operation& op : region.operations) {
-      if (plain_name(op) == "return") return frame[op.operands];
+      if (op.plain_name() == "return") return frame[op.operands];
       require(++operations_ <= kMostOperations, "the program has more than {} operations",
               kMostOperations);
       const std::string own = Attribute(module_, op.location).location_name();
@@ -114,18 +103,15 @@ class Importer {
         const Values results = import_operation(op, frame, origin);
         if (results.size() != op.results.size()) malformed("an operation has the wrong results");
         for (size_t i = 0; i < results.size(); ++i) frame.values[op.results[i]] = results[i];
-      } catch (const LocatedError&) {
-        throw;
       } catch (const Error& error) {
-        throw LocatedError(error.fault(), text("stablehlo.{} from '{}': {}", plain_name(op), origin,
-                                               error.what()));
+        rethrow_located(error, text("stablehlo.{} from '{}'", op.plain_name(), origin));
       }
     }
     malformed("a region does not return");
   }
 
   Values import_operation(const Operation& op, const Frame& frame, const std::string& origin) {
-    Call call{frame.graph, plain_name(op), frame[op.operands]};
+    Call call{frame.graph, op.plain_name(), frame[op.operands]};
     // On one device, sharding says nothing.
     if (call.name == "sharding_constraint" || call.name == "unrealized_conversion_cast")
       return call.operands;
@@ -143,23 +129,22 @@ class Importer {
   }
 
   Values import_call(const Operation& op, const Frame& frame, Call& call) {
-    const auto inlined = [&](size_t callee) {
-      const Operation& target = function(entry(call.attributes, callee).string());
+    const auto inlined = [&](std::string_view attribute) {
+      const Operation& target = function(call.attribute(attribute).string());
       return walk(entry(target.regions, 0), {frame.graph, *frame.graph.origin, frame.depth + 1},
                   call.operands);
     };
-    if (call.name == "call") return inlined(0);
+    if (call.name == "call") return inlined("callee");
     if (call.name == "composite") {
-      // composite_attributes, decomposition, name, version
-      call.name = entry(call.attributes, 2).string();
+      call.name = call.attribute("name").string();
       const std::optional<Value> known =
           call.name.starts_with("chlo.") ? translate_elementwise(call) : std::nullopt;
-      return known ? Values{*known} : inlined(1);
+      return known ? Values{*known} : inlined("decomposition");
     }
     if (call.name == "while") return import_loop(op, frame, call);
     if (call.name == "case" || call.name == "if") return import_branch(op, frame, call);
-    call.regions =
-        each(op.regions, [&](const Region& region) { return close(region, op, frame, {}); });
+    call.regions = each(op.regions,
+                        [&](const Region& region) { return import_region(region, op, frame, {}); });
     const std::optional<Values> results = translate(call);
     if (!results) fail(Fault::Unsupported, "this operation is not supported yet");
     return *results;
@@ -174,8 +159,8 @@ class Importer {
   }
 
   /// The region as a graph of its own, with the captures as further parameters.
-  Graph close(const Region& region, const Operation& op, const Frame& outer,
-              const std::vector<ValueId>& captures) {
+  Graph import_region(const Region& region, const Operation& op, const Frame& outer,
+                      const std::vector<ValueId>& captures) {
     Graph graph;
     Frame frame{graph, outer.origin, outer.depth + 1};
     const Values arguments =
@@ -195,8 +180,8 @@ class Importer {
 
   Values import_loop(const Operation& op, const Frame& frame, const Call& call) {
     const std::vector<ValueId> captures = captured_tensors(op, frame);
-    Graph condition = close(entry(op.regions, 0), op, frame, captures);
-    Graph body = close(entry(op.regions, 1), op, frame, captures);
+    Graph condition = import_region(entry(op.regions, 0), op, frame, captures);
+    Graph body = import_region(entry(op.regions, 1), op, frame, captures);
     body.results = concat(body.results, part(body.parameters(), call.operands.size()));
     const Values state = concat(call.operands, frame[captures]);
     const Values results = frame.graph.add(Loop{}, state, frame.graph.types(state),
@@ -209,8 +194,9 @@ class Importer {
     const std::vector<ValueId> captures = captured_tensors(op, frame);
     Value selector = call.operand(0);
     if (call.name == "if") selector = convert(graph, apply(graph, Fn::Not, {selector}), DType::S32);
-    std::vector<Graph> regions =
-        each(op.regions, [&](const Region& region) { return close(region, op, frame, captures); });
+    std::vector<Graph> regions = each(op.regions, [&](const Region& region) {
+      return import_region(region, op, frame, captures);
+    });
     // A node has at least one result, even if it runs for its effects alone.
     for (Graph& region : regions) {
       if (call.results.empty()) region.results = {splat(region, {DType::Pred}, {0})};

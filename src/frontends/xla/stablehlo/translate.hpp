@@ -11,14 +11,19 @@ struct Call {
   std::string_view name;  ///< Without dialect and version: "add".
   Values operands;
   std::vector<Type> results;
-  std::vector<Attribute> attributes;
+  Attributes attributes;
   std::vector<Graph> regions;  ///< Of scalars.
 
   Value operand(size_t number) const { return entry(operands, number); }
   const Type& result() const { return entry(results, 0); }
   const Graph& region(size_t number) const { return entry(regions, number); }
-  int64_t integer(size_t attribute) const { return entry(attributes, attribute).integer(); }
-  Ints integers(size_t attribute) const { return entry(attributes, attribute).integers(); }
+  bool has(std::string_view key) const { return attributes.contains(key); }
+  const Attribute& attribute(std::string_view key) const {
+    return attribute_named(attributes, key);
+  }
+  int64_t integer(std::string_view key) const { return attribute(key).integer(); }
+  bool flag(std::string_view key) const { return integer(key) != 0; }
+  Ints integers(std::string_view key) const { return attribute(key).integers(); }
 };
 
 /// Appends any operation but a call, a loop or a branch. Nothing if it is not one that we know.

@@ -53,7 +53,7 @@ Value compare(const Call& call) {
   const auto key = [&](Value value) {
     if (is_narrow(graph.dtype(value))) value = widened({graph, value}).value();
     if (graph.dtype(value) == DType::Pred) return convert(graph, value, DType::U8);
-    return call.integer(0) == total_order && is_float(graph.dtype(value))
+    return call.integer("compare_type") == total_order && is_float(graph.dtype(value))
                ? total_order_key(graph, value)
                : value;
   };
@@ -61,7 +61,7 @@ Value compare(const Call& call) {
   const Value b = key(call.operand(1));
   // EQ, NE, GE, GT, LE, LT.
   constexpr std::array functions{Fn::Eq, Fn::Ne, Fn::Le, Fn::Lt, Fn::Le, Fn::Lt};
-  const int64_t direction = call.integer(1);
+  const int64_t direction = call.integer("comparison_direction");
   return apply(graph, entry(functions, direction),
                direction == 2 || direction == 3 ? Values{b, a} : Values{a, b});
 }
@@ -123,9 +123,9 @@ std::optional<Value> translate_elementwise(const Call& call) {
   if (call.name == "real") return real_part(first).value();
   if (call.name == "imag") return imag_part(first).value();
   if (call.name == "complex") return complex_of(first, first.with(call.operand(1))).value();
-  // exponent_bits, mantissa_bits
   if (call.name == "reduce_precision")
-    return reduce_precision(first, call.integer(0), call.integer(1)).value();
+    return reduce_precision(first, call.integer("exponent_bits"), call.integer("mantissa_bits"))
+        .value();
   return std::nullopt;
 }
 

@@ -17,26 +17,27 @@ namespace {
 Expr operand(const Call& call, size_t number) { return {call.graph, call.operand(number)}; }
 Expr matrices(const Call& call, size_t number) { return as_matrices(operand(call, number)); }
 
-/// lower
 Exprs make_cholesky(const Call& call) {
   const Expr matrix = matrices(call, 0);
-  return {call.integer(0) != 0 ? cholesky(matrix) : adjoint(cholesky(adjoint(matrix)))};
+  return {call.flag("lower") ? cholesky(matrix) : adjoint(cholesky(adjoint(matrix)))};
 }
 
-/// left_side, lower, transpose_a, unit_diagonal
 Exprs make_triangular_solve(const Call& call) {
-  constexpr int64_t plain = 1;
-  constexpr int64_t with_conjugate = 3;
-  const auto turned = [](const Expr& x, bool turn) { return turn ? x.transposed({0, 2, 1}) : x; };
+  constexpr int64_t no_transpose = 1;
+  constexpr int64_t adjoint_transpose = 3;
+  const auto transposed_if = [](const Expr& x, bool transposes) {
+    return transposes ? x.transposed({0, 2, 1}) : x;
+  };
   // x a = b is a' x' = b'.
-  const bool is_right = call.integer(0) == 0;
-  const bool turns = (call.integer(2) != plain) != is_right;
-  const Expr a = turned(matrices(call, 0), turns);
+  const bool is_right = !call.flag("left_side");
+  const int64_t transpose = call.integer("transpose_a");
+  const bool transposes = (transpose != no_transpose) != is_right;
+  const Expr a = transposed_if(matrices(call, 0), transposes);
   const Expr x = solve_triangular(
-      call.integer(2) == with_conjugate ? conjugate(a) : a, turned(matrices(call, 1), is_right),
-      (call.integer(1) != 0) != turns ? Triangle::Lower : Triangle::Upper,
-      call.integer(3) != 0 ? Diagonal::Ones : Diagonal::Given);
-  return {turned(x, is_right)};
+      transpose == adjoint_transpose ? conjugate(a) : a, transposed_if(matrices(call, 1), is_right),
+      call.flag("lower") != transposes ? Triangle::Lower : Triangle::Upper,
+      call.flag("unit_diagonal") ? Diagonal::Ones : Diagonal::Given);
+  return {transposed_if(x, is_right)};
 }
 
 Exprs make_householder_product(const Call& call) {
@@ -57,13 +58,12 @@ Exprs make_svd(const Call& call) {
           matrix.size(0) * (matrix.size(1) * matrix.size(1) + matrix.size(2) * matrix.size(2)));
 }
 
-/// fft_length, fft_type
-Exprs make_fourier(const Call& call) {
-  const Ints lengths = call.integers(0);
+Exprs make_fft(const Call& call) {
+  const Ints lengths = call.integers("fft_length");
   const Expr x = operand(call, 0);
   const int64_t dims = std::ssize(lengths);
   require(dims > 0 && dims <= std::ssize(x.shape()), "it cannot transform {} dimensions", dims);
-  switch (call.integer(1)) {
+  switch (call.integer("fft_type")) {
     case 0: return {fourier(x, dims)};
     case 1: return {inverse_fourier(x, dims)};
     case 2: return {real_fourier(x, dims)};
@@ -71,11 +71,10 @@ Exprs make_fourier(const Call& call) {
   }
 }
 
-/// rng_algorithm
 Exprs make_random_bits(const Call& call) {
   constexpr int64_t threefry = 1;
-  return (call.integer(0) == threefry ? threefry_bits : philox_bits)(operand(call, 0),
-                                                                     entry(call.results, 1));
+  return (call.integer("rng_algorithm") == threefry ? threefry_bits : philox_bits)(
+      operand(call, 0), entry(call.results, 1));
 }
 
 using Maker = Exprs (*)(const Call&);
@@ -83,7 +82,7 @@ using Maker = Exprs (*)(const Call&);
 const std::map<std::string_view, Maker>& makers() {
   static const std::map<std::string_view, Maker> table{
       {"cholesky", make_cholesky},
-      {"fft", make_fourier},
+      {"fft", make_fft},
       {"rng_bit_generator", make_random_bits},
       {"triangular_solve", make_triangular_solve},
       // Custom calls: XLA's, and those that python/anygpu/_jax/lowerings.py writes.

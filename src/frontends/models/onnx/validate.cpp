@@ -1,4 +1,4 @@
-#include "frontends/models/onnx/survey.hpp"
+#include "frontends/models/onnx/validate.hpp"
 
 #include "frontends/models/onnx/float16.hpp"
 #include "frontends/models/onnx/schema.hpp"
@@ -6,9 +6,9 @@
 namespace anygpu::onnx {
 namespace {
 
-class Surveyor {
+class Validator {
  public:
-  explicit Surveyor(File& file) : file_(file) {}
+  explicit Validator(File& file) : file_(file) {}
 
   /// Gives the count of its operations, with those of the functions that it calls.
   int64_t visit(Body& body, const Body* function, int depth) {
@@ -83,7 +83,7 @@ class Surveyor {
       file_.unsupported.insert(text("{} of opset {}", op.type, opset));
       return;
     }
-    if (opset <= kNewestOpset) check_form(*op.schema, op, op.attributes);
+    if (opset <= kNewestOpset) check_signature(*op.schema, op, op.attributes);
     for (const auto& [name, attribute] : op.attributes) {
       if (name.starts_with("value_string")) file_.unsupported.insert("strings");
       if (name == "spatial" && attribute.integers != Ints{1})
@@ -102,14 +102,14 @@ class Surveyor {
 
 }  // namespace
 
-void survey(File& file) {
-  Surveyor(file).visit(file.main, nullptr, 0);
+void validate(File& file) {
+  Validator(file).visit(file.main, nullptr, 0);
   if (!file.unsupported.empty())
     fail(Fault::Unsupported, "it has what is not supported: {}", join(file.unsupported, "; "));
 }
 
 int64_t most_operations(const File& file) {
-  return std::min<int64_t>(20'000 + 1000 * file.operation_count, 2'000'000);
+  return std::min(20'000 + 1000 * file.operation_count, kMostOperations);
 }
 
 }  // namespace anygpu::onnx
