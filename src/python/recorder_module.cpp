@@ -11,6 +11,7 @@
 #include "python/recorder_signals.hpp"
 #include "python/torch_calls.hpp"
 #include "python/torch_guard.hpp"
+#include "python/without_gil.hpp"
 
 namespace nb = nanobind;
 namespace bridge = anygpu::bridge;
@@ -72,7 +73,7 @@ void bind_lazy(nb::module_& module) {
   module.def("download", [](const Cell& cell, uintptr_t address) {
     const std::function<void()> wait = result_between_signals(
         [&] { return bridge::download(cell, bytes_at(address, cell.bytes)); });
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     wait();
   });
   module.def("flush", [] { between_signals(bridge::flush); });

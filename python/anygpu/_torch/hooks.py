@@ -153,9 +153,9 @@ def identity_of(generator: Any) -> int:
 
 def open_constructor(kind: type) -> Callable[..., Any]:
     """Lets us set the `__new__` of a class that is written in C, and returns the old one."""
-    is_immutable, slot_of_new = 1 << 8, 65
+    flags, is_immutable, slot_of_new = kind.__flags__, 1 << 8, 65
     words = (ctypes.c_ulong * (256 // ctypes.sizeof(ctypes.c_ulong))).from_address(id(kind))
-    words[list(words).index(kind.__flags__)] &= ~is_immutable
+    words[list(words).index(flags)] &= ~is_immutable
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
     address = get_slot(("PyType_GetSlot", ctypes.pythonapi))(kind, slot_of_new)
     new = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 4)(address)

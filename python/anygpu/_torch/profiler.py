@@ -47,7 +47,7 @@ def _take_launches() -> list[_Launch]:
 
 def _add_to_events(events: list[Any], launches: list[_Launch], origin: int) -> None:
     """A kernel counts for the innermost event that was open when its leading op was recorded."""
-    on_host = [event for event in events if not (event.is_async or event.is_python_function)]
+    on_host = [e for e in events if not (e.is_async or getattr(e, "is_python_function", False))]
     starts = [event.time_range.start for event in on_host]
     first_id = max((event.id for event in events), default=0) + 1
     for number, launch in enumerate(launches, first_id):

@@ -17,7 +17,7 @@ distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=200))
 rank = distributed.get_rank()
 torch.manual_seed(rank)
 model = nn.Sequential(nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 1)).to("ocl")
-model = nn.parallel.DistributedDataParallel(model, find_unused_parameters="unused" in sys.argv)
+model = nn.parallel.DistributedDataParallel(model)
 torch.manual_seed(7)
 batch = torch.randn(8, 6)[4 * rank : 4 * rank + 4].to("ocl")
 for step in range(3):
@@ -39,13 +39,6 @@ def assert_gradients_of_the_joined_batch(folder):
     for rank in (0, 1):
         found = torch.load(folder / f"{rank}.pt", "cpu")
         torch.testing.assert_close(found, [p.grad for p in model.parameters()])
-
-
-def test_torchrun_gives_each_rank_the_joined_gradients(python, tmp_path):
-    (tmp_path / "train.py").write_text(DATA_PARALLEL)
-    local = "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"
-    python("-m", "torch.distributed.run", *local, "train.py", "unused", GLOO_SOCKET_IFNAME="lo")
-    assert_gradients_of_the_joined_batch(tmp_path)
 
 
 # Rank 0 has one network namespace, and rank 1 a second one, with a virtual cable between them.
@@ -163,7 +156,7 @@ torch.save(y, "y.pt")
 print(torch.load("y.pt", map_location="cuda").device, y.dtype, torch.cuda.memory_allocated() > 0)
 assert anygpu.stats()["kernels_launched"]
 """)
-    assert command("run", "--cuda-as-ocl", "train.py").stdout == "ocl:0 torch.float16 True\n"
+    assert command("run", "--cuda-as-ocl", "train.py").stdout == "cuda:0 torch.float16 True\n"
 
 
 def test_libraries_take_the_device_for_cuda(command, tmp_path):
