@@ -70,6 +70,7 @@ if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
   find_package(nanobind CONFIG REQUIRED)
   nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS src/python/module.cpp
+    src/python/model_module.cpp
     src/python/recorder_module.cpp src/python/torch_calls.cpp src/python/torch_guard.cpp)
   target_include_directories(_core PRIVATE src)
   target_link_libraries(_core PRIVATE anygpu)

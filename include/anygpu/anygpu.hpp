@@ -95,6 +95,8 @@ class Tensor {
 
 class Model {
  public:
+  /// Takes the handle over.
+  explicit Model(anygpu_model* handle) : handle_(handle, anygpu_model_free) {}
   Model(const Device& device, const std::string& path, const std::string& weights_path = "") {
     anygpu_model* made = nullptr;
     Error::check(anygpu_model_load(device.get(), path.c_str(), weights_path.c_str(), &made));

@@ -58,7 +58,7 @@ LAYERS = {
         "frontends/xla/stablehlo",
     ],
     "c_api": ["anygpu", "frontends/models"],
-    "python": ["frontends/models", "frontends/torch/aten", "frontends/xla/tensorflow"],
+    "python": ["c_api", "frontends/torch/aten", "frontends/xla/tensorflow"],
 }
 
 

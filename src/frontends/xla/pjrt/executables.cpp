@@ -5,6 +5,7 @@
 #include "base/interrupt.hpp"
 #include "base/protobuf.hpp"
 #include "base/system.hpp"
+#include "frontends/xla/hlo/fields.hpp"
 #include "frontends/xla/hlo/import.hpp"
 #include "frontends/xla/pjrt/costs.hpp"
 #include "frontends/xla/pjrt/objects.hpp"
@@ -94,12 +95,16 @@ namespace {
 
 /// From XLA's CompileOptionsProto.
 int64_t assigned_device(const abi::Text& options) {
-  const Message build_options = Message({options.items, options.count}).message(3);
-  const int64_t count =
-      std::max(build_options.integer(4).value_or(1), build_options.integer(5).value_or(1));
+  using Build = hlo::BuildOptionsProto;
+  const Message build = Message({options.items, options.count})
+                            .message(hlo::CompileOptionsProto::kExecutableBuildOptions);
+  const int64_t count = std::max(build.integer(Build::kNumReplicas).value_or(1),
+                                 build.integer(Build::kNumPartitions).value_or(1));
   if (count > 1)
     fail(Fault::Unsupported, "a program runs on one device, and this one is spread over {}", count);
-  return build_options.message(9).message(3).integer(1).value_or(0);
+  return build.message(Build::kDeviceAssignment)
+      .message(hlo::DeviceAssignment::kComputationDevices)
+      .integer_or_zero(hlo::ComputationDevice::kReplicaDeviceIds);
 }
 
 void compile(abi::Client_Compile& call) {
