@@ -7,8 +7,10 @@
 #include <memory>
 
 #include "python/bridge.hpp"
+#include "python/model_module.hpp"
 #include "python/recorder_module.hpp"
 #include "python/recorder_signals.hpp"
+#include "python/without_gil.hpp"
 
 namespace nb = nanobind;
 namespace bridge = anygpu::bridge;
@@ -133,8 +135,9 @@ NB_MODULE(_core, module) {
           nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace")).ptr());
     }
   });
-  using WithoutLock = nb::call_guard<nb::gil_scoped_release>;
+  using WithoutLock = nb::call_guard<WithoutGil>;
   bind_lazy(module);
+  bind_models(module);
   module.def("set_memory_error", [](nb::object kind) { memory_error = kind.release().ptr(); });
   module.def("devices", &bridge::devices, WithoutLock());
   module.def("choose_device", &bridge::choose_device, WithoutLock());

@@ -1,18 +1,15 @@
 """InferenceSession."""
 
 import importlib
-import itertools
 import os
-import weakref
 from collections.abc import Mapping, Sequence
-from ctypes import c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from anygpu import _core
 from anygpu._devices import open_device
-from anygpu.onnx import _library
 
 # By ONNX's numbers. NumPy has those before 16, and ml_dtypes the rest.
 _DTYPES = {
@@ -42,26 +39,25 @@ def _dtype(code: int) -> Any:
     )
 
 
-def _ports(function: Any, model: c_void_p) -> list[_library.Port]:
-    pointers = (function(model, number) for number in itertools.count())
-    return [pointer.contents for pointer in itertools.takewhile(bool, pointers)]
+def _node_arg(name: bytes, code: int, dims: list[tuple[int, bytes]]) -> NodeArg:
+    kind = _SPELLINGS.get(code, _DTYPES[code].replace("_", ""))
+    shape = [size if size >= 0 else label.decode(errors="replace") or None for size, label in dims]
+    return NodeArg(name.decode(errors="replace"), f"tensor({kind})", shape)
 
 
-def _described(port: _library.Port) -> NodeArg:
-    kind = _SPELLINGS.get(port.type, _DTYPES[port.type].replace("_", ""))
-    shape = [
-        port.sizes[dim]
-        if port.sizes[dim] >= 0
-        else port.size_names[dim].decode(errors="replace") or None
-        for dim in range(port.rank)
-    ]
-    return NodeArg(port.name.decode(errors="replace"), f"tensor({kind})", shape)
+def _upload(name: str, value: Any, code: int) -> _core.Tensor:
+    """An array keeps its type, and plain numbers and lists take the input's."""
+    array = np.asarray(value, None if hasattr(value, "dtype") else _dtype(code), order="C")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    if array.dtype.name not in _CODES:
+        raise ValueError(f"the input {name!r} must be {_DTYPES[code]}, not {array.dtype}")
+    return _core.upload_tensor(_CODES[array.dtype.name], array.shape, array.ravel().view(np.uint8))
 
 
-def _read(tensor: int | None) -> Any:
-    shape = _library.tensor_sizes(tensor)[: _library.tensor_rank(tensor)]
-    array = np.empty(shape, _dtype(_library.tensor_type(tensor)))
-    _library.tensor_read(tensor, array.ctypes.data, array.nbytes)
+def _download(tensor: _core.Tensor) -> Any:
+    array = np.empty(tensor.shape, _dtype(tensor.type))
+    tensor.read_into(array.ravel().view(np.uint8))
     return array
 
 
@@ -88,22 +84,13 @@ class InferenceSession:
         weights: str | os.PathLike[str] | None = None,
     ) -> None:
         open_device()
-        self._device = _library.made_by(_library.device_open, 0)
         if isinstance(path_or_bytes, bytes):
-            load: Any = _library.model_load_bytes, self._device, path_or_bytes, len(path_or_bytes)
+            self._model = _core.load_model(np.frombuffer(path_or_bytes, np.uint8))
         else:
-            load = (
-                _library.model_load,
-                self._device,
-                _encoded(path_or_bytes),
-                _encoded(weights or ""),
-            )
-        self._model = _library.made_by(*load)
-        weakref.finalize(self, _library.model_free, self._model).atexit = False
-        inputs = _ports(_library.model_input, self._model)
-        self._inputs = [_described(port) for port in inputs]
-        self._input_types = [port.type for port in inputs]
-        self._outputs = [_described(port) for port in _ports(_library.model_output, self._model)]
+            self._model = _core.load_model_file(_encoded(path_or_bytes), _encoded(weights or ""))
+        self._inputs = [_node_arg(*port) for port in self._model.inputs]
+        self._input_types = [code for _, code, _ in self._model.inputs]
+        self._outputs = [_node_arg(*port) for port in self._model.outputs]
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs)
@@ -126,24 +113,7 @@ class InferenceSession:
             raise ValueError(f"the model's inputs are {inputs}, not {list(input_feed)}")
         if unknown := [name for name in output_names or () if name not in outputs]:
             raise ValueError(f"the model's outputs are {outputs}, not {unknown}")
-        given, made = (c_void_p * len(inputs))(), (c_void_p * len(outputs))()
-        try:
-            for number, name in enumerate(inputs):
-                given[number] = self._upload(name, input_feed[name], self._input_types[number])
-            _library.model_run(self._model, given, len(given), made, len(made))
-            return [_read(made[outputs.index(name)]) for name in output_names or outputs]
-        finally:
-            for tensor in (*given, *made):
-                _library.tensor_free(tensor)
-
-    def _upload(self, name: str, value: Any, code: int) -> c_void_p:
-        """An array keeps its type, and plain numbers and lists take the input's."""
-        array = np.asarray(value, None if hasattr(value, "dtype") else _dtype(code), order="C")
-        if not array.dtype.isnative:
-            array = array.astype(array.dtype.newbyteorder())
-        if array.dtype.name not in _CODES:
-            raise ValueError(f"the input {name!r} must be {_DTYPES[code]}, not {array.dtype}")
-        layout = _CODES[array.dtype.name], (c_int64 * array.ndim)(*array.shape), array.ndim
-        return _library.made_by(
-            _library.tensor_create, self._device, *layout, array.ctypes.data, array.nbytes
-        )
+        typed = zip(inputs, self._input_types, strict=True)
+        # The uploads have no name here, or an error's traceback would keep them on the device.
+        results = self._model.run([_upload(name, input_feed[name], code) for name, code in typed])
+        return [_download(results[outputs.index(name)]) for name in output_names or outputs]

@@ -1,6 +1,8 @@
 """What ONNX's node tests leave out: shapes that change, control flow, files, and errors."""
 
 import json
+import signal
+import threading
 
 import anygpu
 import numpy as np
@@ -26,10 +28,14 @@ def session_of(text, **options):
     return InferenceSession(model_of(text, **options).SerializeToString())
 
 
-def counted(name, function):
-    before = anygpu.stats()[name]
+def counted(name, function, *more_names):
+    before = anygpu.stats()
     function()
-    return anygpu.stats()[name] - before
+    return sum(anygpu.stats()[one] - before[one] for one in (name, *more_names))
+
+
+def new_plans(function):
+    return counted("programs_compiled", function, "programs_loaded")
 
 
 @pytest.fixture
@@ -71,7 +77,7 @@ def test_plans_are_kept_by_shape_and_work_on_weights_is_done_once(agree):
     session = agree(cnn(), small, large)
     (port,) = session.get_inputs()
     assert (port.name, port.type, port.shape) == ("x", "tensor(float)", ["N", 32, "H", 8])
-    assert counted("programs_compiled", lambda: session.run(["y"], small)) == 0
+    assert new_plans(lambda: session.run(["y"], small)) == 0
     assert counted("bytes_uploaded", lambda: session.run(None, small)) == small["x"].nbytes
     assert counted("bytes_downloaded", lambda: session.run(None, small)) == small["x"].nbytes
     fresh = InferenceSession(cnn().SerializeToString())
@@ -93,7 +99,7 @@ def test_sizes_and_branches_that_depend_on_data(agree):
     }""")
     feeds = [{"x": np.float32(x)} for x in ([1, -2, 3], [-1, -2, 0.5], [-1, -1, -1], [2, -1, 4])]
     session = agree(model, *feeds)
-    assert counted("programs_compiled", lambda: [session.run(None, feed) for feed in feeds]) == 0
+    assert new_plans(lambda: [session.run(None, feed) for feed in feeds]) == 0
 
 
 LOOP = """g (float[4] x, int64 most, float limit) => (float[?] y, float[?,?] rows) {
@@ -130,15 +136,51 @@ def test_loops(kind, agree):
     agree(model, feed(3, 1e9), feed(2**62, 45))
 
 
+REPEATED_SUM = """g (float[2] x, int64 most) => (float[2] y) {
+    y = Loop (most, "", x)
+        <body = b (int64 i, bool c, float[2] s) => (bool c, float[2] t) { t = Add (s, x) }>
+}"""
+
+
 def test_a_long_loop_compiles_once():
-    session = session_of("""g (float[2] x, int64 most) => (float[2] y) {
-        y = Loop (most, "", x)
-            <body = b (int64 i, bool c, float[2] s) => (bool c, float[2] t) { t = Add (s, x) }>
-    }""")
+    session = session_of(REPEATED_SUM)
     run = [lambda n=n: session.run(None, {"x": [1, 2], "most": n})[0] for n in (3, 999)]
     assert run[0]().tolist() == [4, 8]
-    assert counted("programs_compiled", run[1]) == 0
+    assert new_plans(run[1]) == 0
     assert run[1]().tolist() == [1000, 2000]
+
+
+def test_ctrl_c_stops_an_endless_run_and_the_session_lives():
+    session = session_of(REPEATED_SUM)
+    session.run(None, {"x": [1, 2], "most": 1})
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        # The timer's thread gets its turn only if the run releases the GIL.
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            session.run(None, {"x": [1, 2], "most": 2**62})
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert session.run(None, {"x": [1, 2], "most": 3})[0].tolist() == [4, 8]
+
+
+def test_a_daemon_thread_may_be_in_a_session_at_exit(python, tmp_path):
+    onnx.save(model_of("g (float[2] x) => (float[2] y) { y = Identity (x) }"), tmp_path / "m.onnx")
+    program = """if True:
+        import sys, threading, time, anygpu.onnx
+        class SlowExit:
+            def __del__(self, sleep=time.sleep): sleep(0.3)
+        sys.slow_exit = SlowExit()  # The thread asks for the GIL meanwhile.
+        session, started = anygpu.onnx.InferenceSession("m.onnx"), threading.Event()
+        def serve():
+            while True:
+                anygpu.onnx.InferenceSession("m.onnx")
+                started.set()
+        threading.Thread(target=serve, daemon=True).start()
+        started.wait()
+        print(session.run(None, {"x": [1, 2]})[0])
+    """
+    assert python("-c", program).stdout == "[1. 2.]\n"
 
 
 def test_functions_with_attributes_and_sequences(agree):
