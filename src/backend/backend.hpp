@@ -106,7 +106,7 @@ class Context : public Object {
   /// Null if the driver does not take the binary.
   virtual std::unique_ptr<Module> load(std::string_view binary) = 0;
 
-  /// One thread at a time may launch. Gives an event only while times are taken.
+  /// One thread at a time may call these two. A launch gives an event only while times are taken.
   virtual EventPtr launch(Function& function, std::span<const Argument> arguments, Grid grid) = 0;
   virtual void take_times(bool is_on) = 0;
   virtual void copy(const Memory& from, int64_t from_offset, const Memory& to, int64_t to_offset,

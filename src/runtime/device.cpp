@@ -49,6 +49,7 @@ Tensor Device::download(const Buffer& buffer) {
 void Device::take_times(bool is_on) {
   const std::scoped_lock lock(run_mutex_);
   context_->take_times(is_on);
+  takes_times_ = is_on;
 }
 
 std::vector<TimedLaunch> Device::take_timed_launches() {

@@ -29,7 +29,8 @@ struct TimedLaunch {
   double flops = 0;
   int64_t bytes = 0;  ///< The sizes of the tensors that it touches.
   EventPtr event;
-  int64_t queued_ns = 0;  ///< By the system's clock.
+  int64_t queued_ns = 0;   ///< By the system's clock.
+  int64_t first_step = 0;  ///< Where its program starts, if that is a segment of a longer one.
 };
 
 struct DeviceOptions {
@@ -86,8 +87,9 @@ class Device {
   Tuner tuner_;
   std::unique_ptr<ProgramCache> programs_;
 
-  std::mutex run_mutex_;  ///< One plan is queued at a time. Guards the two below.
+  std::mutex run_mutex_;  ///< One plan is queued at a time. Guards all below.
   Pacer pacer_{*context_, info_.profile.seconds_per_submission};
+  bool takes_times_ = false;
   std::vector<TimedLaunch> timed_launches_;
 };
 

@@ -22,8 +22,8 @@ class Executable {
   const Plan& plan() const { return loaded_.plan; }
 
   /// See run_plan(). Any thread may call it.
-  Outcome run(const std::vector<Argument>& arguments) const {
-    return run_plan(device_, loaded_, arguments);
+  Outcome run(const std::vector<Argument>& arguments, RunOptions options = {}) const {
+    return run_plan(device_, loaded_, arguments, options);
   }
 
  private:

@@ -6,8 +6,6 @@
 namespace anygpu {
 namespace {
 
-/// A program that is one of many gets kernels of its own after so many runs.
-constexpr int64_t kHotRuns = 16;
 constexpr size_t kMostFamilies = 4096;
 
 int64_t next_use() {
@@ -46,6 +44,7 @@ void CachedProgram::start() {
                                  device_.profile().name));
     executable_ = std::make_shared<Executable>(device_, program_, strategy());
   }
+  if (is_one_of_many_) return;
   untuned_ = tuner.worth_tuning(executable_->plan().products);
   seconds_per_run_ = untuned_.empty() ? 0 : tuner.estimate(executable_->plan().products);
   if (tuner.mode() == Tuning::Now && !untuned_.empty()) {
@@ -91,42 +90,51 @@ std::shared_ptr<const Executable> CachedProgram::executable() const {
   return executable_;
 }
 
-Outcome CachedProgram::run(const std::vector<Argument>& arguments, const Preparer& prepare) {
+void CachedProgram::count_use(int64_t round) {
+  const std::scoped_lock lock(mutex_);
+  if (heat_.is_hot_after_use(round) && is_one_of_many_.exchange(false)) start();
+}
+
+Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions options,
+                           const Preparer& prepare) {
   backend::refuse_forked_child();
   last_use_ = next_use();
   ++stats().programs_run;
   std::unique_lock lock(mutex_);
-  if (++runs_ > kHotRuns && std::exchange(is_one_of_many_, false)) start();
   if (!untuned_.empty() && device_.tuner().earn(seconds_per_run_)) tune_one();
   const std::shared_ptr<const Executable> executable = executable_;
   lock.unlock();
   try {
-    if (!prepare) return executable->run(arguments);
-    return executable->run(concat(arguments, prepare(executable->plan().preparation)));
+    if (!prepare) return executable->run(arguments, options);
+    return executable->run(concat(arguments, prepare(executable->plan().preparation)), options);
   } catch (const BrokenRun&) {
     throw;
   } catch (const Error& error) {
     if (error.fault() != Fault::OutOfMemory || !use_less_memory(*executable)) throw;
   }
-  return run(arguments, prepare);
+  return run(arguments, options, prepare);
 }
 
-std::shared_ptr<CachedProgram> ProgramCache::get(Program program, uint64_t family) {
-  return find_or_make(std::move(program), family);
+bool ProgramCache::is_one_of_many(uint64_t family) {
+  const std::scoped_lock lock(mutex_);
+  if (shapes_.size() > kMostFamilies) shapes_.clear();
+  return ++shapes_[family] > kShapesToSpecialize;
+}
+
+std::shared_ptr<CachedProgram> ProgramCache::get(Program program, bool is_one_of_many) {
+  return find_or_make(std::move(program), is_one_of_many, true);
 }
 
 std::shared_ptr<CachedProgram> ProgramCache::lend(Program program) {
-  return find_or_make(std::move(program), std::nullopt);
+  return find_or_make(std::move(program), false, false);
 }
 
-std::shared_ptr<CachedProgram> ProgramCache::find_or_make(Program program,
-                                                          std::optional<uint64_t> family) {
+std::shared_ptr<CachedProgram> ProgramCache::find_or_make(Program program, bool is_one_of_many,
+                                                          bool keeps) {
   backend::refuse_forked_child();
-  const std::string key = digest(program);
+  const std::string key = digest(program) + (is_one_of_many ? "+" : "");
   std::unique_lock lock(mutex_);
   std::shared_ptr<CachedProgram> found = entries_[key].program.lock();
-  if (shapes_.size() > kMostFamilies) shapes_.clear();
-  const bool is_one_of_many = !found && family && ++shapes_[*family] > kShapesToSpecialize;
   lock.unlock();
   if (!found) found = std::make_shared<CachedProgram>(device_, std::move(program), is_one_of_many);
   const int64_t bytes = estimate_bytes(found->program_, found->executable()->loaded());
@@ -134,7 +142,7 @@ std::shared_ptr<CachedProgram> ProgramCache::find_or_make(Program program,
   lock.lock();
   Entry& entry = entries_[key];
   if (!entry.kept) {
-    entry = {found, family ? found : nullptr, family ? bytes : 0};
+    entry = {found, keeps ? found : nullptr, keeps ? bytes : 0};
     bytes_ += entry.bytes;
   }
   evict();
@@ -142,15 +150,19 @@ std::shared_ptr<CachedProgram> ProgramCache::find_or_make(Program program,
 }
 
 void ProgramCache::evict() {
-  const auto last_use = [](const auto& entry) {
-    return entry.second.kept ? entry.second.kept->last_use_.load() : INT64_MAX;
-  };
-  // The newest stays, however large it is.
-  while (bytes_ > limit_bytes_) {
-    Entry& oldest = std::ranges::min_element(entries_, {}, last_use)->second;
-    if (oldest.bytes == bytes_) break;
-    bytes_ -= std::exchange(oldest.bytes, 0);
-    oldest.kept = nullptr;
+  if (bytes_ > limit_bytes_) {
+    std::vector<std::pair<int64_t, Entry*>> kept;
+    for (auto& [key, entry] : entries_) {
+      if (entry.kept) kept.emplace_back(entry.kept->last_use_, &entry);
+    }
+    std::ranges::sort(kept);
+    kept.pop_back();  // The newest stays, however large it is.
+    // Down to less than the limit, so that the next programs need no such search.
+    for (const auto& [use, entry] : kept) {
+      if (bytes_ <= limit_bytes_ / 8 * 7) break;
+      bytes_ -= std::exchange(entry->bytes, 0);
+      entry->kept = nullptr;
+    }
   }
   if (entries_.size() < next_sweep_) return;
   std::erase_if(entries_, [](const auto& entry) { return entry.second.program.expired(); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/executable.hpp"
+#include "runtime/heat.hpp"
 
 namespace anygpu {
 
@@ -17,8 +18,13 @@ class CachedProgram {
   /// The one that the next run takes.
   std::shared_ptr<const Executable> executable() const;
 
+  bool is_one_of_many() const { return is_one_of_many_; }
+  /// Comes before a run of one that is. See Heat.
+  void count_use(int64_t round);
+
   /// See run_plan(). Any thread may call it.
-  Outcome run(const std::vector<Argument>& arguments, const Preparer& prepare = nullptr);
+  Outcome run(const std::vector<Argument>& arguments, RunOptions options = {},
+              const Preparer& prepare = nullptr);
 
  private:
   friend class ProgramCache;
@@ -32,12 +38,12 @@ class CachedProgram {
   Device& device_;
   Program program_;
   std::atomic<int64_t> last_use_ = 0;
+  std::atomic<bool> is_one_of_many_;
 
   mutable std::mutex mutex_;  ///< Guards all below.
-  bool is_one_of_many_;
   bool is_short_of_memory_ = false;
   bool may_use_less_memory_ = true;
-  int64_t runs_ = 0;
+  Heat heat_;
   std::shared_ptr<const Executable> executable_;
   Tuner::Products untuned_;
   double seconds_per_run_ = 0;
@@ -55,8 +61,11 @@ class ProgramCache {
   explicit ProgramCache(Device& device, int64_t limit_bytes = kDefaultLimit)
       : device_(device), limit_bytes_(limit_bytes) {}
 
-  /// Programs that differ in shape alone should have the same `family`.
-  std::shared_ptr<CachedProgram> get(Program program, uint64_t family);
+  /// Counts a new shape among the programs that differ in shape alone, and says if they are many.
+  bool is_one_of_many(uint64_t family);
+
+  /// One of many gets kernels that serve them all.
+  std::shared_ptr<CachedProgram> get(Program program, bool is_one_of_many = false);
   /// For a framework that decides itself how long a program lives, and its constants with it.
   std::shared_ptr<CachedProgram> lend(Program program);
 
@@ -70,7 +79,7 @@ class ProgramCache {
     int64_t bytes = 0;
   };
 
-  std::shared_ptr<CachedProgram> find_or_make(Program program, std::optional<uint64_t> family);
+  std::shared_ptr<CachedProgram> find_or_make(Program program, bool is_one_of_many, bool keeps);
   void evict();
 
   Device& device_;

@@ -17,8 +17,9 @@ constexpr std::chrono::milliseconds kTimeBetweenPauses(100);
 /// One execution of a plan.
 class Run {
  public:
-  Run(Device& device, const LoadedPlan& loaded)
-      : loaded_(loaded),
+  Run(Device& device, const LoadedPlan& loaded, RunOptions options)
+      : options_(options),
+        loaded_(loaded),
         plan_(loaded.plan),
         device_(device),
         context_(*device.context_),
@@ -37,7 +38,7 @@ class Run {
         can_stop_ = i < loaded_.stopping.point_of_no_return;
         execute(plan_.commands[i]);
       }
-      outcome.done = device_.pacer_.submit();
+      if (options_.is_fenced) outcome.done = device_.pacer_.submit();
     } catch (const Error& error) {
       const bool is_the_devices =
           error.fault() == Fault::Driver || error.fault() == Fault::OutOfMemory;
@@ -187,12 +188,13 @@ class Run {
     const auto bytes = static_cast<int64_t>(launch.bytes * share);
     stats().bytes_touched += bytes;
     stats().flops += static_cast<int64_t>(launch.flops * share);
-    const std::chrono::nanoseconds queued = std::chrono::system_clock::now().time_since_epoch();
+    std::chrono::nanoseconds queued{};
+    if (device_.takes_times_) queued = std::chrono::system_clock::now().time_since_epoch();
     if (EventPtr event =
             context_.launch(*kernel.function, arguments_, {first, groups, kernel.items})) {
       device_.timed_launches_.push_back({loaded_.name, kernel.name, launch.origin,
                                          launch.flops * share, bytes, std::move(event),
-                                         queued.count()});
+                                         queued.count(), options_.first_step});
     }
     ++stats().kernels_launched;
   }
@@ -263,6 +265,7 @@ class Run {
     return Tensor{plan_.slots[slot].type, read(slot)}.at(0).bits;
   }
 
+  RunOptions options_;
   const LoadedPlan& loaded_;
   const Plan& plan_;
   Device& device_;
@@ -289,8 +292,9 @@ LoadedPlan load_plan(Device& device, std::string name, std::vector<Type> result_
   return loaded;
 }
 
-Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments) {
-  return Run(device, loaded).run(arguments);
+Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments,
+                 RunOptions options) {
+  return Run(device, loaded, options).run(arguments);
 }
 
 }  // namespace anygpu

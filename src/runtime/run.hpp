@@ -39,9 +39,16 @@ class BrokenRun : public Error {
   explicit BrokenRun(const Error& cause) : Error(cause) {}
 };
 
+struct RunOptions {
+  /// If not, more work follows at once, and the outcome has no event.
+  bool is_fenced = true;
+  int64_t first_step = 0;  ///< See TimedLaunch.
+};
+
 /// Queues the work and returns. It waits only to read the condition of a loop or a branch, or the
 /// operands of a call to the host. All memory is taken before anything is overwritten, so if that
 /// fails the arguments are intact. So they are after an interrupt, or a failed call to the host.
-Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments);
+Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments,
+                 RunOptions options = {});
 
 }  // namespace anygpu

@@ -176,7 +176,7 @@ class Context : public backend::Context {
     const size_t local = grid.items;
     const size_t global = grid.groups * grid.items;
     cl_event event = nullptr;
-    check(api().EnqueueNDRangeKernel(queue().get(), own(function).with(arguments), 1,
+    check(api().EnqueueNDRangeKernel(queue_.get(), own(function).with(arguments), 1,
                                      offset == 0 ? nullptr : &offset, &global, &local, 0, nullptr,
                                      takes_times_ ? &event : nullptr),
           "launching a kernel");

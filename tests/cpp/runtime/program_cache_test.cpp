@@ -76,16 +76,16 @@ TEST(ProgramCache, KeepsWhatRanLastUpToItsBytes) {
   Device& device = device_as(Target::Cpu);
   ProgramCache cache(device, 1 << 20);
   const Program hot = scaling(10'000);
-  const std::weak_ptr<CachedProgram> first = cache.get(hot, 0);
-  const std::weak_ptr<CachedProgram> second = cache.get(scaling(10'000, 2), 1);
+  const std::weak_ptr<CachedProgram> first = cache.get(hot);
+  const std::weak_ptr<CachedProgram> second = cache.get(scaling(10'000, 2));
   for (int i = 3; i < 30; ++i) {
-    cache.get(scaling(10'000, i), i);
+    cache.get(scaling(10'000, i));
     ASSERT_FALSE(first.expired());
     expect_right(device, *first.lock(), hot);
     EXPECT_LE(cache.bytes(), 1 << 20);
   }
   EXPECT_TRUE(second.expired());
-  EXPECT_EQ(cache.get(hot, 0), first.lock());
+  EXPECT_EQ(cache.get(hot), first.lock());
 }
 
 TEST(ProgramCache, FreesALentProgramWithItsLastUser) {
@@ -113,11 +113,15 @@ TEST(ProgramCache, SpecialisesOneOfManyShapesOnceItIsHot) {
       g.results = {contract(g, g.results[0], square, {{0, 1}, {1, 2}, {0, 2}}, DType::F32)};
     return program;
   };
-  EXPECT_FALSE(takes_sizes(*cache.get(large(16), 7)));
-  EXPECT_FALSE(takes_sizes(*cache.get(large(17), 7)));
-  const auto third = cache.get(large(18), 7);
+  EXPECT_FALSE(takes_sizes(*cache.get(large(16), cache.is_one_of_many(7))));
+  EXPECT_FALSE(takes_sizes(*cache.get(large(17), cache.is_one_of_many(7))));
+  const auto third = cache.get(large(18), cache.is_one_of_many(7));
   EXPECT_TRUE(takes_sizes(*third));
-  for (int run = 0; run < 17; ++run) run_on(device, *third, Random(0).arguments(large(18).graph));
+  int64_t round = 0;
+  for (int use = 0; use < 100; ++use) third->count_use(round += 10);
+  EXPECT_TRUE(takes_sizes(*third));
+  for (int use = 0; use < 17; ++use) third->count_use(++round);
+  run_on(device, *third, Random(0).arguments(large(18).graph));
   EXPECT_FALSE(takes_sizes(*third));
 }
 

@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "base/hash.hpp"
 #include "ir/subgraph.hpp"
 
 namespace anygpu::inference {
@@ -72,7 +71,7 @@ std::shared_ptr<const std::vector<Buffer>> Session::prepare(
 
 std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const Held& held,
                                                     const Values& wanted, const Values& live,
-                                                    size_t depth) {
+                                                    bool is_one_of_many) {
   const Graph& graph = trace.graph;
   auto stage = std::make_unique<Stage>();
   stage->wanted = wanted;
@@ -107,7 +106,7 @@ std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const He
       device_.programs().get({.name = model_.name,
                               .graph = subgraph(graph, parameters, stage->gives),
                               .fixed = static_cast<int>(weights.size())},
-                             mix(family_, depth));
+                             is_one_of_many);
   return stage;
 }
 
@@ -134,8 +133,9 @@ void Session::run_stage(Stage& stage, Held& held) {
     if (!preparation) return std::vector<Argument>();
     return each(*stage.prepared, [](const Buffer& buffer) { return Argument{&buffer}; });
   };
-  Outcome outcome =
-      program->run(each(buffers, [](const Buffer* buffer) { return Argument{buffer}; }), prepared);
+  program->count_use(runs_);
+  Outcome outcome = program->run(
+      each(buffers, [](const Buffer* buffer) { return Argument{buffer}; }), {}, prepared);
   for (size_t i = 0; i < stage.gives.size(); ++i)
     held[stage.gives[i]] = std::move(outcome.results[i]);
 }
@@ -147,6 +147,7 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
     first_stages_.clear();
     stages_ = 0;
   }
+  ++runs_;
   Held held;
   for (int i = 0; i < std::ssize(inputs); ++i) held[i] = inputs[i];
   std::vector<Tensor> answers;
@@ -162,13 +163,14 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
   for (; is_known && !(*place)->is_last; is_known = take_up(*place)) advance();
 
   if (!is_known) {
+    const bool is_one_of_many = device_.programs().is_one_of_many(family_);
     Trace trace;
     size_t asked = 0;
     trace.ask = [&](Value value, const Values& live) {
       require(asked < kMostQuestions, "more than {} shapes or conditions depend on data",
               kMostQuestions);
       if (asked == answers.size()) {
-        *place = make_stage(trace, held, {value}, live, asked);
+        *place = make_stage(trace, held, {value}, live, is_one_of_many);
         advance();
       }
       return answers[asked++];
@@ -177,7 +179,7 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
         each(inputs, [&](const Buffer& input) { return trace.graph.add_parameter(input.type); });
     Values wanted = values_of(model_.write(trace, exprs_of(trace.graph, parameters)));
     if (trace.fault) wanted.push_back(trace.fault->value());
-    *place = make_stage(trace, held, wanted, {}, asked);
+    *place = make_stage(trace, held, wanted, {}, is_one_of_many);
     (*place)->is_last = true;
     if (trace.fault) (*place)->faults = trace.faults;
   }

@@ -30,7 +30,7 @@ class Session {
 
   void check(const std::vector<Buffer>& inputs) const;
   std::unique_ptr<Stage> make_stage(const Trace& trace, const Held& held, const Values& wanted,
-                                    const Values& live, size_t depth);
+                                    const Values& live, bool is_one_of_many);
   /// Whether the stage is there and the cache still has its program, which is then held.
   bool take_up(const std::unique_ptr<Stage>& stage);
   void run_stage(Stage& stage, Held& held);
@@ -44,6 +44,7 @@ class Session {
   std::vector<Prepared> prepared_;  ///< Shared by the plans of all shapes.
   std::map<std::vector<Shape>, std::unique_ptr<Stage>> first_stages_;
   int64_t stages_ = 0;
+  int64_t runs_ = 0;
   std::shared_ptr<CachedProgram> running_;  ///< Of the stage that is next to run.
   uint64_t seed_;
   uint64_t family_ = seed_;

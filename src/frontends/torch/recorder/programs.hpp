@@ -3,12 +3,14 @@
 #include <map>
 #include <memory>
 
-#include "frontends/torch/recorder/tape.hpp"
+#include "frontends/torch/recorder/segments.hpp"
 #include "runtime/program_cache.hpp"
 
 namespace anygpu::lazy {
 
-/// Runs tapes, and compiles each different one once.
+/// Runs tapes. One that is likely to come again is compiled whole, once. Where shapes or ops keep
+/// changing, a tape runs in segments until it has turned out hot: few of those are new each time,
+/// and their kernels take sizes as arguments.
 class Programs {
  public:
   explicit Programs(Device& device) : device_(device) {}
@@ -19,13 +21,25 @@ class Programs {
   std::vector<Buffer> run(const Tape& tape, const std::vector<int>& wanted);
 
  private:
-  struct Work;
+  /// What is known of the ops of a tape, whatever its shapes.
+  struct Family {
+    int64_t runs = 0;
+    bool needs_whole = false;                     ///< Its segments did not fit into memory.
+    std::unordered_map<uint64_t, Heat> changing;  ///< Its shapes that are not compiled whole.
+  };
 
-  std::shared_ptr<CachedProgram> program_for(const Work& work);
+  bool is_changing(const Work& work, uint64_t family);
+  std::shared_ptr<CachedProgram> known(const Work& work) const;
+  std::shared_ptr<CachedProgram> program_for(const Work& work, bool is_one_of_many);
+  std::vector<Buffer> run_whole(const Tape& tape, const Work& work, CachedProgram& program);
+  std::vector<Buffer> run_in_segments(const Tape& tape, const Work& work);
 
   Device& device_;
-  std::map<Ints, std::weak_ptr<CachedProgram>> known_;  ///< By the shape of a tape.
+  std::map<Ints, std::weak_ptr<CachedProgram>> known_;  ///< By Work::key().
   size_t next_sweep_ = 0;  ///< At so many, those that the cache has let go are removed.
+  std::unordered_map<uint64_t, Family> families_;
+  std::unordered_map<uint64_t, int64_t> segment_uses_;  ///< By family: in how many new tapes.
+  int64_t rounds_ = 0;                                  ///< Tapes that were one of many.
 };
 
 }  // namespace anygpu::lazy

@@ -139,8 +139,7 @@ void drop_padding(Device& device, const std::vector<hlo::Padded>& padded,
     Program cut{"cut"};
     cut.graph.results = {slice_dim(cut.graph, cut.graph.add_parameter(buffer.type), dim, 0, size)};
     if (product(part(buffer.type.shape, 0, dim)) > 1)
-      buffer =
-          device.programs().get(cut, mix(dim, buffer.type.rank()))->run({{&buffer}}).results[0];
+      buffer = device.programs().get(cut, true)->run({{&buffer}}).results[0];
     buffer.type.shape[dim] = size;
   }
   results.resize(count);

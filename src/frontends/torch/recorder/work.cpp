@@ -1,0 +1,91 @@
+#include "frontends/torch/recorder/work.hpp"
+
+#include <unordered_set>
+
+#include "ops/build.hpp"
+#include "ops/reinterpret.hpp"
+
+namespace anygpu::lazy {
+
+Work::Work(Steps steps, std::vector<int> results)
+    : steps_(std::move(steps)), results_(std::move(results)) {
+  numbers_.reserve(3 * steps_.size());
+  for (const Tape::Step* step : steps_) {
+    const Graph& graph = step->function->graph;
+    key_.push_back(step->function->id);
+    for (size_t i = 0; i < step->operands.size(); ++i) {
+      const int place = step->operands[i];
+      if (!numbers_.contains(place)) add_input(place, graph.type(graph.parameters()[i]));
+      key_.push_back(numbers_.at(place));
+    }
+    for (int place = step->first_result; place < step->end_of_results(); ++place)
+      numbers_.emplace(place, numbers_.size());
+  }
+  for (const int place : results_) key_.insert(key_.end(), {-1, numbers_.at(place)});
+}
+
+void Work::add_input(int place, const Type& type) {
+  if (numbers_.emplace(place, numbers_.size()).second) inputs_.emplace_back(place, type);
+}
+
+void Work::overwrite_inputs(const Tape& tape) {
+  std::unordered_set<int> taken;
+  for (const int place : results_) {
+    int old = tape.places[place].replaces;
+    while (old >= 0 && !tape.places[old].input) old = tape.places[old].replaces;
+    donors_.push_back(-1);
+    if (old < 0 || tape.places[old].failure) continue;
+
+    const Tape::Step& step = tape.maker_of(place);
+    const bool is_free = !taken.contains(old) && tape.places[old].input.use_count() == 1;
+    // Where memory is short, even what no step reads gives up its room.
+    if (step.veto >= 0 || (is_free && tape.is_in_pieces)) {
+      const Graph& graph = step.function->graph;
+      add_input(old, graph.type(graph.results[place - step.first_result]));
+    }
+    if (step.veto >= 0) {
+      add_input(step.veto, {DType::S32, {}});
+      vetoes_.push_back({place, old, step.veto});
+      key_.insert(key_.end(), {-2, numbers_.at(place), numbers_.at(old), numbers_.at(step.veto)});
+    }
+    if (is_free && numbers_.contains(old)) {
+      taken.insert(old);
+      donors_.back() = old;
+      key_.insert(key_.end(), {-3, numbers_.at(place), numbers_.at(old)});
+    }
+  }
+}
+
+Program Work::program() const {
+  Program program{"torch"};
+  Graph& graph = program.graph;
+  std::unordered_map<int, Value> values;
+  for (const auto& [place, type] : inputs_) values[place] = graph.add_parameter(type);
+  int position = 0;  // By it, the profiler charges a kernel to the call that recorded it.
+  for (const Tape::Step* step : steps_) {
+    const Graph& callee = step->function->graph;
+    graph.origin = std::make_shared<std::string>(text("{} #{}", step->function->name, position++));
+    Values arguments;
+    for (const int operand : step->operands) {
+      const Type wanted = callee.type(callee.parameters()[arguments.size()]);
+      arguments.push_back(reinterpret({graph, values[operand]}, wanted).value());
+    }
+    for (const Scalar& number : step->numbers)
+      arguments.push_back(graph.add_parameter({number.dtype, {}}));
+    int place = step->first_result;
+    for (const Value value : inline_call(graph, callee, arguments)) values[place++] = value;
+  }
+  for (const auto [place, old, code] : vetoes_) {
+    const Expr next(graph, values[place]);
+    const Expr earlier = reinterpret({graph, values[old]}, graph.type(next.value()));
+    values[place] = where(equal(next.with(values[code]), 0), next, earlier).value();
+  }
+  graph.results = each(results_, [&](int place) { return values.at(place); });
+  program.scalars = static_cast<int>(graph.parameters().size() - inputs_.size());
+  program.aliases = each(donors_, [&](int input) {
+    return input < 0 ? -1 : std::get<Parameter>(graph.producer(values[input]).op).number;
+  });
+  return program;
+}
+
+}  // namespace anygpu::lazy
