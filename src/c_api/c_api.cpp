@@ -3,6 +3,7 @@
 
 #include "anygpu/anygpu.h"
 #include "base/files.hpp"
+#include "base/importing.hpp"
 #include "frontends/models/load.hpp"
 #include "frontends/models/onnx/file.hpp"
 #include "frontends/models/session/session.hpp"
@@ -124,7 +125,8 @@ anygpu_error* anygpu_tensor_create(anygpu_device* device, int32_t type, const in
     const std::optional<anygpu::DType> dtype = anygpu::onnx::dtype_of(type);
     if (!dtype)
       anygpu::fail(anygpu::Fault::Unsupported, "the element type {} is not supported", type);
-    require(rank <= 32, "a tensor has at most 32 dimensions");
+    require(rank <= anygpu::kLargestRank, "a tensor has at most {} dimensions",
+            anygpu::kLargestRank);
     const std::span shape = list(sizes, rank, "sizes");
     const anygpu::Type whole{*dtype, {shape.begin(), shape.end()}};
     anygpu::check_shape(whole.shape);

@@ -27,6 +27,7 @@ TileChoice Strategy::tile_for(const ProductSize& size, Splitting splitting,
   if (splitting == Splitting::Allowed && favour == Favour::Memory)
     return {tile_for(size, Splitting::Done, device).tile, size.k};
   if (choose_tile) return choose_tile(size, splitting);
+  if (specialization == Specialization::Never) return choose_common_tile(size, splitting, device);
   if (tuned) {
     const auto& known = splitting == Splitting::Allowed ? tuned->whole : tuned->parts;
     const auto found = known.find(size);

@@ -14,13 +14,18 @@ int64_t size_class(int64_t bytes) {
 
 }  // namespace
 
-Allocator::Block Allocator::allocate(int64_t bytes) {
+Allocator::Block Allocator::allocate(int64_t bytes, Fit fit) {
   if (bytes > device_.max_allocation_bytes) {
     fail(Fault::OutOfMemory, "a tensor of {} is larger than the largest allocation, {}",
          show_bytes(bytes), show_bytes(device_.max_allocation_bytes));
   }
-  const int64_t size = std::min(size_class(bytes), device_.max_allocation_bytes);
+  int64_t size = std::min(size_class(bytes), device_.max_allocation_bytes);
   const std::scoped_lock lock(mutex_);
+  // Up to twice the size, while memory is plentiful.
+  if (fit == Fit::Loose && in_use_ + 2 * size < device_.memory_bytes / 4 * 3) {
+    const auto spare = spares_.lower_bound(size);
+    if (spare != spares_.end() && spare->first <= 2 * size) size = spare->first;
+  }
   Owned memory = obtain(size);
   in_use_ += size;
   peak_ = std::max(peak_, in_use_);

@@ -17,7 +17,10 @@ class Allocator {
   Allocator(backend::Context& context, const DeviceProfile& device)
       : context_(context), device_(device) {}
 
-  Block allocate(int64_t bytes);
+  /// Sizes that keep changing would hardly ever find a spare block that fits exactly.
+  enum class Fit : uint8_t { Exact, Loose };
+
+  Block allocate(int64_t bytes, Fit fit = Fit::Exact);
   int64_t bytes_in_use() const;
   int64_t peak_bytes() const;
   /// In use, or kept for reuse.

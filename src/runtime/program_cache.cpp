@@ -104,6 +104,7 @@ Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions op
   if (!untuned_.empty() && device_.tuner().earn(seconds_per_run_)) tune_one();
   const std::shared_ptr<const Executable> executable = executable_;
   lock.unlock();
+  if (is_one_of_many_) options.fit = Allocator::Fit::Loose;
   try {
     if (!prepare) return executable->run(arguments, options);
     return executable->run(concat(arguments, prepare(executable->plan().preparation)), options);

@@ -64,8 +64,9 @@ class Run {
   void bind(const std::vector<Argument>& arguments) {
     require(arguments.size() == plan_.is_donated.size(), "{} takes {} arguments, not {}",
             loaded_.name, plan_.is_donated.size(), arguments.size());
-    const auto arenas =
-        each(plan_.arena_bytes, [&](int64_t bytes) { return device_.allocator_.allocate(bytes); });
+    const auto arenas = each(plan_.arena_bytes, [&](int64_t bytes) {
+      return device_.allocator_.allocate(bytes, options_.fit);
+    });
     memory_.reserve(plan_.slots.size());
     numbers_.resize(plan_.slots.size());
     offsets_ = each(plan_.slots, [](const Slot& slot) { return slot.offset; });
@@ -78,7 +79,7 @@ class Run {
         case Slot::Kind::Number: memory_.emplace_back(); break;
         case Slot::Kind::Constant: memory_.push_back(loaded_.constants[slot.number].memory); break;
         case Slot::Kind::Result:
-          memory_.push_back(device_.allocator_.allocate(slot.type.bytes()));
+          memory_.push_back(device_.allocator_.allocate(slot.type.bytes(), options_.fit));
           break;
         case Slot::Kind::Temporary: memory_.push_back(arenas[slot.number]); break;
       }

@@ -42,6 +42,7 @@ class BrokenRun : public Error {
 struct RunOptions {
   /// If not, more work follows at once, and the outcome has no event.
   bool is_fenced = true;
+  Allocator::Fit fit = Allocator::Fit::Exact;
   int64_t first_step = 0;  ///< See TimedLaunch.
 };
 

@@ -7,6 +7,15 @@
 namespace anygpu {
 namespace {
 
+/// Bounds, offsets and positions change with the shapes. Shifts, masks and a hash's numbers do not.
+bool may_be_a_size(Scalar operand, Fn fn) {
+  if (fn == Fn::Min || fn == Fn::Max)
+    return bytes_of(operand.dtype) == 4 || operand.dtype == DType::S64;
+  return (operand.dtype == DType::S32 || operand.dtype == DType::S64) &&
+         (operand.integer() < -1 || operand.integer() > 1) &&
+         (is_comparison(fn) || fn == Fn::Add || fn == Fn::Sub || fn == Fn::Select);
+}
+
 class Generalizer {
  public:
   Generalizer(Kernel& kernel, int64_t alignment)
@@ -44,9 +53,11 @@ class Generalizer {
     body.transform([&](const Index& original) { return index(original); });
     for (Step& step : body.steps) {
       if (step.kind == Step::Kind::Bind) step.range = widen(step.range);
-      // Integers are mostly shifts and masks, which are part of the form too; bounds are not.
-      if (step.kind == Step::Kind::Apply && (step.fn == Fn::Min || step.fn == Fn::Max)) {
-        for (const int operand : step.operands) pass_at_launch(body.steps[operand]);
+      if (step.kind == Step::Kind::Apply) {
+        for (const int operand : step.operands) {
+          if (may_be_a_size(body.steps[operand].literal, step.fn))
+            pass_at_launch(body.steps[operand]);
+        }
       }
       if (step.dtype == DType::F32) pass_at_launch(step);
     }
@@ -56,7 +67,7 @@ class Generalizer {
   Range widen(Range range) const { return {range.low < 0 ? range.low : 0, limit_}; }
 
   void pass_at_launch(Step& step) {
-    if (step.kind != Step::Kind::Literal || bytes_of(step.dtype) != 4) return;
+    if (step.kind != Step::Kind::Literal) return;
     step.kind = Step::Kind::Argument;
     step.number = static_cast<int>(kernel_.arguments.size());
     kernel_.arguments.push_back({step.literal, false});

@@ -116,8 +116,12 @@ std::optional<Kernel> generic_form(Kernel kernel, const Graph& graph, const Task
       std::holds_alternative<SweepWork>(kernel.work))
     return std::nullopt;
   generalize(kernel, parameterize(kernel, graph, task.leader, true, device, options));
-  const int64_t bytes = 12 * std::ssize(concat(task.reads, task.writes)) +
-                        (kernel.wide_indices ? 8 : 4) * (std::ssize(kernel.arguments) + 1);
+  int64_t bytes = (kPointerBytes + kOffsetBytes) * std::ssize(concat(task.reads, task.writes)) + 8;
+  for (const RuntimeArgument& argument : kernel.arguments) {
+    const bool is_wide =
+        argument.is_size ? kernel.wide_indices : bytes_of(argument.value.dtype) == 8;
+    bytes = is_wide ? round_up(bytes, 8) + 8 : bytes + 4;
+  }
   return bytes <= device.max_argument_bytes ? std::optional(kernel) : std::nullopt;
 }
 

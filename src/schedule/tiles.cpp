@@ -117,10 +117,28 @@ struct Estimated {
   double seconds;
 };
 
-std::vector<Estimated> estimated_choices(const ProductSize& size, Splitting splitting,
-                                         const DeviceProfile& device) {
+/// Of every other kind of block, the squarest tile with the most items.
+std::vector<Tile> few_of(const std::vector<Tile>& tiles) {
+  const auto kind = [](const Tile& tile) {
+    return std::pair(tile.depth > 0 ? tile.item_rows : 0, tile.item_columns);
+  };
+  std::vector<std::pair<int64_t, int64_t>> kinds;
+  for (const Tile& tile : tiles) add_once(kinds, kind(tile));
+  std::vector<Tile> few;
+  for (size_t i = 0; i < kinds.size(); i += 2) {
+    few.push_back(std::ranges::min(tiles, {}, [&](const Tile& tile) {
+      return std::tuple(kind(tile) != kinds[i],
+                        std::max(tile.rows, tile.columns) / std::min(tile.rows, tile.columns),
+                        -tile.items(), tile.depth);
+    }));
+  }
+  return few;
+}
+
+std::vector<Estimated> estimated_choices(const std::vector<Tile>& tiles, const ProductSize& size,
+                                         Splitting splitting, const DeviceProfile& device) {
   std::vector<Estimated> all;
-  for (const Tile& tile : candidate_tiles(device, size.operands)) {
+  for (const Tile& tile : tiles) {
     for (const int64_t length :
          splitting == Splitting::Done ? Ints{size.k} : candidate_part_lengths(size, tile, device)) {
       all.push_back({{tile, length}, estimate_seconds(size, {tile, length}, device)});
@@ -218,13 +236,22 @@ ProductSize split_size(const ProductSize& size, int64_t part_length) {
 
 std::vector<TileChoice> ranked_choices(const ProductSize& size, Splitting splitting,
                                        const DeviceProfile& device) {
-  auto all = estimated_choices(size, splitting, device);
+  auto all = estimated_choices(candidate_tiles(device, size.operands), size, splitting, device);
   std::ranges::stable_sort(all, {}, &Estimated::seconds);
   return each(all, [](const Estimated& one) { return one.choice; });
 }
 
 TileChoice choose_tile(const ProductSize& size, Splitting splitting, const DeviceProfile& device) {
-  return std::ranges::min(estimated_choices(size, splitting, device), {}, &Estimated::seconds)
+  return std::ranges::min(
+             estimated_choices(candidate_tiles(device, size.operands), size, splitting, device), {},
+             &Estimated::seconds)
+      .choice;
+}
+
+TileChoice choose_common_tile(const ProductSize& size, Splitting splitting,
+                              const DeviceProfile& device) {
+  const std::vector<Tile> few = few_of(candidate_tiles(device, size.operands));
+  return std::ranges::min(estimated_choices(few, size, splitting, device), {}, &Estimated::seconds)
       .choice;
 }
 

@@ -88,4 +88,8 @@ std::vector<TileChoice> ranked_choices(const ProductSize& size, Splitting splitt
 /// The first of them.
 TileChoice choose_tile(const ProductSize& size, Splitting splitting, const DeviceProfile& device);
 
+/// The best of about three tiles, so that products of ever new sizes soon need no new kernel.
+TileChoice choose_common_tile(const ProductSize& size, Splitting splitting,
+                              const DeviceProfile& device);
+
 }  // namespace anygpu
