@@ -44,13 +44,16 @@ Value sum_of_products(Graph& graph, const MatrixForm& form, const Shape& result)
   const auto dims = [&](const Ints& some) {
     return each(some, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
   };
-  const Guard counted = guard_at(form.counted, labels, axes_of(shape));
-  const auto factor = [&](Value operand, const Ints& own) {
-    return view(graph, operand, shape, {pick(axes_of(shape), dims(own)), counted});
-  };
-  const Values factors{factor(form.rows, form.row_labels),
-                       factor(form.columns, form.column_labels)};
-  return sum(graph, apply(graph, Fn::Mul, factors), dims(form.k.labels));
+  Value terms = apply(graph, Fn::Mul,
+                      {broadcast(graph, form.rows, shape, dims(form.row_labels)),
+                       broadcast(graph, form.columns, shape, dims(form.column_labels))});
+  if (!form.counted.always()) {
+    // A selection, and no guard on the loads, which neighbouring results could no longer share.
+    const Value counts = view(graph, splat(graph, {DType::Pred, 1}, {}), shape,
+                              {{}, guard_at(form.counted, labels, axes_of(shape))});
+    terms = apply(graph, Fn::Select, {counts, terms, splat_like(graph, terms, 0)});
+  }
+  return sum(graph, terms, dims(form.k.labels));
 }
 
 std::optional<Value> with_packed_columns(Graph& graph, const MatrixForm& form, DType dtype) {
