@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import logging
 import sys
 import threading
 import types
@@ -179,6 +180,7 @@ def _alias_nccl() -> None:
 def install() -> None:
     # It comes with PyTorch, and libraries that find it launch its kernels on what is CUDA's.
     sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
+    logging.getLogger("torch.utils.flop_counter").addFilter(lambda x: "triton" not in str(x.msg))
     cuda_module.install()
     _pose_as_cuda()
     _alias_autocast()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 import types
@@ -172,6 +173,7 @@ def _alias_tensor_types() -> None:
         set_default(kinds.get(kind, kind))
         torch.set_default_device(hooks.NAME if kind in kinds else None)
         if kind in kinds:
+            importlib.import_module("torch._dynamo")  # Its import insists on PyTorch's own.
             torch.Tensor.__new__ = _new_on_the_default_device
 
     torch.Tensor.type, torch.set_default_tensor_type = to_type, set_default_tensor_type

@@ -111,3 +111,11 @@ def test_products_of_narrow_types_keep_their_wide_sums():
     assert torch._int_mm(a, b).tolist() == exact.tolist()
     halves = torch.full((8,), 0.5, device="ocl")
     assert torch._weight_int8pack_mm(a.float(), b.T, halves).tolist() == (exact / 2).tolist()
+
+
+@pytest.mark.usefixtures("all_on_device")
+def test_single_values_on_the_device_serve_for_results_on_the_cpu():
+    first, last = torch.tensor([1.0, 3.0], device="ocl")
+    assert torch.linspace(first, last, 3, device="ocl").tolist() == [1, 2, 3]
+    torch.testing.assert_close(torch.linspace(first, last, 3), torch.tensor([1.0, 2, 3]))
+    torch.testing.assert_close(torch.ones(2).fill_(last), torch.tensor([3.0, 3]))

@@ -166,6 +166,14 @@ for _name in ("index_put", "index_put_", "_index_put_impl_", "_unsafe_index_put"
     WRAPPERS[getattr(aten, _name).default] = _index_put
 
 
+def _fill(kernel: Function, _all: Any) -> Function:
+    """A value on the device may fill a tensor on the CPU."""
+    return lambda x, value: kernel(x, value) if x.device == DEVICE else x.fill_(value.cpu())
+
+
+WRAPPERS[aten.fill_.Tensor] = _fill
+
+
 @defines("put_")
 def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     flat = x.reshape(-1).index_put([index.reshape(-1)], source.reshape(-1), accumulate)
@@ -379,7 +387,8 @@ def _define_spacing(name: str) -> None:
             return hooks.decomposition_of(packet.default)(start, end, *rest, **options)
         return NotImplemented
 
-    defines(name)(spaced)
+    # PyTorch reads ends that are tensors, which need not be on the result's device.
+    defines(packet.default)(spaced)
 
 
 _define_spacing("linspace")
