@@ -52,8 +52,9 @@ Executable::Executable(Device& device, const Program& program, Strategy strategy
   const bool is_work = purpose == Purpose::Work;
   // The profile loses something each time round, so a tile that was asked for may no longer do.
   for (;; strategy.choose_tile = nullptr) {
-    Plan plan = is_work ? device.plans().plan_for(program, *profile, strategy)
-                        : compile(program, *profile, strategy);
+    Plan plan = is_work || purpose == Purpose::Tuned
+                    ? device.plans().plan_for(program, *profile, strategy)
+                    : compile(program, *profile, strategy);
     if (!program.is_quiet && (debugging("kernels") || debugging("plan")))
       show_if_asked(program.name, plan, *device.info().backend);
     if (purpose != Purpose::SelfTest && !device.approves(plan.variants, *profile)) {

@@ -7,7 +7,8 @@ namespace anygpu {
 
 enum class Purpose : uint8_t {
   Work,
-  Measuring,  ///< Its kernels are counted apart, and its plan is not stored.
+  Tuned,      ///< Its kernels are counted as the tuner's.
+  Measuring,  ///< Likewise, and its plan is not stored.
   SelfTest,   ///< Likewise, and its kernels are not tested first.
 };
 

@@ -31,8 +31,22 @@ Identity identify(const Program& program) {
   return {digest(writer.bytes), constants};
 }
 
-std::string key_of(const Identity& program, const DeviceProfile& device, const Strategy& strategy) {
+std::string key_of(const Identity& program, const DeviceProfile& device, Strategy strategy) {
+  strategy.tuned = nullptr;
   return digest(source_digest() + archived(program.digest, device, strategy));
+}
+
+/// Of the tuned tiles that the plan may have used, so that tuning one program leaves others' plans.
+std::string tuning_digest(const Plan& plan, const Strategy& strategy) {
+  TunedTiles tiles = strategy.tuned ? *strategy.tuned : TunedTiles();
+  const auto is_unrelated = [&](const auto& tuned) {
+    return std::ranges::none_of(plan.products, [&](const auto& own) {
+      return own.first.m == tuned.first.m && own.first.n == tuned.first.n;
+    });
+  };
+  std::erase_if(tiles.whole, is_unrelated);
+  std::erase_if(tiles.parts, is_unrelated);
+  return digest(archived(tiles));
 }
 
 /// Nothing if it would hold a large constant.
@@ -86,7 +100,8 @@ Plan PlanStore::plan_for(const Program& program, const DeviceProfile& device,
   // An entry starts with its key, so one that was made for something else is a miss.
   const auto entry = strategy.choose_tile || debugging("graph") ? std::nullopt : files_.get(key);
   if (entry && entry->starts_with(key)) {
-    if (auto plan = from_bytes(std::string_view(*entry).substr(key.size()), identity.constants)) {
+    auto plan = from_bytes(std::string_view(*entry).substr(key.size()), identity.constants);
+    if (plan && entry->ends_with(tuning_digest(*plan, strategy))) {
       ++stats().programs_loaded;
       return std::move(*plan);
     }
@@ -94,7 +109,7 @@ Plan PlanStore::plan_for(const Program& program, const DeviceProfile& device,
   ++stats().programs_compiled;
   Plan plan = compile(program, device, strategy);
   if (const auto bytes = strategy.choose_tile ? std::nullopt : to_bytes(plan, identity.constants))
-    files_.put(key, key + *bytes);
+    files_.put(key, key + *bytes + tuning_digest(plan, strategy));
   return plan;
 }
 

@@ -8,7 +8,7 @@ namespace anygpu {
 /// The same for programs that are the same in all, down to their constants and names.
 std::string digest(const Program& program);
 
-/// Of all that a plan depends on: these, and the build of the compiler.
+/// Of these, but for tuned tiles, and of the build of the compiler.
 std::string plan_key(const Program& program, const DeviceProfile& device, const Strategy& strategy);
 
 /// Plans on disk, so that a second start compiles nothing. A program's constants, which may be a

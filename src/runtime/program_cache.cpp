@@ -62,7 +62,7 @@ void CachedProgram::tune_one() {
   if (!untuned_.empty() && !tuner.is_spent()) return;
   untuned_.clear();
   try {
-    executable_ = std::make_shared<Executable>(device_, program_, strategy(), Purpose::Measuring);
+    executable_ = std::make_shared<Executable>(device_, program_, strategy(), Purpose::Tuned);
   } catch (const Error& error) {
     if (debugging("tuning")) say(text("{} keeps its plan: {}", program_.name, error.what()));
   }

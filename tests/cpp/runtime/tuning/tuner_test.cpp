@@ -43,7 +43,17 @@ TEST(Tuner, TunesAHotProductBetweenRunsAndKeepsTheResult) {
   EXPECT_EQ(tuning_builds(Tuning::Automatic, 1), 0);
   EXPECT_GT(tuning_builds(Tuning::Automatic, 60), 0);
   EXPECT_EQ(load_tuning(tuning_path(folder.path)).size(), 1);
+  const int64_t compiled = stats().programs_compiled;
   EXPECT_EQ(tuning_builds(Tuning::Now, 1), 0);
+  // The tuned plan was stored, and results for other products do not bear on it.
+  const ProductSize other{1, 256, 256, 256};
+  const DeviceProfile profile = slow_device().profile;
+  add_tuning(tuning_path(folder.path),
+             {{{profile.name, other}, choose_tile(other, Splitting::Done, profile)}});
+  tuning_builds(Tuning::Keep, 1);
+  EXPECT_EQ(stats().programs_compiled, compiled);
+  tuning_builds(Tuning::Off, 1);
+  EXPECT_EQ(stats().programs_compiled, compiled + 1);
 }
 
 TEST(Tuner, UsesStoredTilesThatFitTheDeviceUnlessItIsOff) {
