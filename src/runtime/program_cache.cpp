@@ -165,9 +165,7 @@ void ProgramCache::evict() {
       entry->kept = nullptr;
     }
   }
-  if (entries_.size() < next_sweep_) return;
-  std::erase_if(entries_, [](const auto& entry) { return entry.second.program.expired(); });
-  next_sweep_ = 2 * entries_.size() + 16;
+  erase_expired(entries_, next_sweep_);
 }
 
 int64_t ProgramCache::bytes() const {

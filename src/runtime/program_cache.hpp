@@ -5,6 +5,13 @@
 
 namespace anygpu {
 
+/// Removes a map's expired weak pointers, whenever it has doubled since the last time.
+void erase_expired(auto& pointers, size_t& next_size) {
+  if (pointers.size() < next_size) return;
+  std::erase_if(pointers, [](const auto& entry) { return entry.second.expired(); });
+  next_size = 2 * pointers.size() + 16;
+}
+
 /// Gives the results of a plan's preparation, which may be null, and keeps them for the next run.
 using Preparer = std::function<std::vector<Argument>(const std::shared_ptr<const Graph>&)>;
 
@@ -77,6 +84,7 @@ class ProgramCache {
     std::weak_ptr<CachedProgram> program;
     std::shared_ptr<CachedProgram> kept;
     int64_t bytes = 0;
+    bool expired() const { return program.expired(); }
   };
 
   std::shared_ptr<CachedProgram> find_or_make(Program program, bool is_one_of_many, bool keeps);

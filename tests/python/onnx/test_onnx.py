@@ -317,3 +317,29 @@ def test_the_commands(command, tmp_path):
     assert "--size H=N" in command("bench", "onnx", "m.onnx", status=1).stderr
     report = command("bench", "onnx", "m.onnx", "--size", "H=4", "--examples", "4", "--json").stdout
     assert json.loads(report)["correct"] is True
+
+
+def test_all_lengths_share_what_is_made_of_the_weights(on_device):
+    """The positions' slice differs with the length. That must not copy the matrix for each."""
+    weights = {"w": normal(256, 256) / 16, "table": normal(200, 256)}
+    session = session_of(
+        """g (float[n,256] x) => (float[n,256] y) <int64[1] zero = {0}> {
+        n = Shape<end=1>(x)
+        rows = Slice(table, zero, n)
+        positions = Tanh(rows)
+        matrix = Tanh(w)
+        placed = Add(x, positions)
+        y = MatMul(placed, matrix) }""",
+        **weights,
+    )
+
+    def run(lengths):
+        for n in lengths:
+            x = normal(n, 256)
+            expected = (x + np.tanh(weights["table"][:n])) @ np.tanh(weights["w"])
+            np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-4)
+
+    with on_device():
+        run(range(70, 30, -1))
+    assert counted("bytes_in_use", lambda: run(range(30, 5, -1))) <= 0
+    run([70, 69])

@@ -18,8 +18,7 @@ constexpr size_t kMostQuestions = 4096;
 struct Session::Stage {
   std::weak_ptr<CachedProgram> program;  ///< None if it gives nothing.
   std::vector<const Buffer*> weights;
-  std::shared_ptr<const Graph> preparation;
-  std::shared_ptr<const std::vector<Buffer>> prepared;
+  PreparedWeights::Handle prepared;
   Values takes;
   Values gives;
   Values wanted;  ///< The one that the host reads, or in the last stage the outputs.
@@ -29,14 +28,11 @@ struct Session::Stage {
   std::map<std::string, std::unique_ptr<Stage>> next;
 };
 
-struct Session::Prepared {
-  Graph graph;
-  std::vector<const Buffer*> weights;
-  std::weak_ptr<const std::vector<Buffer>> results;
-};
-
 Session::Session(Device& device, Model model)
-    : device_(device), model_(std::move(model)), seed_(std::random_device()()) {}
+    : device_(device),
+      model_(std::move(model)),
+      prepared_(device, model_.name),
+      seed_(std::random_device()()) {}
 
 Session::~Session() = default;
 
@@ -54,19 +50,6 @@ void Session::check(const std::vector<Buffer>& inputs) const {
                 (!port.dims || std::ranges::equal(*port.dims, type.shape, fits)),
             "the input '{}' must be {}, not {}", port.name, show(port), show(type));
   }
-}
-
-std::shared_ptr<const std::vector<Buffer>> Session::prepare(
-    const Graph& graph, const std::vector<const Buffer*>& weights) {
-  std::erase_if(prepared_, [](const Prepared& one) { return one.results.expired(); });
-  for (const Prepared& one : prepared_) {
-    if (one.weights == weights && same_structure(one.graph, graph)) return one.results.lock();
-  }
-  const auto once = device_.programs().lend({text("the weights of {}", model_.name), graph});
-  auto results = std::make_shared<const std::vector<Buffer>>(
-      once->run(each(weights, [](const Buffer* buffer) { return Argument{buffer}; })).results);
-  prepared_.push_back({graph, weights, results});
-  return results;
 }
 
 std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const Held& held,
@@ -126,12 +109,7 @@ void Session::run_stage(Stage& stage, Held& held) {
       concat(stage.weights,
              each(stage.takes, [&](Value value) { return &std::as_const(held).at(value); }));
   const Preparer prepared = [&](const std::shared_ptr<const Graph>& preparation) {
-    if (stage.preparation != preparation) {
-      stage.prepared = preparation ? prepare(*preparation, stage.weights) : nullptr;
-      stage.preparation = preparation;
-    }
-    if (!preparation) return std::vector<Argument>();
-    return each(*stage.prepared, [](const Buffer& buffer) { return Argument{&buffer}; });
+    return prepared_.get(stage.prepared, preparation, stage.weights, program->is_one_of_many());
   };
   program->count_use(runs_);
   Outcome outcome = program->run(
@@ -148,6 +126,7 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
     stages_ = 0;
   }
   ++runs_;
+  prepared_.start_run();
   Held held;
   for (int i = 0; i < std::ssize(inputs); ++i) held[i] = inputs[i];
   std::vector<Tensor> answers;

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "frontends/models/session/model.hpp"
-#include "runtime/program_cache.hpp"
+#include "frontends/models/session/prepared_weights.hpp"
 
 namespace anygpu::inference {
 
@@ -25,7 +25,6 @@ class Session {
 
  private:
   struct Stage;
-  struct Prepared;
   using Held = std::map<Value, Buffer>;
 
   void check(const std::vector<Buffer>& inputs) const;
@@ -34,14 +33,12 @@ class Session {
   /// Whether the stage is there and the cache still has its program, which is then held.
   bool take_up(const std::unique_ptr<Stage>& stage);
   void run_stage(Stage& stage, Held& held);
-  std::shared_ptr<const std::vector<Buffer>> prepare(const Graph& graph,
-                                                     const std::vector<const Buffer*>& weights);
 
   Device& device_;
   Model model_;
   std::mutex mutex_;
   std::map<Weight, Buffer> weights_;
-  std::vector<Prepared> prepared_;  ///< Shared by the plans of all shapes.
+  PreparedWeights prepared_;
   std::map<std::vector<Shape>, std::unique_ptr<Stage>> first_stages_;
   int64_t stages_ = 0;
   int64_t runs_ = 0;

@@ -38,10 +38,7 @@ std::shared_ptr<CachedProgram> Programs::program_for(const Work& work, bool is_o
   if (auto found = known(work)) return found;
   auto program = device_.programs().get(work.program(), is_one_of_many);
   known_[work.key()] = program;
-  if (known_.size() >= next_sweep_) {
-    std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
-    next_sweep_ = 2 * known_.size() + 16;
-  }
+  erase_expired(known_, next_sweep_);
   return program;
 }
 
