@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from anygpu._tensorflow import checks, draws, formulas, hooks, nodes, resizing, shapes
+from anygpu._tensorflow import checks, draws, formulas, hooks, nodes, optimizers, resizing, shapes
 
 _T = hooks.types
 FLOATS = frozenset({_T.DT_HALF, _T.DT_BFLOAT16, _T.DT_FLOAT, _T.DT_DOUBLE})
@@ -97,7 +97,8 @@ _GROUPS = {
     DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter
     AvgPool AvgPoolGrad AvgPool3D AvgPool3DGrad FusedBatchNormV3 FusedBatchNormGradV3
     FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D""": Rule(),
-    "ArgMax ArgMin MaxPool MaxPoolGrad": Rule(formulas.extreme),
+    "ArgMax ArgMin MaxPool": Rule(formulas.extreme),
+    "MaxPoolGrad": Rule(checks.no_nan),
     """MaxPool3D MaxPool3DGrad ExtractImagePatches LRN LRNGrad RGBToHSV HSVToRGB
     AdjustContrastv2""": Rule(checks.finite),
     "TopKV2": Rule(checks.no_nan, allows=lambda node: nodes.attribute(node, "sorted").b),
@@ -129,8 +130,10 @@ _GROUPS = {
     # Variables.
     "AssignAddVariableOp AssignSubVariableOp": Rule(checks.same_shape_as_variable),
     """ResourceApplyGradientDescent ResourceApplyMomentum ResourceApplyKerasMomentum
-    ResourceApplyAdam ResourceApplyAdaMax ResourceApplyAdagradV2 ResourceApplyAdadelta
-    ResourceApplyRMSProp ResourceApplyCenteredRMSProp""": Rule(),
+    ResourceApplyAdam ResourceApplyAdagradV2 ResourceApplyAdadelta""": Rule(),
+    "ResourceApplyAdaMax": Rule(optimizers.adamax, FLOATS - {_T.DT_BFLOAT16}),
+    "ResourceApplyRMSProp": Rule(optimizers.rmsprop, FLOATS),
+    "ResourceApplyCenteredRMSProp": Rule(optimizers.centered_rmsprop, FLOATS),
     # Lists.
     """TensorListReserve TensorListFromTensor TensorListLength TensorListElementShape
     TensorListPushBack TensorListPopBack""": Rule(dtypes=_WITH_LISTS),

@@ -1,5 +1,7 @@
 """Inputs on which other ports of Keras went wrong."""
 
+from pathlib import Path
+
 import anygpu
 import jax
 import keras
@@ -113,3 +115,11 @@ def test_gpu_0_is_our_device(python, command, tmp_path):
     assert python("-c", installing + USES_GPU).stdout == "ocl ocl:0\n"
     late = "import keras;" + installing + USES_GPU
     assert python("-c", late, KERAS_BACKEND="jax").stdout == "ocl ocl:0\n"
+
+
+@pytest.mark.parametrize("backend", ["jax", "tensorflow"])
+def test_rematerialisation_saves_memory(backend, python):
+    """On TensorFlow it is `tf.recompute_grad`."""
+    said = python(Path(__file__).with_name("rematerialised.py"), KERAS_BACKEND=backend).stdout
+    *saving, plain = map(int, said.split())
+    assert 0 < max(saving) < plain / 2

@@ -1,6 +1,6 @@
 """Holds each op that we compile against TensorFlow's CPU kernel, in values and in errors.
 
-    python tests/python/tensorflow/tensorflow_ops.py [--sample COUNT] [OP...]
+    python tests/python/tensorflow/tensorflow_ops.py [--sample COUNT] [--variants REGEX] [OP...]
 
 Each op has a plain call here, which must run on the device. Its variants have other types, extreme
 values, and operands of the wrong shape. They may run anywhere, but must end as on the CPU.
@@ -8,6 +8,7 @@ values, and operands of the wrong shape. They may run anywhere, but must end as 
 
 import argparse
 import random
+import re
 import sys
 import warnings
 
@@ -193,6 +194,8 @@ for name, slots, operands in (
 ):
     numbers = (f() if kind == "s" else f(4) for kind in operands)
     add(f"ResourceApply{name}", *(v(4) for _ in range(slots)), *numbers)
+for name in ("Momentum", "KerasMomentum", "Adam"):
+    add(f"ResourceApply{name}", *CALLS[f"ResourceApply{name}"][0][0], use_nesterov=True)
 KEY = i([2, 3]), i([7], "uint64"), i([1, 2], "uint64"), i(3)
 add("StatelessRandomGetKeyCounter", i([1, 2]))
 add("StatelessRandomGetKeyCounter", i([2**40, 2**50], "int64"))
@@ -229,7 +232,8 @@ def changes(x):
     if x.dtype.kind in "fc":
         for value in (np.nan, np.inf, -np.inf, 0):
             yield f"all {value}", np.full_like(x, value)
-    for value in {"f": (np.nan, np.inf, -9), "i": (-1, 0, -9, 9)}.get(x.dtype.kind, ()):
+    lasts = {"f": (np.nan, np.inf, -9), "i": (-1, 0, -9, 9), "c": (np.nan, complex(0, np.inf))}
+    for value in lasts.get(x.dtype.kind, ()):
         changed = x.copy()
         changed.flat[-1:] = value
         yield f"last {value}", changed
@@ -267,6 +271,11 @@ def variants(operands):
                 f"extreme {name} {turn}",
                 [extreme(x, n * turn) if d else x for n, (x, d) in pairs],
             )
+        for number in np.flatnonzero(is_data) if "float" in name else ():
+            for value in (np.nan, np.inf, -np.inf):
+                spoiled = [x.copy() for x in typed]
+                spoiled[number].flat[:1] = value
+                yield f"{name} operand {number} first {value}", spoiled
     for number, x in enumerate(flat):
         for name, changed in changes(x):
             yield f"operand {number} {name}", [*flat[:number], changed, *flat[number + 1 :]]
@@ -299,14 +308,14 @@ def outcome(op, operands, attributes, *, is_traced=False):
     return error, [np.asarray(one.numpy()) for one in results[:count] + variables]
 
 
-def disagreement(ours, theirs):
+def disagreement(ours, theirs, *, is_strict=False):
     (our_error, our_values), (their_error, their_values) = ours, theirs
     if type(our_error) is not type(their_error):
         return f"{our_error!r:.150} for {their_error!r:.200}"
     for one, other in zip(our_values, their_values, strict=True):
         if (one.shape, one.dtype) != (other.shape, other.dtype):
             return f"{one.dtype}{one.shape} for {other.dtype}{other.shape}"
-        tolerance = {"float16": 1e-2, "bfloat16": 5e-2}.get(one.dtype.name, 1e-4)
+        tolerance = {"float16": 1e-2, "bfloat16": 5e-2, "float64": 1e-9}.get(one.dtype.name, 1e-4)
         if one.dtype.kind in "iub":
             is_wrong = one != other
         else:
@@ -314,12 +323,52 @@ def disagreement(ours, theirs):
                 x.astype("complex128" if x.dtype.kind == "c" else "float64") for x in (one, other)
             )
             is_wrong = ~np.isclose(a, b, tolerance, tolerance / 10, equal_nan=True)
-            if one.dtype.name in ("float16", "complex64"):  # The CPU overflows on its way.
+            if one.dtype.name in ("float16", "complex64") and not is_strict:
+                # The CPU overflows on its way.
                 is_wrong &= np.isfinite(b) | (np.isinf(b) & np.isfinite(a))
         if is_wrong.any():
             at = np.flatnonzero(is_wrong)[:4]
             return f"{one.flat[at]} for {other.flat[at]} at {at}"
     return None
+
+
+def reached_by_a_transform(op, x):
+    """Each result reads each term, but an inverse real transform skips two imaginary parts."""
+    if op == "IRFFT":
+        x = np.concatenate([x.real, x.imag[..., 1:-1]], -1)
+    return ~np.isfinite(x).all((-2, -1) if op.endswith("2D") else -1, keepdims=True)
+
+
+def reached_by_a_convolution(op, operands, attributes):
+    """Found by running the op on a mask of what is not finite in one operand, and ones."""
+    floats = [n for n, x in enumerate(operands) if x.dtype.kind != "i"]
+    reached = False
+    for number in floats:
+        masks = list(operands)
+        for n in floats:
+            masks[n] = (~np.isfinite(operands[n]) | (n != number)).astype("float32")
+        reached |= outcome(op, masks, attributes)[1][0] > 0.5
+    return reached
+
+
+def by_definition(op, operands, attributes):
+    """The outcome of a convolution or an FFT, with NaN for all that is not finite. How far the
+    CPU's own kernels spread an infinity depends on their algorithms."""
+    finite = [np.where(np.isfinite(x), x, np.zeros_like(x)) for x in operands]
+    if op == "IRFFT":
+        finite[0].real = np.nan_to_num(operands[0].real, posinf=0, neginf=0)
+    error, results = outcome(op, finite, attributes)
+    if error is not None:
+        return error, results
+    if "FFT" in op:
+        reached = reached_by_a_transform(op, operands[0])
+    else:
+        reached = reached_by_a_convolution(op, operands, attributes)
+    return None, [as_nan(results[0], reached)]
+
+
+def as_nan(x, reached=False):
+    return np.where(reached | ~np.isfinite(x), np.full_like(x, np.nan), x)
 
 
 def lacks_kernel(error):
@@ -330,29 +379,31 @@ def lacks_kernel(error):
 def is_undefined(op, name):
     """Where TensorFlow's own CPU kernels, with and without oneDNN, disagree: on which results are
     NaN and which are infinite, or on operands that contradict each other."""
-    is_extreme = name.startswith("extreme") or name.endswith(("nan", "inf"))
     if op == "MaxPool3DGrad" and name.startswith("operand"):
         return name.startswith(
             ("operand 0 last", "operand 0 all", "operand 1 last", "operand 1 all")
         )
-    if op == "Range":  # It would fill the memory.
-        return name.startswith("extreme")
-    is_long_formula = any(kind in op for kind in ("Conv", "FFT", "ResourceApply"))
-    return is_extreme and (
-        is_long_formula or op == "MaxPoolGrad" or (op == "MaxPool" and "float" in name)
-    )
+    return op == "Range" and (
+        name.startswith("extreme") or " first " in name
+    )  # It would fill the memory.
 
 
 def check(op, name, operands, attributes):
     is_traced = name == "traced"
+    is_sum = re.search("Conv|FFT", op) and not all(np.isfinite(x).all() for x in operands)
     with tf.device("CPU"):
-        theirs = outcome(op, operands, attributes, is_traced=is_traced)
+        if is_sum:
+            theirs = by_definition(op, operands, attributes)
+        else:
+            theirs = outcome(op, operands, attributes, is_traced=is_traced)
     if lacks_kernel(theirs[0]):
         return None
     before = anygpu.stats()["host_fallbacks"]
     ours = outcome(op, operands, attributes, is_traced=is_traced)
+    if is_sum:
+        ours = ours[0], [as_nan(one) for one in ours[1]]
     if anygpu.stats()["host_fallbacks"] == before:
-        return disagreement(ours, theirs)
+        return disagreement(ours, theirs, is_strict=is_sum)
     if name in ("plain", "traced"):
         return "it ran on the CPU"
     # Where these fail, the CPU gives whatever was in its memory.
@@ -372,13 +423,14 @@ def cases(ops):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sample", type=int, help="how many cases to take, if not all")
+    parser.add_argument("--variants", default="", help="takes those whose names match")
     parser.add_argument("ops", nargs="*")
     options = parser.parse_args()
     untested = rules.RULES.keys() - CALLS.keys() - rules.NATIVE
     assert all(op.startswith(IN_PROGRAMS) for op in untested), untested
     assert all(map(hooks.op_def, rules.RULES))
     warnings.simplefilter("ignore")
-    chosen = list(cases(options.ops or CALLS))
+    chosen = [one for one in cases(options.ops or CALLS) if re.search(options.variants, one[2])]
     chosen = random.Random(0).sample(chosen, options.sample) if options.sample else chosen
     failures = 0
     for op, number, name, operands, attributes in chosen:
