@@ -46,13 +46,12 @@ def _register() -> str:
     if keras is not None and keras.backend() != "tensorflow":
         return "it keeps its own devices, since it only feeds Keras on another backend"
     _core.device_count()
-    from anygpu._tensorflow import eager, functions, gpu_alias, hooks, visibility
+    from anygpu._tensorflow import eager, functions, gpu_alias, hooks, sessions, visibility
 
-    folder = Path(versions.__file__).parents[2]
-    library, framework = (folder / f"libtensorflow_{part}.so.2" for part in ("cc", "framework"))
+    library, framework = hooks.LIBRARY, hooks.LIBRARY.with_name("libtensorflow_framework.so.2")
     ours = Path(_core.__file__).with_name("libanygpu.so")
     _core.register_tensorflow(str(library), str(framework), _client_maker(library), str(ours))
-    for module in (visibility, eager, functions):
+    for module in (visibility, eager, functions, sessions):
         module.install()
     hooks.wrap(hooks.Context, "_set_global_seed", _seed)
     atexit.register(finish)

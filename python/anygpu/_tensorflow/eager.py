@@ -46,6 +46,7 @@ def _fast_path(original: Callable[..., Any], context: Any, op: str, *rest: Any) 
     if visibility.keeps_off(context) and not may_have_variable:
         return hooks.on_cpu(original, context, op, *rest)
     if rules.needs_no_look(op):
+        visibility.announce()
         try:
             return original(context, op, *rest)
         except hooks.FAILURES as status:
@@ -122,6 +123,7 @@ def _slow_path(
     is_asked = (visibility.keeps_off(context) and not resources) or not all(are_ours)
     cause = host.NO_RULE
     if not is_asked and found.is_allowed:
+        visibility.announce()
         try:
             return found.on_device(inputs, functools.partial(run, place))
         except plans.Refusal as refusal:

@@ -48,6 +48,7 @@ def _call(
         return original(context, name, inputs, count)
     if visibility.keeps_off(context):
         return entry.on_host(inputs) or None
+    visibility.announce()
     with host.interrupts_postponed() if entry.function.resources else contextlib.nullcontext():
         results = entry.route(inputs)
     # The gradient tape tells tensors apart by identity.

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorflow.python.framework import ops
 
+from anygpu._imports import when_imported
 from anygpu._tensorflow import hooks, visibility
 
 
@@ -39,10 +40,17 @@ def _choosing(
 
 
 def _scope(original: Callable[..., Any], owner: Any, name: Any) -> Any:
-    """A graph that is no function's is for a session, which has only the CPU."""
+    """A graph that is no function's is for a session, which must not be asked for our device."""
     is_for_session = isinstance(owner, ops.Graph) and not owner.building_function
-    has_device = visibility.is_visible() and not is_for_session
-    return original(owner, _renamed(name, "OCL" if has_device else "CPU"))
+    if is_for_session and isinstance(name, str):
+        return original(owner, re.sub(r"(?i)/?(device:)?\bgpu\b(:\d+)?", "", name))
+    return original(owner, _renamed(name, "OCL" if visibility.is_visible() else "CPU"))
+
+
+def _canonical(original: Callable[..., str], name: Any, *rest: Any, **named: Any) -> str:
+    """For the devices of a strategy."""
+    is_ours = visibility.is_visible() and hooks.is_outside_sessions()
+    return original(_renamed(name, "OCL") if is_ours else name, *rest, **named)
 
 
 def install() -> None:
@@ -51,3 +59,7 @@ def install() -> None:
     hooks.wrap(hooks.Context, "set_visible_devices", _choosing)
     for owner in (hooks.Context, ops.Graph):
         hooks.wrap(owner, "device", _scope)
+    when_imported(
+        "tensorflow.python.distribute.device_util",
+        lambda module: hooks.wrap(module, "canonicalize", _canonical),
+    )

@@ -1,10 +1,12 @@
 """All that we use of TensorFlow's private Python. Importing it fails if a part is missing."""
 
+import ctypes
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from tensorflow.core.framework import function_pb2, node_def_pb2, types_pb2
+from tensorflow.core.framework import function_pb2, graph_pb2, node_def_pb2, types_pb2
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.client import device_lib, session
@@ -20,7 +22,7 @@ from tensorflow.python.framework import (
     ops,
     tensor_util,
 )
-from tensorflow.python.ops import while_v2
+from tensorflow.python.ops import script_ops, while_v2
 
 FunctionDef = function_pb2.FunctionDef
 NodeDef = node_def_pb2.NodeDef
@@ -29,6 +31,9 @@ loops = while_v2
 OpError = errors.OpError
 Context = context.Context
 Session = session.BaseSession
+CallableOptions = config_pb2.CallableOptions
+eager_mode = context.eager_mode
+is_outside_sessions = ops.executing_eagerly_outside_functions
 constants = constant_op
 native = pywrap_tfe
 local_devices = device_lib
@@ -49,11 +54,13 @@ _CPU_SPEC = device.DeviceSpec.from_string(CPU)
 _execute = pywrap_tfe.TFE_Py_Execute
 _as_error = core._status_to_exception
 call_function = Context.call_function
-"""TensorFlow's own."""
+make_callable = Session._make_callable_from_options
+"""TensorFlow's own, as is the one before."""
+LIBRARY = Path(pywrap_tfe.__file__).parents[1] / "libtensorflow_cc.so.2"
 
 for _name in ("remove_function", "_set_global_seed", "_initialize_physical_devices"):
     getattr(Context, _name)
-for _owner, _name in ((Session, "_call_tf_sessionrun"), (loops, "util_v1")):
+for _owner, _name in ((Session, "_do_run"), (loops, "util_v1")):
     getattr(_owner, _name)
 
 
@@ -125,9 +132,13 @@ def alias_of(tensor: Any) -> Any:
     return tensor._copy_nograd(device_name=tensor.device)
 
 
+def tensor_of(array: Any, dtype: int | None = None) -> Any:
+    return on_cpu(constant_op.convert_to_eager_tensor, array, current(), dtype)
+
+
 def constant_of(node: Any) -> Any:
     value = node.attr["value"].tensor
-    return on_cpu(constant_op.convert_to_eager_tensor, tensor_value(value), current(), value.dtype)
+    return tensor_of(tensor_value(value), value.dtype)
 
 
 def is_resource(tensor: Any) -> bool:
@@ -152,6 +163,35 @@ def copy_variable(source: Any, target: Any, dtype: int) -> None:
     if has_value(source):
         value = _run("ReadVariableOp", [source], ("dtype", dtype), 1)
         _run("AssignVariableOp", [target, *value], ("dtype", dtype), 0)
+
+
+def python_node(
+    name: str, function: Any, operands: list[str], inputs: list[Any], outputs: list[Any]
+) -> Any:
+    """A graph's node that calls the function on arrays, for as long as the function lives."""
+    node = NodeDef(name=name, op="PyFunc", input=operands)
+    node.attr["token"].s = script_ops._py_funcs.insert(function).encode()
+    for attribute, tensors in (("Tin", inputs), ("Tout", outputs)):
+        dtypes = [one.dtype for one in tensors]
+        node.attr[attribute].CopyFrom(attribute_value(dtypes, "list(type)", attribute))
+    return node
+
+
+def extend_session(owner: Any, added: list[Any]) -> bool:
+    """Adds nodes to a session and not to its graph, which only the C API can. False if it fails."""
+    owner._extend_graph()
+    if type(type(owner._session)).__name__ != "pybind11_type":
+        return False
+    # Such an object has its pointer right after Python's header.
+    pointer = ctypes.c_void_p.from_address(id(owner._session) + object.__basicsize__)
+    graph = graph_pb2.GraphDef(node=added, versions=owner.graph.graph_def_versions)
+    library, text = ctypes.CDLL(str(LIBRARY)), graph.SerializeToString()
+    library.TF_NewStatus.restype = ctypes.c_void_p
+    status = ctypes.c_void_p(library.TF_NewStatus())
+    library.TF_ExtendGraph(pointer, text, ctypes.c_size_t(len(text)), status)
+    code = library.TF_GetCode(status)
+    library.TF_DeleteStatus(status)
+    return bool(code == 0)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 rules. Sessions and converters would place ops on it unchecked. What hides a GPU hides it too."""
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -9,7 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from anygpu import _core
-from anygpu._tensorflow import hooks, host
+from anygpu._devices import open_device
+from anygpu._imports import when_imported
+from anygpu._tensorflow import hooks
 
 is_hidden_late = False
 """Whether the program hid its GPUs after the device was made. With no GPU that is no error."""
@@ -27,11 +30,18 @@ def keeps_off(context: Any) -> bool:
     return is_hidden_late or hooks.is_elsewhere(context.device_name)
 
 
+@functools.cache
+def announce() -> None:
+    """Before the first work that goes to the device. If it cannot be opened, each op says so."""
+    with contextlib.suppress(RuntimeError):
+        open_device()
+
+
 def is_visible() -> bool:
     return not is_hidden_late and bool(hooks.current().get_visible_devices("OCL"))
 
 
-def _is_hidden_by(config: Any) -> bool:
+def is_hidden_by(config: Any) -> bool:
     """CUDA reads its list up to the first entry that names no card."""
     counts = {} if config is None else config.device_count
     cards = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
@@ -55,7 +65,7 @@ def _with_ours(original: Callable[..., Any], *arguments: Any) -> Any:
 def _find_devices(original: Callable[..., None], context: Any, reinitialize: bool = False) -> None:
     """TensorFlow lists them as it is imported, and a program may set the variable after that."""
     original(context, reinitialize)
-    if context._context_handle is None and _is_hidden_by(context._config):
+    if context._context_handle is None and is_hidden_by(context._config):
         for devices in (context._physical_devices, context._visible_device_list):
             devices[:] = [one for one in devices if one.device_type != "OCL"]
 
@@ -88,22 +98,22 @@ def _choose(
 def _list_physical(original: Callable[..., Any], context: Any, device_type: Any = None) -> Any:
     """Keras turns jit_compile on by itself if it sees more than a CPU, and so would drop checks."""
     frame: Any = sys._getframe(2)
-    while frame.f_globals.get("__name__", "").startswith(("tensorflow.", "anygpu.")):
+    inner = "tensorflow.", "anygpu."
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(inner):
         frame = frame.f_back
     is_keras = frame.f_code.co_name == "_resolve_auto_jit_compile"
     return [d for d in original(context, device_type) if not is_keras or d.device_type != "OCL"]
 
 
 def _list_local(original: Callable[..., Any], session_config: Any = None) -> Any:
-    with _offering(is_visible() and not _is_hidden_by(session_config)):
+    with _offering(is_visible() and not is_hidden_by(session_config)):
         return original(session_config)
 
 
-def _run_session(original: Callable[..., Any], session: Any, *arguments: Any) -> Any:
-    results = original(session, *arguments)
-    if is_visible() and not _is_hidden_by(session._config):
-        host.report("tf.compat.v1.Session", "OCL is only for eager ops and tf.function")
-    return results
+def _mirrored_devices(original: Callable[..., Any], num_gpus: int | None = None) -> Any:
+    """A MirroredStrategy looks for GPUs, and else takes the CPU."""
+    is_ours = num_gpus != 0 and is_visible() and hooks.is_outside_sessions()
+    return (is_ours and hooks.current().list_logical_devices("OCL")) or original(num_gpus)
 
 
 def install() -> None:
@@ -118,4 +128,7 @@ def install() -> None:
     hooks.wrap(hooks.Context, "set_visible_devices", _choose)
     hooks.wrap(hooks.Context, "list_physical_devices", _list_physical)
     hooks.wrap(hooks.local_devices, "list_local_devices", _list_local)
-    hooks.wrap(hooks.Session, "_call_tf_sessionrun", _run_session)
+    when_imported(
+        "tensorflow.python.distribute.mirrored_strategy",
+        lambda module: hooks.wrap(module, "all_local_devices", _mirrored_devices),
+    )

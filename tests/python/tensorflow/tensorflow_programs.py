@@ -8,11 +8,13 @@ import re
 import sys
 from pathlib import Path
 
+import anygpu
 import keras
 import numpy as np
 import tensorflow as tf
 
 PROGRAMS = {}
+HAS_DEVICE = bool(tf.config.list_physical_devices("OCL"))
 MODES = lambda f: f, tf.function
 X = np.arange(12, dtype="float32").reshape(4, 3) / 10
 
@@ -222,13 +224,72 @@ def datasets():
     yield tried(lambda: list(tf.data.Dataset.range(5).map(lambda i: tf.gather(X, i))))
 
 
+def session_training(use_resource):
+    """Without resources it also has TensorFlow 1's control flow."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        v1.set_random_seed(1)
+        rows, trains = v1.placeholder(tf.int32, [None]), v1.placeholder(tf.bool, [])
+        weight = v1.Variable(v1.random_normal([3, 3]), use_resource=use_resource)
+        runs = v1.Variable(0, use_resource=use_resource)
+        hidden = tf.tanh(tf.gather(X, rows) @ weight)
+        hidden = v1.nn.dropout(hidden, rate=0.5)
+        if not use_resource:
+            v1.disable_control_flow_v2()
+        hidden = tf.cond(trains, lambda: hidden * 2, lambda: hidden @ weight)
+        hidden = tf.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, x / 2), (0, hidden))[1]
+        v1.enable_control_flow_v2()
+        loss = tf.reduce_sum(tf.square(hidden @ weight - 1))
+        with tf.control_dependencies([runs.assign_add(1)]):
+            step = v1.train.AdamOptimizer(0.1).minimize(loss, var_list=[weight])
+        session.run(v1.global_variables_initializer())
+        graph.finalize()
+        before, launched = graph.as_graph_def(), anygpu.stats()["kernels_launched"]
+        for is_training in (True, False, True):
+            yield session.run([loss, step], {rows: [3, 1], trains: is_training})[0]
+        yield session.run([weight, runs]), session.run(loss, {hidden: X})
+        yield tried(lambda: session.run(loss, {rows: [4, 1], trains: True})).partition(":")[0]
+        assert graph.as_graph_def() == before
+        assert (anygpu.stats()["kernels_launched"] > launched) == HAS_DEVICE
+
+
 @program
 def sessions():
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        index = tf.compat.v1.placeholder(tf.int32)
-        row = tf.gather(tf.compat.v1.Variable(X) + tf.random.uniform([], seed=1), index)
-        session.run(tf.compat.v1.global_variables_initializer())
-        yield session.run(row, {index: 3}), tried(lambda: session.run(row, {index: 4}))
+    yield from session_training(False)
+    yield from session_training(True)
+
+
+@program
+def strategies():
+    strategy = tf.distribute.MirroredStrategy()
+    with strategy.scope():
+        weight = tf.Variable(X, aggregation=tf.VariableAggregation.SUM)
+    assert ("OCL" in weight.device) == HAS_DEVICE
+
+    def step(x):
+        weight.assign_add(tf.distribute.get_replica_context().all_reduce("sum", x * weight))
+        return tf.reduce_sum(weight, 1)
+
+    for mode in MODES:
+        run = mode(lambda x: strategy.reduce("mean", strategy.run(step, (x,)), 0))
+        for x in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensors(X)):
+            yield run(x), weight.numpy()
+
+
+@program
+def suppression_and_dlpack():
+    boxes = tf.constant([[0, 0, 1, 1], [0, 0, 0.9, 1], [2, 2, 3, 3]]) + 1
+    scores = tf.constant([0.9, 0.8, 0.7])
+    for mode in MODES:
+        yield mode(lambda: tf.gather(boxes, tf.image.non_max_suppression(boxes, scores, 9)))()
+        yield mode(
+            lambda: tf.image.non_max_suppression_with_scores(boxes, scores, 9, 0.5, 0.0, 0.5)
+        )()
+    yield tuple(
+        tf.image.combined_non_max_suppression(boxes[None, :, None], scores[None, :, None], 4, 4)
+    )
+    yield tf.experimental.dlpack.from_dlpack(tf.experimental.dlpack.to_dlpack(boxes)) * 2
+    yield np.from_dlpack(boxes)
 
 
 @program

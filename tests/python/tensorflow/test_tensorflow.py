@@ -31,8 +31,9 @@ def test_programs_end_as_they_do_without_anygpu(python, tmp_path):
                 np.testing.assert_allclose(one, other, 1e-4, 1e-5, err_msg=where, strict=True)
             else:
                 np.testing.assert_array_equal(one, other, where, strict=True)
-    for name in ("RandomShuffle", "ResourceSparseApplyAdagrad", "tf.compat.v1.Session"):
+    for name in ("RandomShuffle", "ResourceSparseApplyAdagrad", "MatMul"):
         assert said.count(f"anygpu: {name} ran on the CPU") == 1
+    assert said.count("anygpu: using ") == said.count("a Session keeps its variables") == 1
 
 
 def test_a_sample_of_ops_ends_as_on_the_cpu(python):
