@@ -204,6 +204,10 @@ class Function:
             waiting += read
         return False
 
+    def follows_from_shapes(self, tensor: str) -> bool:
+        """And from constants, with no value of an input."""
+        return not self._inputs_behind([tensor]) and not self._follows_from_data(tensor)
+
     def sizes_from_data(self, node: Any) -> list[str]:
         """XLA would compile a program again for each value of all that these follow from."""
         return [one for one in self.constant_operands(node) if self._follows_from_data(one)]

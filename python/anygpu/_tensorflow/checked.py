@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from anygpu._tensorflow import checks, nodes, rules
+from anygpu._tensorflow import checks, hooks, loops, nodes, rules
 from anygpu._tensorflow.analysis import Function, Library
 from anygpu._tensorflow.writer import Tensor, Writer
 
 
 def with_checks(function: Function) -> Function:
     """The function itself if it needs no change."""
-    return _Rewriter().rewrite(function)
+    return loops.with_capacities(_Rewriter().rewrite(function))
 
 
 def checked_op(node: Any, library: Library) -> Function | None:
@@ -37,13 +37,15 @@ class _Rewriter:
         writer, before = Writer.like(function.definition), self._check_count
         replaced: dict[str, str] = {}
         for node in function.order:
-            if node.op in nodes.CONTROL:
+            if node.op in nodes.CALLS and not function.callees(node)[0].is_jit:
+                replaced |= _inline(self.rewrite(*function.callees(node)), node, writer)
+            elif node.op in nodes.CONTROL:
                 self._control(function, node, writer.copy(node))
             elif not rules.is_message(node):
                 replaced |= self._op(function, node, writer)
             else:
                 writer.definition.node_def.add(name=node.name, op="NoOp")
-        if body and (self._check_count > before or not _counts_up(function, body)):
+        if body and (self._check_count > before or not any(loops.counters(function, body))):
             truth = Tensor(writer, function.returned[0], function.outputs[0].type)
             passed = checks.tell_compiler("passed", truth.to(checks.BOOL))
             writer.definition.ret[function.outputs[0].name] = passed.to(truth.dtype).name
@@ -78,23 +80,37 @@ class _Rewriter:
         if results is None:
             writer.copy(node).input[:] = nodes.operands(node) + call.awaited
             return {}
-        # What waited for the node waits for this one, which has its name.
-        op, operands = ("IdentityN", [results]) if results else ("NoOp", [])
-        last = writer.node(op, *operands, after=call.awaited)
-        last.name = node.name
-        return dict(zip(nodes.results(node), nodes.results(last), strict=True))
+        return _replace(node, results, call.awaited, writer)
 
 
-def _counts_up(condition: Function, body: Function) -> bool:
-    """Whether the loop ends by a counter, whatever else it computes."""
-    terms = [condition.returned[0]]
-    while terms:
-        node = condition.maker(terms.pop())
-        if node is not None and node.op == "LogicalAnd":
-            terms += nodes.operands(node)
-        elif node is not None and node.op == "Less":
-            counter = condition.source(node.input[0])
-            step = None if counter is None else body.maker(body.returned[counter])
-            if step is not None and step.op == "AddV2" and body.source(step.input[0]) == counter:
-                return True
-    return False
+def _replace(
+    node: Any, results: list[Tensor], awaited: list[str], writer: Writer
+) -> dict[str, str]:
+    """What waited for the node waits for a new one, which has its name."""
+    op, operands = ("IdentityN", [results]) if results else ("NoOp", [])
+    last = writer.node(op, *operands, after=awaited)
+    last.name = node.name
+    return dict(zip(nodes.results(node), nodes.results(last), strict=True))
+
+
+def _inline(callee: Function, call: Any, writer: Writer) -> dict[str, str]:
+    """If a call gives a shape, as it does for its gradient, XLA asks for all its operands as
+    constants."""
+    given = dict(zip(callee.numbers, nodes.operands(call), strict=True))
+
+    def renamed(name: str) -> str:
+        if name[0] == "^":
+            return f"^{nodes.producer(renamed(name[1:]))}"
+        return given.get(name, f"{call.name}/ocl/{name}")
+
+    effects = nodes.awaited(call)
+    for node in callee.order:
+        copy = writer.copy(node)
+        copy.name, copy.input[:] = renamed(node.name), [renamed(name) for name in node.input]
+        if hooks.op_def(node.op).is_stateful:
+            copy.input.extend(nodes.awaited(call))
+            effects.append(f"^{copy.name}")
+    pairs = zip(callee.returned, callee.outputs, strict=True)
+    return _replace(
+        call, [Tensor(writer, renamed(n), one.type) for n, one in pairs], effects, writer
+    )

@@ -63,7 +63,9 @@ def _resized_lists(function: Function, node: Any) -> list[str]:
 
 def _node_compiles(function: Function, node: Any, *, is_looped: bool = False) -> bool:
     makers = (function.maker(one) for one in _resized_lists(function, node))
-    if hooks.is_elsewhere(node.device) or any(one and one.op in _FIXED_LISTS for one in makers):
+    # Where a constant lies makes no difference. Keras 2 puts one on the CPU in each LSTM and GRU.
+    is_pinned = hooks.is_elsewhere(node.device) and node.op != "Const"
+    if is_pinned or any(one and one.op in _FIXED_LISTS for one in makers):
         return False
     if node.op not in nodes.CONTROL:
         return rules.allows(node) or rules.is_message(node)

@@ -9,7 +9,17 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from anygpu._tensorflow import checks, draws, formulas, hooks, nodes, optimizers, resizing, shapes
+from anygpu._tensorflow import (
+    checks,
+    draws,
+    formulas,
+    hooks,
+    nodes,
+    optimizers,
+    resizing,
+    shapes,
+    warping,
+)
 
 _T = hooks.types
 FLOATS = frozenset({_T.DT_HALF, _T.DT_BFLOAT16, _T.DT_FLOAT, _T.DT_DOUBLE})
@@ -49,6 +59,14 @@ def _is_never_empty(node: Any) -> bool:
 
 def _has_one_convention(node: Any) -> bool:
     return _unless("align_corners")(node) or _unless("half_pixel_centers")(node)
+
+
+def _is_known_warp(node: Any) -> bool:
+    return (
+        node.attr["dtype"].type in FLOATS
+        and node.attr["interpolation"].s in (b"NEAREST", b"BILINEAR")
+        and nodes.attribute(node, "fill_mode").s in (b"CONSTANT", b"REFLECT", b"WRAP", b"NEAREST")
+    )
 
 
 _NATIVE = """Const Identity IdentityN NoOp VarHandleOp ReadVariableOp AssignVariableOp VariableShape
@@ -108,6 +126,7 @@ _GROUPS = {
     "ResizeNearestNeighborGrad": Rule(resizing.nearest_gradient, _REAL, _has_one_convention),
     "ResizeBilinear": Rule(resizing.bilinear, _REAL, _has_one_convention),
     "ResizeBilinearGrad": Rule(resizing.bilinear_gradient, _REAL, _has_one_convention),
+    "ImageProjectiveTransformV3": Rule(warping.projective, _REAL, _is_known_warp),
     "Cholesky": Rule(checks.cholesky, FLOATS),
     "Qr": Rule(checks.finite, FLOATS),
     "MatrixTriangularSolve": Rule(checks.triangular_solve, FLOATS),

@@ -56,9 +56,7 @@ class _Callable:
         moved = set(itertools.chain(*found)) if self.is_rerouted else set()
         left = [op for op in self._needed.order if op not in moved]
         self._reported = {op.type for op in left if _is_heavy_unasked(op)}
-        self._make = functools.cache(
-            functools.partial(hooks.make_callable, session, options)
-        )
+        self._make = functools.cache(functools.partial(hooks.make_callable, session, options))
 
     def _reroute(self, session: Any, given: Any, found: list[list[Any]]) -> Any:
         needed, added, options = self._needed, [], hooks.CallableOptions()

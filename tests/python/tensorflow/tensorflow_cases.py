@@ -120,6 +120,30 @@ def test_a_gradient_through_a_function_with_a_loop():
     assert tape.gradient(y, x).numpy().tolist() == [32, 108]
 
 
+def test_the_gradient_of_an_inner_function_is_part_of_the_execution():
+    """As in Keras 2's recurrent layers, it hands shapes on, and has a constant on the CPU."""
+    rows, weight = [tf.TensorSpec([None, 2])], tf.Variable([2.0, 3.0])
+
+    @tf.function(input_signature=rows)
+    def inner(x):
+        with tf.device("CPU"):
+            three = tf.constant(3.0)
+        return tf.reduce_sum(
+            tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y * weight), (0, x))[1] * three,
+            1,
+        )
+
+    @tf.function(input_signature=rows)
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            y = inner(x)
+        return tape.gradient(y, weight)
+
+    x = tf.ones((4, 2))
+    assert gradient(x).numpy().tolist() == [48, 72]
+    assert executions(lambda: gradient(x)) == 1
+
+
 def test_strings_and_assertions_stay_in_a_function():
     @tf.function
     def run(x):

@@ -164,6 +164,11 @@ for convention in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
     add("ResizeNearestNeighbor ResizeNearestNeighborGrad", IMAGES, i([7, 4]), **convention)
     add("ResizeBilinear", IMAGES, i([7, 4]), **convention)
     add("ResizeBilinearGrad", f(2, 7, 4, 3), IMAGES, **convention)
+WARPS = np.array([[2.3, 0.4, -7, -1.1, 3, -2.5, 0.02, 0.01], [1, 0, -0.5, 0, 9, -20, 0, 0]], "f")
+for mode in ("CONSTANT", "REFLECT", "WRAP", "NEAREST"):
+    for kind in ("NEAREST", "BILINEAR"):
+        warp = {"fill_mode": mode, "interpolation": kind}
+        add("ImageProjectiveTransformV3", IMAGES, WARPS, i([7, 9]), f(), **warp)
 add("Cholesky MatrixInverse Qr", MATRIX)
 add("MatrixTriangularSolve MatrixSolve", MATRIX, f(2, 3, 2))
 ROWS, PLACES = i([3, 0, 2]), i([[3, 1], [0, 0], [2, 1]])
@@ -347,7 +352,11 @@ def reached_by_a_convolution(op, operands, attributes):
         masks = list(operands)
         for n in floats:
             masks[n] = (~np.isfinite(operands[n]) | (n != number)).astype("float32")
-        reached |= outcome(op, masks, attributes)[1][0] > 0.5
+        found = outcome(op, masks, attributes)[1][0] > 0.5
+        if number > 0 and "Input" not in op:  # The padding is zeros, which are multiplied too.
+            first = 0 if "Filter" in op else 1
+            found = found.any(tuple(range(first, first + found.ndim - 2)), keepdims=True)
+        reached = reached | found
     return reached
 
 
@@ -377,8 +386,10 @@ def lacks_kernel(error):
 
 
 def is_undefined(op, name):
-    """Where TensorFlow's own CPU kernels, with and without oneDNN, disagree: on which results are
-    NaN and which are infinite, or on operands that contradict each other."""
+    """Where TensorFlow's own CPU kernels, with and without oneDNN, disagree: on operands that are
+    empty, or that contradict each other."""
+    if op in ("Conv2D", "DepthwiseConv2dNative"):
+        return name in ("operand 0 empty", "operand 1 no columns")
     if op == "MaxPool3DGrad" and name.startswith("operand"):
         return name.startswith(
             ("operand 0 last", "operand 0 all", "operand 1 last", "operand 1 all")

@@ -90,6 +90,15 @@ with tf.device("/GPU:0"):
     with tf.GradientTape() as tape:
         y = layer(tf.ones((3, 4)))
 print(y.device[-5:], tape.gradient(y, layer.bias).numpy(), anygpu.stats()["kernels_launched"] > 0)
+kinds = tf.distribute
+for strategy in (kinds.OneDeviceStrategy("/gpu:0"), kinds.MirroredStrategy(["GPU:0"])):
+    with strategy.scope():
+        weight = tf.Variable(2.0)
+    assert "OCL" in weight.device and strategy.run(tf.function(lambda: weight * 3)) == 6
+with tf.Graph().as_default(), tf.compat.v1.Session() as session, tf.device("/gpu:0"):
+    before, x = anygpu.stats()["kernels_launched"], tf.compat.v1.placeholder("float32")
+    assert session.run(tf.matmul(x, x), {x: [[3]]}) == 9
+    assert anygpu.stats()["kernels_launched"] > before
 """)
     assert command("run", "train.py").stdout == "OCL:0 [3. 3.] True\n"
 
