@@ -241,11 +241,11 @@ TEST_P(Templates, AnInfiniteWeightOfATransposedConvolutionMeetsNoPadding) {
     Graph g;
     // Tiles, with and without phases; a sum that is split; depthwise; and Winograd's algorithm.
     for (const Ints& kind : std::vector<Ints>{
-             {6, 9, 1, 1}, {6, 9, 2, 1}, {300, 3, 1, 1}, {4, 5, 1, 4}, {32, 16, 1, 1}}) {
+             {6, 9, 1, 1}, {6, 9, 2, 1}, {300, 3, 1, 1}, {4, 5, 1, 4}, {32, 8, 1, 1}}) {
       const int64_t channels = kind[0];
       const PlainConvolution how{std::vector<Window>(2, {3, kind[2], 1, 1}), kind[3]};
       const int64_t side = how.windows[0].positions(kind[1]);
-      const Shape image{2, std::min<int64_t>(channels, 32), kind[1], kind[1]};
+      const Shape image{2, channels > 32 ? 8 : channels, kind[1], kind[1]};
       const Expr back(g, f32(g, {2, channels, side, side}));
       const Expr filter(g, f32(g, {channels, image[1] / how.groups, 3, 3}));
       g.results.push_back(how.input_gradient(back, filter, image).value());
