@@ -15,7 +15,7 @@ from anygpu import _core
 from anygpu._torch import hooks
 
 
-class _Engine(hooks.Engine):  # type: ignore[misc, name-defined]
+class _Engine(hooks.Engine):  # type: ignore[misc]
     """Works in the calling thread, as for the CPU. A backward pass only records, and so it hears
     Ctrl-C, and its late errors are raised in the thread that asked for it."""
 
