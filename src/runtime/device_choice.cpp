@@ -96,6 +96,8 @@ DeviceInfo with_requested_limits(DeviceInfo info) {
         std::min(profile.max_allocation_bytes, real.max_allocation_bytes);
     profile.has_float64 &= real.has_float64;
   }
+  if (const auto size = environment("ANYGPU_DEV_SUBGROUP"))
+    profile.subgroup_size = power_below(std::max<int64_t>(read_bytes(*size).value_or(1), 1));
   if (const auto word = environment("ANYGPU_MEMORY_LIMIT")) {
     const int64_t limit = read_bytes(*word).value_or(0);
     require(limit >= int64_t{1} << 20,
