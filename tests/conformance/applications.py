@@ -88,7 +88,7 @@ def steady_step(report):
     grown = {name: after[name] - before[name] for name in after}
     return {
         "launches": grown["kernels_launched"],
-        "new programs": grown["programs_compiled"] + grown.get("programs_loaded", 0),
+        "new programs": grown["programs_compiled"] + grown["programs_loaded"],
         "new kernels": grown["kernels_built"] + grown["kernels_loaded"],
         "host fall-backs": grown["host_fallbacks"],
     }

@@ -26,7 +26,8 @@ for case, config in {
         "llama", quantization_config=config, device_map="cpu" if observe.cpu else "auto"
     )
     assert (model.device.type == "cpu") == observe.cpu
-    model.train()  # In evaluation, some CPUs take a shortcut through bfloat16.
+    # A CPU may take other formulas: for 8 bits in training, and for 4 bits in evaluation.
+    model.train(config.load_in_4bit)
     with torch.no_grad():
         observe.result(case, model(tokens.to(model.device)).logits, tolerance=1e-3)
 
