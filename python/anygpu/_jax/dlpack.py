@@ -45,6 +45,6 @@ def register(platform: str) -> None:
             device = jax.devices(platform)[0]
         return take(external_array, device, copy)
 
-    ArrayImpl.__dlpack__ = export_a_copy  # type: ignore[method-assign]
-    ArrayImpl.__dlpack_device__ = locate_the_copy  # type: ignore[method-assign]
+    ArrayImpl.__dlpack__ = export_a_copy
+    ArrayImpl.__dlpack_device__ = locate_the_copy
     jax.dlpack.from_dlpack = from_dlpack

@@ -68,7 +68,7 @@ def _integer(function: Function, tensor: str) -> int | None:
 def with_capacities(function: Function) -> Function:
     """A loop keeps each turn's values in lists for its gradient. XLA needs their capacity, which
     TensorFlow gives only under jit_compile or with `maximum_iterations`."""
-    writer, capacities = Writer.like(function.definition), {}
+    writer, capacities = Writer.like(function.definition), dict[str, str]()
     writer.prefix = "ocl_capacity"
     for loop in () if function.is_jit else function.order:
         makers = map(function.maker, nodes.operands(loop)) if loop.op in nodes.LOOPS else ()

@@ -35,7 +35,20 @@ class Subgraph:
                 makers = [one.op for one in self.computed_inputs(op)] + op.control_inputs
                 self._before[op] = [one for one in makers if "NextIteration" not in one.type]
                 waiting += makers
+        self._close_loops()
         self.order = list(graphlib.TopologicalSorter(self._before).static_order())
+
+    def _close_loops(self) -> None:
+        """What leaves a loop also follows from what only its body reads."""
+        entries = collections.defaultdict(list)
+        for op in self._before:
+            if op.type.endswith("Enter"):
+                entries[op.get_attr("frame_name")].append(op)
+        for op, before in self._before.items():
+            if op.type.endswith("Exit"):
+                merge = op.inputs[0].op.inputs[0].op
+                for entry in (one.op for one in merge.inputs if one.op.type.endswith("Enter")):
+                    before += entries[entry.get_attr("frame_name")]
 
     def computed_inputs(self, op: Any) -> list[Any]:
         return [one for one in op.inputs if one.name not in self.fed]
@@ -53,7 +66,8 @@ class Subgraph:
 
         for op in self.order:
             given = [of(one) for one in self.computed_inputs(op)]
-            every = frozenset[tuple[str, int]]().union(*given, *map(found.get, op.control_inputs))
+            awaited = (found.get(one, ()) for one in op.control_inputs)
+            every = frozenset[tuple[str, int]]().union(*given, *awaited)
             depth = sum(not name for name, _ in every)
             if op.type.endswith("Enter"):
                 every |= {("", depth)}

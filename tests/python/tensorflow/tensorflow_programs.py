@@ -238,11 +238,14 @@ def session_training(use_resource):
             v1.disable_control_flow_v2()
         hidden = tf.cond(trains, lambda: hidden * 2, lambda: hidden @ weight)
         hidden = tf.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, x / 2), (0, hidden))[1]
+        square = weight @ weight
+        total = tf.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, x + square), (0, X[:3]))[1]
         v1.enable_control_flow_v2()
         loss = tf.reduce_sum(tf.square(hidden @ weight - 1))
         with tf.control_dependencies([runs.assign_add(1)]):
             step = v1.train.AdamOptimizer(0.1).minimize(loss, var_list=[weight])
         session.run(v1.global_variables_initializer())
+        yield session.run(total @ weight)
         graph.finalize()
         before, launched = graph.as_graph_def(), anygpu.stats()["kernels_launched"]
         for is_training in (True, False, True):
