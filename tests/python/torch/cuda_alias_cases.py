@@ -18,7 +18,7 @@ def test_streams_and_events_are_of_cudas_classes():
     assert all(isinstance(one, cuda.streams.Stream) for one in streams)
     assert isinstance(streams[0], Mine)
     with cuda.stream(streams[0]):
-        x = torch.ones(2, device="cuda") + 1
+        x = torch.ones(2).to("cuda") + 1
     assert isinstance(streams[0].record_event(), cuda.Event)
     assert not isinstance(x, cuda.Stream | cuda.Event)
     assert x.tolist() == [2, 2]
@@ -30,7 +30,7 @@ def test_nvidias_tools_let_a_program_go_on():
     cuda.check_error(cuda.cudart().cudaProfilerStart())
     torch.backends.cuda.cufft_plan_cache.clear()
     with cuda.profiler.profile(), cuda.nvtx.range("step"), cuda.use_mem_pool(cuda.MemPool()):
-        assert (torch.ones(2, device="cuda") + 1).tolist() == [2, 2]
+        assert (torch.ones(2).to("cuda") + 1).tolist() == [2, 2]
     assert cuda.utilization() == 0
     assert cuda.device_memory_used() == cuda.memory_reserved()
     assert not cuda.amp.amp_definitely_not_available()
@@ -102,11 +102,11 @@ def test_a_library_finds_no_triton_and_takes_its_plain_path():
     assert importlib.util.find_spec("triton") is None
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("triton.language")
-    assert (torch.ones(2, device="cuda") + 1).tolist() == [2, 2]
+    assert (torch.ones(2).to("cuda") + 1).tolist() == [2, 2]
 
 
 def test_the_text_of_the_device_is_cudas_and_names_it_again():
-    x = torch.ones(2, device="cuda") + 1
+    x = torch.ones(2).to("cuda") + 1
     assert (str(x.device), f"{torch.device('cuda')}", str(x.cpu().device)) == (
         "cuda:0",
         "cuda",
