@@ -25,6 +25,13 @@ def extreme(call: Call) -> list[Tensor] | None:
     return call.again(wins.op("SelectV2", x, start), *others)
 
 
+def in_float32(call: Call) -> list[Tensor]:
+    """XLA would round a sum near 1 to 16 bits before it takes the logarithm."""
+    (x,) = call.inputs
+    wide = x.to(hooks.types.DT_FLOAT) if hooks.as_dtype(x.dtype).size == 2 else x
+    return [wide.op(call.node.op).to(x.dtype)]
+
+
 def gradient_of_a_power(call: Call) -> list[Tensor]:
     """No gradient in is no gradient out, even at a pole."""
     call.expect_alike(*call.inputs)

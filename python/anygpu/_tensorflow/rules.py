@@ -61,6 +61,11 @@ def _has_one_convention(node: Any) -> bool:
     return _unless("align_corners")(node) or _unless("half_pixel_centers")(node)
 
 
+def _is_traced(node: Any) -> bool:
+    """An eager op's node names no inputs."""
+    return bool(node.input)
+
+
 def _is_known_warp(node: Any) -> bool:
     return (
         node.attr["dtype"].type in FLOATS
@@ -83,11 +88,13 @@ _GROUPS = {
     "Identity IdentityN ZerosLike AddN": Rule(dtypes=_WITH_LISTS),
     """StopGradient PreventGradient Snapshot EnsureShape Reshape ExpandDims Squeeze Transpose
     ConjugateTranspose Pack Unpack ConcatV2 ConcatOffset Split SplitV Tile BroadcastTo Fill OnesLike
-    Pad PadV2 MirrorPad MirrorPadGrad ReverseV2 Roll Bitcast Select SelectV2 OneHot Range
+    Pad PadV2 MirrorPad MirrorPadGrad ReverseV2 Roll Bitcast Select SelectV2 OneHot
     BroadcastArgs BroadcastGradientArgs DynamicStitch ListDiff SpaceToDepth DepthToSpace
     SpaceToBatchND BatchToSpaceND Diag DiagPart MatrixDiag
     MatrixDiagPart MatrixSetDiag MatrixDiagV3 MatrixDiagPartV3 MatrixSetDiagV3
     TensorStridedSliceUpdate ResourceStridedSliceAssign""": Rule(),
+    # In 16 bits the CPU rounds its way to another length.
+    "Range": Rule(dtypes=_REAL - {_T.DT_HALF, _T.DT_BFLOAT16}),
     "InvertPermutation": Rule(checks.constant_operand),
     "MatrixBandPart": Rule(checks.band),
     "Slice": Rule(checks.window),
@@ -110,14 +117,17 @@ _GROUPS = {
     "Cast": Rule(checks.cast, allows=_unless("Truncate")),
     # Reductions, products and layers.
     """Sum Prod Mean Max Min All Any Cumsum Cumprod L2Loss MatMul BatchMatMulV2
-    BatchMatMulV3 Einsum BiasAdd BiasAddGrad Softmax LogSoftmax SoftmaxCrossEntropyWithLogits Conv2D
+    BatchMatMulV3 Einsum BiasAdd BiasAddGrad Softmax SoftmaxCrossEntropyWithLogits Conv2D
     Conv2DBackpropInput Conv2DBackpropFilter Conv3D Conv3DBackpropInputV2 Conv3DBackpropFilterV2
     DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter
     AvgPool AvgPoolGrad AvgPool3D AvgPool3DGrad FusedBatchNormV3 FusedBatchNormGradV3
     FFT IFFT FFT2D IFFT2D RFFT IRFFT RFFT2D IRFFT2D""": Rule(),
     "ArgMax ArgMin MaxPool": Rule(formulas.extreme),
     "MaxPoolGrad": Rule(checks.no_nan),
-    """MaxPool3D MaxPool3DGrad ExtractImagePatches LRN LRNGrad RGBToHSV HSVToRGB
+    # Eagerly the CPU gives each of equal maxima the gradient. In a function the first gets it.
+    "MaxPool3DGrad": Rule(checks.finite, allows=_is_traced),
+    "LogSoftmax": Rule(formulas.in_float32),
+    """MaxPool3D ExtractImagePatches LRN LRNGrad RGBToHSV HSVToRGB
     AdjustContrastv2""": Rule(checks.finite),
     "TopKV2": Rule(checks.no_nan, allows=lambda node: nodes.attribute(node, "sorted").b),
     "InTopKV2": Rule(checks.in_top_k),

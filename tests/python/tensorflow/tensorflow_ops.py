@@ -386,17 +386,15 @@ def lacks_kernel(error):
 
 
 def is_undefined(op, name):
-    """Where TensorFlow's own CPU kernels, with and without oneDNN, disagree: on operands that are
-    empty, or that contradict each other."""
-    if op in ("Conv2D", "DepthwiseConv2dNative"):
-        return name in ("operand 0 empty", "operand 1 no columns")
-    if op == "MaxPool3DGrad" and name.startswith("operand"):
-        return name.startswith(
-            ("operand 0 last", "operand 0 all", "operand 1 last", "operand 1 all")
-        )
-    return op == "Range" and (
-        name.startswith("extreme") or " first " in name
-    )  # It would fill the memory.
+    """Where TensorFlow's own CPU kernels, with and without oneDNN, disagree, or give no answer."""
+    pattern = {
+        "Conv2D": "operand 0 empty|operand 1 no columns",
+        "DepthwiseConv2dNative": "operand 0 empty|operand 1 no columns",
+        "Softmax": "extreme (0|bfloat16)|(operand 0 last|bfloat16 .* first) (nan|inf)",
+        "Erf": "extreme float64|float64 .*inf",  # The CPU has NaN for its limits.
+        "Range": "extreme|.* first ",  # It would fill the memory.
+    }.get(op)
+    return pattern and re.match(pattern, name)
 
 
 def check(op, name, operands, attributes):
@@ -415,7 +413,7 @@ def check(op, name, operands, attributes):
         ours = ours[0], [as_nan(one) for one in ours[1]]
     if anygpu.stats()["host_fallbacks"] == before:
         return disagreement(ours, theirs, is_strict=is_sum)
-    if name in ("plain", "traced"):
+    if name == "traced" or (name == "plain" and op != "MaxPool3DGrad"):
         return "it ran on the CPU"
     # Where these fail, the CPU gives whatever was in its memory.
     return None if op == "Cholesky" or "FFT" in op else disagreement(ours, theirs)
