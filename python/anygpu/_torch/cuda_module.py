@@ -163,6 +163,8 @@ def _alias_tensor_types() -> None:
     convert, set_default = torch.Tensor.type, torch.set_default_tensor_type
 
     def to_type(tensor: Any, dtype: Any = None, *given: Any, **named: Any) -> Any:
+        if isinstance(dtype, torch.dtype):  # torch 2.11 cannot compile `convert`.
+            return tensor.to(dtype, *given, **named)
         if dtype in kinds:
             return tensor.to(hooks.NAME, kinds[dtype].dtype)
         result = convert(tensor, dtype, *given, **named)

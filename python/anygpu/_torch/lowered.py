@@ -52,11 +52,21 @@ def _convolution_backward(back: Any, x: Any, weight: Any, *rest: Any) -> tuple[A
     )
 
 
+def _typed_product(plain: Any, *arguments: Any, **scales: Any) -> Any:
+    """The last argument is `out_dtype`, which what is added may have too."""
+    *added, a, b, dtype = arguments
+    return plain(*(x.to(a.dtype) for x in added), a, b, **scales).to(dtype)
+
+
 # In place of meta kernels that are missing, or that differ between versions.
 _SHAPES: dict[Any, Callable[..., Any]] = {
     aten.geqrf.default: _geqrf,
     aten.convolution.default: _convolution,
     aten.convolution_backward.default: _convolution_backward,
+    **{
+        op.dtype: functools.partial(_typed_product, op.default)
+        for op in (aten.mm, aten.bmm, aten.addmm, aten.baddbmm)
+    },
 }
 
 
