@@ -16,7 +16,7 @@ namespace {
 double measure(Device& device, const Executable& executable, const std::vector<Buffer>& inputs) {
   double least = 1e30;
   for (int round = 0; round < 3; ++round) {
-    executable.run(each(inputs, [](const Buffer& input) { return Argument{&input}; }));
+    executable.run(mapped(inputs, [](const Buffer& input) { return Argument{&input}; }));
     double total = 0;
     for (const TimedLaunch& launch : device.take_timed_launches()) {
       const auto [start, end] = launch.event->times();
@@ -33,7 +33,7 @@ std::vector<TileChoice> contenders(const ProductSize& size, const DeviceProfile&
   for (const TileChoice& choice : ranked_choices(size, Splitting::Allowed, profile)) {
     if (std::ranges::count(found, choice.tile, &TileChoice::tile) < 2) found.push_back(choice);
   }
-  return part(found, 0, 40);
+  return sublist(found, 0, 40);
 }
 
 void sweep(int shard, int shards, bool only_build) {

@@ -43,13 +43,13 @@ std::vector<Item> pick(const std::vector<Item>& items, const std::vector<Positio
 
 /// The items from `first` up to, and without, `last`.
 template <class Item>
-std::vector<Item> part(const std::vector<Item>& items, size_t first, size_t last = SIZE_MAX) {
+std::vector<Item> sublist(const std::vector<Item>& items, size_t first, size_t last = SIZE_MAX) {
   last = std::min(last, items.size());
   return {items.begin() + std::min(first, last), items.begin() + last};
 }
 
 template <class List, class Function>
-auto each(const List& list, const Function& function) {
+auto mapped(const List& list, const Function& function) {
   std::vector<std::decay_t<decltype(function(*list.begin()))>> results;
   results.reserve(list.size());
   for (const auto& item : list) results.push_back(function(item));
@@ -57,14 +57,14 @@ auto each(const List& list, const Function& function) {
 }
 
 template <class Item, class Test>
-std::vector<Item> those(std::vector<Item> items, Test test) {
+std::vector<Item> filtered(std::vector<Item> items, Test test) {
   std::erase_if(items, [&](const Item& item) { return !test(item); });
   return items;
 }
 
 /// The dimensions below `rank` that are not in `dims`.
 inline Ints other_dims(int64_t rank, const Ints& dims) {
-  return those(sequence(rank), [&](int64_t dim) { return !contains(dims, dim); });
+  return filtered(sequence(rank), [&](int64_t dim) { return !contains(dims, dim); });
 }
 
 /// One visitor for std::visit from several lambdas.

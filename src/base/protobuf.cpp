@@ -51,7 +51,7 @@ Message Message::message(int field) const {
 }
 
 std::vector<Message> Message::messages(int field) const {
-  return each(strings(field), [](std::string_view bytes) { return Message(bytes); });
+  return mapped(strings(field), [](std::string_view bytes) { return Message(bytes); });
 }
 
 std::vector<std::string_view> Message::strings(int field) const {

@@ -29,15 +29,15 @@ struct anygpu_model {
         outputs(describe(session.model().outputs)) {}
 
   std::vector<anygpu_port> describe(const std::vector<anygpu::inference::Port>& ports) {
-    return anygpu::each(ports, [&](const anygpu::inference::Port& port) {
+    return anygpu::mapped(ports, [&](const anygpu::inference::Port& port) {
       anygpu_port described{port.name.c_str(), anygpu::onnx::code_of(port.dtype), -1};
       if (!port.dims) return described;
       described.rank = static_cast<int32_t>(port.dims->size());
       described.sizes =
-          sizes.emplace_back(anygpu::each(*port.dims, [](const auto& dim) { return dim.size; }))
+          sizes.emplace_back(anygpu::mapped(*port.dims, [](const auto& dim) { return dim.size; }))
               .data();
       described.size_names = names
-                                 .emplace_back(anygpu::each(
+                                 .emplace_back(anygpu::mapped(
                                      *port.dims, [](const auto& dim) { return dim.name.c_str(); }))
                                  .data();
       return described;
@@ -197,9 +197,9 @@ anygpu_error* anygpu_model_run(anygpu_model* model, const anygpu_tensor* const* 
     require(output_count == given(model, "model").outputs.size(),
             "the model gives {} outputs, not {}", model->outputs.size(), output_count);
     const std::span places = list(outputs, output_count, "outputs");
-    const auto results = model->session.run(
-        anygpu::each(list(inputs, input_count, "inputs"),
-                     [&](const anygpu_tensor* input) { return given(input, "an input").buffer; }));
+    const auto results = model->session.run(anygpu::mapped(
+        list(inputs, input_count, "inputs"),
+        [&](const anygpu_tensor* input) { return given(input, "an input").buffer; }));
     for (size_t i = 0; i < output_count; ++i) places[i] = new anygpu_tensor{results[i]};
   });
 }

@@ -28,9 +28,9 @@ struct Launch {
   Origin origin;
   double flops = 0;
   double bytes = 0;
-  double seconds = 0;     ///< A cautious estimate.
-  int64_t pieces = 1;     ///< Runs of groups, each launched by itself.
-  bool is_brief = false;  ///< It is in a loop, and the host's time for its arguments counts.
+  double seconds = 0;            ///< A cautious estimate.
+  int64_t pieces = 1;            ///< Runs of groups, each launched by itself.
+  bool is_launch_bound = false;  ///< It is in a loop, and the host's time for its arguments counts.
 };
 
 struct Copy {

@@ -13,7 +13,7 @@ namespace {
 using Slots = std::vector<int>;
 
 /// A kernel that takes longer than so many launches hides what its own costs the host.
-constexpr double kMostLaunchesInBriefKernel = 4;
+constexpr double kMostLaunchesInShortKernel = 4;
 
 /// What the planner knows while it walks one graph.
 struct Scope {
@@ -207,13 +207,14 @@ class Planner {
       for (const Variant& variant : variants_of(kernel)) add_once(plan_.variants, variant);
     }
     // A generic kernel stays as it is, so that it serves other programs too.
-    const bool is_brief = loops_ > 0 && scope.specialization == Specialization::Always &&
-                          generated.buffers.size() > 4 &&
-                          kernel.seconds < kMostLaunchesInBriefKernel * device_.seconds_per_launch;
-    scope.commands.push_back({Launch{entry->second, generated.groups, std::move(generated.buffers),
-                                     std::move(generated.scalars), numbers,
-                                     pick(scope.slot_of, task.writes), kernel.origin, kernel.flops,
-                                     kernel.bytes, kernel.seconds, kernel.pieces, is_brief}});
+    const bool is_launch_bound =
+        loops_ > 0 && scope.specialization == Specialization::Always &&
+        generated.buffers.size() > 4 &&
+        kernel.seconds < kMostLaunchesInShortKernel * device_.seconds_per_launch;
+    scope.commands.push_back({Launch{
+        entry->second, generated.groups, std::move(generated.buffers), std::move(generated.scalars),
+        numbers, pick(scope.slot_of, task.writes), kernel.origin, kernel.flops, kernel.bytes,
+        kernel.seconds, kernel.pieces, is_launch_bound}});
   }
 
   /// Brings results to their destinations as if all moved at once.
@@ -293,7 +294,7 @@ class Planner {
   void plan_branch(Scope& scope, const Node& node) {
     const Slots operands = pick(scope.slot_of, node.operands);
     // A region overwrites a parameter only when it is done with it, if no other lies there too.
-    const Values lone = those(node.operands, [&](Value operand) {
+    const Values lone = filtered(node.operands, [&](Value operand) {
       return std::ranges::count(operands, scope.slot_of[operand]) == 1;
     });
     for (const Value result : node.results) scope.put(result, slot_for(scope, result, lone));
@@ -301,7 +302,8 @@ class Planner {
     Choose choose{operands[0]};
     for (const Graph& region : node.regions) {
       Commands& commands = choose.branches.emplace_back();
-      deliver(commands, walk(region, part(operands, 1), destinations, scope.of_regions, commands),
+      deliver(commands,
+              walk(region, sublist(operands, 1), destinations, scope.of_regions, commands),
               destinations);
     }
     tick(concat(operands, destinations));
@@ -332,14 +334,14 @@ Plan fuse_into_launches(const Graph& graph, const Aliases& aliases, int scalars,
 }
 
 void place_temporaries(Plan& plan, int64_t arena_limit) {
-  const Ints temporaries = those(sequence(std::ssize(plan.slots)), [&](int64_t slot) {
+  const Ints temporaries = filtered(sequence(std::ssize(plan.slots)), [&](int64_t slot) {
     return plan.slots[slot].kind == Slot::Kind::Temporary;
   });
   const Packing packing = pack_into_arenas(
-      each(temporaries, [&](int64_t slot) { return plan.slots[slot].lifetime; }), arena_limit);
+      mapped(temporaries, [&](int64_t slot) { return plan.slots[slot].lifetime; }), arena_limit);
   for (size_t i = 0; i < temporaries.size(); ++i) {
-    plan.slots[temporaries[i]].number = packing.places[i].arena;
-    plan.slots[temporaries[i]].offset = packing.places[i].offset;
+    plan.slots[temporaries[i]].number = packing.locations[i].arena;
+    plan.slots[temporaries[i]].offset = packing.locations[i].offset;
   }
   plan.arena_bytes = packing.arena_bytes;
 }

@@ -12,7 +12,8 @@ class Sharer {
   void visit(Commands& commands) {
     for (Command& command : commands) {
       if (auto* launch = std::get_if<Launch>(&command.action)) {
-        launch->kernel = number_of(launch->is_brief ? share(*launch) : given_[launch->kernel]);
+        launch->kernel =
+            number_of(launch->is_launch_bound ? share(*launch) : given_[launch->kernel]);
       } else if (auto* choice = std::get_if<Choose>(&command.action)) {
         for (Commands& branch : choice->branches) visit(branch);
       } else if (auto* loop = std::get_if<Repeat>(&command.action)) {

@@ -13,7 +13,7 @@ Strategy Strategy::for_less_memory() const {
   return changed;
 }
 
-Strategy Strategy::for_many_shapes() const {
+Strategy Strategy::for_dynamic_shapes() const {
   Strategy changed = *this;
   changed.specialization = Specialization::Never;
   changed.allow_winograd = false;

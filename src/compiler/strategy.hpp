@@ -25,7 +25,7 @@ struct Strategy {
   /// Without the algorithms that buy speed with memory.
   Strategy for_less_memory() const;
   /// For one of many programs that differ in shape alone: its kernels serve them all.
-  Strategy for_many_shapes() const;
+  Strategy for_dynamic_shapes() const;
 
   TileChoice tile_for(const ProductSize& size, Splitting splitting,
                       const DeviceProfile& device) const;

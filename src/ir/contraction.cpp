@@ -58,7 +58,7 @@ Coordinates coordinates_along(const Ints& labels,
     known = concat(known, axis.labels);
     coordinates = concat(coordinates, unflatten(position, axis.shape));
   }
-  return each(labels, [&](int64_t label) { return coordinates.at(position_of(known, label)); });
+  return mapped(labels, [&](int64_t label) { return coordinates.at(position_of(known, label)); });
 }
 
 }  // namespace anygpu

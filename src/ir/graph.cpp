@@ -10,7 +10,7 @@ std::string_view name(const Op& op) {
   if (const auto* elementwise = std::get_if<Elementwise>(&op)) return name(elementwise->fn);
   constexpr std::array<std::string_view, std::variant_size_v<Op>> names{
       "parameter",   "splat",  "constant", "iota",        "",          "view",
-      "materialize", "reduce", "contract", "convolution", "transform", "sweep",
+      "materialize", "reduce", "contract", "convolution", "transform", "flash_attention",
       "scatter",     "loop",   "branch",   "host_call"};
   return names.at(op.index());
 }

@@ -81,7 +81,7 @@ Parts split(const Index& index, int64_t step) {
 /// The largest proper factor of `divisor` below which the index cannot carry, or 1. In
 /// (4x + y) / 8 with y < 4 it is 4, and y has no say in the quotient.
 int64_t carry_free_factor(const Index& index, int64_t divisor) {
-  Ints factors = each(index.terms(), [](const Term& term) { return std::abs(term.factor); });
+  Ints factors = mapped(index.terms(), [](const Term& term) { return std::abs(term.factor); });
   std::sort(factors.rbegin(), factors.rend());
   int64_t common = divisor;
   for (const int64_t factor : factors) {

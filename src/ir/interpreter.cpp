@@ -64,12 +64,12 @@ class ScalarFunction {
   }
 
   std::vector<Scalar> on_tensors(std::span<const Scalar> arguments) const {
-    const Tensors results = interpret(region_, each(arguments, [](Scalar scalar) {
+    const Tensors results = interpret(region_, mapped(arguments, [](Scalar scalar) {
                                         Tensor tensor = Tensor::zeros({scalar.dtype, {}});
                                         tensor.set(0, scalar);
                                         return tensor;
                                       }));
-    return each(results, [](const Tensor& tensor) { return tensor.at(0); });
+    return mapped(results, [](const Tensor& tensor) { return tensor.at(0); });
   }
 
   const Graph& region_;
@@ -92,7 +92,8 @@ Ints offsets_of(const Shape& shape, const Ints& strides) {
 template <class Compute>
 Tensors with_factors(const Tensor& a, const Tensor& b, Compute compute) {
   const auto elements = [](const Tensor& tensor, auto read) {
-    return each(sequence(tensor.type.elements()), [&](int64_t at) { return read(tensor.at(at)); });
+    return mapped(sequence(tensor.type.elements()),
+                  [&](int64_t at) { return read(tensor.at(at)); });
   };
   const auto real = [](Scalar x) { return x.real(); };
   const auto bits = [](Scalar x) { return x.bits; };
@@ -108,18 +109,20 @@ Scalar total_as(DType dtype, uint64_t sum) {
 /// One row of a sweep, whose number counts through the batch too.
 class SweptRow {
  public:
-  SweptRow(const Sweep::Parts<Tensor>& in, const Graph& region, int64_t row) : in_(in), row_(row) {
+  SweptRow(const FlashAttention::Parts<Tensor>& in, const Graph& region, int64_t row)
+      : in_(in), row_(row) {
     ScalarFunction weigh(region);
     const int64_t rows = in.rows[0].type.shape[1];
     const int64_t columns = in.columns[0].type.shape[1];
-    const int64_t block = row / rows * in.first.type.shape[1] + row % rows / Sweep::kBlock;
-    const int64_t end = std::min(in.end.at(block).integer() * Sweep::kBlock, columns);
-    for (int64_t at = in.first.at(block).integer() * Sweep::kBlock; at < end; ++at) {
+    const int64_t block = row / rows * in.first.type.shape[1] + row % rows / FlashAttention::kBlock;
+    const int64_t end = std::min(in.end.at(block).integer() * FlashAttention::kBlock, columns);
+    for (int64_t at = in.first.at(block).integer() * FlashAttention::kBlock; at < end; ++at) {
       const int64_t column = row / rows * columns + at;
       const auto products =
-          each(sequence(std::ssize(in.rows)), [&](int64_t i) { return product_of(i, column); });
-      const auto given = each(in.given, [&](const Tensor& t) { return t.at(row * columns + at); });
-      weights_[column] = each(weigh(concat(products, given)), std::mem_fn(&Scalar::real));
+          mapped(sequence(std::ssize(in.rows)), [&](int64_t i) { return product_of(i, column); });
+      const auto given =
+          mapped(in.given, [&](const Tensor& t) { return t.at(row * columns + at); });
+      weights_[column] = mapped(weigh(concat(products, given)), std::mem_fn(&Scalar::real));
     }
   }
 
@@ -157,7 +160,7 @@ class SweptRow {
     return Scalar::of(DType::F32, sum);
   }
 
-  const Sweep::Parts<Tensor>& in_;
+  const FlashAttention::Parts<Tensor>& in_;
   int64_t row_;
   std::map<int64_t, std::vector<double>> weights_;
 };
@@ -230,7 +233,7 @@ class Meaning {
       });
     }
     const size_t count = out_.size();
-    Tensors results = each(out_, Tensor::zeros);
+    Tensors results = mapped(out_, Tensor::zeros);
     ScalarFunction combine(regions_[0]);
     std::vector<Scalar> arguments(2 * count);
     for (int64_t position = 0; position < std::ssize(firsts); ++position) {
@@ -246,13 +249,14 @@ class Meaning {
   }
 
   Tensors operator()(const Contraction& op) const {
-    const Ints summed = those(op.lhs, [&](int64_t label) { return !contains(op.result, label); });
-    const Shape depth =
-        each(summed, [&](int64_t label) { return in_[0].type.shape[position_of(op.lhs, label)]; });
+    const Ints summed =
+        filtered(op.lhs, [&](int64_t label) { return !contains(op.result, label); });
+    const Shape depth = mapped(
+        summed, [&](int64_t label) { return in_[0].type.shape[position_of(op.lhs, label)]; });
     const auto offsets = [&](int operand, const Ints& labels, const Shape& shape) {
       const Ints& own = operand == 0 ? op.lhs : op.rhs;
       const Ints strides = strides_of(in_[operand].type.shape);
-      return offsets_of(shape, each(labels, [&](int64_t label) {
+      return offsets_of(shape, mapped(labels, [&](int64_t label) {
                           return contains(own, label) ? strides[position_of(own, label)] : 0;
                         }));
     };
@@ -286,7 +290,7 @@ class Meaning {
     const Shape filter = pick(in_[1].type.shape, op.filter_layout);
     const Ints input_strides = pick(strides_of(in_[0].type.shape), op.input_layout);
     const Ints filter_strides = pick(strides_of(in_[1].type.shape), op.filter_layout);
-    const Shape taps = part(filter, 2);
+    const Shape taps = sublist(filter, 2);
     const int64_t per_group = filter[0] / (op.feature_groups * op.batch_groups);
     return with_factors(
         in_[0], in_[1], [&]<class Sum>(const std::vector<Sum>& a, const std::vector<Sum>& b) {
@@ -321,27 +325,27 @@ class Meaning {
     for_each_point(op.outcome(in_[0].type.shape), [&](int64_t, const Ints& point) {
       if (!op.placement.guard.holds(point)) return;
       double total = 0;
-      for_each_point(part(in_[0].type.shape, 0, 2), [&](int64_t, const Ints& inside) {
+      for_each_point(sublist(in_[0].type.shape, 0, 2), [&](int64_t, const Ints& inside) {
         total += op.matrix[point[0]][inside[0]] * op.matrix[point[1]][inside[1]] *
-                 element(0, concat(inside, part(point, 2))).real();
+                 element(0, concat(inside, sublist(point, 2))).real();
       });
       if (!std::isfinite(total) && in_.size() > 1) {
         total = 0;
-        for_each_point(part(in_[1].type.shape, point.size()), [&](int64_t, const Ints& term) {
+        for_each_point(sublist(in_[1].type.shape, point.size()), [&](int64_t, const Ints& term) {
           total += element(1, concat(point, term)).real() * element(2, concat(point, term)).real();
         });
       }
-      const Ints place =
-          each(op.placement.coordinates, [&](const Index& index) { return index.evaluate(point); });
+      const Ints place = mapped(op.placement.coordinates,
+                                [&](const Index& index) { return index.evaluate(point); });
       result.set(position_in(out_[0].shape, place), Scalar::of(DType::F32, total));
     });
     return {result};
   }
 
-  Tensors operator()(const Sweep& op) const {
-    const Sweep::Parts<Tensor> parts = op.parts(in_);
-    Tensors results = each(out_, Tensor::zeros);
-    for (int64_t row = 0; row < product(part(out_[0].shape, 0, 2)); ++row) {
+  Tensors operator()(const FlashAttention& op) const {
+    const FlashAttention::Parts<Tensor> parts = op.parts(in_);
+    Tensors results = mapped(out_, Tensor::zeros);
+    for (int64_t row = 0; row < product(sublist(out_[0].shape, 0, 2)); ++row) {
       SweptRow swept(parts, regions_[0], row);
       if (op.is_softmax) {
         const auto [largest, total] = swept.take_exponentials();
@@ -361,7 +365,7 @@ class Meaning {
 
   Tensors operator()(const Branch& /*op*/) const {
     const size_t chosen = std::min<size_t>(in_[0].at(0).bits, regions_.size() - 1);
-    return interpret(regions_[chosen], part(in_, 1));
+    return interpret(regions_[chosen], sublist(in_, 1));
   }
 
  private:

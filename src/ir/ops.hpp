@@ -128,12 +128,12 @@ struct Transform {
 
 /// Attention's kernel: sums of vectors, with a weight for each row and column that is never stored.
 /// The region makes a weight for each sum, from that point's short products and `given` elements.
-/// See Sweep::Parts for the operands. Results: the sums, each f32[batch, rows, width].
+/// See FlashAttention::Parts for the operands. Results: the sums, each f32[batch, rows, width].
 ///
 /// A softmax has one sum, and its region gives an exponent x after the weight. Each weight is
 /// multiplied by exp(x - m), where m is the largest x of the row, or 0 if that is minus infinity.
 /// Two more results, f32[batch, rows], are that largest x, and the sum of those exponentials.
-struct Sweep {
+struct FlashAttention {
   static constexpr int64_t kBlock = 64;
 
   template <class Item>
@@ -158,12 +158,12 @@ struct Sweep {
     const size_t vectors = 2 + 2 * products;
     return {operands.at(0),
             operands.at(1),
-            part(operands, 2, 2 + products),
-            part(operands, 2 + products, vectors),
-            part(operands, vectors, vectors + sums),
-            part(operands, vectors + sums)};
+            sublist(operands, 2, 2 + products),
+            sublist(operands, 2 + products, vectors),
+            sublist(operands, vectors, vectors + sums),
+            sublist(operands, vectors + sums)};
   }
-  bool operator==(const Sweep&) const = default;
+  bool operator==(const FlashAttention&) const = default;
 };
 
 /// Operands: target, updates, dynamic indices (s32, shaped as the updates). Each update is combined
@@ -194,9 +194,9 @@ struct HostCall {
   bool operator==(const HostCall&) const = default;
 };
 
-using Op =
-    std::variant<Parameter, Splat, Constant, Iota, Elementwise, View, Materialize, Reduce,
-                 Contraction, Convolution, Transform, Sweep, Scatter, Loop, Branch, HostCall>;
+using Op = std::variant<Parameter, Splat, Constant, Iota, Elementwise, View, Materialize, Reduce,
+                        Contraction, Convolution, Transform, FlashAttention, Scatter, Loop, Branch,
+                        HostCall>;
 
 std::string_view name(const Op& op);
 

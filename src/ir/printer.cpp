@@ -29,7 +29,7 @@ std::string show_attributes(const Op& any) {
           [](const View& op) { return " " + show(op.map); },
           [](const Scatter& op) { return " " + show(op.map); },
           [](const Transform& op) { return " into " + show(op.placement); },
-          [](const Sweep& op) { return std::string(op.is_softmax ? " softmax" : ""); },
+          [](const FlashAttention& op) { return std::string(op.is_softmax ? " softmax" : ""); },
           [](const Reduce& op) { return text(" over [{}]", join(op.dims, ",")); },
           [](const Contraction& op) {
             return text(" {},{}->{}{}", show_labels(op.lhs), show_labels(op.rhs),

@@ -31,10 +31,10 @@ Graph subgraph(const Graph& graph, const Values& parameters, const Values& resul
     ensure(!node.is<Parameter>(), "a subgraph is given all that it needs");
     part.origin = node.origin;
     const Values made =
-        part.add(node.op, each(node.operands, rename), graph.types(node.results), node.regions);
+        part.add(node.op, mapped(node.operands, rename), graph.types(node.results), node.regions);
     for (size_t i = 0; i < made.size(); ++i) renamed.emplace(node.results[i], made[i]);
   }
-  part.results = each(results, rename);
+  part.results = mapped(results, rename);
   return part;
 }
 

@@ -8,7 +8,7 @@ namespace {
 using Types = std::vector<Type>;
 
 Types scalars_of(const Types& types) {
-  return each(types, [](const Type& type) { return Type{type.dtype, {}}; });
+  return mapped(types, [](const Type& type) { return Type{type.dtype, {}}; });
 }
 
 /// One overload an op.
@@ -75,7 +75,8 @@ class Rules {
               "the shapes do not agree");
     }
     const Types scalars = scalars_of(out_);
-    require(part(in_, count) == scalars, "the start values must be scalars of the operands' types");
+    require(sublist(in_, count) == scalars,
+            "the start values must be scalars of the operands' types");
     scalar_region(concat(scalars, scalars), scalars);
   }
 
@@ -88,34 +89,35 @@ class Rules {
     require(in_[0].rank() >= 2 && std::ssize(op.placement.coordinates) == out_[0].rank(),
             "the ranks do not fit");
     for (const std::vector<double>& row : op.matrix) {
-      require(part(in_[0].shape, 0, 2) == Shape(2, std::ssize(row)), "the matrix does not fit");
+      require(sublist(in_[0].shape, 0, 2) == Shape(2, std::ssize(row)), "the matrix does not fit");
     }
-    for (const Type& factors : part(in_, 1)) {
-      const Shape terms = part(in_[1].shape, in_[0].shape.size());
+    for (const Type& factors : sublist(in_, 1)) {
+      const Shape terms = sublist(in_[1].shape, in_[0].shape.size());
       require(
           terms.size() == 2 && factors == Type{DType::F32, concat(op.outcome(in_[0].shape), terms)},
           "the direct sum does not fit");
     }
   }
 
-  void operator()(const Sweep& op) const {
+  void operator()(const FlashAttention& op) const {
     require(op.products > 0 && op.sums > 0 && (op.sums == 1 || !op.is_softmax) &&
                 std::ssize(in_) >= 2 + 2 * op.products + op.sums && regions_.size() == 1,
             "operands or the region are missing");
     const auto [first, end, rows, columns, vectors, given] = op.parts(in_);
-    require(std::ranges::all_of(part(in_, 2), [](const Type& type) { return type.rank() == 3; }),
+    require(std::ranges::all_of(sublist(in_, 2), [](const Type& type) { return type.rank() == 3; }),
             "the ranks do not fit");
     const Shape points{rows[0].shape[0], rows[0].shape[1], columns[0].shape[1]};
     const auto along = [&](int64_t dim, const Type& like) {
       return Type{DType::F32, {points[0], points[dim], like.shape[2]}};
     };
-    bool agree = first == Type{DType::S32, {points[0], ceil_div(points[1], Sweep::kBlock)}};
+    bool agree =
+        first == Type{DType::S32, {points[0], ceil_div(points[1], FlashAttention::kBlock)}};
     for (int i = 0; i < op.products; ++i)
       agree &= rows[i] == along(1, columns[i]) && columns[i] == along(2, rows[i]);
     for (const Type& type : vectors) agree &= type == along(2, type);
     for (const Type& type : given) agree &= type.shape == points;
-    Types results = each(vectors, [&](const Type& type) { return along(1, type); });
-    if (op.is_softmax) results.resize(3, {DType::F32, part(points, 0, 2)});
+    Types results = mapped(vectors, [&](const Type& type) { return along(1, type); });
+    if (op.is_softmax) results.resize(3, {DType::F32, sublist(points, 0, 2)});
     require(agree && end == first && out_ == results, "the shapes do not agree");
     const Types weights = regions_[0].types(regions_[0].results);
     require(std::ssize(weights) == op.sums + (op.is_softmax ? 1 : 0), "a weight is missing");
@@ -127,7 +129,7 @@ class Rules {
     require(in_[0] == out_[0], "the result must have the target's type");
     check_dims(op.serial_dims, in_[1].rank());
     index_map(op.map);
-    scalar_region(scalars_of(part(in_, 0, 2)), scalars_of(out_));
+    scalar_region(scalars_of(sublist(in_, 0, 2)), scalars_of(out_));
   }
 
   void operator()(const Loop& /*op*/) const {
@@ -140,7 +142,7 @@ class Rules {
   void operator()(const Branch& /*op*/) const {
     require(!regions_.empty() && !in_.empty() && in_[0] == Type{DType::S32, {}},
             "it needs an s32 scalar and at least one region");
-    for (const Graph& region : regions_) signature(region, part(in_, 1), out_);
+    for (const Graph& region : regions_) signature(region, sublist(in_, 1), out_);
   }
 
   void operator()(const HostCall& /*op*/) const {
@@ -157,7 +159,7 @@ class Rules {
   void index_map(const IndexMap& map) const {
     require(in_[0].dtype == in_[1].dtype, "the element types differ");
     require(std::ssize(map.coordinates) == in_[0].rank(), "it needs a coordinate a dimension");
-    for (const Type& index : part(in_, 2)) {
+    for (const Type& index : sublist(in_, 2)) {
       require(index == Type{DType::S32, in_[1].shape}, "an index has the wrong type");
     }
   }
@@ -268,8 +270,8 @@ Shape result_shape(const Contraction& contraction, const Shape& lhs, const Shape
     require(std::ranges::count(uses, 1) >= 2 && std::ranges::max(uses) == 1,
             "a label must stand once in each of two or three places");
   }
-  require(each(labels, size_of) == sizes, "dimensions with one label differ in size");
-  return each(contraction.result, size_of);
+  require(mapped(labels, size_of) == sizes, "dimensions with one label differ in size");
+  return mapped(contraction.result, size_of);
 }
 
 }  // namespace anygpu

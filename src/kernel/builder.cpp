@@ -71,7 +71,8 @@ Reg Builder::literal(Scalar value) {
 }
 
 Regs Builder::same_width(Regs operands) {
-  const int64_t lanes = std::ranges::max(each(operands, [&](Reg reg) { return type(reg).lanes; }));
+  const int64_t lanes =
+      std::ranges::max(mapped(operands, [&](Reg reg) { return type(reg).lanes; }));
   for (Reg& operand : operands) operand = spread(operand, lanes);
   return operands;
 }
@@ -82,7 +83,7 @@ Reg Builder::apply(Fn fn, Regs operands) {
   }
   // One condition may choose between whole vectors.
   operands = fn == Fn::Select && type(operands[0]).lanes == 1
-                 ? concat({operands[0]}, same_width(part(operands, 1)))
+                 ? concat({operands[0]}, same_width(sublist(operands, 1)))
                  : same_width(operands);
   RegType result = type(operands.back());
   if (is_comparison(fn)) result.dtype = DType::Pred;
@@ -129,8 +130,8 @@ Reg Builder::sum_pairs(Reg pairs, Reg sums) {
 
 Reg Builder::on_float64(Fn fn, DType result, const Regs& operands, int64_t number) {
   const Regs vectors = same_width(operands);
-  return pack(each(sequence(type(vectors[0]).lanes), [&](int64_t at) {
-    const Regs scalars = each(vectors, [&](Reg vector) { return lane(vector, at); });
+  return pack(mapped(sequence(type(vectors[0]).lanes), [&](int64_t at) {
+    const Regs scalars = mapped(vectors, [&](Reg vector) { return lane(vector, at); });
     return shared({Code::OnFloat64, {held_as(result)}, scalars, number, fn});
   }));
 }
@@ -144,7 +145,7 @@ Reg Builder::on_matrix_unit(int unit, Operands operands, Reg a, Reg b, Reg c) {
 }
 
 Reg Builder::shuffle(Reg value, int64_t distance) {
-  return pack(each(sequence(type(value).lanes), [&](int64_t number) {
+  return pack(mapped(sequence(type(value).lanes), [&](int64_t number) {
     const Reg word = cast(Fn::Bitcast, lane(value, number), DType::U32);
     return cast(Fn::Bitcast, append({Code::Shuffle, {DType::U32}, {word}, distance}),
                 type(value).dtype);

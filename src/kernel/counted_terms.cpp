@@ -54,7 +54,7 @@ Reg chosen(Builder& builder, const Index& number, const Regs& choices) {
 }
 
 Index chosen(Builder& builder, const Index& number, const Coordinates& choices, int64_t limit) {
-  const Regs regs = each(choices, [&](const Index& choice) { return builder.emit(choice); });
+  const Regs regs = mapped(choices, [&](const Index& choice) { return builder.emit(choice); });
   return builder.as_index(chosen(builder, number, regs), {0, limit - 1});
 }
 
@@ -64,28 +64,28 @@ Regs counted_sums(Builder& builder, const ProductWork& work, InnerTile& inner, c
                   const Side& columns) {
   const int64_t lanes = work.finish_lanes;
   const int64_t runs = work.tile.item_columns / lanes;
-  const Regs sums = each(sequence(work.tile.item_rows * runs), [&](int64_t number) {
+  const Regs sums = mapped(sequence(work.tile.item_rows * runs), [&](int64_t number) {
     return builder.variable(inner.sums(number / runs, number % runs));
   });
-  const auto read_sums = [&] { return each(sums, [&](Reg sum) { return builder.read(sum); }); };
+  const auto read_sums = [&] { return mapped(sums, [&](Reg sum) { return builder.read(sum); }); };
   const auto is_nan = [&](Reg value) { return builder.apply(Fn::Ne, {value, value}); };
   const auto row_places =
-      each(sequence(work.tile.item_rows), [&](int64_t i) { return inner.row(i); });
-  const auto run_places = each(sequence(runs), [&](int64_t i) { return inner.column_run(i); });
+      mapped(sequence(work.tile.item_rows), [&](int64_t i) { return inner.row(i); });
+  const auto run_places = mapped(sequence(runs), [&](int64_t i) { return inner.column_run(i); });
 
   // All of this is one loop over the item's results, which keeps the kernel quick to build.
   const auto repair = [&](const Index& number) {
     const Index run = number / lanes;
     const Index lane = number % lanes;
     const Reg old = chosen(builder, run, read_sums());
-    const Regs old_lanes = each(sequence(lanes), [&](int64_t i) { return builder.lane(old, i); });
+    const Regs old_lanes = mapped(sequence(lanes), [&](int64_t i) { return builder.lane(old, i); });
     const Index m = rows.origin + chosen(builder, run / runs, row_places, rows.tile);
     const Index n = columns.origin + chosen(builder, run % runs, run_places, columns.tile) + lane;
     builder.when(is_nan(chosen(builder, lane, old_lanes)), [&] {
       builder.when(Guard().below(m, rows.size).below(n, columns.size), [&] {
         const Reg sum = direct_sum(builder, work, rows, columns, builder.narrow(m, rows.size),
                                    builder.narrow(n, columns.size));
-        const Reg repaired = builder.pack(each(sequence(lanes), [&](int64_t i) {
+        const Reg repaired = builder.pack(mapped(sequence(lanes), [&](int64_t i) {
           return builder.apply(Fn::Select, {is_equal(builder, lane, i), sum, old_lanes[i]});
         }));
         for (int64_t i = 0; i < std::ssize(sums); ++i) {
@@ -96,7 +96,7 @@ Regs counted_sums(Builder& builder, const ProductWork& work, InnerTile& inner, c
     });
   };
   Reg total = builder.read(sums[0]);
-  for (const Reg sum : part(sums, 1)) total = builder.apply(Fn::Add, {total, builder.read(sum)});
+  for (const Reg sum : sublist(sums, 1)) total = builder.apply(Fn::Add, {total, builder.read(sum)});
   builder.when(builder.in_any_lane(is_nan(total)),
                [&] { builder.loop(0, builder.hidden(std::ssize(sums) * lanes), 1, 1, repair); });
   return read_sums();

@@ -95,7 +95,7 @@ class BodyEmitter {
   }
 
   Reg by_lane(const std::function<Reg(int64_t)>& scalar) {
-    return b_.pack(each(sequence(site_.lanes), scalar));
+    return b_.pack(mapped(sequence(site_.lanes), scalar));
   }
 
   Reg position(const Index& index, DType dtype) {

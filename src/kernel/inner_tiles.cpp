@@ -41,7 +41,7 @@ class UnitBlocks : public InnerTile {
   void multiply_stage(const Reader& rows, const Reader& columns) override {
     for (int64_t first = 0; first < tile_.depth; first += unit_.words()) {
       const auto quads = [&](const Reader& read, const Index& origin, int64_t count) {
-        return each(sequence(count), [&](int64_t number) {
+        return mapped(sequence(count), [&](int64_t number) {
           return read(across_ * 2 + first, origin + number * side_ + down_ * 2, 4);
         });
       };
@@ -62,7 +62,7 @@ class UnitBlocks : public InnerTile {
   }
 
   Reg sums(int64_t row, int64_t run) override {
-    return b_.pack(each(sequence(4), [&](int64_t column) {
+    return b_.pack(mapped(sequence(4), [&](int64_t column) {
       const Reg block = blocks_[row / 2 * (tile_.item_columns / 2) + run * 2 + column % 2];
       return b_.lane(b_.read(block), row % 2 * 2 + column / 2);
     }));
@@ -70,7 +70,7 @@ class UnitBlocks : public InnerTile {
 
   void scale(const Regs& factors) override {
     for (size_t i = 0; i < blocks_.size(); ++i) {
-      const Regs two = part(factors, i / (tile_.item_columns / 2) * 2);
+      const Regs two = sublist(factors, i / (tile_.item_columns / 2) * 2);
       const Reg by_lane = b_.pack({two[0], two[0], two[1], two[1]});
       b_.assign(blocks_[i], b_.apply(Fn::Mul, {b_.read(blocks_[i]), by_lane}));
     }
@@ -100,7 +100,7 @@ class PairedProducts : public OuterProducts {
 
   void multiply_stage(const Reader& rows, const Reader& columns) override {
     const Reg zero = b_.spread(b_.literal({DType::U32, 0}), 4);
-    pairs_ = each(sum_variables(), [&](Reg /*sum*/) { return b_.variable(zero); });
+    pairs_ = mapped(sum_variables(), [&](Reg /*sum*/) { return b_.variable(zero); });
     OuterProducts::multiply_stage(rows, columns);
     auto pair = pairs_.begin();
     for (const Reg sum : sum_variables())
@@ -166,8 +166,8 @@ void OuterProducts::scale(const Regs& factors) {
 }
 
 Regs OuterProducts::read_term(const Reader& rows, const Reader& columns, const Index& k) const {
-  Regs runs = each(sequence(work_.tile.item_rows / row_run_),
-                   [&](int64_t run) { return rows(k, row(run * row_run_), row_run_); });
+  Regs runs = mapped(sequence(work_.tile.item_rows / row_run_),
+                     [&](int64_t run) { return rows(k, row(run * row_run_), row_run_); });
   for (int64_t run = 0; run < column_runs_; ++run)
     runs.push_back(columns(k, column_run(run), work_.finish_lanes));
   return runs;
@@ -176,8 +176,8 @@ Regs OuterProducts::read_term(const Reader& rows, const Reader& columns, const I
 void OuterProducts::multiply_term(const Regs& runs) {
   const int64_t count = work_.tile.item_rows;
   multiply_words(
-      each(sequence(count), [&](int64_t i) { return b_.lane(runs[i / row_run_], i % row_run_); }),
-      part(runs, count / row_run_));
+      mapped(sequence(count), [&](int64_t i) { return b_.lane(runs[i / row_run_], i % row_run_); }),
+      sublist(runs, count / row_run_));
 }
 
 void OuterProducts::multiply_stage(const Reader& rows, const Reader& columns) {

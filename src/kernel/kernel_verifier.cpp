@@ -123,7 +123,7 @@ class Verifier {
 
   void check_pointer(const Memory& memory, Stretch accesses) const {
     if (memory.local_elements > 0) return;
-    const Regs crossed = those(barriers_, [&](Reg barrier) {
+    const Regs crossed = filtered(barriers_, [&](Reg barrier) {
       return accesses.first < barrier && barrier < accesses.last;
     });
     const bool is_fenced = std::ranges::any_of(

@@ -156,7 +156,7 @@ class Numerics {
       // One driver's fmod of vectors of doubles is wrong for large quotients.
       const Ints lanes = sequence(std::max(b_.type(a).lanes, b_.type(b).lanes));
       return b_.pack(
-          each(lanes, [&](int64_t i) { return b_.apply(fn, {b_.lane(a, i), b_.lane(b, i)}); }));
+          mapped(lanes, [&](int64_t i) { return b_.apply(fn, {b_.lane(a, i), b_.lane(b, i)}); }));
     }
     if (fn != Fn::Max && fn != Fn::Min) return b_.apply(fn, arity(fn) == 1 ? Regs{a} : Regs{a, b});
     const auto is_number = [&](Reg reg) {

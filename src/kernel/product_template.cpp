@@ -66,21 +66,21 @@ class ProductTemplate {
 
   void sum_directly(OuterProducts& inner) {
     // A row beyond the edge repeats the last, which keeps bounds checks out of the loop.
-    const Coordinates rows = each(sequence(tile_.item_rows), [&](int64_t row) {
+    const Coordinates rows = mapped(sequence(tile_.item_rows), [&](int64_t row) {
       Index position = rows_.origin + inner.row(row);
       if (Guard().below(position, rows_.size).always()) return position;
       const Reg last = b_.apply(Fn::Min, {b_.emit(position), b_.emit(rows_.size - 1)});
       return b_.as_index(last, {0, rows_.size.range().high - 1});
     });
     const auto step = [&](const Index& k) {
-      const Regs columns = each(sequence(column_runs()), [&](int64_t run) {
+      const Regs columns = mapped(sequence(column_runs()), [&](int64_t run) {
         return emit_body(b_, columns_.body,
                          columns_.site(columns_of(inner, run), k, work_.finish_lanes))[0];
       });
-      inner.multiply(each(rows,
-                          [&](const Index& row) {
-                            return emit_body(b_, rows_.body, rows_.site(row, k, 1))[0];
-                          }),
+      inner.multiply(mapped(rows,
+                            [&](const Index& row) {
+                              return emit_body(b_, rows_.body, rows_.site(row, k, 1))[0];
+                            }),
                      columns);
     };
     if (work_.k_loops.empty()) {
@@ -140,8 +140,8 @@ class ProductTemplate {
     const auto read = [&](int64_t half, int64_t k) {
       return inner.read_term(stagings_[0]->reader(half), stagings_[1]->reader(half), k);
     };
-    const Regs ahead = each(read(0, 0), [&](Reg run) { return b_.variable(run); });
-    const auto held = [&] { return each(ahead, [&](Reg run) { return b_.read(run); }); };
+    const Regs ahead = mapped(read(0, 0), [&](Reg run) { return b_.variable(run); });
+    const auto held = [&] { return mapped(ahead, [&](Reg run) { return b_.read(run); }); };
     b_.loop(0, stages / 2, 1, 1, [&](const Index& pair) {
       Regs term = held();
       for (const int64_t half : {0, 1}) {

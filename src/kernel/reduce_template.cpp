@@ -32,7 +32,7 @@ class ReduceTemplate {
     for (int64_t offset = 0; offset < block_size; ++offset) {
       positions_.push_back(position_in_block(work_, block, offset));
       running_.push_back(
-          each(start, [&](Reg first) { return b_.variable(b_.spread(first, layout_.lanes)); }));
+          mapped(start, [&](Reg first) { return b_.variable(b_.spread(first, layout_.lanes)); }));
     }
     b_.when(exists, [&] { take_terms(); });
     if (layout_.along_rows) fold_lanes();
@@ -46,7 +46,7 @@ class ReduceTemplate {
 
  private:
   Regs values(size_t offset) {
-    return each(running_[offset], [&](Reg variable) { return b_.read(variable); });
+    return mapped(running_[offset], [&](Reg variable) { return b_.read(variable); });
   }
 
   Regs combine(const Regs& running, const Regs& terms) {
@@ -54,7 +54,7 @@ class ReduceTemplate {
   }
 
   void accumulate(size_t offset, const Regs& terms) {
-    const Regs next = each(combine(values(offset), terms), [&](Reg sum) { return fused(sum); });
+    const Regs next = mapped(combine(values(offset), terms), [&](Reg sum) { return fused(sum); });
     for (size_t i = 0; i < next.size(); ++i) b_.assign(running_[offset][i], next[i]);
   }
 
@@ -91,13 +91,13 @@ class ReduceTemplate {
 
   void fold_lanes() {
     const Regs vectors = values(0);
-    auto lanes = each(sequence(layout_.lanes), [&](int64_t lane) {
-      return each(vectors, [&](Reg vector) { return b_.lane(vector, lane); });
+    auto lanes = mapped(sequence(layout_.lanes), [&](int64_t lane) {
+      return mapped(vectors, [&](Reg vector) { return b_.lane(vector, lane); });
     });
     for (int64_t half = layout_.lanes / 2; half > 0; half /= 2) {
       for (int64_t i = 0; i < half; ++i) lanes[i] = combine(lanes[i], lanes[i + half]);
     }
-    running_[0] = each(lanes[0], [&](Reg value) { return b_.variable(value); });
+    running_[0] = mapped(lanes[0], [&](Reg value) { return b_.variable(value); });
   }
 
   /// Items of one subgroup shuffle their values. Others go through local memory first.
@@ -113,7 +113,7 @@ class ReduceTemplate {
     for (int64_t half = near / 2; half > 0; half /= 2) {
       for (size_t offset = 0; offset < running_.size(); ++offset)
         accumulate(offset,
-                   each(values(offset), [&](Reg own) { return b_.shuffle(own, half * stride); }));
+                   mapped(values(offset), [&](Reg own) { return b_.shuffle(own, half * stride); }));
     }
   }
 
@@ -122,8 +122,8 @@ class ReduceTemplate {
     const int64_t items = layout_.result_items * layout_.term_items;
     const int64_t lanes = b_.type(running_[0][0]).lanes;
     const std::vector<DType> dtypes =
-        each(running_[0], [&](Reg reg) { return b_.type(reg).dtype; });
-    const auto arrays = each(dtypes, [&](DType dtype) {
+        mapped(running_[0], [&](Reg reg) { return b_.type(reg).dtype; });
+    const auto arrays = mapped(dtypes, [&](DType dtype) {
       return b_.local_array(memory_type(b_, dtype), std::ssize(running_) * items * lanes);
     });
     const auto address = [&](size_t offset, const Index& item) {
@@ -141,7 +141,7 @@ class ReduceTemplate {
       const Index partner = item_ + half * stride;
       b_.when(Guard().below(term_item_, half), [&] {
         for (size_t offset = 0; offset < running_.size(); ++offset) {
-          accumulate(offset, each(sequence(std::ssize(arrays)), [&](int64_t i) {
+          accumulate(offset, mapped(sequence(std::ssize(arrays)), [&](int64_t i) {
                        const Reg theirs = b_.load(arrays[i], address(offset, partner), lanes);
                        return from_memory(b_, theirs, dtypes[i]);
                      }));

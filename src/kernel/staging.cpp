@@ -13,7 +13,7 @@ class StagingBase : public Staging {
     Regs values;
     for (const Patch& patch : patches()) values = concat(values, load(patch, stage));
     if (fetched_.empty()) {
-      fetched_ = each(values, [&](Reg first) { return b_.variable(first); });
+      fetched_ = mapped(values, [&](Reg first) { return b_.variable(first); });
       return;
     }
     for (size_t i = 0; i < values.size(); ++i) b_.assign(fetched_[i], values[i]);
@@ -68,7 +68,7 @@ class StagingBase : public Staging {
   std::vector<Patch> patches() const {
     const int64_t across = side_.tile / patch_positions();
     const int64_t deep = tile_.depth / patch_words();
-    return each(sequence(ceil_div(across * deep, tile_.items())), [&](int64_t round) {
+    return mapped(sequence(ceil_div(across * deep, tile_.items())), [&](int64_t round) {
       const Index number = item_ + round * tile_.items();
       const bool along_k = side_.fetch.along_k;
       return Patch{(along_k ? number / deep : number % across) * patch_positions(),
@@ -100,7 +100,7 @@ class Lines : public StagingBase {
     Builder& b = builder();
     for (int64_t i = 0; i < 4; ++i) {
       b.store(staged(), address(0, term + i, row),
-              b.pack(each(rows, [&](Reg terms) { return b.lane(terms, i); })));
+              b.pack(mapped(rows, [&](Reg terms) { return b.lane(terms, i); })));
     }
   }
 
@@ -115,8 +115,8 @@ class Lines : public StagingBase {
     if (along_k) return {b.cast(Fn::Bitcast, terms(patch, stage, 0, 0, 2 * lanes), DType::U32)};
     const Reg even = terms(patch, stage, 0, 0, lanes);
     const Reg odd = terms(patch, stage, 0, 1, lanes);
-    const Regs paired = each(sequence(2 * lanes),
-                             [&](int64_t i) { return b.lane(i % 2 == 0 ? even : odd, i / 2); });
+    const Regs paired = mapped(sequence(2 * lanes),
+                               [&](int64_t i) { return b.lane(i % 2 == 0 ? even : odd, i / 2); });
     return {b.cast(Fn::Bitcast, b.pack(paired), DType::U32)};
   }
 
@@ -145,7 +145,7 @@ class Quads : public StagingBase {
   /// The side's `fetch` must be four terms along K.
   void put(const Index& row, const Index& term, const Regs& rows) override {
     const Index word = term / tile().terms_per_word();
-    const Regs words = each(rows, [&](Reg terms) {
+    const Regs words = mapped(rows, [&](Reg terms) {
       return holds_halves() ? builder().cast(Fn::Bitcast, terms, DType::U32) : terms;
     });
     store({row, word % tile().depth}, words, word / tile().depth);
@@ -201,7 +201,7 @@ class Quads : public StagingBase {
     const bool is_rows = side().variable == ProductWork::M;
     for (int64_t position = 0; position < patch_positions(); position += 2) {
       for (int64_t word = 0; word < patch_words(); word += 2) {
-        const Reg quad = builder().pack(each(sequence(4), [&](int64_t i) {
+        const Reg quad = builder().pack(mapped(sequence(4), [&](int64_t i) {
           return word_at(loaded, position + (is_rows ? i % 2 : i / 2),
                          word + (is_rows ? i / 2 : i % 2));
         }));

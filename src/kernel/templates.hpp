@@ -11,7 +11,7 @@ void emit_kernel(Builder& builder, const ReduceWork& work);
 void emit_kernel(Builder& builder, const RowWork& work);
 void emit_kernel(Builder& builder, const TransformWork& work);
 void emit_kernel(Builder& builder, const ProductWork& work);
-void emit_kernel(Builder& builder, const SweepWork& work);
+void emit_kernel(Builder& builder, const AttentionWork& work);
 
 inline Index ceil_div(const Index& size, int64_t step) { return (size + (step - 1)) / step; }
 

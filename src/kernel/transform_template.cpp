@@ -8,7 +8,7 @@ namespace {
 
 /// The matrix times a column of registers, without the products by zero.
 Regs times(Builder& builder, const Matrix& matrix, const Regs& column) {
-  return each(matrix, [&](const std::vector<double>& row) {
+  return mapped(matrix, [&](const std::vector<double>& row) {
     std::optional<Reg> total;
     // Starting from a term with factor 1 saves a product.
     const size_t first = position_of(row, 1.0);
@@ -28,7 +28,7 @@ Regs times(Builder& builder, const Matrix& matrix, const Regs& column) {
 Regs direct_sums(Builder& builder, const TransformWork& work, const Index& tile, const Index& row) {
   const int64_t side = std::ssize(work.matrix);
   const Reg zero = builder.spread(builder.literal({DType::F32, 0}), work.lanes);
-  const Regs sums = each(sequence(side), [&](int64_t) { return builder.variable(zero); });
+  const Regs sums = mapped(sequence(side), [&](int64_t) { return builder.variable(zero); });
   const auto any_is_a_number = [&] {
     std::optional<Reg> any;
     for (int64_t column = 0; column < side; ++column) {
@@ -53,7 +53,7 @@ Regs direct_sums(Builder& builder, const TransformWork& work, const Index& tile,
                    [&](const Index& inner) { add_term(outer, inner); });
     });
   });
-  return each(sums, [&](Reg sum) { return builder.read(sum); });
+  return mapped(sums, [&](Reg sum) { return builder.read(sum); });
 }
 
 /// A transform mixes all of a tile, so one infinity spoils results that by their definition never
@@ -61,11 +61,11 @@ Regs direct_sums(Builder& builder, const TransformWork& work, const Index& tile,
 Regs repaired(Builder& builder, const TransformWork& work, const Index& tile, const Regs& results) {
   const int64_t side = std::ssize(work.matrix);
   Reg total = results[0];
-  for (const Reg result : part(results, 1)) total = builder.apply(Fn::Add, {total, result});
+  for (const Reg result : sublist(results, 1)) total = builder.apply(Fn::Add, {total, result});
   const Reg is_spoilt = builder.apply(
       Fn::Ne, {builder.apply(Fn::Sub, {total, total}), builder.literal_like(total, 0)});
-  const Regs kept =
-      each(results, [&](Reg first) { return builder.variable(builder.spread(first, work.lanes)); });
+  const Regs kept = mapped(
+      results, [&](Reg first) { return builder.variable(builder.spread(first, work.lanes)); });
   builder.when(builder.in_any_lane(is_spoilt), [&] {
     builder.loop(0, builder.hidden(side), 1, 1, [&](const Index& row) {
       const Regs sums = direct_sums(builder, work, tile, row);
@@ -77,7 +77,7 @@ Regs repaired(Builder& builder, const TransformWork& work, const Index& tile, co
       }
     });
   });
-  return each(kept, [&](Reg one) { return builder.read(one); });
+  return mapped(kept, [&](Reg one) { return builder.read(one); });
 }
 
 }  // namespace
@@ -92,8 +92,8 @@ void emit_kernel(Builder& builder, const TransformWork& work) {
         builder.narrow(vector, vectors) * work.lanes + Builder::lane_index(work.lanes);
     const int64_t before = std::ssize(work.matrix[0]);
     const int64_t after = std::ssize(work.matrix);
-    const auto halfway = each(sequence(before), [&](int64_t row) {
-      return times(builder, work.matrix, each(sequence(before), [&](int64_t column) {
+    const auto halfway = mapped(sequence(before), [&](int64_t row) {
+      return times(builder, work.matrix, mapped(sequence(before), [&](int64_t column) {
                      return emit_body(builder, work.element,
                                       {{tile, row * before + column}, work.lanes})[0];
                    }));
@@ -106,8 +106,8 @@ void emit_kernel(Builder& builder, const TransformWork& work) {
       }
     };
     for (int64_t column = 0; column < after; ++column) {
-      const Regs done =
-          times(builder, work.matrix, each(halfway, [&](const Regs& row) { return row[column]; }));
+      const Regs done = times(builder, work.matrix,
+                              mapped(halfway, [&](const Regs& row) { return row[column]; }));
       for (int64_t row = 0; row < after; ++row) results[row * after + column] = done[row];
       if (work.terms.empty()) finish(column);
     }

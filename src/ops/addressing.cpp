@@ -44,7 +44,8 @@ Addressing Addressing::by_arrays(const Shape& tensor,
       indexed.back() - indexed.front() + 1 == std::ssize(indexed) ? indexed.front() : 0;
   const Ints kept = other_dims(std::ssize(tensor), indexed);
   const Shape others = pick(tensor, kept);
-  Addressing points(tensor, concat(concat(part(others, 0, first), common), part(others, first)));
+  Addressing points(tensor,
+                    concat(concat(sublist(others, 0, first), common), sublist(others, first)));
   check_shape(points.shape());
   if (product(points.shape()) == 0) return points;
   for (int64_t i = 0; i < std::ssize(kept); ++i)
@@ -97,7 +98,7 @@ Expr Addressing::put(const Expr& target, const Expr& updates, std::optional<Fn> 
   region.results = {
       fn ? apply(region, *fn == Fn::Add && target.dtype() == DType::Pred ? Fn::Max : *fn, pair)
          : pair[1]};
-  const Ints serial = those(sequence(std::ssize(shape_)), [&](int64_t axis) {
+  const Ints serial = filtered(sequence(std::ssize(shape_)), [&](int64_t axis) {
     return shape_[axis] > 1 && !contains(map_.coordinates, axes_of(shape_)[axis]);
   });
   const Values operands{target.to(dtype).value(),

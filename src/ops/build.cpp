@@ -30,7 +30,7 @@ Expr apply_to_narrow(Fn fn, const Exprs& operands) {
     fail(Fault::Unsupported, "{} of {} is not supported", name(fn), name(dtype));
   }
   const Expr wide =
-      anygpu::apply(fn, each(operands, [](const Expr& x) { return Operand(widened(x)); }));
+      anygpu::apply(fn, mapped(operands, [](const Expr& x) { return Operand(widened(x)); }));
   return is_comparison(fn) ? wide : narrowed(wide, dtype);
 }
 
@@ -164,7 +164,7 @@ Values reduce(Graph& graph, const Values& operands, const Values& starts, Reduce
   }
   std::ranges::sort(how.dims);
   how.ordered = how.ordered || !may_repeat(graph, starts, region);
-  const auto types = each(graph.types(operands), [&](const Type& type) {
+  const auto types = mapped(graph.types(operands), [&](const Type& type) {
     return Type{type.dtype, pick(type.shape, other_dims(type.rank(), how.dims))};
   });
   return graph.add(std::move(how), concat(operands, starts), types, {std::move(region)});

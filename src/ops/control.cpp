@@ -17,7 +17,7 @@ Values loop_while(Graph& graph, const Values& state, const LoopRegion& condition
   const Values before = regions[0].parameters();
   regions[0].results = condition(regions[0], before);
   const Values after = body(regions[1], before);
-  regions[1].results = concat(after, part(before, after.size()));
+  regions[1].results = concat(after, sublist(before, after.size()));
   return graph.add(Loop{}, state, types, std::move(regions));
 }
 
@@ -27,10 +27,10 @@ Values counted_loop(Graph& graph, int64_t trips, const Values& state, const Trip
     return Values{apply(region, Fn::Lt, {in[0], limit})};
   };
   const auto body = [&](Graph& region, const Values& in) {
-    const Values after = trip(region, in[0], part(in, 1));
+    const Values after = trip(region, in[0], sublist(in, 1));
     return concat({apply(region, Fn::Add, {in[0], splat_like(region, in[0], 1)})}, after);
   };
-  return part(
+  return sublist(
       loop_while(graph, concat({splat(graph, {DType::S32, 0}, {})}, state), condition, body), 1);
 }
 
@@ -50,7 +50,7 @@ bool fills_by_rows(const Graph& body, size_t number, Value counter, int64_t trip
       !op->map.guard.always() || body.shape(stack).empty() ||
       !same_structure(node.regions[0], overwriting_region(body.dtype(stack))))
     return false;
-  const Shape row = concat({1}, part(body.shape(stack), 1));
+  const Shape row = concat({1}, sublist(body.shape(stack), 1));
   Coordinates at = axes_of(row);
   at[0] = Index::variable(static_cast<int>(row.size()), {0, trips - 1});
   const Node& position = body.producer(node.operands[2]);

@@ -21,8 +21,8 @@ Shape common_shape(Shape a, const Shape& b) {
 
 /// A trip may give a smaller shape that broadcasts to the state's.
 Values like_state(const Exprs& next, const Exprs& state) {
-  return each(sequence(std::ssize(next)),
-              [&](int64_t i) { return next[i].spread(state[i].shape()).value(); });
+  return mapped(sequence(std::ssize(next)),
+                [&](int64_t i) { return next[i].spread(state[i].shape()).value(); });
 }
 
 }  // namespace
@@ -75,11 +75,11 @@ Expr Expr::positions(int64_t dim) const {
 }
 
 Exprs exprs_of(Graph& graph, const Values& values) {
-  return each(values, [&](Value value) { return Expr(graph, value); });
+  return mapped(values, [&](Value value) { return Expr(graph, value); });
 }
 
 Values values_of(const Exprs& exprs) {
-  return each(exprs, [](const Expr& expr) { return expr.value(); });
+  return mapped(exprs, [](const Expr& expr) { return expr.value(); });
 }
 
 Expr apply(Fn fn, const std::vector<Operand>& operands) {

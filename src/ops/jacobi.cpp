@@ -96,8 +96,9 @@ Exprs orthogonalize(const Exprs& matrices) {
     const Expr turns =
         (magnitude(b) > tolerance * lengths) & matters & !equal(pairs.own, pairs.partner);
     const Rotations rotations = Rotations::of(pairs, squares, b, turns);
-    return concat({state[0] | turns},
-                  each(part(state, 1), [&](const Expr& matrix) { return rotations.turn(matrix); }));
+    return concat({state[0] | turns}, mapped(sublist(state, 1), [&](const Expr& matrix) {
+                    return rotations.turn(matrix);
+                  }));
   };
   const Expr has_turned = diagonal_of(matrices[0]).to(DType::Pred).filled(1);
   const Exprs done = repeat_while(
@@ -105,9 +106,9 @@ Exprs orthogonalize(const Exprs& matrices) {
       [](const Exprs& state) { return state[1] & (state[0] < kMostSweeps); },
       [&](const Exprs& state) {
         return concat({state[0] + 1},
-                      repeat(columns, concat({state[1].filled(0)}, part(state, 2)), round));
+                      repeat(columns, concat({state[1].filled(0)}, sublist(state, 2)), round));
       });
-  return part(done, 2);
+  return sublist(done, 2);
 }
 
 /// For a matrix that is not wide: the values, and if asked, U times them and V.
@@ -119,7 +120,7 @@ Exprs decompose_tall(const Expr& matrix, bool with_vectors) {
   matrices = orthogonalize(matrices);
   const Exprs order = sorted(root(squared_magnitude(matrices[0]).reduced(Fn::Add, {1})), Fn::Max);
   const auto unless_infinite = [&](const Expr& x) { return where(is_finite(largest), x, kNan); };
-  return concat({unless_infinite(order[0] * scale)}, each(matrices, [&](const Expr& turned) {
+  return concat({unless_infinite(order[0] * scale)}, mapped(matrices, [&](const Expr& turned) {
                   return unless_infinite(turned.taken(2, order[1]));
                 }));
 }
@@ -150,7 +151,7 @@ Exprs hermitian_eigenvectors(const Expr& matrix) {
         return (rest > largest_entry(a) * (epsilon(a) / 16)) & (state[0] < kMostSweeps);
       },
       [&](const Exprs& state) {
-        return concat({state[0] + 1}, repeat(matrix.size(2), part(state, 1), round));
+        return concat({state[0] + 1}, repeat(matrix.size(2), sublist(state, 1), round));
       });
   const Exprs order = sorted(real_part(diagonal_of(done[1])), Fn::Min);
   const Expr is_sound = is_finite(largest_entry(whole));

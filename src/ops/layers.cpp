@@ -26,7 +26,7 @@ Expr scalar_parameter(Graph& region, DType dtype) {
 Expr is_less(const Expr& a, const Expr& b) { return (a < b) | (is_nan(b) & !is_nan(a)); }
 
 Ints with_first_two_swapped(size_t rank) {
-  return concat({1, 0}, part(sequence(static_cast<int64_t>(rank)), 2));
+  return concat({1, 0}, sublist(sequence(static_cast<int64_t>(rank)), 2));
 }
 
 Expr convolved(const Expr& input, const Expr& filter, const Convolution& how) {
@@ -75,7 +75,7 @@ Expr log_softmax(const Expr& x, int64_t dim) {
   const Expr ones = apply(Fn::Floor, {term});
   Graph add_pairs;
   const Exprs in =
-      each(sequence(4), [&](int64_t /*i*/) { return scalar_parameter(add_pairs, x.dtype()); });
+      mapped(sequence(4), [&](int64_t /*i*/) { return scalar_parameter(add_pairs, x.dtype()); });
   add_pairs.results = values_of({in[0] + in[2], in[1] + in[3]});
   const Value zero = splat(x.graph(), {x.dtype()}, {});
   const Exprs sums = exprs_of(x.graph(), reduce(x.graph(), values_of({term - ones, ones}),
@@ -195,12 +195,12 @@ Expr PlainConvolution::input_gradient(const Expr& back, const Expr& filter,
     const int64_t high = input[dim] - 1 + window.pad_low - (back.size(dim) - 1) * window.stride;
     how.windows.push_back({window.size, 1, low, high, window.stride, window.dilation});
   }
-  const Shape taps = part(filter.shape(), 2);
+  const Shape taps = sublist(filter.shape(), 2);
   const int64_t features = filter.size(0) / groups;
   const Expr regrouped = filter.reshaped({groups, features, filter.size(1) * product(taps)})
                              .transposed({1, 0, 2})
                              .reshaped(concat({features, input[1]}, taps));
-  return convolved(back, (groups == 1 ? filter : regrouped).reversed(part(plain, 2)), how);
+  return convolved(back, (groups == 1 ? filter : regrouped).reversed(sublist(plain, 2)), how);
 }
 
 Expr PlainConvolution::filter_gradient(const Expr& back, const Expr& input) const {

@@ -68,7 +68,8 @@ Expr as_matrices(const Expr& tensor) {
   const DType dtype = arithmetic_type(tensor.dtype());
   require(is_float(dtype) || is_complex(dtype), "a matrix to factor holds floats");
   const size_t rows = shape.size() - 2;
-  return tensor.to(dtype).reshaped(concat({product(part(shape, 0, rows))}, part(shape, rows)));
+  return tensor.to(dtype).reshaped(
+      concat({product(sublist(shape, 0, rows))}, sublist(shape, rows)));
 }
 
 Expr adjoint(const Expr& matrix) { return conjugate(matrix.transposed({0, 2, 1})); }
@@ -166,7 +167,7 @@ Expr cholesky(const Expr& matrix) {
 
 Expr solve_triangular(const Expr& matrix, const Expr& b, Triangle triangle, Diagonal diagonal) {
   require_square(matrix);
-  require(part(matrix.shape(), 0, 2) == part(b.shape(), 0, 2), "the two sides do not fit");
+  require(sublist(matrix.shape(), 0, 2) == sublist(b.shape(), 0, 2), "the two sides do not fit");
   if (triangle == Triangle::Lower) return solve_lower(matrix, b, diagonal);
   return solve_lower(matrix.reversed({1, 2}), b.reversed({1}), diagonal).reversed({1});
 }

@@ -89,8 +89,8 @@ Value concatenate(Graph& graph, const Values& sources, int64_t dim) {
   require(!sources.empty(), "there is nothing to concatenate");
   if (sources.size() == 1) return sources.front();
   // By halves, so that an element of n parts takes log n decisions.
-  const Value head = concatenate(graph, part(sources, 0, sources.size() / 2), dim);
-  const Value tail = concatenate(graph, part(sources, sources.size() / 2), dim);
+  const Value head = concatenate(graph, sublist(sources, 0, sources.size() / 2), dim);
+  const Value tail = concatenate(graph, sublist(sources, sources.size() / 2), dim);
   Shape shape = graph.shape(head);
   const Shape tail_shape = graph.shape(tail);
   check_dims({dim}, std::ssize(shape));

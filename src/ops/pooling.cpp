@@ -20,7 +20,8 @@ Unfolded unfold(const Shape& input, const std::vector<Window>& windows) {
   const size_t rank = input.size();
   require(windows.size() == rank, "a window needs a size for every dimension");
   Unfolded unfolded;
-  unfolded.shape = unfolded.taps = each(windows, [](const Window& window) { return window.size; });
+  unfolded.shape = unfolded.taps =
+      mapped(windows, [](const Window& window) { return window.size; });
   for (size_t dim = 0; dim < rank; ++dim) {
     check_window(windows[dim]);
     unfolded.shape.push_back(windows[dim].positions(input[dim]));
@@ -46,7 +47,7 @@ struct Covering {
 Covering cover(const Shape& input, const Shape& pooled, const std::vector<Window>& windows) {
   const auto reach = [](const Window& window) { return (window.size - 1) * window.dilation + 1; };
   Covering covering{concat(
-      each(windows, [&](const Window& window) { return ceil_div(reach(window), window.stride); }),
+      mapped(windows, [&](const Window& window) { return ceil_div(reach(window), window.stride); }),
       input)};
   const Coordinates axes = axes_of(covering.shape);
   for (size_t dim = 0; dim < input.size(); ++dim) {
@@ -93,7 +94,7 @@ Value chosen_taps(Graph& graph, Value operand, const Unfolded& unfolded, const G
 /// The dimension along which each window takes all elements up to its own, or from its own on.
 std::optional<int64_t> running_dim(const Shape& input, const std::vector<Window>& windows) {
   const Ints dims =
-      those(sequence(std::ssize(input)), [&](int64_t dim) { return windows[dim] != Window{}; });
+      filtered(sequence(std::ssize(input)), [&](int64_t dim) { return windows[dim] != Window{}; });
   if (dims.size() != 1) return std::nullopt;
   const int64_t size = input[dims[0]];
   const Window& window = windows[dims[0]];
@@ -116,7 +117,7 @@ Values reduce_windows(Graph& graph, const Values& operands, const Values& starts
   if (const auto dim = running_dim(input, windows); dim && may_repeat(graph, starts, region)) {
     const auto in_order = [&](const Values& values) {
       const Ints backwards = windows[*dim].pad_high > 0 ? Ints{*dim} : Ints{};
-      return each(values, [&](Value value) { return reverse(graph, value, backwards); });
+      return mapped(values, [&](Value value) { return reverse(graph, value, backwards); });
     };
     return in_order(running_totals(graph, in_order(operands), starts, *dim, region));
   }
@@ -134,7 +135,7 @@ Value select_and_scatter(Graph& graph, Value operand, Value source, Value start,
   const Shape input = graph.shape(operand);
   const size_t rank = input.size();
   const Unfolded unfolded = unfold(input, windows);
-  const Shape pooled = part(unfolded.shape, rank);
+  const Shape pooled = sublist(unfolded.shape, rank);
   require(graph.shape(source) == pooled, "the source must have an element a window");
   const Value chosen = chosen_taps(graph, operand, unfolded, keep);
 

@@ -62,7 +62,7 @@ Exprs philox(const Expr& key, Exprs words) {
 }
 
 Expr next_state(const Exprs& words) {
-  return joined(each(words, [](const Expr& one) { return one.reshaped({1}); }), 0);
+  return joined(mapped(words, [](const Expr& one) { return one.reshaped({1}); }), 0);
 }
 
 }  // namespace
@@ -88,7 +88,8 @@ Exprs threefry_bits(const Expr& state, const Type& type) {
   if (split == shape.end()) split = std::ranges::max_element(shape);
   const int64_t dim = split - shape.begin();
   const int64_t size = std::exchange(*split, round_up(*split, 2));
-  const Shape half = concat(concat(part(shape, 0, dim), {*split / 2, 1}), part(shape, dim + 1));
+  const Shape half =
+      concat(concat(sublist(shape, 0, dim), {*split / 2, 1}), sublist(shape, dim + 1));
   const Expr bits = joined(threefry(key, count_from(counter, half)), dim + 1).reshaped(shape);
   return {after(half), as_type(bits.sliced(dim, 0, size).reshaped(type.shape), type.dtype)};
 }

@@ -16,10 +16,10 @@ Values short_totals(Graph& graph, const Values& operands, const Values& starts, 
   const Shape shape = graph.shape(operands[0]);
   const Shape terms = concat({shape[dim]}, shape);
   const Coordinates axes = axes_of(terms);
-  IndexMap map{part(axes, 1)};
+  IndexMap map{sublist(axes, 1)};
   map.guard.below(axes[0], map.coordinates[dim] + 1);
   map.coordinates[dim] = axes[0];
-  const Values views = each(sequence(std::ssize(operands)), [&](int64_t i) {
+  const Values views = mapped(sequence(std::ssize(operands)), [&](int64_t i) {
     return view(graph, operands[i], terms, map, starts.at(i));
   });
   return reduce(graph, views, starts, {.dims = {0}, .ordered = true}, region);
@@ -44,27 +44,27 @@ Values running_totals(Graph& graph, const Values& operands, const Values& starts
   if (shape.at(dim) <= kBlock) return short_totals(graph, operands, starts, dim, region);
 
   // Totals within blocks; then those of the blocks' last elements, which are added to the next.
-  const int64_t outer = product(part(shape, 0, dim));
-  const int64_t inner = product(part(shape, dim + 1));
+  const int64_t outer = product(sublist(shape, 0, dim));
+  const int64_t inner = product(sublist(shape, dim + 1));
   const int64_t blocks = ceil_div(shape[dim], kBlock);
   const Shape cut{outer, blocks, kBlock, inner};
   const int64_t excess = blocks * kBlock - shape[dim];
   const Ints all = sequence(std::ssize(operands));
-  const Values blocked = each(all, [&](int64_t i) {
+  const Values blocked = mapped(all, [&](int64_t i) {
     const Value flat = reshape(graph, operands[i], {outer, shape[dim], inner});
     return reshape(graph, pad(graph, flat, {{}, {0, excess}, {}}, starts.at(i)), cut);
   });
   const Values within = short_totals(graph, blocked, starts, 2, region);
   const Values lasts =
-      each(within, [&](Value v) { return slice_dim(graph, v, 2, kBlock - 1, kBlock); });
+      mapped(within, [&](Value v) { return slice_dim(graph, v, 2, kBlock - 1, kBlock); });
   const Values across = running_totals(graph, lasts, starts, 1, region);
-  const Values before = each(all, [&](int64_t i) {
+  const Values before = mapped(all, [&](int64_t i) {
     return broadcast(graph, pad(graph, across[i], {{}, {1, -1}, {}, {}}, starts[i]), cut,
                      sequence(4));
   });
   const std::optional<Values> totals = apply_region(graph, region, concat(before, within));
   if (!totals) fail(Fault::Unsupported, "a running total may hold only arithmetic");
-  return each(*totals, [&](Value v) {
+  return mapped(*totals, [&](Value v) {
     const Value flat = reshape(graph, v, {outer, blocks * kBlock, inner});
     return reshape(graph, slice_dim(graph, flat, 1, 0, shape[dim]), shape);
   });

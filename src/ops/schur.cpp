@@ -110,7 +110,7 @@ Exprs general_eigenvectors(const Expr& matrix) {
                       normalized(matrix_product(done[1], triangle_vectors(t)))};
   const Expr nan = largest.filled(std::numeric_limits<double>::quiet_NaN());
   const Expr is_sound = is_finite(largest) & (last_open_row(t) <= 0);
-  return each(results, [&](const Expr& x) { return where(is_sound, x, complex_of(nan, nan)); });
+  return mapped(results, [&](const Expr& x) { return where(is_sound, x, complex_of(nan, nan)); });
 }
 
 }  // namespace anygpu

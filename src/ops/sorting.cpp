@@ -31,7 +31,7 @@ Values exchange(Graph& graph, const Values& tensors, Value mask, int64_t dim, co
   IndexMap map{axes_of(shape), {}, {{0, shape[dim] - 1}}};
   map.coordinates[dim] = Index::variable(static_cast<int>(shape.size()), map.dynamic[0]);
   const Values theirs =
-      each(tensors, [&](Value v) { return view(graph, v, shape, map, std::nullopt, {partner}); });
+      mapped(tensors, [&](Value v) { return view(graph, v, shape, map, std::nullopt, {partner}); });
 
   const auto precedes = [&](const Values& first, const Values& second) {
     Values arguments;
@@ -51,8 +51,9 @@ Values exchange(Graph& graph, const Values& tensors, Value mask, int64_t dim, co
   const Value exists =
       apply(graph, Fn::Lt, {partner, splat_like(graph, partner, static_cast<double>(shape[dim]))});
   const Value swaps = apply(graph, Fn::And, {misplaced, exists});
-  return each(sequence(std::ssize(tensors)),
-              [&](int64_t i) { return apply(graph, Fn::Select, {swaps, theirs[i], tensors[i]}); });
+  return mapped(sequence(std::ssize(tensors)), [&](int64_t i) {
+    return apply(graph, Fn::Select, {swaps, theirs[i], tensors[i]});
+  });
 }
 
 }  // namespace
@@ -71,9 +72,9 @@ Values sort(Graph& graph, const Values& operands, int64_t dim, const Graph& befo
   const Values sorted = counted_loop(
       graph, std::ssize(masks), state, [&](Graph& body, Value stage, const Values& in) {
         const Value mask = reshape(body, dynamic_slice(body, in.back(), {stage}, {1}), {});
-        return exchange(body, part(in, 0, in.size() - 1), mask, dim, before);
+        return exchange(body, sublist(in, 0, in.size() - 1), mask, dim, before);
       });
-  return part(sorted, 0, operands.size());
+  return sublist(sorted, 0, operands.size());
 }
 
 }  // namespace anygpu

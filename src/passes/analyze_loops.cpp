@@ -49,7 +49,7 @@ Ints states_in_use(const Draft& loop) {
       use(region.results[i]);
     }
   }
-  const Ints used = those(sequence(std::ssize(is_used)), [&](int64_t i) {
+  const Ints used = filtered(sequence(std::ssize(is_used)), [&](int64_t i) {
     return is_used[i] || !is_invariant(loop.regions[1], i);
   });
   return used.empty() ? Ints{0} : used;

@@ -17,7 +17,7 @@ Graph erase_encodings(Graph graph) {
   // Values keep their numbers.
   Graph erased;
   for (Node node : graph.nodes()) {
-    const std::vector<Type> types = each(graph.types(node.results), stored_as);
+    const std::vector<Type> types = mapped(graph.types(node.results), stored_as);
     if (auto* op = std::get_if<Splat>(&node.op)) op->value.dtype = types[0].dtype;
     if (auto* op = std::get_if<Constant>(&node.op); op != nullptr && op->tensor->type != types[0]) {
       op->tensor = std::make_shared<Tensor>(Tensor{types[0], op->tensor->bytes});
@@ -26,7 +26,7 @@ Graph erase_encodings(Graph graph) {
     if (node.is<Parameter>()) {
       erased.add_parameter(types[0]);
     } else {
-      erased.add(node.op, node.operands, types, each(node.regions, erase_encodings));
+      erased.add(node.op, node.operands, types, mapped(node.regions, erase_encodings));
     }
   }
   erased.results = graph.results;

@@ -28,7 +28,7 @@ bool is_worth_flattening(const Graph& graph, const Draft& branch, const DevicePr
 
 Values select_among_regions(Graph& graph, const Draft& branch) {
   const Value selector = branch.operands[0];
-  const Values arguments = part(branch.operands, 1);
+  const Values arguments = sublist(branch.operands, 1);
   Values results = inline_call(graph, branch.regions.back(), arguments);
   for (size_t number = 0; number + 1 < branch.regions.size(); ++number) {
     const Value is_named =

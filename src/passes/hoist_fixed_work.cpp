@@ -40,8 +40,8 @@ Graph hoist_fixed_work(const Graph& graph, int fixed, Graph& preparation) {
     const Node& node = graph.producer(value);
     return behind[value] > 0 && !node.is<Parameter>() && !is_free(graph, node);
   };
-  const Values kept = those(ancestors(graph, graph.results, is_kept), is_kept);
-  preparation = subgraph(graph, part(graph.parameters(), 0, fixed), kept);
+  const Values kept = filtered(ancestors(graph, graph.results, is_kept), is_kept);
+  preparation = subgraph(graph, sublist(graph.parameters(), 0, fixed), kept);
   return subgraph(graph, concat(graph.parameters(), kept), graph.results);
 }
 

@@ -37,17 +37,17 @@ class Hoister {
     for (const Type& type : loop_.types) body_.add_parameter(type);
     copy_body();
     body_.results =
-        concat(pick(renamed_, old_.results), part(body_.parameters(), loop_.types.size()));
+        concat(pick(renamed_, old_.results), sublist(body_.parameters(), loop_.types.size()));
     const Ints totals =
-        those(sequence(std::ssize(loop_.types)), [&](int64_t i) { return defer_total(i); });
+        filtered(sequence(std::ssize(loop_.types)), [&](int64_t i) { return defer_total(i); });
     if (totals.empty() && state_.size() == loop_.types.size()) return std::nullopt;
 
     Graph condition = loop_.regions[0];
-    for (const Value extra : part(state_, loop_.types.size()))
+    for (const Value extra : sublist(state_, loop_.types.size()))
       condition.add_parameter(outer_.type(extra));
     const Values after = outer_.add(loop_.op, state_, outer_.types(state_), {condition, body_});
     for (const auto& [value, number] : stashes_) stacks_[value] = after[number];
-    Values results = part(after, 0, loop_.types.size());
+    Values results = sublist(after, 0, loop_.types.size());
     for (size_t i = 0; i < results.size(); ++i) {
       if (body_.results[i] == body_.parameters()[i]) results[i] = state_[i];
     }
@@ -165,9 +165,9 @@ class Hoister {
     while (commutes_with_sums(old_.producer(term))) term = old_.producer(term).operands[0];
     const Node& node = old_.producer(term);
     if (!is_sum(node) && !(node.is<Contraction>() && is_short(node))) return false;
-    const Values factors = each(part(node.operands, 0, is_sum(node) ? 1 : 2),
-                                [&](Value v) { return before_widening(v); });
-    if (!take_room(those(factors, [&](Value v) { return !stashes_.contains(v); }))) return false;
+    const Values factors = mapped(sublist(node.operands, 0, is_sum(node) ? 1 : 2),
+                                  [&](Value v) { return before_widening(v); });
+    if (!take_room(filtered(factors, [&](Value v) { return !stashes_.contains(v); }))) return false;
     for (const Value factor : factors) {
       if (known_[factor] != Known::InItsTrip || !stashes_.emplace(factor, state_.size()).second)
         continue;
@@ -185,7 +185,7 @@ class Hoister {
     if (node.is<Contraction>()) return product_of_stacks(node, true);
     if (const auto* op = node.as<Reduce>()) {
       return sum(outer_, stack_of(node.operands[0]),
-                 concat({0}, each(op->dims, [](int64_t dim) { return dim + 1; })));
+                 concat({0}, mapped(op->dims, [](int64_t dim) { return dim + 1; })));
     }
     // Conversions are left out: one trip's term may fit a 16-bit float where the total does not.
     const Value inner = total_of(node.operands[0]);
@@ -223,17 +223,17 @@ class Hoister {
     if (const auto* op = node.as<Parameter>()) {
       if (std::cmp_equal(op->number, counter_)) return iota(outer_, type, at[0]);
       return broadcast(outer_, loop_.operands[op->number], type.shape,
-                       part(sequence(type.rank()), 1));
+                       sublist(sequence(type.rank()), 1));
     }
-    const Values operands = each(node.operands, [&](Value operand) { return stack_of(operand); });
+    const Values operands = mapped(node.operands, [&](Value operand) { return stack_of(operand); });
     const auto* op = node.as<View>();
     if (op == nullptr) return outer_.add(node.op, operands, type);
     for (const Range range : op->map.dynamic)
       at.push_back(Index::variable(static_cast<int>(at.size()), range));
-    const Coordinates inner = each(
-        op->map.coordinates, [&](const Index& index) { return index.substitute(part(at, 1)); });
+    const Coordinates inner = mapped(
+        op->map.coordinates, [&](const Index& index) { return index.substitute(sublist(at, 1)); });
     return outer_.add(
-        View{{concat({at[0]}, inner), op->map.guard.substitute(part(at, 1)), op->map.dynamic}},
+        View{{concat({at[0]}, inner), op->map.guard.substitute(sublist(at, 1)), op->map.dynamic}},
         operands, type);
   }
 

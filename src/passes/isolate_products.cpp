@@ -13,7 +13,7 @@ Value copy_access(const Graph& graph, Value value, Graph& alone) {
       view != nullptr && view->map.dynamic.empty() && graph.splat_value(node.operands[1]);
   if (!node.is<Splat>() && !is_widening && !is_plain) return alone.add_parameter(graph.type(value));
   const Values operands =
-      each(node.operands, [&](Value v) { return copy_access(graph, v, alone); });
+      mapped(node.operands, [&](Value v) { return copy_access(graph, v, alone); });
   // Any fill but zero could make the sums inexact.
   if (node.is<Splat>()) return alone.add(Splat{{graph.dtype(value), 0}}, {}, graph.type(value));
   return alone.add(node.op, operands, graph.type(value));
@@ -34,7 +34,7 @@ void collect(const Graph& graph, int64_t repeats, std::map<ProductSize, Isolated
     product.count += repeats;
     if (!product.graph.results.empty()) continue;
     const Values operands =
-        each(node.operands, [&](Value v) { return copy_access(graph, v, product.graph); });
+        mapped(node.operands, [&](Value v) { return copy_access(graph, v, product.graph); });
     product.graph.results = {product.graph.add(*op, operands, graph.type(node.results[0]))};
   }
 }

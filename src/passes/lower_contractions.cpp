@@ -20,7 +20,7 @@ Storage storage_behind(const Graph& graph, Value value, const Ints& labels) {
     if (const auto* op = node->as<View>()) {
       if (!op->map.dynamic.empty()) break;
       coordinates =
-          each(op->map.coordinates, [&](const Index& at) { return at.substitute(coordinates); });
+          mapped(op->map.coordinates, [&](const Index& at) { return at.substitute(coordinates); });
     }
     value = node->operands[0];
   }
@@ -42,7 +42,7 @@ Value sum_of_products(Graph& graph, const MatrixForm& form, const Shape& result)
                                  : concat(form.k.labels, form.result_labels);
   const Shape shape = along_rows ? concat(result, form.k.shape) : concat(form.k.shape, result);
   const auto dims = [&](const Ints& some) {
-    return each(some, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
+    return mapped(some, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
   };
   Value terms = apply(graph, Fn::Mul,
                       {broadcast(graph, form.rows, shape, dims(form.row_labels)),
@@ -61,7 +61,7 @@ std::optional<Value> with_packed_columns(Graph& graph, const MatrixForm& form, D
   const bool is_unfolded = graph.elements(form.columns) > 2 * storage.elements;
   if (storage.fastest_label == form.n.labels.back() || is_unfolded) return std::nullopt;
   const Ints labels = concat(concat(form.b.labels, form.k.labels), form.n.labels);
-  const Value moved = transpose(graph, form.columns, each(labels, [&](int64_t label) {
+  const Value moved = transpose(graph, form.columns, mapped(labels, [&](int64_t label) {
                                   return int64_t{position_of(form.column_labels, label)};
                                 }));
   const Value packed = graph.add(Materialize{}, {moved}, graph.type(moved));

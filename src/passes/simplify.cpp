@@ -33,14 +33,14 @@ bool equals(const Graph& graph, Value value, double number) {
 
 Replacement drop_empty(Graph& graph, const Draft& draft) {
   const auto zeros = [&] {
-    return each(draft.types, [&](const Type& t) { return splat(graph, {t.dtype, 0}, t.shape); });
+    return mapped(draft.types, [&](const Type& t) { return splat(graph, {t.dtype, 0}, t.shape); });
   };
   if (draft.is<Splat>() || draft.is_control()) return std::nullopt;
   if (draft.types[0].elements() == 0) return zeros();
   if (draft.operands.empty() || graph.elements(draft.operands[0]) > 0) return std::nullopt;
   if (!draft.is<Reduce>()) return draft.is<Convolution, Contraction>() ? zeros() : Replacement();
-  return each(part(draft.operands, draft.types.size()),
-              [&](Value start) { return broadcast(graph, start, draft.types[0].shape); });
+  return mapped(sublist(draft.operands, draft.types.size()),
+                [&](Value start) { return broadcast(graph, start, draft.types[0].shape); });
 }
 
 Value constant_or_splat(Graph& graph, Tensor tensor) {
@@ -55,7 +55,7 @@ Replacement fold(Graph& graph, const Draft& draft) {
   const auto all_are = [&](auto test) { return std::ranges::all_of(draft.operands, test); };
   const auto* elementwise = draft.as<Elementwise>();
   if (elementwise != nullptr && all_are([&](Value v) { return graph.producer(v).is<Splat>(); })) {
-    const auto scalars = each(draft.operands, [&](Value v) { return *graph.splat_value(v); });
+    const auto scalars = mapped(draft.operands, [&](Value v) { return *graph.splat_value(v); });
     const Type& type = draft.types[0];
     return Values{splat(graph, evaluate(elementwise->fn, type.dtype, scalars), type.shape)};
   }
@@ -64,11 +64,11 @@ Replacement fold(Graph& graph, const Draft& draft) {
       })) {
     return std::nullopt;
   }
-  const auto operands = each(draft.operands, [&](Value v) {
+  const auto operands = mapped(draft.operands, [&](Value v) {
     return interpret_node(graph.producer(v).op, {}, {graph.type(v)}, {})[0];
   });
-  return each(interpret_node(draft.op, operands, draft.types, draft.regions),
-              [&](const Tensor& tensor) { return constant_or_splat(graph, tensor); });
+  return mapped(interpret_node(draft.op, operands, draft.types, draft.regions),
+                [&](const Tensor& tensor) { return constant_or_splat(graph, tensor); });
 }
 
 Value before_conversions(const Graph& graph, Value value) {
@@ -148,10 +148,10 @@ class Simplifier {
     }
     if (const auto inner = plain_map(graph, source)) {
       IndexMap both = map;
-      both.coordinates =
-          each(inner->coordinates, [&](const Index& at) { return at.substitute(map.coordinates); });
+      both.coordinates = mapped(inner->coordinates,
+                                [&](const Index& at) { return at.substitute(map.coordinates); });
       return view(graph, source_of(graph, source), type.shape, both, draft.operands[1],
-                  part(draft.operands, 2));
+                  sublist(draft.operands, 2));
     }
     if (!is_plain(map) || contains(shared_products_, graph.type(before_conversions(graph, source))))
       return std::nullopt;
@@ -229,7 +229,7 @@ class Simplifier {
       small = shape;
     }
     if (!shared || product(small) >= type.elements()) return std::nullopt;
-    const Values sources = each(draft.operands, [&](Value operand) {
+    const Values sources = mapped(draft.operands, [&](Value operand) {
       const auto scalar = graph.splat_value(operand);
       return scalar ? splat(graph, *scalar, small) : source_of(graph, operand);
     });
@@ -242,8 +242,9 @@ class Simplifier {
     if (graph.elements(draft.operands[0]) != product(shape)) return std::nullopt;
     const size_t count = draft.types.size();
     const Values arguments = concat(
-        each(part(draft.operands, count), [&](Value v) { return broadcast(graph, v, shape); }),
-        each(part(draft.operands, 0, count), [&](Value v) { return reshape(graph, v, shape); }));
+        mapped(sublist(draft.operands, count), [&](Value v) { return broadcast(graph, v, shape); }),
+        mapped(sublist(draft.operands, 0, count),
+               [&](Value v) { return reshape(graph, v, shape); }));
     return apply_region(graph, draft.regions[0], arguments);
   }
 

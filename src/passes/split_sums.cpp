@@ -37,7 +37,7 @@ std::optional<Values> split_reduction(Graph& graph, const Draft& draft, const Re
   const int64_t length = reduction_part_length(shape, op, device);
   if (length == product(pick(shape, op.dims))) return std::nullopt;
   const bool along_rows = reduces_rows(shape, op.dims);
-  const Values starts = part(draft.operands, count);
+  const Values starts = sublist(draft.operands, count);
   Values cuts;
   for (size_t i = 0; i < count; ++i) {
     cuts.push_back(cut(graph, draft.operands[i], op.dims, length, along_rows, starts[i]));
@@ -56,7 +56,7 @@ std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const 
   const int64_t parts = std::ranges::max(concat(op.lhs, op.rhs)) + 1;
   const auto cut_operand = [&](Value operand, Ints& labels) {
     const Ints summed =
-        each(form.k.labels, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
+        mapped(form.k.labels, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
     const Ints others = pick(labels, other_dims(std::ssize(labels), summed));
     labels = concat(concat({parts}, others), {parts + 1});
     return cut(graph, operand, summed, length, true, std::nullopt);
@@ -65,7 +65,7 @@ std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const 
   const Index term = Index::axis(static_cast<int>(parts), ceil_div(size.k, length)) * length +
                      Index::axis(static_cast<int>(parts + 1), length);
   const Shape shape = draft.types[0].shape;
-  const Coordinates results = each(sequence(std::ssize(shape)), [&](int64_t dim) {
+  const Coordinates results = mapped(sequence(std::ssize(shape)), [&](int64_t dim) {
     return Index::axis(static_cast<int>(op.result[dim]), shape[dim]);
   });
   partial.counted = guard_at(op.counted, concat(op.result, form.k.labels),
@@ -93,14 +93,14 @@ std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scat
   Shape shape = concat({parts}, from);
   shape[dim + 1] = ceil_div(from[dim], parts);
   const Coordinates axes = axes_of(shape);
-  IndexMap dealt{part(axes, 1)};
+  IndexMap dealt{sublist(axes, 1)};
   dealt.coordinates[dim] = axes[dim + 1] * parts + axes[0];
   dealt.guard.below(dealt.coordinates[dim], from[dim]);
   Coordinates at = dealt.coordinates;
   for (const Range range : op.map.dynamic)
     at.push_back(Index::variable(static_cast<int>(at.size()) + 1, range));
   Scatter partial{{{axes[0]}, op.map.guard.substitute(at).also(dealt.guard), op.map.dynamic},
-                  each(op.serial_dims, [](int64_t serial) { return serial + 1; })};
+                  mapped(op.serial_dims, [](int64_t serial) { return serial + 1; })};
   for (const Index& index : op.map.coordinates)
     partial.map.coordinates.push_back(index.substitute(at));
 
@@ -108,7 +108,7 @@ std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scat
   // Adding a negative zero changes nothing, not even a zero's sign.
   const Scalar nothing = Scalar::of(type.dtype, -0.0);
   Values operands{splat(graph, nothing, wide.shape)};
-  for (const Value operand : part(draft.operands, 1))
+  for (const Value operand : sublist(draft.operands, 1))
     operands.push_back(view(graph, operand, shape, dealt));
   const Values sums = graph.add(partial, operands, {wide}, draft.regions);
   const Value total = reduce(graph, sums, {splat(graph, nothing, {})}, {{0}}, draft.regions[0])[0];

@@ -36,7 +36,7 @@ int64_t copy_tuning(const std::filesystem::path& from, const std::filesystem::pa
 
 }  // namespace
 
-std::vector<Record> devices() { return each(backend::discover_devices(), describe); }
+std::vector<Record> devices() { return mapped(backend::discover_devices(), describe); }
 
 int choose_device(const std::string& request) {
   return anygpu::choose_device(backend::discover_devices(), request);
@@ -54,7 +54,7 @@ std::vector<Record> self_test(int index, bool must_pass) {
       anygpu::self_test(with_requested_limits(backend::discover_devices().at(index)),
                         DiskCache::default_folder(), Coverage::All);
   if (must_pass) trusted_profile(test);
-  return each(test.verdicts, [](const Verdict& verdict) {
+  return mapped(test.verdicts, [](const Verdict& verdict) {
     return Record{
         {"check", verdict.check}, {"problem", verdict.problem}, {"dropped", verdict.dropped}};
   });
@@ -136,7 +136,7 @@ Record stats() {
 
 std::vector<Record> take_timed_launches() {
   if (open_devices().empty()) return {};
-  return each(shared_device().take_timed_launches(), [](const TimedLaunch& launch) {
+  return mapped(shared_device().take_timed_launches(), [](const TimedLaunch& launch) {
     const auto [start, end] = launch.event->times();
     return Record{{"program", launch.program},
                   {"kernel", launch.kernel},
@@ -191,7 +191,7 @@ std::vector<Record> kernels_for(const std::string& bytecode, const std::string& 
       profile.empty() ? *shared_devices()[0].backend : *backend::all()[0];
   const Plan plan = compile(stablehlo::import_program(bytecode),
                             profile.empty() ? shared_devices()[0].profile : known_profile(profile));
-  return each(plan.kernels, [&](const NamedKernel& kernel) {
+  return mapped(plan.kernels, [&](const NamedKernel& kernel) {
     const backend::Source source = printer.print(kernel);
     return Record{{"name", source.name},
                   {"source", printer.program_text({source})},

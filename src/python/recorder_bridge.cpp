@@ -72,7 +72,7 @@ void check() { recorder().check(); }
 void start_timing() { recorder().start_timing(); }
 
 std::vector<Record> stop_timing() {
-  return each(recorder().stop_timing(), [](const lazy::Timeline::Launch& launch) {
+  return mapped(recorder().stop_timing(), [](const lazy::Timeline::Launch& launch) {
     const auto [start, end] = launch.timed.event->times();
     return Record{{"kernel", launch.timed.kernel},           {"op", launch.op},
                   {"recorded_ns", launch.recorded_ns},       {"queued_ns", launch.timed.queued_ns},

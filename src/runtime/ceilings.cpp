@@ -21,8 +21,8 @@ double arithmetic_ceiling(Device& device) {
   const Index position = b.group_id(groups) * items + b.item_id(items);
   const Reg seed = b.spread(b.cast(Fn::Convert, b.emit(position), DType::F32), lanes);
   const Reg half = b.literal_like(seed, 0.5);
-  const Regs sums = each(sequence(chains), [&](int64_t chain) {
-    return b.variable(b.pack(each(sequence(lanes), [&](int64_t lane) {
+  const Regs sums = mapped(sequence(chains), [&](int64_t chain) {
+    return b.variable(b.pack(mapped(sequence(lanes), [&](int64_t lane) {
       return b.literal_like(seed, static_cast<double>(chain * lanes + lane));
     })));
   });

@@ -39,7 +39,7 @@ bool matches(const DeviceInfo& device, int64_t index, const std::string& request
 int best_match(const std::vector<DeviceInfo>& devices, std::string_view request) {
   const std::string wanted = lower_case(trim(request));
   const Ints all = sequence(std::ssize(devices));
-  const Ints found = those(all, [&](int64_t i) { return matches(devices[i], i, wanted); });
+  const Ints found = filtered(all, [&](int64_t i) { return matches(devices[i], i, wanted); });
   if (!found.empty()) {
     return static_cast<int>(std::ranges::max(found, {}, [&](int64_t i) {
       return std::tuple(devices[i].is_gpu, !devices[i].is_integrated,
@@ -115,7 +115,8 @@ std::string requested_device() {
 const std::vector<DeviceInfo>& shared_devices() {
   static const std::vector<DeviceInfo> chosen = [] {
     const std::vector<DeviceInfo> devices = backend::discover_devices();
-    return each(pick(devices, choose_devices(devices, requested_device())), with_requested_limits);
+    return mapped(pick(devices, choose_devices(devices, requested_device())),
+                  with_requested_limits);
   }();
   return chosen;
 }
@@ -134,7 +135,7 @@ Device& shared_device(int number) {
 
 std::vector<Device*> open_devices() {
   const std::scoped_lock lock(opened().mutex);
-  return each(opened().devices, [](const auto& entry) { return entry.second; });
+  return mapped(opened().devices, [](const auto& entry) { return entry.second; });
 }
 
 }  // namespace anygpu

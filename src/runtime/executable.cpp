@@ -26,7 +26,7 @@ void tell_of_emulation(const Graph& graph, const DeviceProfile& device) {
 
 void show_if_asked(const std::string& name, Plan plan, const backend::Backend& backend) {
   const auto sources =
-      each(plan.kernels, [&](const auto& kernel) { return backend.print(kernel); });
+      mapped(plan.kernels, [&](const auto& kernel) { return backend.print(kernel); });
   for (size_t i = 0; i < sources.size(); ++i) plan.kernels[i].name = sources[i].name;
   if (debugging("kernels")) say(text("kernels of {}:\n{}", name, backend.program_text(sources)));
   if (debugging("plan")) say(text("plan of {}:\n{}", name, show(plan)));

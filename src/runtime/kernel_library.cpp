@@ -39,8 +39,8 @@ std::vector<BuiltKernelPtr> KernelLibrary::get(const std::vector<NamedKernel>& k
       missing.push_back(std::move(printed));
   }
   build_in_batches(missing, built);
-  auto found =
-      each(kernels, [&](const NamedKernel& kernel) { return built_.at(names_.at(kernel.digest)); });
+  auto found = mapped(
+      kernels, [&](const NamedKernel& kernel) { return built_.at(names_.at(kernel.digest)); });
   if (built_.size() > kMostKernels)
     std::erase_if(built_, [](const auto& entry) { return entry.second.use_count() == 1; });
   if (names_.size() > 4 * std::max(built_.size(), kMostKernels)) names_.clear();
@@ -52,7 +52,7 @@ void KernelLibrary::build_in_batches(const std::vector<Printed>& kernels,
   // A driver's build cannot be stopped, so each is sized to take about a second.
   for (size_t first = 0; first < kernels.size();) {
     stop_if_interrupted();
-    const std::vector<Printed> batch = part(kernels, first, first + batch_size_);
+    const std::vector<Printed> batch = sublist(kernels, first, first + batch_size_);
     const auto start = std::chrono::steady_clock::now();
     build(batch);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
@@ -87,7 +87,7 @@ void KernelLibrary::build(const std::vector<Printed>& kernels) {
   modules.reserve(programs.size());
   for (const auto& program : programs) {
     modules.push_back(std::async(modules.empty() ? std::launch::deferred : std::launch::async, [&] {
-      return context_.build(each(program, [](const Printed& one) { return one.source; }));
+      return context_.build(mapped(program, [](const Printed& one) { return one.source; }));
     }));
   }
   for (size_t i = 0; i < programs.size(); ++i) {

@@ -104,17 +104,18 @@ struct CheckMaker {
   }
 
   Check operator()(const Variant::Attention& variant) const {
-    const SweepSize& size = variant.size;
+    const AttentionSize& size = variant.size;
     const DType dtype = stored_type(size.operands);
     // Narrow operands round each weight.
     const double tolerance = size.operands == Operands::Float32 ? 1e-4 : 5e-2;
     std::vector<std::string> suspects{kFusedAttention};
-    if (const auto tile = sweep_tile(size, device); tile && tile->on_units())
+    if (const auto tile = attention_tile(size, device); tile && tile->on_units())
       suspects.insert(suspects.begin(), kMatrixUnits);
     return make_check(name, suspects, tolerance, [&](const Input& input) {
       constexpr int64_t length = 72;
       const auto sides = [&](const Ints& widths) {
-        return each(widths, [&](int64_t n) { return input(dtype, {1, length, n}).to(DType::F32); });
+        return mapped(widths,
+                      [&](int64_t n) { return input(dtype, {1, length, n}).to(DType::F32); });
       };
       Exprs operands = sides(size.depths);
       operands = concat(operands, sides(size.depths));
@@ -122,22 +123,22 @@ struct CheckMaker {
       Graph& graph = operands[0].graph();
 
       Graph region;
-      const Exprs scores = each(size.depths, [&](int64_t depth) {
+      const Exprs scores = mapped(size.depths, [&](int64_t depth) {
         return Expr(region, region.add_parameter({DType::F32, {}})) *
                (1.0 / static_cast<double>(depth));
       });
       const Expr weight = variant.is_softmax ? scores[0].filled(1) : scores[0] + scores.back();
       region.results = Values(size.widths.size(), weight.to(dtype).value());
-      auto types = each(size.widths, [](int64_t n) { return Type{DType::F32, {1, length, n}}; });
+      auto types = mapped(size.widths, [](int64_t n) { return Type{DType::F32, {1, length, n}}; });
       if (variant.is_softmax) {
         region.results.push_back((scores[0] * 4).value());
         types.resize(3, {DType::F32, {1, length}});
       }
-      const Sweep sweep{.products = static_cast<int>(size.depths.size()),
-                        .sums = static_cast<int>(size.widths.size()),
-                        .is_softmax = variant.is_softmax,
-                        .precision = precision_for(size.operands)};
-      const Values span = each(Ints{0, 2}, [&](int64_t block) {
+      const FlashAttention sweep{.products = static_cast<int>(size.depths.size()),
+                                 .sums = static_cast<int>(size.widths.size()),
+                                 .is_softmax = variant.is_softmax,
+                                 .precision = precision_for(size.operands)};
+      const Values span = mapped(Ints{0, 2}, [&](int64_t block) {
         return splat(graph, Scalar::of_integer(DType::S32, block), {1, 2});
       });
       return exprs_of(graph, graph.add(sweep, concat(span, values_of(operands)), types, {region}));
@@ -166,8 +167,8 @@ std::vector<Check> basic_checks() {
                      }),
           // A compiler knows more of the addresses where there is one row.
           make_check("rows", {kSubgroups, kVectors, kLocalMemory}, 1e-4, [](const Input& input) {
-            return each(std::vector<Shape>{{24, 200}, {1, 768}, {1, 4096}},
-                        [&](const Shape& shape) { return softmax(input(DType::F32, shape)); });
+            return mapped(std::vector<Shape>{{24, 200}, {1, 768}, {1, 4096}},
+                          [&](const Shape& shape) { return softmax(input(DType::F32, shape)); });
           })};
 }
 
@@ -176,8 +177,8 @@ Check check_for(const Variant& variant, const DeviceProfile& device) {
 }
 
 std::vector<Variant> usual_variants(const DeviceProfile& device) {
-  auto variants = each(std::array{DType::S8, DType::S64, DType::F16, DType::F64},
-                       [](DType dtype) { return Variant{Variant::Arithmetic{dtype}}; });
+  auto variants = mapped(std::array{DType::S8, DType::S64, DType::F16, DType::F64},
+                         [](DType dtype) { return Variant{Variant::Arithmetic{dtype}}; });
   if (!device.avoids(kWinograd)) variants.push_back({Variant::Winograd{}});
   for (const Operands operands : {Operands::Float32, Operands::Float16, Operands::BFloat16,
                                   Operands::TensorFloat32, Operands::LooseFloat16}) {
@@ -189,8 +190,9 @@ std::vector<Variant> usual_variants(const DeviceProfile& device) {
     for (const TileChoice& large :
          ranked_choices({1, 4096, 4096, 4096, operands}, Splitting::Done, device))
       add_once(variants, {Variant::Product{large.tile, operands}});
-    const SweepSize size{.depths = {16}, .widths = {16}, .operands = operands};
-    if (!is_loose && sweep_tile(size, device)) variants.push_back({Variant::Attention{size, true}});
+    const AttentionSize size{.depths = {16}, .widths = {16}, .operands = operands};
+    if (!is_loose && attention_tile(size, device))
+      variants.push_back({Variant::Attention{size, true}});
   }
   return variants;
 }

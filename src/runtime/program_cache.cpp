@@ -25,15 +25,15 @@ int64_t estimate_bytes(const Program& program, const LoadedPlan& loaded) {
 
 }  // namespace
 
-CachedProgram::CachedProgram(Device& device, Program program, bool is_one_of_many)
-    : device_(device), program_(std::move(program)), is_one_of_many_(is_one_of_many) {
+CachedProgram::CachedProgram(Device& device, Program program, bool is_dynamic)
+    : device_(device), program_(std::move(program)), is_dynamic_(is_dynamic) {
   start();
 }
 
 Strategy CachedProgram::strategy() const {
   Strategy chosen = requested_strategy();
   chosen.tuned = device_.tuner().tiles();
-  if (is_one_of_many_) chosen = chosen.for_many_shapes();
+  if (is_dynamic_) chosen = chosen.for_dynamic_shapes();
   return is_short_of_memory_ ? chosen.for_less_memory() : chosen;
 }
 
@@ -44,7 +44,7 @@ void CachedProgram::start() {
                                  device_.profile().name));
     executable_ = std::make_shared<Executable>(device_, program_, strategy());
   }
-  if (is_one_of_many_) return;
+  if (is_dynamic_) return;
   untuned_ = tuner.worth_tuning(executable_->plan().products);
   seconds_per_run_ = untuned_.empty() ? 0 : tuner.estimate(executable_->plan().products);
   if (tuner.mode() == Tuning::Now && !untuned_.empty()) {
@@ -92,7 +92,7 @@ std::shared_ptr<const Executable> CachedProgram::executable() const {
 
 void CachedProgram::count_use(int64_t round) {
   const std::scoped_lock lock(mutex_);
-  if (heat_.is_hot_after_use(round) && is_one_of_many_.exchange(false)) start();
+  if (heat_.is_hot_after_use(round) && is_dynamic_.exchange(false)) start();
 }
 
 Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions options,
@@ -104,7 +104,7 @@ Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions op
   if (!untuned_.empty() && device_.tuner().earn(seconds_per_run_)) tune_one();
   const std::shared_ptr<const Executable> executable = executable_;
   lock.unlock();
-  if (is_one_of_many_) options.fit = Allocator::Fit::Loose;
+  if (is_dynamic_) options.fit = Allocator::Fit::Loose;
   try {
     if (!prepare) return executable->run(arguments, options);
     return executable->run(concat(arguments, prepare(executable->plan().preparation)), options);
@@ -116,28 +116,28 @@ Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions op
   return run(arguments, options, prepare);
 }
 
-bool ProgramCache::is_one_of_many(uint64_t family) {
+bool ProgramCache::is_dynamic(uint64_t family) {
   const std::scoped_lock lock(mutex_);
   if (shapes_.size() > kMostFamilies) shapes_.clear();
   return ++shapes_[family] > kShapesToSpecialize;
 }
 
-std::shared_ptr<CachedProgram> ProgramCache::get(Program program, bool is_one_of_many) {
-  return find_or_make(std::move(program), is_one_of_many, true);
+std::shared_ptr<CachedProgram> ProgramCache::get(Program program, bool is_dynamic) {
+  return find_or_make(std::move(program), is_dynamic, true);
 }
 
 std::shared_ptr<CachedProgram> ProgramCache::lend(Program program) {
   return find_or_make(std::move(program), false, false);
 }
 
-std::shared_ptr<CachedProgram> ProgramCache::find_or_make(Program program, bool is_one_of_many,
+std::shared_ptr<CachedProgram> ProgramCache::find_or_make(Program program, bool is_dynamic,
                                                           bool keeps) {
   backend::refuse_forked_child();
-  const std::string key = digest(program) + (is_one_of_many ? "+" : "");
+  const std::string key = digest(program) + (is_dynamic ? "+" : "");
   std::unique_lock lock(mutex_);
   std::shared_ptr<CachedProgram> found = entries_[key].program.lock();
   lock.unlock();
-  if (!found) found = std::make_shared<CachedProgram>(device_, std::move(program), is_one_of_many);
+  if (!found) found = std::make_shared<CachedProgram>(device_, std::move(program), is_dynamic);
   const int64_t bytes = estimate_bytes(found->program_, found->executable()->loaded());
   found->last_use_ = next_use();
   lock.lock();
@@ -165,7 +165,7 @@ void ProgramCache::evict() {
       entry->kept = nullptr;
     }
   }
-  erase_expired(entries_, next_sweep_);
+  erase_expired(entries_, next_cleanup_);
 }
 
 int64_t ProgramCache::bytes() const {

@@ -17,15 +17,15 @@ using Preparer = std::function<std::vector<Argument>(const std::shared_ptr<const
 
 /// A program with the executable that suits it now. It runs on the cost model's tiles at once, and
 /// changes to a new executable when the tuner is through with its products, when memory is short,
-/// or when it is one of many shapes and has turned out hot.
+/// or when it is dynamic, one of many shapes, and has turned out hot.
 class CachedProgram {
  public:
-  CachedProgram(Device& device, Program program, bool is_one_of_many);
+  CachedProgram(Device& device, Program program, bool is_dynamic);
 
   /// The one that the next run takes.
   std::shared_ptr<const Executable> executable() const;
 
-  bool is_one_of_many() const { return is_one_of_many_; }
+  bool is_dynamic() const { return is_dynamic_; }
   /// Comes before a run of one that is. See Heat.
   void count_use(int64_t round);
 
@@ -45,7 +45,7 @@ class CachedProgram {
   Device& device_;
   Program program_;
   std::atomic<int64_t> last_use_ = 0;
-  std::atomic<bool> is_one_of_many_;
+  std::atomic<bool> is_dynamic_;
 
   mutable std::mutex mutex_;  ///< Guards all below.
   bool is_short_of_memory_ = false;
@@ -69,10 +69,10 @@ class ProgramCache {
       : device_(device), limit_bytes_(limit_bytes) {}
 
   /// Counts a new shape among the programs that differ in shape alone, and says if they are many.
-  bool is_one_of_many(uint64_t family);
+  bool is_dynamic(uint64_t family);
 
-  /// One of many gets kernels that serve them all.
-  std::shared_ptr<CachedProgram> get(Program program, bool is_one_of_many = false);
+  /// A dynamic program gets kernels that serve all shapes.
+  std::shared_ptr<CachedProgram> get(Program program, bool is_dynamic = false);
   /// For a framework that decides itself how long a program lives, and its constants with it.
   std::shared_ptr<CachedProgram> lend(Program program);
 
@@ -87,7 +87,7 @@ class ProgramCache {
     bool expired() const { return program.expired(); }
   };
 
-  std::shared_ptr<CachedProgram> find_or_make(Program program, bool is_one_of_many, bool keeps);
+  std::shared_ptr<CachedProgram> find_or_make(Program program, bool is_dynamic, bool keeps);
   void evict();
 
   Device& device_;
@@ -96,7 +96,7 @@ class ProgramCache {
   std::map<std::string, Entry> entries_;
   std::map<uint64_t, int64_t> shapes_;  ///< How many each family has had.
   int64_t bytes_ = 0;
-  size_t next_sweep_ = 0;  ///< At so many entries, those of programs that are gone are removed.
+  size_t next_cleanup_ = 0;  ///< At so many entries, those of programs that are gone are removed.
 };
 
 }  // namespace anygpu

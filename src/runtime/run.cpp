@@ -64,12 +64,12 @@ class Run {
   void bind(const std::vector<Argument>& arguments) {
     require(arguments.size() == plan_.is_donated.size(), "{} takes {} arguments, not {}",
             loaded_.name, plan_.is_donated.size(), arguments.size());
-    const auto arenas = each(plan_.arena_bytes, [&](int64_t bytes) {
+    const auto arenas = mapped(plan_.arena_bytes, [&](int64_t bytes) {
       return device_.allocator_.allocate(bytes, options_.fit);
     });
     memory_.reserve(plan_.slots.size());
     numbers_.resize(plan_.slots.size());
-    offsets_ = each(plan_.slots, [](const Slot& slot) { return slot.offset; });
+    offsets_ = mapped(plan_.slots, [](const Slot& slot) { return slot.offset; });
     for (size_t i = 0; i < arguments.size(); ++i) numbers_[i] = arguments[i].number.bits;
     for (const Slot& slot : plan_.slots) {
       switch (slot.kind) {
@@ -88,7 +88,7 @@ class Run {
     const auto is_ours = [&](size_t i) {
       return arguments[i].may_donate && memory_[i].use_count() == 2;
     };
-    const auto to_copy = those(loaded_.stopping.copied, is_ours);
+    const auto to_copy = filtered(loaded_.stopping.copied, is_ours);
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (plan_.is_donated[i] && !is_ours(i)) work_on_a_copy(i);
     }
@@ -204,7 +204,7 @@ class Run {
     const HostDispatcher dispatch = host_dispatcher();
     require(dispatch != nullptr, "{} calls a function on the host, and there is none",
             loaded_.name);
-    const auto operands = each(call.operands, [&](int slot) { return read(slot); });
+    const auto operands = mapped(call.operands, [&](int slot) { return read(slot); });
     std::vector<std::string> results;
     without_the_device([&] { results = dispatch(call.function, operands); });
     require(results.size() == call.results.size(), "a function on the host gave {} results, not {}",
@@ -286,7 +286,7 @@ LoadedPlan load_plan(Device& device, std::string name, std::vector<Type> result_
   LoadedPlan loaded{std::move(name), std::move(result_types)};
   loaded.kernels = device.library().get(std::exchange(plan.kernels, {}), built);
   loaded.stopping = plan_stopping(plan);
-  loaded.constants = each(plan.constants, [&](const auto& tensor) {
+  loaded.constants = mapped(plan.constants, [&](const auto& tensor) {
     return device.upload(tensor->type, tensor->bytes);
   });
   loaded.plan = std::move(plan);

@@ -16,9 +16,9 @@ std::vector<Tensor> inputs_for(const Check& check) {
   // Other numbers each time, so that what an earlier check left in memory cannot pass.
   static std::atomic<int> count = 0;
   const Graph& graph = check.program.graph;
-  return each(graph.types(graph.parameters()), [&](const Type& type) {
+  return mapped(graph.types(graph.parameters()), [&](const Type& type) {
     const double phase = ++count;
-    return Tensor::from(type, each(sequence(type.elements()), [&](int64_t i) {
+    return Tensor::from(type, mapped(sequence(type.elements()), [&](int64_t i) {
                           const double x = std::sin(phase + static_cast<double>(i * i % 1009));
                           return check.tolerance == 0 ? std::round(3 * x) : x;
                         }));
@@ -30,10 +30,10 @@ std::vector<Tensor> results_on(Device& device, const Check& check, const DeviceP
   const Uncounted uncounted;
   const Executable executable(device, check.program, check.strategy, Purpose::SelfTest, profile);
   const auto buffers =
-      each(inputs, [&](const Tensor& input) { return device.upload(input.type, input.bytes); });
+      mapped(inputs, [&](const Tensor& input) { return device.upload(input.type, input.bytes); });
   const Outcome outcome =
-      executable.run(each(buffers, [](const Buffer& one) { return Argument{&one}; }));
-  return each(outcome.results, [&](const Buffer& result) { return device.download(result); });
+      executable.run(mapped(buffers, [](const Buffer& one) { return Argument{&one}; }));
+  return mapped(outcome.results, [&](const Buffer& result) { return device.download(result); });
 }
 
 /// Empty if the device gives the interpreter's answer.

@@ -60,7 +60,7 @@ void add_effects(const Plan& plan, const Command& command, double times, bool is
 }  // namespace
 
 Stopping plan_stopping(const Plan& plan) {
-  const std::vector<Effects> effects = each(plan.commands, [&](const Command& command) {
+  const std::vector<Effects> effects = mapped(plan.commands, [&](const Command& command) {
     Effects found;
     add_effects(plan, command, 1, false, found);
     return found;

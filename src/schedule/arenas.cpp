@@ -29,7 +29,7 @@ Packing pack_into_arenas(const std::vector<Lifetime>& temporaries, int64_t arena
   Ints largest_first = sequence(std::ssize(temporaries));
   std::ranges::stable_sort(largest_first, std::greater<>(),
                            [&](int64_t number) { return temporaries[number].bytes; });
-  Packing packing{std::vector<Packing::Place>(temporaries.size()), {}};
+  Packing packing{std::vector<Packing::Location>(temporaries.size()), {}};
   std::vector<std::vector<Tenant>> arenas;
   for (const int64_t number : largest_first) {
     const Lifetime& lifetime = temporaries[number];
@@ -46,7 +46,7 @@ Packing pack_into_arenas(const std::vector<Lifetime>& temporaries, int64_t arena
       tenants.insert(std::ranges::upper_bound(tenants, offset, {}, &Tenant::begin),
                      {offset, end, lifetime});
       size = std::max(size, end);
-      packing.places[number] = {arena, offset};
+      packing.locations[number] = {arena, offset};
       break;
     }
   }

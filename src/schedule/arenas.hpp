@@ -12,11 +12,11 @@ struct Lifetime {
 };
 
 struct Packing {
-  struct Place {
+  struct Location {
     int arena = 0;
     int64_t offset = 0;
   };
-  std::vector<Place> places;
+  std::vector<Location> locations;
   Ints arena_bytes;
 };
 

@@ -23,20 +23,20 @@ class Bundler {
 
   std::vector<Bundle> bundle(const std::vector<Group>& groups) {
     for (const Group& group : groups) {
-      places_.push_back(group.writes.empty() && !group.has_effect ? Place() : admit(group));
+      sections_.push_back(group.writes.empty() && !group.has_effect ? Section() : admit(group));
     }
     return std::move(bundles_);
   }
 
  private:
-  struct Place {
+  struct Section {
     int bundle = -1;
     int64_t section = 0;
   };
 
   Bundle& last() { return bundles_.back(); }
 
-  Place admit(const Group& group) {
+  Section admit(const Group& group) {
     const int count = static_cast<int>(bundles_.size());
     if (bundling_ == Bundling::Any && count > 0) {
       if (const auto place = is_short_map(group) ? join_maps(group) : std::nullopt) return *place;
@@ -59,13 +59,13 @@ class Bundler {
            std::ssize(tensors) <= device_.max_kernel_buffers();
   }
 
-  std::optional<Place> join_maps(const Group& group) {
+  std::optional<Section> join_maps(const Group& group) {
     const int newest = static_cast<int>(bundles_.size()) - 1;
     for (int number = newest; number >= std::max(newest - kMostOvertaken, 0); --number) {
       Bundle& bundle = bundles_[number];
       Ints needed;
-      for (const Place& place : pick(places_, group.predecessors)) {
-        if (place.bundle == number) add_once(needed, place.section);
+      for (const Section& earlier : pick(sections_, group.predecessors)) {
+        if (earlier.bundle == number) add_once(needed, earlier.section);
       }
       // A scatter works in place only after its target's other readers.
       if (!group.leaders.empty() && touches(bundle, target_of(group))) break;
@@ -74,7 +74,7 @@ class Bundler {
         bundle.sections.push_back(needed.empty() ? std::ranges::max(bundle.sections) + 1
                                                  : needed[0]);
         bundle.groups.push_back(group);
-        return Place{number, bundle.sections.back()};
+        return Section{number, bundle.sections.back()};
       }
       if (!needed.empty()) break;
     }
@@ -164,7 +164,7 @@ class Bundler {
   const DeviceProfile& device_;
   Bundling bundling_;
   std::vector<Bundle> bundles_;
-  std::vector<Place> places_;  ///< Of the groups so far.
+  std::vector<Section> sections_;  ///< Of the groups so far.
 };
 
 }  // namespace

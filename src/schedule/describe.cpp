@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "ir/contraction.hpp"
-#include "schedule/sweep_tiles.hpp"
+#include "schedule/attention_tiles.hpp"
 #include "schedule/tracer.hpp"
 
 namespace anygpu {
@@ -28,7 +28,7 @@ bool can_give_bits(const Body& operand, const Body& finish) {
          });
 }
 
-bool can_give_bits(const SweepWork& work) {
+bool can_give_bits(const AttentionWork& work) {
   return std::ranges::all_of(concat(work.products, work.sums), [&](const ProductWork& one) {
     return (one.rows.steps.empty() || can_give_bits(one.rows, work.weigh)) &&
            can_give_bits(one.columns, work.weigh);
@@ -137,7 +137,7 @@ class Describer {
     const Node& node = graph_.nodes()[group.leaders[0]];
     const auto& op = std::get<Transform>(node.op);
     const Shape shape = graph_.shape(node.operands[0]);
-    const int64_t tiles = product(part(shape, 2));
+    const int64_t tiles = product(sublist(shape, 2));
     Tracer element(graph_, stored_);
     element.body.results = {
         element.read(node.operands[0], interleave(shape, {0, 1}, Index::axis(0, tiles)))};
@@ -147,22 +147,22 @@ class Describer {
     TransformWork work{std::move(element.body), finish_at(group, position),
                        op.placement.guard.substitute(at), op.matrix, tiles};
     if (node.operands.size() > 1) {
-      work.terms = part(graph_.shape(node.operands[1]), shape.size());
+      work.terms = sublist(graph_.shape(node.operands[1]), shape.size());
       work.factors =
-          reading(part(node.operands, 1),
+          reading(sublist(node.operands, 1),
                   concat(at, {Index::axis(2, work.terms[0]), Index::axis(3, work.terms[1])}));
     }
     return work;
   }
 
-  SweepWork sweep(const Group& group) const {
+  AttentionWork attention(const Group& group) const {
     using enum ProductWork::Variable;
     const Node& node = graph_.nodes()[group.leaders[0]];
-    SweepWork work{std::get<Sweep>(node.op)};
+    AttentionWork work{std::get<FlashAttention>(node.op)};
     const auto in = work.op.parts(node.operands);
-    const SweepSize size = size_of_sweep(graph_, node);
+    const AttentionSize size = size_of_attention(graph_, node);
     const auto along = [&](Value value, const Ints& variables) {
-      return each(sequence(std::ssize(variables)), [&](int64_t dim) {
+      return mapped(sequence(std::ssize(variables)), [&](int64_t dim) {
         return Index::axis(static_cast<int>(variables[dim]), graph_.shape(value)[dim]);
       });
     };
@@ -186,13 +186,13 @@ class Describer {
                            size.columns});
     }
     work.span = reading({in.first, in.end}, along(in.first, {B, M}));
-    work.statistics = storing(group, part(node.results, in.vectors.size()));
+    work.statistics = storing(group, sublist(node.results, in.vectors.size()));
     Tracer weigh(graph_, stored_);
-    const auto products = each(sequence(work.op.products), [&](int64_t number) {
+    const auto products = mapped(sequence(work.op.products), [&](int64_t number) {
       return weigh.input(DType::F32, static_cast<int>(number));
     });
     const auto given =
-        each(in.given, [&](Value v) { return weigh.read(v, axes_of(graph_.shape(v))); });
+        mapped(in.given, [&](Value v) { return weigh.read(v, axes_of(graph_.shape(v))); });
     const std::vector<int> weights = weigh.call(node.regions[0], concat(products, given));
     work.weigh = {std::move(weigh.body.steps), weights};
     if (size.operands == Operands::TensorFloat32 || can_give_bits(work)) {
@@ -263,14 +263,14 @@ class Describer {
  private:
   Body reading(const Values& values, const Coordinates& at) const {
     Tracer tracer(graph_, stored_);
-    tracer.body.results = each(values, [&](Value value) { return tracer.read(value, at); });
+    tracer.body.results = mapped(values, [&](Value value) { return tracer.read(value, at); });
     return std::move(tracer.body);
   }
 
   /// Stores each input in its value, if others need that. The variables are its dimensions.
   Body storing(const Group& group, const Values& values) const {
     Body body;
-    for (const Value value : those(values, [&](Value v) { return contains(group.writes, v); })) {
+    for (const Value value : filtered(values, [&](Value v) { return contains(group.writes, v); })) {
       const Shape shape = graph_.shape(value);
       const int input = body.add({Kind::Input, DType::F32, position_of(values, value)});
       body.add({.kind = Kind::Store,
@@ -345,9 +345,9 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
     kernel.work = describer.reduction(first);
   } else if (node.is<Transform>()) {
     kernel.work = describer.transform(first);
-  } else if (node.is<Sweep>()) {
-    kernel.work = describer.sweep(first);
-    kernel.flops = size_of_sweep(graph, node).flops();
+  } else if (node.is<FlashAttention>()) {
+    kernel.work = describer.attention(first);
+    kernel.flops = size_of_attention(graph, node).flops();
   } else if (node.is<Contraction>()) {
     const ProductWork& work = kernel.work.emplace<ProductWork>(describer.contraction(first));
     kernel.flops = 2 * static_cast<double>(first.elements) * static_cast<double>(work.k.constant());

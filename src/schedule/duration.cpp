@@ -43,7 +43,7 @@ class Estimator {
     return count(work.b) * padded(work.m) * padded(work.n) *
            (count(work.k) * term + once(work.finish));
   }
-  double operator()(const SweepWork& work) const {
+  double operator()(const AttentionWork& work) const {
     const ProductWork& first = work.products[0];
     double seconds = count(first.b * first.m * first.n) * once(work.weigh);
     for (const ProductWork& one : concat(work.products, work.sums)) seconds += (*this)(one);
@@ -110,7 +110,7 @@ std::map<Value, double> bytes_asked(const Kernel& kernel) {
                               work.tiles * std::ssize(work.matrix) * std::ssize(work.matrix));
                         },
                         multiply,
-                        [&](const SweepWork& work) {
+                        [&](const AttentionWork& work) {
                           const ProductWork& first = work.products[0];
                           std::ranges::for_each(concat(work.products, work.sums), multiply);
                           add(work.weigh, first.b * first.m * first.n);

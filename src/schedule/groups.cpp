@@ -16,7 +16,7 @@ constexpr int kMostAccumulationCost = 4;
 constexpr int kMostGroupCost = 1000;
 constexpr size_t kMostSiblings = 4;
 constexpr size_t kMostSiblingsTried = 32;
-constexpr size_t kMostBriefReductions = 8;
+constexpr size_t kMostShortReductions = 8;
 
 struct OpenGroup : Group {
   std::vector<int> successors;
@@ -44,7 +44,7 @@ class Grouper {
       const bool has_effect = node.has_effect();
       if (has_effect && last_effect >= 0) add_once(unit.predecessors, last_effect);
       int id = is_pointwise(node) ? find_host(unit) : find_sibling(unit);
-      if (id < 0 && is_brief_reduction(node)) id = share_launch(unit);
+      if (id < 0 && is_short_reduction(node)) id = share_launch(unit);
       admit(unit, id);
       if (has_effect) {
         groups_.back().has_effect = true;
@@ -181,7 +181,7 @@ class Grouper {
     for (const int id : unit.predecessors) related = concat(related, groups_[id].successors);
     std::ranges::sort(related, std::greater<>());
     related.erase(std::ranges::unique(related).begin(), related.end());
-    for (const int id : part(related, 0, kMostSiblingsTried)) {
+    for (const int id : sublist(related, 0, kMostSiblingsTried)) {
       const OpenGroup& group = groups_[id];
       if (!group.leaders.empty() && group.leaders.size() < kMostSiblings &&
           leader(group).op == node.op &&
@@ -193,7 +193,7 @@ class Grouper {
     return -1;
   }
 
-  bool is_brief_reduction(const Node& node) const {
+  bool is_short_reduction(const Node& node) const {
     return node.is<Reduce>() && static_cast<double>(4 * graph_.elements(node.operands[0])) <
                                     device_.seconds_per_launch * device_.bytes_per_second;
   }
@@ -202,14 +202,14 @@ class Grouper {
   /// for it or it can run as early. No other work moves, so large tensors live no longer.
   int share_launch(const OpenGroup& unit) {
     const Node& node = leader(unit);
-    const auto [last, is_first] = last_brief_.try_emplace(
+    const auto [last, is_first] = last_short_.try_emplace(
         {graph_.shape(node.operands[0]), node.as<Reduce>()->dims, graph_.dtype(node.results[0])},
         groups_.size());
     if (is_first) return -1;
     OpenGroup& group = groups_[last->second];
     const bool is_ready = std::ranges::all_of(
         unit.predecessors, [&](int id) { return groups_[id].turn < group.turn; });
-    if ((is_ready || group.successors.empty()) && group.leaders.size() < kMostBriefReductions &&
+    if ((is_ready || group.successors.empty()) && group.leaders.size() < kMostShortReductions &&
         leader(group).op == node.op && can_merge(unit, last->second)) {
       if (!is_ready) group.turn = unit.turn;
       return last->second;
@@ -247,7 +247,7 @@ class Grouper {
     for (const Value result : graph_.results) is_result[result] = true;
     for (OpenGroup& group : groups_) {
       group.writes =
-          those(made_by(group), [&](Value v) { return is_result[v] || !readers_[v].empty(); });
+          filtered(made_by(group), [&](Value v) { return is_result[v] || !readers_[v].empty(); });
     }
   }
 
@@ -272,7 +272,7 @@ class Grouper {
   const DeviceProfile& device_;
   std::map<Value, Value> overwritten_;
   std::vector<OpenGroup> groups_;
-  std::map<std::tuple<Shape, Ints, DType>, int> last_brief_;
+  std::map<std::tuple<Shape, Ints, DType>, int> last_short_;
   std::vector<int> group_of_ = std::vector<int>(graph_.value_count(), -1);
   std::vector<std::vector<int>> readers_{static_cast<size_t>(graph_.value_count())};
 };

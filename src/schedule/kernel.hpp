@@ -95,9 +95,9 @@ struct ProductWork {
   Body counted;              ///< Of all four: whether a term counts. Empty if all do.
 };
 
-/// See Sweep. Variables are those of a product of the rows and the columns.
-struct SweepWork {
-  Sweep op;
+/// See FlashAttention. Variables are those of a product of the rows and the columns.
+struct AttentionWork {
+  FlashAttention op;
   std::vector<ProductWork> products;  ///< Each without a `finish`.
   std::vector<ProductWork> sums;      ///< Each without `rows`: those are the weights.
   Body span;        ///< Of B, and M in blocks: the first block of columns, and the end.
@@ -124,7 +124,7 @@ struct Workarounds {
 
 /// One launch: what to compute, and the parameters of the template that computes it.
 struct Kernel {
-  std::variant<MapWork, ReduceWork, RowWork, TransformWork, ProductWork, SweepWork> work;
+  std::variant<MapWork, ReduceWork, RowWork, TransformWork, ProductWork, AttentionWork> work;
   std::vector<RuntimeArgument> arguments;
   std::string name;
   Origin origin;

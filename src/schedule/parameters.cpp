@@ -1,9 +1,9 @@
 #include "schedule/parameters.hpp"
 
 #include "base/error.hpp"
+#include "schedule/attention_tiles.hpp"
 #include "schedule/duration.hpp"
 #include "schedule/reduction_layout.hpp"
-#include "schedule/sweep_tiles.hpp"
 
 namespace anygpu {
 namespace {
@@ -146,15 +146,16 @@ void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile&
                                      : std::min(tile.item_columns, device.vector_width);
 }
 
-void choose_parameters(SweepWork& work, const DeviceProfile& device) {
-  const SweepSize size = size_of_sweep(work);
-  const std::optional<Tile> tile = sweep_tile(size, device);
+void choose_parameters(AttentionWork& work, const DeviceProfile& device) {
+  const AttentionSize size = size_of_attention(work);
+  const std::optional<Tile> tile = attention_tile(size, device);
   if (!tile) fail(Fault::Unsupported, "{} has no room for {}", device.name, kFusedAttention);
   for (ProductWork& one : work.products) choose_parameters(one, *tile, device);
   for (ProductWork& one : work.sums)
     choose_parameters(one, tile_of_sums(*tile, one.n.constant()), device);
   // With many groups the last ones hardly count, and those of a batch should share the cache.
-  work.goes_by_rows = size.batch * ceil_div(size.rows, Sweep::kBlock) <= 16 * device.compute_units;
+  work.goes_by_rows =
+      size.batch * ceil_div(size.rows, FlashAttention::kBlock) <= 16 * device.compute_units;
 }
 
 }  // namespace anygpu

@@ -12,6 +12,6 @@ void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device)
 void choose_parameters(RowWork& work, const DeviceProfile& device);
 void choose_parameters(TransformWork& work, const DeviceProfile& device);
 void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile& device);
-void choose_parameters(SweepWork& work, const DeviceProfile& device);
+void choose_parameters(AttentionWork& work, const DeviceProfile& device);
 
 }  // namespace anygpu

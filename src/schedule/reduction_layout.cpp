@@ -64,7 +64,7 @@ Shape choose_block(ReduceWork work, int64_t unrolled_terms, int64_t most) {
 }
 
 void nest_loops(ReductionLayout& layout, const Shape& term_shape) {
-  layout.loops = those(term_shape, [](int64_t size) { return size > 1; });
+  layout.loops = filtered(term_shape, [](int64_t size) { return size > 1; });
   int64_t written = 1;
   for (size_t loop = layout.loops.size(); loop-- > 0; ++layout.unrolled) {
     written *= layout.loops[loop];
@@ -173,7 +173,7 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
   }
   const bool lanes_fit = !work.result_shape.empty() && work.result_shape.back() % layout.lanes == 0;
   if (most > 1 && lanes_fit) {
-    const Shape written = part(layout.loops, layout.loops.size() - layout.unrolled);
+    const Shape written = sublist(layout.loops, layout.loops.size() - layout.unrolled);
     layout.block = choose_block(work, product(written), most);
   }
   return layout;

@@ -63,7 +63,7 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
     choose_parameters(*work, device);
     return 1;
   }
-  if (auto* work = std::get_if<SweepWork>(&kernel.work)) {
+  if (auto* work = std::get_if<AttentionWork>(&kernel.work)) {
     choose_parameters(*work, device);
     return 1;
   }
@@ -95,7 +95,7 @@ Task connect(const Graph& graph, const std::vector<Group>& groups) {
       add_once(contains(task.reads, read) ? seen_twice : task.reads, read);
   }
   for (const Group& group : groups) {
-    const Values in_step = those(group.reads, [&](Value read) {
+    const Values in_step = filtered(group.reads, [&](Value read) {
       return !contains(group.scattered_reads, read) && !contains(seen_twice, read);
     });
     for (const Value write : group.writes) {
@@ -113,7 +113,7 @@ std::optional<Kernel> generic_form(Kernel kernel, const Graph& graph, const Task
                                    const DeviceProfile& device, const ScheduleOptions& options) {
   if (kernel.pieces > 1 || std::holds_alternative<RowWork>(kernel.work) ||
       std::holds_alternative<TransformWork>(kernel.work) ||
-      std::holds_alternative<SweepWork>(kernel.work))
+      std::holds_alternative<AttentionWork>(kernel.work))
     return std::nullopt;
   generalize(kernel, parameterize(kernel, graph, task.leader, true, device, options));
   int64_t bytes = (kPointerBytes + kOffsetBytes) * std::ssize(concat(task.reads, task.writes)) + 8;
@@ -135,7 +135,7 @@ std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const Dev
              options.specialization == Specialization::Never ? Bundling::None : Bundling::Any);
   const bool is_small = options.specialization == Specialization::Automatic &&
                         bundles.size() <= kMostKernelsInSmallProgram;
-  return each(bundles, [&](const Bundle& one) {
+  return mapped(bundles, [&](const Bundle& one) {
     Task task = connect(graph, one.groups);
     if (task.leader != nullptr && task.leader->is_control()) {
       const bool is_inherited = options.specialization == Specialization::Never ||

@@ -13,7 +13,7 @@ constexpr int kMostCopiedCost = 32;
 constexpr size_t kMostCopiedInputs = 5;
 constexpr int kDeepestChain = 400;
 /// Statistics and the like are smaller, and ride along with the kernels that make them.
-constexpr double kFewestBrief = 4096;
+constexpr double kFewestLaunchBound = 4096;
 
 /// One way in which a kernel asks for a value.
 struct Use {
@@ -70,7 +70,7 @@ class StorageChooser {
       for (size_t i = 0; i < (node.is<Transform>() ? 1 : node.operands.size()); ++i) {
         const Value operand = node.operands[i];
         if (node.is_control() || (node.is<Scatter>() && i == 0)) stored_[operand] = true;
-        const bool in_product = node.is<Contraction, Sweep>();
+        const bool in_product = node.is<Contraction, FlashAttention>();
         add_use(operand,
                 {mix(number, in_product ? i : 0), real(graph_.elements(operand)), in_product});
       }
@@ -121,7 +121,7 @@ class StorageChooser {
 
   bool store_largest_operand(const Node& node) {
     const Values fused =
-        those(node.operands, [&](Value v) { return !stored_[v] && !graph_.splat_value(v); });
+        filtered(node.operands, [&](Value v) { return !stored_[v] && !graph_.splat_value(v); });
     if (fused.empty()) return false;
     Value largest = std::ranges::max(fused, {}, [&](Value v) {
       return depth_[v] >= kDeepestChain ? SIZE_MAX : inputs_[v].size();
@@ -146,11 +146,11 @@ class StorageChooser {
   }
 
   /// Whether a launch takes far longer than the value's work, as in a trip of a recurrent layer.
-  bool is_brief(Value value) const {
+  bool is_launch_bound(Value value) const {
     const double elements = real(graph_.elements(value));
     const bool is_spread = std::ranges::any_of(
         uses_[value], [&](const Use& use) { return use.evaluations > 4 * elements; });
-    return !is_spread && elements >= kFewestBrief &&
+    return !is_spread && elements >= kFewestLaunchBound &&
            16 * elements < device_.seconds_per_launch * device_.bytes_per_second;
   }
 
@@ -158,7 +158,7 @@ class StorageChooser {
     std::unordered_set<uint64_t> seen;
     const int cost = cost_of(value, 0, seen);
     const Values& inputs = inputs_[value];
-    const size_t slack = is_brief(value) ? 3 : 1;
+    const size_t slack = is_launch_bound(value) ? 3 : 1;
     if (std::cmp_greater(cost, slack * kMostCopiedCost) ||
         inputs.size() > slack * kMostCopiedInputs)
       return false;

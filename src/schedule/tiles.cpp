@@ -219,8 +219,8 @@ std::vector<Tile> candidate_tiles(const DeviceProfile& device, Operands operands
     return device.avoided.empty() || !device.avoids(tile.variant());
   };
   if (tiles.empty() && !device.is_cpu)
-    tiles = those(staged_tiles(device, Inner::Plain), is_trusted);
-  return tiles.empty() ? those(direct_tiles(device), is_trusted) : tiles;
+    tiles = filtered(staged_tiles(device, Inner::Plain), is_trusted);
+  return tiles.empty() ? filtered(direct_tiles(device), is_trusted) : tiles;
 }
 
 Tile small_tile(const DeviceProfile& device) {
@@ -238,7 +238,7 @@ std::vector<TileChoice> ranked_choices(const ProductSize& size, Splitting splitt
                                        const DeviceProfile& device) {
   auto all = estimated_choices(candidate_tiles(device, size.operands), size, splitting, device);
   std::ranges::stable_sort(all, {}, &Estimated::seconds);
-  return each(all, [](const Estimated& one) { return one.choice; });
+  return mapped(all, [](const Estimated& one) { return one.choice; });
 }
 
 TileChoice choose_tile(const ProductSize& size, Splitting splitting, const DeviceProfile& device) {

@@ -47,7 +47,7 @@ int Tracer::make(Value value, const Coordinates& at, const Guard& guard) {
     return body.add({.kind = Kind::Position, .dtype = dtype, .index = op->value.substitute(at)});
   }
   if (const auto* op = node.as<Elementwise>()) {
-    return apply(op->fn, dtype, each(node.operands, [&](Value v) { return read(v, at, guard); }));
+    return apply(op->fn, dtype, mapped(node.operands, [&](Value v) { return read(v, at, guard); }));
   }
   if (node.is<Materialize>()) return read(node.operands[0], at, guard);
   ensure(node.is<View>(), "only views and elementwise ops are fused");
@@ -87,7 +87,7 @@ IndexMap Tracer::follow(const Node& node, const IndexMap& map, Coordinates at, c
     body.add({.kind = Kind::Bind, .number = next_variable_, .operands = {within}, .range = range});
     at.push_back(Index::variable(next_variable_++, range));
   }
-  return {each(map.coordinates, [&](const Index& index) { return index.substitute(at); }),
+  return {mapped(map.coordinates, [&](const Index& index) { return index.substitute(at); }),
           map.guard.substitute(at)};
 }
 
@@ -99,7 +99,7 @@ std::vector<int> Tracer::call(const Graph& region, const std::vector<int>& argum
   for (size_t i = 0; i < arguments.size(); ++i) {
     inner.known_[inner.key(region.parameters()[i], {}, {})] = arguments[i];
   }
-  std::vector<int> results = each(region.results, [&](Value v) { return inner.read(v, {}); });
+  std::vector<int> results = mapped(region.results, [&](Value v) { return inner.read(v, {}); });
   body = std::move(inner.body);
   next_variable_ = inner.next_variable_;
   return results;

@@ -46,7 +46,7 @@ std::vector<Variant> variants_of(const Kernel& kernel) {
     }
   }
   if (kernel.wide_indices) add_once(dtypes, DType::S64);
-  auto variants = each(dtypes, [](DType dtype) { return Variant{Variant::Arithmetic{dtype}}; });
+  auto variants = mapped(dtypes, [](DType dtype) { return Variant{Variant::Arithmetic{dtype}}; });
   if (const auto* work = std::get_if<ProductWork>(&kernel.work)) {
     // A plain tile is the same code for all operands.
     const bool is_plain = work->tile.inner == Inner::Plain;
@@ -54,8 +54,8 @@ std::vector<Variant> variants_of(const Kernel& kernel) {
         {Variant::Product{work->tile, is_plain ? Operands::Float32 : work->operands}});
   }
   if (std::holds_alternative<TransformWork>(kernel.work)) variants.push_back({Variant::Winograd{}});
-  if (const auto* work = std::get_if<SweepWork>(&kernel.work))
-    variants.push_back({Variant::Attention{size_of_sweep(*work), work->op.is_softmax}});
+  if (const auto* work = std::get_if<AttentionWork>(&kernel.work))
+    variants.push_back({Variant::Attention{size_of_attention(*work), work->op.is_softmax}});
   return variants;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "schedule/attention_tiles.hpp"
 #include "schedule/kernel.hpp"
-#include "schedule/sweep_tiles.hpp"
 
 namespace anygpu {
 
@@ -18,7 +18,7 @@ struct Variant {
   };
   struct Winograd {};
   struct Attention {
-    SweepSize size;
+    AttentionSize size;
     bool is_softmax;
   };
 

@@ -97,7 +97,7 @@ bool multiplies_pairs(Family family, std::string_view device_name) {
 }
 
 std::vector<std::string> known_cards() {
-  return each(kCards, [](const Card& card) { return std::string(card.key); });
+  return mapped(kCards, [](const Card& card) { return std::string(card.key); });
 }
 
 DeviceProfile known_profile(std::string_view card) {

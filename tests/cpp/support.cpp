@@ -21,7 +21,7 @@ Ints Random::permutation(int64_t count) {
 Shape Random::shape(int64_t rank, int64_t most_elements) {
   Shape sizes;
   do {
-    sizes = each(sequence(rank), [&](int64_t) {
+    sizes = mapped(sequence(rank), [&](int64_t) {
       return choice<int64_t>({1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 64, 100});
     });
   } while (product(sizes) > most_elements);
@@ -41,21 +41,21 @@ Shape Random::rows(int64_t most_elements) {
 
 Tensor Random::tensor(const Type& type) {
   return Tensor::from(
-      type, each(sequence(type.elements()), [&](int64_t) {
+      type, mapped(sequence(type.elements()), [&](int64_t) {
         if (is_float(type.dtype)) return static_cast<double>(between(-1000, 1000)) / 1000;
         return static_cast<double>(type.dtype == DType::Pred ? between(0, 1) : between(-3, 20));
       }));
 }
 
 std::vector<Tensor> Random::arguments(const Graph& graph) {
-  return each(graph.types(graph.parameters()), [&](const Type& type) { return tensor(type); });
+  return mapped(graph.types(graph.parameters()), [&](const Type& type) { return tensor(type); });
 }
 
 Value random_convolution(Graph& graph, Random& random) {
   const int64_t rank = 2 + random.choice<int64_t>({1, 2, 2, 2, 3});
   Convolution how{random.permutation(rank), random.permutation(rank), random.permutation(rank)};
   if (!random.one_in(3)) {
-    const Ints spatial = part(sequence(rank - 1), 1);
+    const Ints spatial = sublist(sequence(rank - 1), 1);
     how.input_layout = how.result_layout = concat({0, rank - 1}, spatial);
     how.filter_layout = concat({rank - 1, rank - 2}, sequence(rank - 2));
   }
@@ -84,8 +84,8 @@ Value random_convolution(Graph& graph, Random& random) {
     filter.push_back(window.size);
   }
   const auto laid_out = [&](const Shape& sizes, const Ints& layout) {
-    return f32(graph,
-               each(sequence(rank), [&](int64_t dim) { return sizes[position_of(layout, dim)]; }));
+    return f32(graph, mapped(sequence(rank),
+                             [&](int64_t dim) { return sizes[position_of(layout, dim)]; }));
   };
   const Value image = laid_out(input, how.input_layout);
   return convolve(graph, image, laid_out(filter, how.filter_layout), how, DType::F32);
@@ -163,7 +163,7 @@ Device& device_as(Target target) {
 }
 
 std::vector<backend::Source> sources_of(const Plan& plan) {
-  return each(plan.kernels, [](const NamedKernel& one) { return backend::all()[0]->print(one); });
+  return mapped(plan.kernels, [](const NamedKernel& one) { return backend::all()[0]->print(one); });
 }
 
 std::string program_text(const Plan& plan) {
@@ -173,13 +173,13 @@ std::string program_text(const Plan& plan) {
 namespace {
 
 std::vector<Tensor> run_any(Device& device, auto& runnable, const std::vector<Tensor>& arguments) {
-  const auto buffers = each(
+  const auto buffers = mapped(
       arguments, [&](const Tensor& tensor) { return device.upload(tensor.type, tensor.bytes); });
   const int64_t launched = stats().kernels_launched;
   const Outcome outcome =
-      runnable.run(each(buffers, [](const Buffer& buffer) { return Argument{&buffer, true}; }));
+      runnable.run(mapped(buffers, [](const Buffer& buffer) { return Argument{&buffer, true}; }));
   EXPECT_GT(stats().kernels_launched, launched);
-  return each(outcome.results, [&](const Buffer& buffer) { return device.download(buffer); });
+  return mapped(outcome.results, [&](const Buffer& buffer) { return device.download(buffer); });
 }
 
 }  // namespace

@@ -15,10 +15,10 @@ inline void compile_model(const inference::Model& model) {
     require(++questions < 8 && !is_encoded(type.dtype), "there is no answer");
     return Tensor::from(type, std::vector<double>(type.elements(), 1));
   };
-  const Values inputs = each(model.inputs, [&](const inference::Port& port) {
+  const Values inputs = mapped(model.inputs, [&](const inference::Port& port) {
     const auto dims = port.dims.value_or(std::vector<inference::Dimension>());
     return trace.graph.add_parameter(
-        {port.dtype, each(dims, [](const auto& dim) { return dim.size < 0 ? 4 : dim.size; })});
+        {port.dtype, mapped(dims, [](const auto& dim) { return dim.size < 0 ? 4 : dim.size; })});
   });
   trace.graph.results = values_of(model.write(trace, exprs_of(trace.graph, inputs)));
   compile({model.name, trace.graph}, known_profile("rx580"));

@@ -33,11 +33,11 @@ std::string contents(const fs::path& path) {
 
 inference::Model from_program(Program program) {
   const auto ports = [&](const char* word, const Values& values) {
-    return each(sequence(std::ssize(values)), [&](int64_t i) {
+    return mapped(sequence(std::ssize(values)), [&](int64_t i) {
       const Type type = program.graph.type(values[i]);
-      return inference::Port{text("{}{}", word, i), type.dtype, each(type.shape, [](int64_t size) {
-                               return inference::Dimension{size};
-                             })};
+      return inference::Port{
+          text("{}{}", word, i), type.dtype,
+          mapped(type.shape, [](int64_t size) { return inference::Dimension{size}; })};
     });
   };
   if (std::ranges::any_of(program.graph.nodes(), &Node::has_effect))

@@ -42,7 +42,7 @@ Phase first_phase(const Graph& graph, const Scores& scores) {
   for (const Node& node : graph.nodes()) {
     const bool is_sink = contains(scores.sinks, std::ssize(phase.waits));
     const Values waiting =
-        those(node.operands, [&](Value v) { return phase.waits[graph.producer_number(v)]; });
+        filtered(node.operands, [&](Value v) { return phase.waits[graph.producer_number(v)]; });
     const bool is_local = std::ranges::all_of(waiting, [&](Value value) {
       return phase.local.contains(value) && (!is_sink || scores.query_dim.contains(value));
     });
@@ -112,13 +112,13 @@ class Block {
     const bool is_large = whole_.elements(value) >= scores_.queries * scores_.keys;
     bool is_inner = scores_.query_dim.contains(value) || phase_.sinks.contains(value) ||
                     phase_.local.contains(value) || (is_large && node.is<Elementwise, View>());
-    const auto dims = each(sequence(is_inner ? std::ssize(node.operands) : 0),
-                           [&](int64_t i) { return operand_dim(whole_, node, i, dim); });
+    const auto dims = mapped(sequence(is_inner ? std::ssize(node.operands) : 0),
+                             [&](int64_t i) { return operand_dim(whole_, node, i, dim); });
     is_inner &= !contains(dims, std::nullopt);
     if (!is_inner)
       return dynamic_slice(graph, all_of(value), corner(graph, type.rank(), dim, start_),
                            type.shape);
-    return copy(node, each(dims, [](const auto& one) { return one.value_or(kNoDim); }), type);
+    return copy(node, mapped(dims, [](const auto& one) { return one.value_or(kNoDim); }), type);
   }
 
   Value partial_sum(Value sink) {
@@ -134,8 +134,8 @@ class Block {
   }
 
   Value copy(const Node& node, const Ints& dims, const Type& type) {
-    const Values operands = each(sequence(std::ssize(dims)),
-                                 [&](int64_t i) { return part_of(node.operands[i], dims[i]); });
+    const Values operands = mapped(sequence(std::ssize(dims)),
+                                   [&](int64_t i) { return part_of(node.operands[i], dims[i]); });
     Op op = node.op;
     if (auto* view = std::get_if<View>(&op); view != nullptr && view->map.dynamic.empty()) {
       for (Index& at : view->map.coordinates) at = at.substitute(axes_of(type.shape));
@@ -207,11 +207,11 @@ class Blocker {
     const auto trip = [&](Graph& body, Value counter, const Values& state) {
       const Expr start =
           Expr(body, counter) * static_cast<double>(size) + static_cast<double>(first);
-      return take_in(body, block, start.value(), part(state, 0, totals.size()),
-                     part(state, totals.size()));
+      return take_in(body, block, start.value(), sublist(state, 0, totals.size()),
+                     sublist(state, totals.size()));
     };
-    return part(counted_loop(new_, trips, concat(totals, pick(renamed_, block.inputs)), trip), 0,
-                totals.size());
+    return sublist(counted_loop(new_, trips, concat(totals, pick(renamed_, block.inputs)), trip), 0,
+                   totals.size());
   }
 
   Values take_in(Graph& graph, const Block& block, Value start, Values totals,

@@ -7,7 +7,7 @@
 #include "passes/attention/visible_blocks.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
-#include "schedule/sweep_tiles.hpp"
+#include "schedule/attention_tiles.hpp"
 
 namespace anygpu {
 namespace {
@@ -31,15 +31,15 @@ class Fuser {
     for (const int over : {keys_, ScoreFormula::other(keys_)}) {
       // Two products, as the gradients of keys and values are, can share their scores.
       const auto those_with = [&](bool vectors) {
-        return those(rest, [&](const Sink& sink) {
+        return filtered(rest, [&](const Sink& sink) {
           return sink.over == over && sink.vectors.has_value() == vectors;
         });
       };
       std::vector<Sink> left = concat(those_with(true), those_with(false));
       while (!left.empty()) {
-        const bool are_two = left.size() > 1 && left[1].vectors && sweep(part(left, 0, 2));
+        const bool are_two = left.size() > 1 && left[1].vectors && sweep(sublist(left, 0, 2));
         fits &= are_two || sweep({left[0]});
-        left = part(left, are_two ? 2 : 1);
+        left = sublist(left, are_two ? 2 : 1);
       }
     }
   }
@@ -86,8 +86,9 @@ class Fuser {
     const int over = sinks[0].over;
     const int side = ScoreFormula::other(over);
     const Values inputs = formula_.inputs_of(weights);
-    const Values products = those(inputs, [&](Value v) { return formula_.products.contains(v); });
-    const Values given = those(inputs, [&](Value v) { return formula_.given.contains(v); });
+    const Values products =
+        filtered(inputs, [&](Value v) { return formula_.products.contains(v); });
+    const Values given = filtered(inputs, [&](Value v) { return formula_.given.contains(v); });
     const bool skips =
         may_skip_ && (is_softmax || std::ranges::all_of(weights, [&](Value weight) {
                         return vanishes_with(formula_.scalars, weight, softmax_.power);
@@ -110,25 +111,25 @@ class Fuser {
     for (const Value one : given)
       operands.push_back(
           formula_.given.at(one).read(graph_, points, variables(points, side, over)));
-    if (is_softmax) types.resize(3, {DType::F32, part(points, 0, 2)});
-    const Sweep op{static_cast<int>(products.size()),
-                   static_cast<int>(sinks.size()),
-                   is_softmax,
-                   over == keys_,
-                   skips ? blocks_.share() : 1,
-                   formula_.precision};
+    if (is_softmax) types.resize(3, {DType::F32, sublist(points, 0, 2)});
+    const FlashAttention op{static_cast<int>(products.size()),
+                            static_cast<int>(sinks.size()),
+                            is_softmax,
+                            over == keys_,
+                            skips ? blocks_.share() : 1,
+                            formula_.precision};
     const Values results = graph_.add(
         op, operands, types, {subgraph(formula_.scalars, concat(products, given), weights)});
     return {exprs_of(graph_, results), count_time(graph_.producer(results[0]))};
   }
 
   bool count_time(const Node& node) {
-    const SweepSize size = size_of_sweep(graph_, node);
-    const auto tile = sweep_tile(size, device_);
+    const AttentionSize size = size_of_attention(graph_, node);
+    const auto tile = attention_tile(size, device_);
     // The schedule may find that it must widen 16-bit operands.
-    SweepSize widened = size;
+    AttentionSize widened = size;
     widened.operands = Operands::Float32;
-    if (!tile || !sweep_tile(widened, device_) ||
+    if (!tile || !attention_tile(widened, device_) ||
         std::ssize(concat(node.operands, node.results)) > device_.max_kernel_buffers())
       return false;
     seconds += estimate_seconds(size, *tile, device_);
@@ -136,8 +137,8 @@ class Fuser {
   }
 
   bool sweep(const std::vector<Sink>& sinks) {
-    const Values weights =
-        each(sinks, [&](const Sink& sink) { return before_widening(formula_.scalars, sink.term); });
+    const Values weights = mapped(
+        sinks, [&](const Sink& sink) { return before_widening(formula_.scalars, sink.term); });
     const auto [results, has_room] = add_sweep(sinks, weights, false);
     for (size_t i = 0; i < sinks.size(); ++i) replace(sinks[i], results[i]);
     return has_room;
@@ -150,7 +151,7 @@ class Fuser {
     Graph& scalars = formula_.scalars;
     const Expr weight =
         scaled(Expr(scalars, splat(scalars, Scalar::of(DType::F32, 1), {})),
-               those(softmax_.weights, [&](const Factor& factor) { return factor != power; }),
+               filtered(softmax_.weights, [&](const Factor& factor) { return factor != power; }),
                [&](Value value) { return Expr(scalars, value); })
             .to(softmax_.rounded_to);
     const auto [results, has_room] = add_sweep({output}, {weight.value(), softmax_.exponent}, true);
@@ -207,8 +208,9 @@ class Fuser {
       const auto* op = node.as<View>();
       if (op == nullptr || !op->map.guard.always() || !op->map.dynamic.empty())
         return {access.value, flatten(access.at, graph_.shape(access.value))};
-      access = {node.operands[0], each(op->map.coordinates,
-                                       [&](const Index& at) { return at.substitute(access.at); })};
+      access = {node.operands[0], mapped(op->map.coordinates, [&](const Index& at) {
+                  return at.substitute(access.at);
+                })};
     }
   }
 

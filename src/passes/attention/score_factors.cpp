@@ -75,7 +75,7 @@ bool vanishes_with(const Graph& scalars, Value value, Value cause) {
     if ((node.is(Fn::Mul) && std::ranges::any_of(in, vanishes)) ||
         ((node.is(Fn::Div) || node.is(Fn::Neg) || node.is(Fn::Convert)) && vanishes(in[0])) ||
         ((node.is(Fn::Add) || node.is(Fn::Sub)) && std::ranges::all_of(in, vanishes)) ||
-        (node.is(Fn::Select) && std::ranges::all_of(part(in, 1), vanishes)))
+        (node.is(Fn::Select) && std::ranges::all_of(sublist(in, 1), vanishes)))
       vanishing.push_back(one);
   }
   return vanishes(value);

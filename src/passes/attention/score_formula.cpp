@@ -17,7 +17,7 @@ bool mention(const Coordinates& at, int variable) {
 }
 
 Coordinates substituted(const Coordinates& at, const Coordinates& variables) {
-  return each(at, [&](const Index& index) { return index.substitute(variables); });
+  return mapped(at, [&](const Index& index) { return index.substitute(variables); });
 }
 
 const IndexMap* plain_map(const Node& node) {
@@ -26,14 +26,14 @@ const IndexMap* plain_map(const Node& node) {
 }
 
 Ints positions_in(const Ints& list, const Ints& labels) {
-  return each(labels, [&](int64_t label) { return int64_t{position_of(list, label)}; });
+  return mapped(labels, [&](int64_t label) { return int64_t{position_of(list, label)}; });
 }
 
 Value add_or_fold(Graph& graph, const Node& node, const Values& operands, const Type& type) {
-  const auto known = each(operands, [&](Value value) { return graph.splat_value(value); });
+  const auto known = mapped(operands, [&](Value value) { return graph.splat_value(value); });
   if (!node.is<Elementwise>() || contains(known, std::nullopt))
     return graph.add(node.op, operands, type);
-  const auto scalars = each(known, [](const auto& scalar) { return *scalar; });
+  const auto scalars = mapped(known, [](const auto& scalar) { return *scalar; });
   return splat(graph, evaluate(node.as<Elementwise>()->fn, type.dtype, scalars), type.shape);
 }
 
@@ -45,7 +45,7 @@ class FormulaWriter {
         form_(matrix_form(graph, std::get<Contraction>(graph.producer(family[0]).op),
                           graph.producer(family[0]).operands)),
         axes_{form_.b, form_.m, form_.n} {
-    formula_.points = each(axes_, std::mem_fn(&Axis::size));
+    formula_.points = mapped(axes_, std::mem_fn(&Axis::size));
     formula_.batch_shape = form_.b.shape;
     const Coordinates own = axes_of(formula_.points);
     point_ = flatten(coordinates_along(form_.result_labels,
@@ -86,7 +86,7 @@ class FormulaWriter {
     const Shape shape = graph_.shape(value);
     Coordinates at(shape.size());
     for (int64_t stride = 1; stride < product(shape);) {
-      const Ints next = those(sequence(std::ssize(shape)), [&](int64_t dim) {
+      const Ints next = filtered(sequence(std::ssize(shape)), [&](int64_t dim) {
         return shape[dim] > 1 && address->second.stride(static_cast<int>(dim)) == stride;
       });
       if (next.size() != 1) return std::nullopt;
@@ -100,7 +100,7 @@ class FormulaWriter {
   Coordinates row_of(Value score, const Coordinates& at, int side) const {
     const Coordinates first =
         unflatten(addresses_.at(score).substitute(at), graph_.shape(family_[0]));
-    return each(Ints{ScoreFormula::kBatch, side}, [&](int64_t axis) {
+    return mapped(Ints{ScoreFormula::kBatch, side}, [&](int64_t axis) {
       return flatten(pick(first, positions_in(form_.result_labels, axes_[axis].labels)),
                      axes_[axis].shape);
     });
@@ -132,7 +132,7 @@ class FormulaWriter {
       labels = which == 0 ? op->lhs : op->rhs;
       kept = op->result;
       const Ints theirs = which == 0 ? op->rhs : op->lhs;
-      const Ints free = those(kept, [&](int64_t label) { return !contains(labels, label); });
+      const Ints free = filtered(kept, [&](int64_t label) { return !contains(labels, label); });
       const Shape widths = pick(graph_.shape(sink.value), positions_in(kept, free));
       sink.width = product(widths);
       const Coordinates known =
@@ -146,9 +146,9 @@ class FormulaWriter {
     } else {
       kept = other_dims(std::ssize(labels), node.as<Reduce>()->dims);
     }
-    sink.over = side_of(
-        *at,
-        positions_in(labels, those(labels, [&](int64_t label) { return !contains(kept, label); })));
+    sink.over = side_of(*at, positions_in(labels, filtered(labels, [&](int64_t label) {
+                                            return !contains(kept, label);
+                                          })));
     const int side = ScoreFormula::other(sink.over);
     if (sink.over == 0 || (sink.vectors && mention(sink.vectors->at, side))) return false;
     sink.placement =
@@ -192,7 +192,7 @@ class FormulaWriter {
     }
     // Kernels make scores again, and not always with the same last bit.
     is_sound_ &= !is_score(value) || !(node.is(Fn::Eq) || node.is(Fn::Ne));
-    const Values operands = each(node.operands, [&](Value v) { return trace(v, at, depth); });
+    const Values operands = mapped(node.operands, [&](Value v) { return trace(v, at, depth); });
     if (node.is(Fn::Div) && is_own_sum(operands[1])) {
       const Value one = splat_like(scalars, operands[1], 1);
       return apply(scalars, Fn::Mul, {operands[0], apply(scalars, Fn::Div, {one, operands[1]})});
@@ -268,7 +268,7 @@ Value Access::read(Graph& graph, const Shape& shape, const Coordinates& variable
 
 Values ScoreFormula::inputs_of(const Values& wanted) const {
   const auto is_input = [&](Value value) { return scalars.producer(value).is<Parameter>(); };
-  return those(ancestors(scalars, wanted, is_input), is_input);
+  return filtered(ancestors(scalars, wanted, is_input), is_input);
 }
 
 bool ScoreFormula::has_product(Value scalar) const {
@@ -292,7 +292,7 @@ Value ScoreFormula::spread(Value scalar, Graph& graph, const Shape& shape,
     } else if (given.contains(value)) {
       made[value] = given.at(value).read(graph, shape, variables);
     } else {
-      const Values operands = each(node.operands, [&](Value v) { return made.at(v); });
+      const Values operands = mapped(node.operands, [&](Value v) { return made.at(v); });
       made[value] = add_or_fold(graph, node, operands, {scalars.dtype(value), shape});
     }
   }

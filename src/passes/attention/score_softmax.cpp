@@ -24,7 +24,7 @@ std::optional<Softmax> as_output(const Graph& graph, const ScoreFormula& formula
     found.weights.erase(pulled);
   }
   const Factors scored =
-      those(found.weights, [&](const Factor& one) { return formula.has_product(one.value); });
+      filtered(found.weights, [&](const Factor& one) { return formula.has_product(one.value); });
   if (scored.size() != 1 || scored[0].role != Factor::Role::Times) return std::nullopt;
   found.power = scored[0].value;
   return found;
@@ -34,7 +34,7 @@ std::optional<Softmax> as_output(const Graph& graph, const ScoreFormula& formula
 
 std::optional<Softmax> softmax_in(const Graph& graph, const ScoreFormula& formula) {
   const Graph& scalars = formula.scalars;
-  const std::vector<Sink> maxima = those(formula.sinks, std::mem_fn(&Sink::is_maximum));
+  const std::vector<Sink> maxima = filtered(formula.sinks, std::mem_fn(&Sink::is_maximum));
   if (maxima.size() != 1) return std::nullopt;
   for (const Sink& sink : formula.sinks) {
     if (sink.is_maximum || sink.over != maxima[0].over) continue;

@@ -101,7 +101,7 @@ std::vector<ScoreFamily> score_families(const Graph& graph) {
 }
 
 std::optional<Scores> scores_around(const Graph& graph, Value seed) {
-  const ScoreFamily family = those(score_families(graph), [&](const ScoreFamily& one) {
+  const ScoreFamily family = filtered(score_families(graph), [&](const ScoreFamily& one) {
                                return contains(one.values, seed);
                              }).at(0);
   if (family.is_wanted_whole) return std::nullopt;

@@ -5,7 +5,7 @@
 namespace anygpu {
 namespace {
 
-constexpr int64_t kBlock = Sweep::kBlock;
+constexpr int64_t kBlock = FlashAttention::kBlock;
 /// exp() of less than minus this is zero in float32.
 constexpr double kUnderflow = 110;
 /// Beyond it a float32 score is off by more than 4, and a mask that adds -1e9 starts to leak.
@@ -17,7 +17,7 @@ std::optional<double> reach_if_monotonic(const ScoreFormula& formula, Value scal
   double reach = kLargestScore;
   while (!formula.products.contains(scalar)) {
     const Node& node = formula.scalars.producer(scalar);
-    const Values ways = those(node.operands, [&](Value v) { return formula.has_product(v); });
+    const Values ways = filtered(node.operands, [&](Value v) { return formula.has_product(v); });
     const Fn fn = std::get<Elementwise>(node.op).fn;
     const std::array steady{Fn::Convert, Fn::Neg, Fn::Tanh, Fn::Add,   Fn::Sub,
                             Fn::Mul,     Fn::Max, Fn::Min,  Fn::Select};
@@ -37,7 +37,7 @@ std::optional<double> reach_if_monotonic(const ScoreFormula& formula, Value scal
 VisibleBlocks::VisibleBlocks(Graph& graph, const ScoreFormula& formula, Value exponent, int keys)
     : graph_(graph), formula_(formula) {
   const Values masks =
-      those(formula.inputs_of({exponent}), [&](Value v) { return formula.given.contains(v); });
+      filtered(formula.inputs_of({exponent}), [&](Value v) { return formula.given.contains(v); });
   const auto vary_along = [&](int side) {
     return std::ranges::any_of(masks, [&](Value mask) { return formula.varies_along(mask, side); });
   };
@@ -76,7 +76,7 @@ Values VisibleBlocks::span(int over, bool skips) const {
   const Shape shape{formula_.points[0], ceil_div(rows, kBlock)};
   const int64_t blocks = ceil_div(formula_.points[over], kBlock);
   if (!is_visible_ || !skips) {
-    return each(Ints{0, blocks}, [&](int64_t at) {
+    return mapped(Ints{0, blocks}, [&](int64_t at) {
       return splat(graph_, Scalar::of_integer(DType::S32, at), shape);
     });
   }

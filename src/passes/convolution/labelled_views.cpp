@@ -14,7 +14,7 @@ Index Labels::operator[](int64_t label) const {
 }
 
 Ints Labels::without_units(const Ints& labels) const {
-  return those(labels, [&](int64_t label) { return sizes_.at(label) != 1; });
+  return filtered(labels, [&](int64_t label) { return sizes_.at(label) != 1; });
 }
 
 Value Labels::view_over(Graph& graph, Value source, const Ints& labels, const IndexMap& map) const {
@@ -22,7 +22,7 @@ Value Labels::view_over(Graph& graph, Value source, const Ints& labels, const In
   Coordinates renamed(sizes_.size());
   for (size_t dim = 0; dim < labels.size(); ++dim) renamed[labels[dim]] = axes[dim];
   return view(graph, source, shape(labels),
-              {each(map.coordinates, [&](const Index& at) { return at.substitute(renamed); }),
+              {mapped(map.coordinates, [&](const Index& at) { return at.substitute(renamed); }),
                map.guard.substitute(renamed)});
 }
 

@@ -36,7 +36,7 @@ class Lowering {
                              op_.skips_padding ? edges_ : Guard()};
     const Value input = labels_.view_over(graph_, input_, labels.lhs, input_map_);
     const Value filter = labels_.view_over(graph_, filter_, labels.rhs, filter_map_);
-    const Shape whole = each(result_, [&](const Ints& of) { return product(labels_.shape(of)); });
+    const Shape whole = mapped(result_, [&](const Ints& of) { return product(labels_.shape(of)); });
     const Value sums = reshape(graph_, contract(graph_, input, filter, labels, type_.dtype), whole);
     for (size_t dim = 0; dim < rank_; ++dim) {
       Padding& edges = paddings_[dim];

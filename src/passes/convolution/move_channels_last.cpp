@@ -14,12 +14,12 @@ namespace {
 Ints with_last(int64_t rank, int64_t dim) { return concat(other_dims(rank, {dim}), {dim}); }
 
 Ints inverse(const Ints& order) {
-  return each(sequence(std::ssize(order)),
-              [&](int64_t dim) { return int64_t{position_of(order, dim)}; });
+  return mapped(sequence(std::ssize(order)),
+                [&](int64_t dim) { return int64_t{position_of(order, dim)}; });
 }
 
 bool changes_memory(const Shape& shape, int64_t dim) {
-  return shape[dim] > 1 && product(part(shape, dim + 1)) > 1;
+  return shape[dim] > 1 && product(sublist(shape, dim + 1)) > 1;
 }
 
 /// The dimension that is last in the value's source, if the value is such a view.
@@ -51,7 +51,7 @@ Value moved(Graph& graph, Value value, int64_t dim) {
 }
 
 Values moved(Graph& graph, const Values& values, int64_t dim) {
-  return each(values, [&](Value value) { return moved(graph, value, dim); });
+  return mapped(values, [&](Value value) { return moved(graph, value, dim); });
 }
 
 Value moved_back(Graph& graph, Value value, int64_t dim) {
@@ -91,8 +91,8 @@ std::optional<Values> on_convolution(Graph& graph, const Draft& draft, Convoluti
   relabel(op.result_layout);
   const Value result = moved_back(graph, graph.add(op, operands, moved(draft.types[0], 1)), 1);
   // A filter's gradient goes on to meet the filter, and so returns to that layout at once.
-  const Shape taps = each(op.windows, [](const Window& window) { return window.size; });
-  const bool is_gradient = product(part(draft.types[0].shape, 2)) < product(taps);
+  const Shape taps = mapped(op.windows, [](const Window& window) { return window.size; });
+  const bool is_gradient = product(sublist(draft.types[0].shape, 2)) < product(taps);
   return Values{is_gradient && changes_memory(draft.types[0].shape, 1) ? stored(graph, result)
                                                                        : result};
 }
@@ -101,7 +101,7 @@ std::optional<Values> on_view(Graph& graph, const Draft& draft, const IndexMap& 
   const Type& type = draft.types[0];
   std::optional<int64_t> dim = moved_dim(graph, draft.operands[1]);
   if (const auto channels = moved_dim(graph, draft.operands[0])) {
-    const Ints along = those(sequence(type.rank()), [&](int64_t axis) {
+    const Ints along = filtered(sequence(type.rank()), [&](int64_t axis) {
       return map.coordinates[*channels].mentions(static_cast<int>(axis));
     });
     if (along.size() == 1) dim = along[0];
@@ -112,26 +112,26 @@ std::optional<Values> on_view(Graph& graph, const Draft& draft, const IndexMap& 
   for (const Range range : map.dynamic)
     at.push_back(Index::variable(static_cast<int>(at.size()), range));
   const IndexMap turned{
-      each(map.coordinates, [&](const Index& index) { return index.substitute(at); }),
+      mapped(map.coordinates, [&](const Index& index) { return index.substitute(at); }),
       map.guard.substitute(at), map.dynamic};
   const Value fill = moved(graph, draft.operands[1], *dim);
   return Values{moved_back(graph,
                            view(graph, draft.operands[0], shape, turned, fill,
-                                moved(graph, part(draft.operands, 2), *dim)),
+                                moved(graph, sublist(draft.operands, 2), *dim)),
                            *dim)};
 }
 
 std::optional<Values> on_reduction(Graph& graph, const Draft& draft, const Reduce& op) {
   const size_t count = draft.types.size();
-  const auto dim = first_moved_dim(graph, part(draft.operands, 0, count));
+  const auto dim = first_moved_dim(graph, sublist(draft.operands, 0, count));
   if (!dim || (op.ordered && contains(op.dims, *dim))) return std::nullopt;
   const int64_t rank = graph.type(draft.operands[0]).rank();
   const Reduce turned{pick(inverse(with_last(rank, *dim)), op.dims), op.ordered};
-  Values results = reduce(graph, moved(graph, part(draft.operands, 0, count), *dim),
-                          part(draft.operands, count), turned, draft.regions[0]);
+  Values results = reduce(graph, moved(graph, sublist(draft.operands, 0, count), *dim),
+                          sublist(draft.operands, count), turned, draft.regions[0]);
   if (contains(op.dims, *dim)) return results;
   const int64_t kept = position_of(other_dims(rank, op.dims), *dim);
-  return each(results, [&](Value result) { return moved_back(graph, result, kept); });
+  return mapped(results, [&](Value result) { return moved_back(graph, result, kept); });
 }
 
 bool has_channels_first(const Graph& graph) {

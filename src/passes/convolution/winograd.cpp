@@ -35,8 +35,8 @@ Numbers polynomial_with_roots(const Numbers& points, size_t length) {
 }
 
 Matrix transposed(const Matrix& matrix) {
-  return each(sequence(std::ssize(matrix[0])), [&](int64_t column) {
-    return each(matrix, [&](const Numbers& row) { return row[column]; });
+  return mapped(sequence(std::ssize(matrix[0])), [&](int64_t column) {
+    return mapped(matrix, [&](const Numbers& row) { return row[column]; });
   });
 }
 
@@ -55,7 +55,7 @@ struct Algorithm {
       return row;
     };
     for (const double point : points) {
-      const Numbers others = those(points, [&](double other) { return other != point; });
+      const Numbers others = filtered(points, [&](double other) { return other != point; });
       double distance = 1;
       for (const double other : others) distance *= point - other;
       inputs.push_back(polynomial_with_roots(others, size + 2));
@@ -98,12 +98,12 @@ class Rewriter {
     const Shape filter = sizes(filter_);
     const Shape result = pick(type_.shape, op_.result_layout);
     const Shape taps{kTaps, kTaps};
-    is_gradient_ = part(filter, 2) != taps;
-    if (is_gradient_ && part(result, 2) != taps) return std::nullopt;
+    is_gradient_ = sublist(filter, 2) != taps;
+    if (is_gradient_ && sublist(result, 2) != taps) return std::nullopt;
     images_ = is_gradient_ ? filter[1] : result[0];
     channels_ = is_gradient_ ? result[0] : filter[1];
     features_ = filter[0];
-    extent_ = part(is_gradient_ ? filter : result, 2);
+    extent_ = sublist(is_gradient_ ? filter : result, 2);
     if (std::min(channels_, features_) < kFewestChannels) return std::nullopt;
 
     const int64_t positions = images_ * product(extent_);
@@ -202,7 +202,8 @@ class Rewriter {
         transpose(graph_, filter_.value, pick(filter_.layout, Ints{2, 3, 1, 0})), algorithm.taps);
     const Value products = contract(
         graph_, inputs, taps, {{0, 1, 2, 3, 4, 5}, {0, 1, 5, 6}, {0, 1, 2, 3, 4, 6}}, DType::F32);
-    const Shape tiled = concat({algorithm.size, algorithm.size}, part(graph_.shape(products), 2));
+    const Shape tiled =
+        concat({algorithm.size, algorithm.size}, sublist(graph_.shape(products), 2));
     const IndexMap placement =
         tiles_in(tiled, type_.shape, op_.result_layout, algorithm.size, false);
     const Shape terms = concat(tiled, {channels_, kTaps * kTaps});
@@ -226,7 +227,7 @@ class Rewriter {
     const Values factors =
         direct_factors(terms, at, {axes[4] / extent_[0], axes[4] % extent_[0], axes[5]});
     const IndexMap placement{
-        each(sequence(4), [&](int64_t dim) { return at[position_of(op_.result_layout, dim)]; })};
+        mapped(sequence(4), [&](int64_t dim) { return at[position_of(op_.result_layout, dim)]; })};
     return graph_.add(Transform{transposed(algorithm.taps), placement}, concat({products}, factors),
                       type_);
   }

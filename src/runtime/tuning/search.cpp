@@ -33,8 +33,9 @@ std::vector<TileChoice> neighbours(const TileChoice& choice, const ProductSize& 
     return TileChoice{tile,
                       device.is_cpu ? size.k : part_length_for(size, std::max<int64_t>(count, 1))};
   };
-  std::vector<TileChoice> found = each(Ints{parts * 4, parts / 4, parts * 2, parts / 2},
-                                       [&](int64_t count) { return in_parts(choice.tile, count); });
+  std::vector<TileChoice> found =
+      mapped(Ints{parts * 4, parts / 4, parts * 2, parts / 2},
+             [&](int64_t count) { return in_parts(choice.tile, count); });
   std::vector<Tile> tiles = candidate_tiles(device, size.operands);
   std::ranges::stable_sort(
       tiles, {}, [&](const Tile& tile) { return std::round(distance(tile, choice.tile)); });
@@ -68,8 +69,9 @@ TileChoice search_tiles(const ProductSize& size, const DeviceProfile& device,
     if (std::ranges::none_of(tried, is_alike)) gains(choice);
   }
   for (int misses = 0; misses < kMostMisses && tried.size() < kMostTrials;) {
-    const auto untried = those(neighbours(best, size, device),
-                               [&](const TileChoice& choice) { return !contains(tried, choice); });
+    const auto untried = filtered(neighbours(best, size, device), [&](const TileChoice& choice) {
+      return !contains(tried, choice);
+    });
     if (untried.empty()) break;
     misses = gains(untried[0]) ? 0 : misses + 1;
   }

@@ -10,14 +10,14 @@ namespace anygpu {
 namespace {
 
 Outcome run_on(const Executable& executable, const std::vector<Buffer>& inputs) {
-  return executable.run(each(inputs, [](const Buffer& input) { return Argument{&input}; }));
+  return executable.run(mapped(inputs, [](const Buffer& input) { return Argument{&input}; }));
 }
 
 /// Values from -2 to 2, with a prime period that fits no tile.
 Buffer whole_numbers(Device& device, const Type& type, uint64_t seed) {
   constexpr int64_t period = 10007;
   const Tensor pattern =
-      Tensor::from({type.dtype, {period}}, each(sequence(period), [&](int64_t i) {
+      Tensor::from({type.dtype, {period}}, mapped(sequence(period), [&](int64_t i) {
                      return static_cast<double>(mix(mix(seed, i), 0) % 5) - 2;
                    }));
   std::string bytes;
@@ -43,7 +43,7 @@ double time_runs(const std::function<Outcome()>& run) {
 
 std::optional<double> Trial::measure(const TileChoice& choice) {
   const std::vector<Type> types = program_.graph.types(program_.graph.parameters());
-  for (const Type& type : part(types, inputs_.size()))
+  for (const Type& type : sublist(types, inputs_.size()))
     inputs_.push_back(whole_numbers(device_, type, seed_++));
   // With new numbers each time, nothing that earlier runs left in memory can pass for the result.
   Buffer& smallest = *std::ranges::min_element(

@@ -45,9 +45,9 @@ Program Composer::program(int64_t steps) {
 }
 
 std::vector<Tensor> Composer::arguments(const Graph& graph) {
-  return each(graph.types(graph.parameters()), [&](const Type& type) {
-    return Tensor::from(type, each(sequence(type.elements()),
-                                   [&](int64_t) { return real(random_.between(-6, 6)); }));
+  return mapped(graph.types(graph.parameters()), [&](const Type& type) {
+    return Tensor::from(type, mapped(sequence(type.elements()),
+                                     [&](int64_t) { return real(random_.between(-6, 6)); }));
   });
 }
 
@@ -89,7 +89,7 @@ Composer::Bounded Composer::recent(const Pool& pool) {
 }
 
 Composer::Bounded Composer::fitted(const Pool& pool, const Shape& shape) {
-  const Pool alike = those(pool, [&](const Bounded& one) { return one.x.shape() == shape; });
+  const Pool alike = filtered(pool, [&](const Bounded& one) { return one.x.shape() == shape; });
   if (!alike.empty() && !random_.one_in(5)) return recent(alike);
   const auto [x, bound] = recent(pool);
   const int64_t count = product(shape);
@@ -160,7 +160,7 @@ Composer::Bounded Composer::narrowed(const Bounded& a) {
 Composer::Bounded Composer::reduced(const Bounded& a) {
   const int64_t rank = a.x.rank();
   Ints dims{rank - 1};
-  if (random_.one_in(2)) dims = part(random_.permutation(rank), 0, random_.between(1, rank));
+  if (random_.one_in(2)) dims = sublist(random_.permutation(rank), 0, random_.between(1, rank));
   std::ranges::sort(dims);
   const double terms = real(product(pick(a.x.shape(), dims)));
   const auto [x, bound] = within(a, kLargest / terms);
@@ -178,7 +178,8 @@ Composer::Bounded Composer::reduced(const Bounded& a) {
 Composer::Bounded Composer::product_with(const Bounded& a, const Pool& pool) {
   const int64_t rank = a.x.rank();
   const Ints order = random_.permutation(rank);
-  const Ints summed = random_.one_in(2) ? Ints{rank - 1} : part(order, 0, random_.between(1, rank));
+  const Ints summed =
+      random_.one_in(2) ? Ints{rank - 1} : sublist(order, 0, random_.between(1, rank));
   const Ints kept = other_dims(rank, summed);
   const int64_t width = random_.one_in(2) ? a.x.size(rank - 1) : random_.shape(1, 33)[0];
   const Shape sizes = concat(a.x.shape(), {width});
@@ -211,27 +212,27 @@ Composer::Bounded Composer::slid_over(const Bounded& a, const Pool& pool) {
                                          binary_region(Fn::Add, DType::F32));
     return {x.with(pooled[0]), 27 * bound};
   }
-  const Ints layout = concat({0, last}, part(sequence(last), 1));
-  Convolution how{layout, sequence(x.rank()), layout, part(windows, 1, last)};
+  const Ints layout = concat({0, last}, sublist(sequence(last), 1));
+  Convolution how{layout, sequence(x.rank()), layout, sublist(windows, 1, last)};
   how.feature_groups = random_.one_in(3) ? x.size(last) : 1;
   const Shape filter =
       concat({random_.one_in(2) || how.feature_groups > 1 ? x.size(last) : random_.shape(1, 17)[0],
               x.size(last) / how.feature_groups},
-             each(how.windows, [](const Window& window) { return window.size; }));
+             mapped(how.windows, [](const Window& window) { return window.size; }));
   const Bounded weights = within(fitted(pool, filter), kSmall);
   return {x.with(convolve(g, x.value(), weights.x.value(), how, DType::F32)),
-          bound * kSmall * real(product(part(filter, 1)))};
+          bound * kSmall * real(product(sublist(filter, 1)))};
 }
 
 Composer::Bounded Composer::indexed(const Bounded& a, const Pool& pool) {
   const auto [x, bound] = within(a, 2000);
   Graph& g = x.graph();
   if (random_.one_in(2)) {
-    const Shape sizes = each(x.shape(), [&](int64_t size) {
+    const Shape sizes = mapped(x.shape(), [&](int64_t size) {
       return random_.one_in(2) ? size : random_.between(1, size);
     });
     const Values starts =
-        each(x.shape(), [&](int64_t size) { return indices(pool, {}, size).value(); });
+        mapped(x.shape(), [&](int64_t size) { return indices(pool, {}, size).value(); });
     if (random_.one_in(3)) return {x.with(dynamic_slice(g, x.value(), starts, sizes)), bound};
     const Bounded update = fitted(pool, sizes);
     return {x.with(dynamic_update_slice(g, x.value(), update.x.value(), starts)),
@@ -285,19 +286,19 @@ Composer::Pool Composer::scanned(const Pool& pool, int depth) {
 Composer::Pool Composer::branched(const Pool& pool, int depth) {
   const Pool given{recent(pool), random_.choice(pool), recent(pool)};
   Graph& g = given[0].x.graph();
-  const Values operands = each(given, [](const Bounded& one) { return one.x.value(); });
+  const Values operands = mapped(given, [](const Bounded& one) { return one.x.value(); });
   std::vector<Graph> regions(2);
   for (Graph& region : regions) {
-    Pool inner = each(given, [&](const Bounded& one) {
+    Pool inner = mapped(given, [&](const Bounded& one) {
       return Bounded{{region, f32(region, one.x.shape())}, one.bound};
     });
     grow(inner, random_.between(0, 3), depth);
     region.results =
-        each(given, [&](const Bounded& one) { return fitted(inner, one.x.shape()).x.value(); });
+        mapped(given, [&](const Bounded& one) { return fitted(inner, one.x.shape()).x.value(); });
   }
   const Values selector{indices(pool, {}, 2).value()};
-  return each(g.add(Branch{}, concat(selector, operands), g.types(operands), regions),
-              [&](Value result) { return Bounded{{g, result}, kLargest}; });
+  return mapped(g.add(Branch{}, concat(selector, operands), g.types(operands), regions),
+                [&](Value result) { return Bounded{{g, result}, kLargest}; });
 }
 
 }  // namespace anygpu

@@ -36,7 +36,7 @@ class CaseMaker {
 
   /// Quarters from -1 to 1, whose products are summed without rounding.
   Expr input(const Shape& shape) {
-    const auto values = each(
+    const auto values = mapped(
         sequence(9), [&](int64_t n) { return Scalar::of(dtype_, static_cast<double>(n - 4) / 4); });
     Tensor& tensor = made_.arguments.emplace_back(Tensor::zeros({dtype_, shape}));
     for (int64_t i = 0, count = product(shape); i < count; ++i)
@@ -54,7 +54,7 @@ class CaseMaker {
 
   void give(const Exprs& results) {
     graph().results = values_of(
-        each(results, [&](const Expr& x) { return is_float(x.dtype()) ? x.to(dtype_) : x; }));
+        mapped(results, [&](const Expr& x) { return is_float(x.dtype()) ? x.to(dtype_) : x; }));
     if (random_.one_in(3) && graph().type(graph().results[0]) == made_.arguments[0].type)
       made_.program.aliases = concat({0}, Aliases(results.size() - 1, -1));
   }

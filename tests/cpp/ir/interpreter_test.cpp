@@ -19,7 +19,7 @@ Value given(Graph& graph, const Shape& shape, const Numbers& values, DType dtype
 Numbers value_of(Graph graph, Value value) {
   graph.results = {value};
   const Tensor tensor = interpret(graph, {})[0];
-  return each(sequence(tensor.type.elements()), [&](int64_t i) { return tensor.at(i).real(); });
+  return mapped(sequence(tensor.type.elements()), [&](int64_t i) { return tensor.at(i).real(); });
 }
 
 TEST(Scalar, RoundsHalvesToNearestEven) {

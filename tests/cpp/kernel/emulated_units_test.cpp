@@ -90,7 +90,7 @@ DeviceProfile with_units() {
 
 /// PoCL takes long to build each barrier, so most tests keep to few sums an item.
 Tile any_tile(Random& random, Operands operands, int64_t sums) {
-  return random.choice(those(candidate_tiles(with_units(), operands), [&](const Tile& tile) {
+  return random.choice(filtered(candidate_tiles(with_units(), operands), [&](const Tile& tile) {
     return tile.item_rows * tile.item_columns == sums;
   }));
 }
@@ -116,8 +116,8 @@ void expect_exact(const Graph& graph, Random& random, Specialization specializat
   const Strategy options{
       .allow_winograd = false, .specialization = specialization, .choose_tile = choose};
   // Small whole numbers leave nothing to round.
-  const auto arguments = each(graph.types(graph.parameters()), [&](const Type& type) {
-    return Tensor::from(type, each(sequence(type.elements()), [&](int64_t) {
+  const auto arguments = mapped(graph.types(graph.parameters()), [&](const Type& type) {
+    return Tensor::from(type, mapped(sequence(type.elements()), [&](int64_t) {
                           return static_cast<double>(random.between(-3, 3));
                         }));
   });
@@ -162,7 +162,7 @@ TEST(EmulatedUnits, APaddedConvolution) {
 TEST(EmulatedUnits, FusedAttention) {
   Graph g = AttentionStep{70, 100, 24, causal, DType::F16}.graph();
   g.results.resize(1);
-  ASSERT_EQ(count_sweeps(fuse_attention(g, with_units(), Fusing::Always)), 1);
+  ASSERT_EQ(count_flash_attention(fuse_attention(g, with_units(), Fusing::Always)), 1);
   const std::vector<Tensor> arguments = Random(0).arguments(g);
   // The weights are rounded to float16 before their division, not after.
   EXPECT_TRUE(are_close(run_emulated(g, {.attention = Fusing::Always}, arguments)[0],

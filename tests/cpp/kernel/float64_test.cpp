@@ -42,7 +42,7 @@ TEST(Float64InSoftware, ArithmeticIsExactAndFunctionsNearlySo) {
   for (auto fn = Fn::Neg; fn < Fn::Eq; fn = static_cast<Fn>(static_cast<int>(fn) + 1)) {
     if (accepts(fn, DType::F64)) fns.push_back(fn);
   }
-  g.results = each(fns, [&](Fn fn) { return apply(g, fn, part(in, 0, arity(fn))); });
+  g.results = mapped(fns, [&](Fn fn) { return apply(g, fn, sublist(in, 0, arity(fn))); });
   const DeviceProfile profile = known_profile("rx580");
   for (const backend::Source& kernel : sources_of(compile({"test", g}, profile)))
     EXPECT_THAT(kernel.text, testing::Not(testing::HasSubstr("double")));

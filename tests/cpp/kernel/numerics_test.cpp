@@ -38,7 +38,7 @@ TEST_P(Numerics, EveryFunctionOnAwkwardValues) {
   Graph g;
   const Values in{g.add_parameter(arguments[0].type), g.add_parameter(arguments[0].type)};
   for (auto fn = Fn::Neg; fn < Fn::Select; fn = static_cast<Fn>(static_cast<int>(fn) + 1)) {
-    if (accepts(fn, dtype)) g.results.push_back(apply(g, fn, part(in, 0, arity(fn))));
+    if (accepts(fn, dtype)) g.results.push_back(apply(g, fn, sublist(in, 0, arity(fn))));
   }
   expect_as_interpreted(target, g, {.tolerance = tolerance_for(dtype), .arguments = arguments});
 

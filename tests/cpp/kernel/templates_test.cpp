@@ -33,7 +33,7 @@ class Templates : public OnEveryTarget {
   }
 
   Ints some_dims(int64_t rank) {
-    return part(random_.permutation(rank), 0, random_.between(1, rank));
+    return sublist(random_.permutation(rank), 0, random_.between(1, rank));
   }
 
   Value random_view(Graph& g, Value x) {
@@ -45,11 +45,12 @@ class Templates : public OnEveryTarget {
       case 1: return reshape(g, x, pick(shape, random_.permutation(rank)));
       case 2: return reverse(g, x, some_dims(rank));
       case 3:
-        return slice(g, x, each(shape, [&](int64_t n) { return random_.between(0, n / 2); }), shape,
-                     each(shape, [&](int64_t) { return random_.between(1, 2); }));
+        return slice(g, x, mapped(shape, [&](int64_t n) { return random_.between(0, n / 2); }),
+                     shape, mapped(shape, [&](int64_t) { return random_.between(1, 2); }));
       case 4: return concatenate(g, {x, apply(g, Fn::Neg, {x}), f32(g, shape)}, dim);
       case 5:
-        return broadcast(g, x, concat({random_.between(1, 4)}, shape), part(sequence(rank + 1), 1));
+        return broadcast(g, x, concat({random_.between(1, 4)}, shape),
+                         sublist(sequence(rank + 1), 1));
       default: {
         std::vector<Padding> paddings(rank);
         paddings[dim] = {random_.between(-1, 4), random_.between(1, 4), random_.between(0, 1)};
@@ -100,8 +101,8 @@ TEST_P(Templates, Reductions) {
 
 TEST_P(Templates, ReductionsOfSeveralOperands) {
   Graph argmax;
-  const Values in = each(std::array{DType::F32, DType::S32, DType::F32, DType::S32},
-                         [&](DType dtype) { return argmax.add_parameter({dtype, {}}); });
+  const Values in = mapped(std::array{DType::F32, DType::S32, DType::F32, DType::S32},
+                           [&](DType dtype) { return argmax.add_parameter({dtype, {}}); });
   const Value tie =
       apply(argmax, Fn::And,
             {apply(argmax, Fn::Eq, {in[0], in[2]}), apply(argmax, Fn::Lt, {in[1], in[3]})});
@@ -209,7 +210,7 @@ TEST_P(Templates, WinogradInAllDirections) {
     };
     const Value x = image(32, 2 - 2 * padding);
     const Value other = is_gradient ? image(33, 0) : f32(g, {3, 3, 32, 33});
-    const auto windows = each(
+    const auto windows = mapped(
         extent, [&](int64_t size) { return Window{is_gradient ? size : 3, 1, padding, padding}; });
     if (is_gradient) std::swap(layout[0], layout[1]);
     const Convolution how = is_gradient ? Convolution{layout, layout, {2, 3, 0, 1}, windows}
@@ -424,7 +425,7 @@ TEST(PipelinedTemplates, AgreeWithTheInterpreterOnEvenAndOddStages) {
   DeviceProfile profile = known_profile("rx580");
   profile.unrolled_terms = 32;
   Device device(test_device_as(profile));
-  const std::vector<Tile> tiles = those(
+  const std::vector<Tile> tiles = filtered(
       candidate_tiles(profile), [&](const Tile& tile) { return is_pipelined(tile, profile); });
   ASSERT_FALSE(tiles.empty());
   Random random(1);

@@ -21,7 +21,7 @@ TEST(HoistProducts, LeavesARecurrentLayerOneProductATrip) {
   Graph g;
   const Exprs start = exprs_of(
       g, {f32(g, {3, 4}), f32(g, {4, 4}), f32(g, {5, 3, 2}), f32(g, {2, 4}), f32(g, {4, 4})});
-  g.results = values_of(part(
+  g.results = values_of(sublist(
       repeat(5, start,
              [](const Expr& trip, const Exprs& state) {
                const auto times = [&](const Expr& a, const Expr& b, int64_t summed) {
@@ -68,7 +68,7 @@ TEST(HoistFixedWork, KeepsWhatFollowsFromWeightsBeforeItIsBroadcast) {
   EXPECT_EQ(count_of<Elementwise>(rest), 2);
   const std::vector<Tensor> arguments = Random(0).arguments(g);
   expect_same_results(
-      interpret(rest, concat(arguments, interpret(preparation, part(arguments, 0, 2)))),
+      interpret(rest, concat(arguments, interpret(preparation, sublist(arguments, 0, 2)))),
       interpret(g, arguments));
 }
 

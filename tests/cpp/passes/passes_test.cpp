@@ -130,7 +130,7 @@ TEST(SplitSums, CutsLongSumsWithFewResults) {
     EXPECT_THAT(show(split), HasSubstr("view"));
     const std::vector<Tensor> whole_numbers{Tensor::from(
         g.type(a),
-        each(sequence(g.elements(a)), [](int64_t i) { return static_cast<double>(i % 7); }))};
+        mapped(sequence(g.elements(a)), [](int64_t i) { return static_cast<double>(i % 7); }))};
     EXPECT_EQ(interpret(split, whole_numbers), interpret(g, whole_numbers));
   }
 }

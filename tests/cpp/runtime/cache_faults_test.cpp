@@ -46,7 +46,7 @@ bool churn(DiskCache& cache, int first, int count) {
 TEST(DiskCache, EightProcessesShareItWithinItsLimit) {
   const ScratchFolder folder;
   DiskCache cache(folder.path, kSection);
-  const auto children = each(sequence(8), [&](int64_t number) {
+  const auto children = mapped(sequence(8), [&](int64_t number) {
     return start([&] { return churn(cache, static_cast<int>(61 * number), 150); });
   });
   for (const pid_t child : children) EXPECT_TRUE(succeeds(child));

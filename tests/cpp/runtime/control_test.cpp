@@ -21,7 +21,7 @@ class Nester {
       pool = concat(pool, depth > 0 && !random_.one_in(3) ? nest(g, given, depth - 1)
                                                           : Values{arithmetic(g, given)});
     }
-    return three_of(random_.one_in(2) ? pool : part(pool, pool.size() - 3));
+    return three_of(random_.one_in(2) ? pool : sublist(pool, pool.size() - 3));
   }
 
  private:
@@ -53,7 +53,7 @@ class Nester {
     if (random_.one_in(2)) return uncounted_loop(g, in, depth);
     std::vector<Graph> regions(random_.between(2, 3));
     for (Graph& region : regions) {
-      const Values given = each(in, [&](Value v) { return region.add_parameter(g.type(v)); });
+      const Values given = mapped(in, [&](Value v) { return region.add_parameter(g.type(v)); });
       region.results = block(region, given, depth);
     }
     return g.add(Branch{}, concat({digit(g, in)}, in), g.types(in), regions);
@@ -65,9 +65,9 @@ class Nester {
     };
     const auto trip = [&](Graph& body, const Values& now) {
       const Value count = apply(body, Fn::Add, {now[3], splat_like(body, now[3], 1)});
-      return concat(block(body, part(now, 0, 3), depth), {count});
+      return concat(block(body, sublist(now, 0, 3), depth), {count});
     };
-    return part(loop_while(g, concat(in, {splat(g, {DType::S32, 0}, {})}), goes_on, trip), 0, 3);
+    return sublist(loop_while(g, concat(in, {splat(g, {DType::S32, 0}, {})}), goes_on, trip), 0, 3);
   }
 
   Random random_;

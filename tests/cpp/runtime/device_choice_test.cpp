@@ -35,7 +35,7 @@ TEST(DeviceChoice, ListsTheOtherMatchesOrJustTheIndicesGiven) {
 }
 
 TEST(DeviceChoice, NeverSettlesForSomethingElse) {
-  EXPECT_THAT([] { choose_device(part(machine(), 0, 1), ""); },
+  EXPECT_THAT([] { choose_device(sublist(machine(), 0, 1), ""); },
               fails_with("no OpenCL GPU was found"));
   EXPECT_THAT([] { choose_device(machine(), "9"); }, fails_with("3: Radeon RX 550"));
   EXPECT_THAT([] { choose_device({}, "gpu"); }, fails_with("install your GPU's OpenCL driver"));

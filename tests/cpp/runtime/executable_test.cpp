@@ -128,10 +128,10 @@ TEST(Donation, BranchesMayShuffleAndRepeatWhatTheyOverwrite) {
   Random random(3);
   const std::vector<Type> types(3, {DType::F32, {300}});
   const auto parameters = [&](Graph& graph) {
-    return each(types, [&](const Type& type) { return graph.add_parameter(type); });
+    return mapped(types, [&](const Type& type) { return graph.add_parameter(type); });
   };
   const auto three_of = [&](const Values& pool) {
-    return each(types, [&](const Type& /*type*/) { return random.choice(pool); });
+    return mapped(types, [&](const Type& /*type*/) { return random.choice(pool); });
   };
   for (int round = 0; round < 60; ++round) {
     std::vector<Graph> regions(2);
@@ -148,7 +148,7 @@ TEST(Donation, BranchesMayShuffleAndRepeatWhatTheyOverwrite) {
     const Value chosen = apply(g, Fn::Mul, {given_selector, given_selector});
     g.results = g.add(Branch{}, concat({chosen}, operands), types, regions);
     if (random.one_in(3)) g.results.push_back(apply(g, Fn::Sub, {g.results[0], given[1]}));
-    // A lean program keeps its branches.
+    // A program that saves memory keeps its branches.
     const Executable executable(device, {"test", g, {0, 1, 2}},
                                 round % 4 != 0 ? Strategy().for_less_memory() : Strategy());
     std::vector<Tensor> arguments = random.arguments(g);
@@ -196,7 +196,7 @@ TEST(Running, OutOfMemorySaysWhyAndLosesNothing) {
 TEST(Running, WorksFromSeveralThreads) {
   Device& device = device_as(kTarget);
   const Executable halve(device, halving({100}));
-  auto threads = each(sequence(4), [&](int64_t) {
+  auto threads = mapped(sequence(4), [&](int64_t) {
     return std::thread([&] {
       for (int round = 0; round < 20; ++round) {
         const Buffer x = eights(device, 100);

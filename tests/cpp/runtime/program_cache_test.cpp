@@ -13,7 +13,7 @@ Program scaling(int64_t length, double first = 1) {
   Graph& g = program.graph;
   const Tensor factors = Tensor::from(
       {DType::F32, {length}},
-      each(sequence(length), [&](int64_t i) { return first + static_cast<double>(i); }));
+      mapped(sequence(length), [&](int64_t i) { return first + static_cast<double>(i); }));
   g.results = {apply(g, Fn::Mul, {f32(g, {length}), constant(g, factors)})};
   return program;
 }
@@ -113,9 +113,9 @@ TEST(ProgramCache, SpecialisesOneOfManyShapesOnceItIsHot) {
       g.results = {contract(g, g.results[0], square, {{0, 1}, {1, 2}, {0, 2}}, DType::F32)};
     return program;
   };
-  EXPECT_FALSE(takes_sizes(*cache.get(large(16), cache.is_one_of_many(7))));
-  EXPECT_FALSE(takes_sizes(*cache.get(large(17), cache.is_one_of_many(7))));
-  const auto third = cache.get(large(18), cache.is_one_of_many(7));
+  EXPECT_FALSE(takes_sizes(*cache.get(large(16), cache.is_dynamic(7))));
+  EXPECT_FALSE(takes_sizes(*cache.get(large(17), cache.is_dynamic(7))));
+  const auto third = cache.get(large(18), cache.is_dynamic(7));
   EXPECT_TRUE(takes_sizes(*third));
   int64_t round = 0;
   for (int use = 0; use < 100; ++use) third->count_use(round += 10);

@@ -22,7 +22,8 @@ TEST(VariantTester, AttentionStaysFusedWithoutMatrixUnitsThatFail) {
 
   expect_as_interpreted(device, g, {options, 1e-2});
   EXPECT_THAT(source_for(device.trusted_profile()),
-              testing::AllOf(testing::HasSubstr("sweep"), testing::Not(testing::HasSubstr("mma"))));
+              testing::AllOf(testing::HasSubstr("flash_attention"),
+                             testing::Not(testing::HasSubstr("mma"))));
 }
 
 }  // namespace

@@ -192,7 +192,7 @@ TEST(Kernels, ExactnessIsGivenUpOnlyWhereTheProgramAllowsIt) {
 
 TEST(Arenas, LiveTensorsNeverOverlapAndNoArenaOutgrowsTheLimit) {
   Random random(4);
-  const auto tensors = each(sequence(300), [&](int64_t) {
+  const auto tensors = mapped(sequence(300), [&](int64_t) {
     const auto first = static_cast<int>(random.between(0, 200));
     return Lifetime{random.between(1, 5000), first,
                     first + static_cast<int>(random.between(0, 20))};
@@ -202,10 +202,10 @@ TEST(Arenas, LiveTensorsNeverOverlapAndNoArenaOutgrowsTheLimit) {
   EXPECT_LT(packing.arena_bytes.size(), 10);
   EXPECT_LE(std::ranges::max(packing.arena_bytes), 16384);
   for (size_t a = 0; a < tensors.size(); ++a) {
-    const auto [arena, offset] = packing.places[a];
+    const auto [arena, offset] = packing.locations[a];
     ASSERT_LE(offset + tensors[a].bytes, packing.arena_bytes[arena]);
     for (size_t b = 0; b < a; ++b) {
-      const Packing::Place other = packing.places[b];
+      const Packing::Place other = packing.locations[b];
       ASSERT_TRUE(arena != other.arena || tensors[a].last < tensors[b].first ||
                   tensors[b].last < tensors[a].first || offset + tensors[a].bytes <= other.offset ||
                   other.offset + tensors[b].bytes <= offset);

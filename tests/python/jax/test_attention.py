@@ -95,4 +95,4 @@ def test_attention_is_fused(program, sweeps, python):
     settings = {"ANYGPU_DEV_PROFILE": "rx580", "ANYGPU_DEV_ATTENTION": "on", "ANYGPU_DEBUG": "plan"}
     said = python("-c", program + COMPARE, KERAS_BACKEND="jax", **settings).stderr
     assert not re.search(r"arena\S*\[[\d,]*(100,100|,16,100)\]", said)  # Neither scores nor masks.
-    assert said.count("\nsweep") == sweeps
+    assert said.count("\nflash_attention") == sweeps

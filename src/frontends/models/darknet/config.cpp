@@ -36,7 +36,7 @@ std::vector<double> Section::reals(const std::string& name) const {
 }
 
 Ints Section::integers(const std::string& name) const {
-  return each(reals(name), [&](double number) {
+  return mapped(reals(name), [&](double number) {
     require(number == std::floor(number), "{}: '{}' takes whole numbers", settings.at(name).where,
             name);
     return static_cast<int64_t>(number);

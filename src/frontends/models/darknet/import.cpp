@@ -40,14 +40,14 @@ class Importer {
                       DType::F32,
                       {{{-1, "batch"}, {layers_[0].channels}, {-1, "height"}, {-1, "width"}}}}};
 
-    for (const Section& section : part(sections, 1)) note_unsupported(section);
+    for (const Section& section : sublist(sections, 1)) note_unsupported(section);
     if (!unsupported_.empty())
       fail(Fault::Unsupported, "it has what is not supported: {}", join(unsupported_, "; "));
 
     // The version, and then the count of images seen, which has 64 bits from version 0.2 on.
     const Tensor version{Type{DType::S32, {3}}, take(12)};
     take(version.at(0).integer() * 10 + version.at(1).integer() >= 2 ? 8 : 4);
-    for (const Section& section : part(sections, 1)) {
+    for (const Section& section : sublist(sections, 1)) {
       layers_.push_back((this->*kinds().at(section.kind))(section));
       layers_.back().where = section.where;
     }
@@ -60,7 +60,7 @@ class Importer {
     model_.write = [layers = std::move(layers_), outputs = outputs_](Trace& trace,
                                                                      const Exprs& inputs) {
       Exprs results = inputs;
-      for (const Layer& layer : part(layers, 1)) {
+      for (const Layer& layer : sublist(layers, 1)) {
         trace.graph.origin = std::make_shared<std::string>(text("layer {}", results.size() - 1));
         try {
           results.push_back(layer.write(trace, results));
@@ -132,7 +132,7 @@ class Importer {
 
   /// Positions in `layers_` of those that a setting names. A negative number counts back.
   Ints earlier_layers(const Section& section, const std::string& name) const {
-    return each(section.integers(name), [&](int64_t given) {
+    return mapped(section.integers(name), [&](int64_t given) {
       const int64_t at = given < 0 ? std::ssize(layers_) + given : given + 1;
       require(at > 0 && at < std::ssize(layers_), "{}: there is no earlier layer {}",
               section.settings.at(name).where, given);
@@ -158,8 +158,8 @@ class Importer {
     require(layers_.back().channels % how.groups == 0 && filters % how.groups == 0,
             "{}: 'groups' must divide the channels and the filters", section.where);
     // The biases, and with normalisation the scales, means and variances.
-    const auto vectors = each(sequence(section.integer("batch_normalize", 0) != 0 ? 4 : 1),
-                              [&](int64_t /*i*/) { return take_weight({filters}); });
+    const auto vectors = mapped(sequence(section.integer("batch_normalize", 0) != 0 ? 4 : 1),
+                                [&](int64_t /*i*/) { return take_weight({filters}); });
     const Weight filter = take_weight({filters, layers_.back().channels / how.groups, size, size});
     const Activation activate = activations().at(section.word("activation", "logistic"));
     return {filters, [=](Trace& trace, const Exprs& earlier) {
@@ -195,11 +195,11 @@ class Importer {
     }
     require(channels <= INT32_MAX, "{}: there are too many channels", section.where);
     return {channels, [=](Trace& /*trace*/, const Exprs& earlier) {
-              return joined(each(pick(earlier, sources),
-                                 [&](E x) {
-                                   return x.sliced(1, x.size(1) / groups * group,
-                                                   x.size(1) / groups * (group + 1));
-                                 }),
+              return joined(mapped(pick(earlier, sources),
+                                   [&](E x) {
+                                     return x.sliced(1, x.size(1) / groups * group,
+                                                     x.size(1) / groups * (group + 1));
+                                   }),
                             1);
             }};
   }
@@ -212,7 +212,7 @@ class Importer {
               Expr total = earlier.back();
               // Channels that only this layer has stay as they are.
               for (E x : pick(earlier, sources)) {
-                if (part(x.shape(), 2) != part(total.shape(), 2) ||
+                if (sublist(x.shape(), 2) != sublist(total.shape(), 2) ||
                     (fn == Fn::Mul && x.size(1) != total.size(1)))
                   fail(Fault::Unsupported, "'from' names a layer of another size");
                 total = apply(fn, {total, x.padded(1, 0, total.size(1) - x.size(1))});

@@ -21,15 +21,15 @@ struct Labelled {
     Ints once;
     for (const int64_t label : labels) add_once(once, label);
     const Shape shape =
-        each(once, [&](int64_t label) { return x.size(position_of(labels, label)); });
+        mapped(once, [&](int64_t label) { return x.size(position_of(labels, label)); });
     const Ints dims =
-        each(labels, [&](int64_t label) { return int64_t{position_of(once, label)}; });
+        mapped(labels, [&](int64_t label) { return int64_t{position_of(once, label)}; });
     require(pick(shape, dims) == x.shape(), "the dimensions of one label differ in size");
     const Expr diagonal =
         once == labels ? x
                        : x.with(view(x.graph(), x.value(), shape, {pick(axes_of(shape), dims)}));
-    const Ints summed = those(sequence(std::ssize(once)),
-                              [&](int64_t dim) { return !contains(wanted, once[dim]); });
+    const Ints summed = filtered(sequence(std::ssize(once)),
+                                 [&](int64_t dim) { return !contains(wanted, once[dim]); });
     if (summed.empty()) return {diagonal, once};
     return {x.with(sum(x.graph(), diagonal.to(computed_as(x.dtype())).value(), summed)),
             pick(once, other_dims(std::ssize(once), summed))};
@@ -37,7 +37,7 @@ struct Labelled {
 
   /// Without the dimensions of size 1 that are broadcast against the other's.
   Labelled beside(const Labelled& other) const {
-    const Ints kept = those(sequence(x.rank()), [&](int64_t dim) {
+    const Ints kept = filtered(sequence(x.rank()), [&](int64_t dim) {
       return x.size(dim) != 1 || !contains(other.labels, labels[dim]) ||
              other.x.size(position_of(other.labels, labels[dim])) == 1;
     });
@@ -46,7 +46,7 @@ struct Labelled {
 
   Expr in_order(const Ints& order) const {
     return x.transposed(
-        each(order, [&](int64_t label) { return int64_t{position_of(labels, label)}; }));
+        mapped(order, [&](int64_t label) { return int64_t{position_of(labels, label)}; }));
   }
 };
 
@@ -72,13 +72,13 @@ Ints labels_of(const std::string& term, int64_t rank) {
   const auto letters = [](const std::string& word) {
     require(std::ranges::all_of(word, [](unsigned char c) { return std::isalpha(c) != 0; }),
             "'{}' is no term of an equation", word);
-    return each(word, [](char letter) { return int64_t{letter}; });
+    return mapped(word, [](char letter) { return int64_t{letter}; });
   };
   const size_t dots = term.find("...");
   if (dots == std::string::npos) return letters(term);
   const int64_t count = std::max<int64_t>(rank - std::ssize(term) + 3, 0);
   return concat(concat(letters(term.substr(0, dots)),
-                       each(sequence(count), [&](int64_t i) { return i - count; })),
+                       mapped(sequence(count), [&](int64_t i) { return i - count; })),
                 letters(term.substr(dots + 3)));
 }
 
@@ -110,7 +110,7 @@ Data einsum(C call) {
   }
   const auto needed_after = [&](size_t term) {
     Ints labels = result;
-    for (const Labelled& later : part(terms, term + 1)) labels = concat(labels, later.labels);
+    for (const Labelled& later : sublist(terms, term + 1)) labels = concat(labels, later.labels);
     return labels;
   };
   Labelled total = terms.at(0).keeping(needed_after(0));
@@ -156,7 +156,7 @@ Data determinant(C call) {
   const Expr diagonal = diagonal_of(factors[0]);
   return {call.narrow(where(equal(factors[1], diagonal.positions(2)), diagonal, -diagonal)
                           .reduced(Fn::Mul, {2})
-                          .reshaped(part(shape, 0, shape.size() - 2)))};
+                          .reshaped(sublist(shape, 0, shape.size() - 2)))};
 }
 
 /// ONNX keeps the two parts in a last dimension, or only the real one.

@@ -120,7 +120,7 @@ Data rotary_embedding(C call) {
     return unsqueezed(own.sliced(2, 0, half), 1);
   };
   const int64_t side = call.flag("interleaved") ? 4 : 3;
-  const Shape front = part(x.shape(), 0, 3);
+  const Shape front = sublist(x.shape(), 0, 3);
   const Expr pairs =
       x.sliced(3, 0, 2 * half).reshaped(concat(front, side == 4 ? Shape{half, 2} : Shape{2, half}));
   const Expr a = pairs.sliced(side, 0, 1);
@@ -153,7 +153,7 @@ Data linear_attention(C call) {
   const Exprs start{
       call.has(3) ? call.in(3).to(DType::F32) : call.number(0, DType::F32, shape),
       call.number(0, DType::F32, {batch, length, readers, shape[3]}),
-      call.number(0, DType::F32, concat({batch, call.wants(2) ? length : 0}, part(shape, 1))),
+      call.number(0, DType::F32, concat({batch, call.wants(2) ? length : 0}, sublist(shape, 1))),
       query,
       repeat_heads(split(1, call.positive("kv_num_heads")), heads, 2),
       values,

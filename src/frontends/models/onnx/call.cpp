@@ -31,7 +31,7 @@ Ints Call::known_integers(size_t input) const {
   const Tensor tensor = scope.value_of(in(input));
   require(!is_encoded(tensor.type.dtype), "input number {} cannot be {}", input,
           name(tensor.type.dtype));
-  return each(sequence(tensor.type.elements()), [&](int64_t i) {
+  return mapped(sequence(tensor.type.elements()), [&](int64_t i) {
     const Scalar one = tensor.at(i);
     return bounded((is_float(one.dtype) ? Scalar::of(DType::S64, one.real()) : one).integer());
   });
@@ -41,7 +41,7 @@ std::vector<double> Call::known_reals(size_t input) const {
   const Tensor tensor = scope.value_of(in(input));
   require(!is_encoded(tensor.type.dtype), "input number {} cannot be {}", input,
           name(tensor.type.dtype));
-  return each(sequence(tensor.type.elements()), [&](int64_t i) { return tensor.at(i).real(); });
+  return mapped(sequence(tensor.type.elements()), [&](int64_t i) { return tensor.at(i).real(); });
 }
 
 int64_t Call::known(const Expr& scalar) const {
@@ -57,7 +57,7 @@ const Attribute& Call::attribute(std::string_view name) const {
 }
 
 Ints Call::integers(std::string_view name, const Ints& otherwise) const {
-  return has_attribute(name) ? each(attribute(name).integers, bounded) : otherwise;
+  return has_attribute(name) ? mapped(attribute(name).integers, bounded) : otherwise;
 }
 
 Ints Call::integers_for(std::string_view name, size_t length, int64_t otherwise) const {
@@ -171,7 +171,7 @@ Ints from_front(const Ints& axes, int64_t rank) {
 Exprs with_equal_ranks(const Exprs& operands) {
   int64_t rank = 0;
   for (const Expr& x : operands) rank = std::max(rank, x.rank());
-  return each(operands, [&](const Expr& x) { return with_rank(x, rank); });
+  return mapped(operands, [&](const Expr& x) { return with_rank(x, rank); });
 }
 
 Expr along(const Expr& line, int64_t dim, int64_t rank) {
@@ -181,7 +181,7 @@ Expr along(const Expr& line, int64_t dim, int64_t rank) {
 }
 
 Expr unsqueezed(const Expr& x, int64_t dim) {
-  return x.reshaped(concat(concat(part(x.shape(), 0, dim), {1}), part(x.shape(), dim)));
+  return x.reshaped(concat(concat(sublist(x.shape(), 0, dim), {1}), sublist(x.shape(), dim)));
 }
 
 Expr squeezed(const Expr& x, int64_t dim) {
@@ -190,8 +190,9 @@ Expr squeezed(const Expr& x, int64_t dim) {
 
 Expr move_axis(const Expr& x, int64_t from, int64_t to) {
   const Ints others = other_dims(x.rank(), {from});
-  return from == to ? x
-                    : x.transposed(concat(concat(part(others, 0, to), {from}), part(others, to)));
+  return from == to
+             ? x
+             : x.transposed(concat(concat(sublist(others, 0, to), {from}), sublist(others, to)));
 }
 
 Expr reshaped(const Expr& x, Shape shape) {
@@ -206,7 +207,7 @@ Expr reshaped(const Expr& x, Shape shape) {
 Expr contracted(const Expr& a, std::string_view a_labels, const Expr& b, std::string_view b_labels,
                 std::string_view result) {
   const auto numbers = [](std::string_view letters) {
-    return each(letters, [](char letter) { return int64_t{letter}; });
+    return mapped(letters, [](char letter) { return int64_t{letter}; });
   };
   require(a.dtype() == b.dtype(), "it cannot multiply {} by {}", name(a.dtype()), name(b.dtype()));
   return a.with(contract(a.graph(), a.value(), b.value(),

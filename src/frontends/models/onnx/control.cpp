@@ -41,7 +41,7 @@ class Captures {
   }
 
   static Exprs tensors_of(const Data& data) {
-    return each(data, [](const Datum& datum) {
+    return mapped(data, [](const Datum& datum) {
       if (!datum.tensor) throw NeedsTheHost();
       return *datum.tensor;
     });
@@ -58,7 +58,7 @@ class Captures {
 };
 
 Exprs parameters_like(Graph& region, const Exprs& given) {
-  return each(given, [&](const Expr& x) {
+  return mapped(given, [&](const Expr& x) {
     return Expr(region, region.add_parameter(x.graph().type(x.value())));
   });
 }
@@ -68,7 +68,7 @@ Data data_of(const Exprs& tensors) { return {tensors.begin(), tensors.end()}; }
 void require_ports(const Body& body, size_t inputs, size_t outputs) {
   const auto is_needed = [&](const std::string& name) { return !body.initializers.contains(name); };
   require(
-      inputs <= body.inputs.size() && std::ranges::none_of(part(body.inputs, inputs), is_needed),
+      inputs <= body.inputs.size() && std::ranges::none_of(sublist(body.inputs, inputs), is_needed),
       "its graph must have {} inputs, and has {}", inputs, body.inputs.size());
   require(outputs == body.outputs.size(), "its graph must have {} outputs, and has {}", outputs,
           body.outputs.size());
@@ -108,7 +108,7 @@ Data branch(const Call& call) {
   const Exprs results =
       exprs_of(call.graph(), call.graph().add(Branch{}, operands, types, std::move(regions)));
   call.scope.fault = results.back();
-  return data_of(part(results, 0, results.size() - 1));
+  return data_of(sublist(results, 0, results.size() - 1));
 }
 
 /// From the counter (s32) and the state to the next state, and then the rows of the scanned
@@ -134,7 +134,7 @@ class Iteration {
           return step_(scope, counter, data_of(state));
         }));
     region.results.pop_back();
-    if (region.types(part(region.results, 0, state.size())) != region.types(values_of(state)))
+    if (region.types(sublist(region.results, 0, state.size())) != region.types(values_of(state)))
       throw NeedsTheHost();
     return region;
   }
@@ -143,14 +143,14 @@ class Iteration {
     const Graph region = trial();
     const Captures captures(call_, captured_);
     Exprs state = Captures::tensors_of(start_);
-    for (const Type& row : region.types(part(region.results, start_.size())))
+    for (const Type& row : region.types(sublist(region.results, start_.size())))
       state.push_back(call_.number(0, row.dtype, concat({trips}, row.shape)));
     const size_t count = state.size();
     return finish(
         count,
         repeat(trips, concat(state, captures.passed()), [&](const Expr& counter, const Exprs& now) {
-          Exprs next = captures.inside(part(now, count), [&](Scope& scope) {
-            return step_(scope, counter, data_of(part(now, 0, start_.size())));
+          Exprs next = captures.inside(sublist(now, count), [&](Scope& scope) {
+            return step_(scope, counter, data_of(sublist(now, 0, start_.size())));
           });
           for (size_t i = start_.size(); i < count; ++i) {
             const Values starts =
@@ -174,10 +174,11 @@ class Iteration {
                    concat(concat(state, captures.passed()), {most}),
                    [](const Exprs& now) { return now[1] & (now[0].to(DType::S64) < now.back()); },
                    [&](const Exprs& now) {
-                     const Exprs next = captures.inside(part(now, count), [&](Scope& scope) {
-                       return step_(scope, now[0], data_of(part(now, 1, count)));
+                     const Exprs next = captures.inside(sublist(now, count), [&](Scope& scope) {
+                       return step_(scope, now[0], data_of(sublist(now, 1, count)));
                      });
-                     return concat(concat({now[0] + 1}, part(next, 0, count - 1)), {next.back()});
+                     return concat(concat({now[0] + 1}, sublist(next, 0, count - 1)),
+                                   {next.back()});
                    }));
   }
 
@@ -193,13 +194,13 @@ class Iteration {
                                   static_cast<double>(1 + call_.body("body").operations.size()));
       const Data next =
           step_(call_.scope, call_.number(static_cast<double>(trip), DType::S32), state);
-      state = part(next, 0, state.size());
+      state = sublist(next, 0, state.size());
       for (size_t i = 0; i < rows.size(); ++i)
         rows[i].push_back(unsqueezed(next.at(state.size() + i).as_tensor(), 0));
     }
     for (size_t i = 0; i < rows.size(); ++i) {
-      const Shape row = each(outputs[i].dims.value_or(std::vector<inference::Dimension>()),
-                             [](const auto& dim) { return std::max<int64_t>(dim.size, 0); });
+      const Shape row = mapped(outputs[i].dims.value_or(std::vector<inference::Dimension>()),
+                               [](const auto& dim) { return std::max<int64_t>(dim.size, 0); });
       state.emplace_back(rows[i].empty() ? call_.number(0, outputs[i].dtype, concat({0}, row))
                                          : joined(rows[i], 0));
     }
@@ -209,7 +210,7 @@ class Iteration {
  private:
   Data finish(size_t count, const Exprs& results) const {
     call_.scope.fault = results[count];
-    return data_of(part(results, 0, count));
+    return data_of(sublist(results, 0, count));
   }
 
   const Call& call_;
@@ -220,7 +221,7 @@ class Iteration {
 
 Data loop(const Call& call) {
   const Body& body = call.body("body");
-  const Data carried = part(call.inputs, 2);
+  const Data carried = sublist(call.inputs, 2);
   require(call.op.outputs.size() >= carried.size(), "it has too few outputs");
   require_ports(body, 2 + carried.size(), 1 + call.op.outputs.size());
   const Expr most =
@@ -228,14 +229,14 @@ Data loop(const Call& call) {
   const Expr starts = call.has(1) ? call.in(1).reshaped({}) : call.number(1, DType::Pred);
   const auto step = [&](Scope& scope, const Expr& counter, const Data& state) {
     const Expr holds = (counter.filled(1)).to(DType::Pred);
-    Data next = scope.enter(
-        body,
-        concat<Datum>({scope.folded(counter.to(DType::S64)), scope.folded(holds)}, part(state, 1)));
+    Data next =
+        scope.enter(body, concat<Datum>({scope.folded(counter.to(DType::S64)), scope.folded(holds)},
+                                        sublist(state, 1)));
     next[0] = scope.folded(call.has(1) ? next[0].as_tensor().reshaped({}) : holds);
     return next;
   };
   const Iteration iteration(call, body.captures, concat<Datum>({starts}, carried), step);
-  const std::vector<Port> scanned = part(body.outputs, 1 + carried.size());
+  const std::vector<Port> scanned = sublist(body.outputs, 1 + carried.size());
   try {
     const Graph trial = iteration.trial();
     const bool only_counts = trial.splat_value(trial.results[0]) == Scalar{DType::Pred, 1};
@@ -243,20 +244,20 @@ Data loop(const Call& call) {
     if (only_counts && (!scanned.empty() || call.graph().splat_value(limit.value()))) {
       const int64_t trips = call.known(limit);
       require(trips < INT32_MAX, "it never ends, or takes {} trips or more", INT32_MAX);
-      return part(iteration.counted(trips), 1);
+      return sublist(iteration.counted(trips), 1);
     }
     const Data outcome = iteration.conditional(most);
     // The rows need room, so the loop runs once to count them.
-    return scanned.empty() ? part(outcome, 2)
-                           : part(iteration.counted(call.known(outcome[0].as_tensor())), 1);
+    return scanned.empty() ? sublist(outcome, 2)
+                           : sublist(iteration.counted(call.known(outcome[0].as_tensor())), 1);
   } catch (const NeedsTheHost&) {
     const int64_t limit = call.known(most);
-    return part(iteration.unrolled(
-                    [&](int64_t trip, const Data& state) {
-                      return trip < limit && call.known(state[0].as_tensor()) != 0;
-                    },
-                    !call.has(1) || keeps_its_condition(body) ? limit : 0, scanned),
-                1);
+    return sublist(iteration.unrolled(
+                       [&](int64_t trip, const Data& state) {
+                         return trip < limit && call.known(state[0].as_tensor()) != 0;
+                       },
+                       !call.has(1) || keeps_its_condition(body) ? limit : 0, scanned),
+                   1);
   }
 }
 
@@ -285,7 +286,7 @@ Data scan(const Call& call) {
   const auto step = [&](Scope& scope, const Expr& counter, const Data& state) {
     return scope.enter(
         body,
-        concat(state, each(sequence(count), [&](int64_t i) {
+        concat(state, mapped(sequence(count), [&](int64_t i) {
                  const Expr at = setting("scan_input_directions", i) != 0
                                      ? static_cast<double>(trips - 1) - counter
                                      : counter;
@@ -294,13 +295,13 @@ Data scan(const Call& call) {
                      axis_of(i)));
                })));
   };
-  const Iteration iteration(call, captured, part(call.inputs, 0, carried), step);
+  const Iteration iteration(call, captured, sublist(call.inputs, 0, carried), step);
   Data results;
   try {
     results = iteration.counted(trips);
   } catch (const NeedsTheHost&) {
     results = iteration.unrolled([&](int64_t trip, const Data& /*state*/) { return trip < trips; },
-                                 trips, part(body.outputs, carried));
+                                 trips, sublist(body.outputs, carried));
   }
   for (int64_t i = 0; carried + i < std::ssize(results); ++i) {
     const Expr rows = results[carried + i].as_tensor();

@@ -105,8 +105,8 @@ class Reader {
       file_.inputs.push_back(port(input, true));
       file_.main.inputs.push_back(name);
     }
-    file_.main.outputs = each(graph.messages(GraphProto::kOutput),
-                              [&](const Message& output) { return port(output, true); });
+    file_.main.outputs = mapped(graph.messages(GraphProto::kOutput),
+                                [&](const Message& output) { return port(output, true); });
     require(!file_.main.outputs.empty(), "it has no output");
     if (!file_.main.captures.empty())
       fail(Fault::InvalidInput, "'{}' is used before anything makes it",
@@ -159,7 +159,7 @@ class Reader {
     port.dtype = must_be_tensor ? element(code) : dtype_of(code).value_or(DType::F32);
     if (!tensor.has(TensorTypeProto::kShape)) return port;
     const Message shape = tensor.message(TensorTypeProto::kShape);
-    port.dims = each(shape.messages(TensorShapeProto::kDim), [](const Message& dim) {
+    port.dims = mapped(shape.messages(TensorShapeProto::kDim), [](const Message& dim) {
       const int64_t size = dim.integer(DimensionProto::kDimValue).value_or(-1);
       return inference::Dimension{std::max<int64_t>(size, -1),
                                   dim.string(DimensionProto::kDimParam)};
@@ -252,7 +252,7 @@ class Reader {
           proto.fixed(AttributeProto::kFloat) + proto.fixed(AttributeProto::kFloats);
       const Tensor list{{DType::F32, {std::ssize(floats) / 4}}, std::move(floats)};
       one.reals =
-          each(sequence(list.type.elements()), [&](int64_t i) { return list.at(i).real(); });
+          mapped(sequence(list.type.elements()), [&](int64_t i) { return list.at(i).real(); });
       for (const std::string_view bytes :
            concat(proto.strings(AttributeProto::kString), proto.strings(AttributeProto::kStrings)))
         one.strings.emplace_back(bytes);
@@ -270,13 +270,13 @@ class Reader {
   }
 
   static std::vector<std::string> names(const Message& proto, int field) {
-    return each(proto.strings(field), [](std::string_view name) { return std::string(name); });
+    return mapped(proto.strings(field), [](std::string_view name) { return std::string(name); });
   }
 
   std::vector<Operation> operations(const std::vector<std::string_view>& nodes, int64_t opset,
                                     int depth) {
     file_.operation_count += std::ssize(nodes);
-    return each(nodes, [&](std::string_view bytes) {
+    return mapped(nodes, [&](std::string_view bytes) {
       const Message node(bytes);
       require(node.has(NodeProto::kOpType), "a node has no type");
       return Operation{full_name(node.string(NodeProto::kDomain), node.string(NodeProto::kOpType),

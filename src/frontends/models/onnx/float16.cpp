@@ -61,14 +61,15 @@ Call widened(Call call) {
 /// model computes before those that it is given.
 Values sources_of(const Call& call, std::optional<int64_t> elements) {
   Values sources;
-  for (const Datum& input : those(call.inputs, is_float16)) {
+  for (const Datum& input : filtered(call.inputs, is_float16)) {
     const Expr& x = input.as_tensor();
     if (x.elements() != elements.value_or(x.elements()) || x.elements() == 1) continue;
     for (const Value source : input.unrounded ? input.sources : Values{x.value()})
       add_once(sources, source);
   }
   const auto computed = [&](Value one) { return is_computed(call.graph(), one); };
-  return part(concat(those(sources, computed), those(sources, std::not_fn(computed))), 0, 2);
+  return sublist(concat(filtered(sources, computed), filtered(sources, std::not_fn(computed))), 0,
+                 2);
 }
 
 /// Whether keeping float32 would add to the traffic with memory. It would where the float16 is
@@ -124,7 +125,7 @@ Data lower_keeping_float32(const Lowering& lowering, const Call& call) {
     // Products read the float16 through views, so both are moved.
     const Data rounded = lowering(call);
     const Data wide = lowering(widened(call));
-    return each(sequence(std::ssize(rounded)), [&](int64_t i) {
+    return mapped(sequence(std::ssize(rounded)), [&](int64_t i) {
       return kept(call, i, rounded[i].as_tensor(), wide[i].as_tensor(),
                   sources_of(call, std::nullopt));
     });

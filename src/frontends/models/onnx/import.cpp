@@ -13,7 +13,7 @@ inference::Model import_model(std::string_view bytes, const std::filesystem::pat
     Import import{*file, trace};
     const Data results = Scope{import, trace.graph, trace.fault}.call(
         file->main, {inputs.begin(), inputs.end()}, {});
-    return each(sequence(std::ssize(results)), [&](int64_t i) {
+    return mapped(sequence(std::ssize(results)), [&](int64_t i) {
       const Port& port = file->main.outputs[i];
       const Expr result = results[i].as_tensor();
       require(result.dtype() == port.dtype,

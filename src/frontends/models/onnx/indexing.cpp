@@ -32,12 +32,12 @@ Addressing by_tuple(C call) {
   require(batch >= 0 && batch <= last && batch + tuples.size(last) <= call.in().rank(),
           "the indices do not fit the tensor");
   const Shape shape = call.in().shape();
-  Addressing points(shape,
-                    concat(part(tuples.shape(), 0, last), part(shape, batch + tuples.size(last))));
+  Addressing points(
+      shape, concat(sublist(tuples.shape(), 0, last), sublist(shape, batch + tuples.size(last))));
   check_shape(points.shape());
   if (product(points.shape()) == 0) return points;
   const Shape spread =
-      concat(part(tuples.shape(), 0, last), Shape(points.shape().size() - last, 1));
+      concat(sublist(tuples.shape(), 0, last), Shape(points.shape().size() - last, 1));
   for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
     if (const int64_t entry = dim - batch; entry >= 0 && entry < tuples.size(last)) {
       points.look_up(dim, tuples.sliced(last, entry, entry + 1).reshaped(spread),

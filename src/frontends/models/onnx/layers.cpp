@@ -45,7 +45,7 @@ Data batch_normalization(C call) {
 
 Data layer_normalization(C call) {
   const Expr x = call.wide();
-  const Ints dims = part(sequence(x.rank()), call.axis(x.rank(), -1));
+  const Ints dims = sublist(sequence(x.rank()), call.axis(x.rank(), -1));
   const auto operand = [&](size_t input) {
     return with_rank(call.in(input).to(x.dtype()), x.rank()).spread(x.shape());
   };
@@ -62,8 +62,8 @@ Data group_normalization(C call) {
   const Expr x = call.wide();
   const int64_t groups =
       call.op.type == "InstanceNormalization" ? x.size(1) : call.positive("num_groups");
-  const Expr grouped = reshaped(x, concat({x.size(0), groups, -1}, part(x.shape(), 2)));
-  const Expr unit = standardized(call, grouped, part(sequence(grouped.rank()), 2));
+  const Expr grouped = reshaped(x, concat({x.size(0), groups, -1}, sublist(x.shape(), 2)));
+  const Expr unit = standardized(call, grouped, sublist(sequence(grouped.rank()), 2));
   // Before opset 21, the scale and the bias have an element a group.
   const Expr y = call.in(1).elements() == x.size(1) ? unit.reshaped(x.shape()) : unit;
   return {call.narrow((y * by_channel(call, 1, y) + by_channel(call, 2, y)).reshaped(x.shape()))};

@@ -40,7 +40,7 @@ Data shape_of(C call) {
     const int64_t given = call.integer(name, otherwise);
     return std::clamp<int64_t>(given < 0 ? given + rank : given, 0, rank);
   };
-  const Shape sizes = part(call.in().shape(), end("start", 0), end("end", rank));
+  const Shape sizes = sublist(call.in().shape(), end("start", 0), end("end", rank));
   return {int64_constant(call, sizes, {std::ssize(sizes)})};
 }
 
@@ -70,15 +70,15 @@ Data flatten(C call) {
   const int64_t dim = call.integer("axis", 1) == std::ssize(shape)
                           ? std::ssize(shape)
                           : call.axis(std::ssize(shape), 1);
-  return {call.in().reshaped({product(part(shape, 0, dim)), product(part(shape, dim))})};
+  return {call.in().reshaped({product(sublist(shape, 0, dim)), product(sublist(shape, dim))})};
 }
 
 Data squeeze(C call) {
   const Expr x = call.in();
   const bool names_them = call.has(1) || call.has_attribute("axes");
-  const Ints dims = names_them
-                        ? from_front(call.list("axes", 1), x.rank())
-                        : those(sequence(x.rank()), [&](int64_t dim) { return x.size(dim) == 1; });
+  const Ints dims =
+      names_them ? from_front(call.list("axes", 1), x.rank())
+                 : filtered(sequence(x.rank()), [&](int64_t dim) { return x.size(dim) == 1; });
   require(pick(x.shape(), dims) == Shape(dims.size(), 1), "an axis that it drops is not of size 1");
   return {x.reshaped(pick(x.shape(), other_dims(x.rank(), dims)))};
 }
@@ -171,16 +171,16 @@ Data split(C call) {
   require(std::reduce(sizes.begin(), sizes.end()) == x.size(dim), "the parts {} do not make {}",
           join(sizes, ","), x.size(dim));
   int64_t start = 0;
-  return each(sizes, [&](int64_t size) {
+  return mapped(sizes, [&](int64_t size) {
     start += size;
     return Datum(x.sliced(dim, start - size, start));
   });
 }
 
 Data concatenate(C call) {
-  const Exprs parts = each(call.inputs, std::mem_fn(&Datum::as_tensor));
+  const Exprs parts = mapped(call.inputs, std::mem_fn(&Datum::as_tensor));
   const int64_t dim = call.axis(parts.at(0).rank(), 0);
-  const Exprs full = those(parts, [&](const Expr& x) { return x.size(dim) > 0; });
+  const Exprs full = filtered(parts, [&](const Expr& x) { return x.size(dim) > 0; });
   return {full.empty() ? parts[0] : joined(full, dim)};
 }
 

@@ -32,21 +32,21 @@ std::vector<Activation> activations_of(C call, const std::vector<std::string>& d
        {[](E x, double a, double b) { return smaller(larger(x * a + b, 0), 1); }, {0.2, 0.5}}}};
   const std::array names{"activation_alpha", "activation_beta"};
   std::array<size_t, 2> taken{};
-  return each(call.has_attribute("activations") ? call.attribute("activations").strings
-                                                : concat(defaults, defaults),
-              [&](const std::string& word) {
-                require(kinds.contains(lower_case(word)), "there is no activation '{}'", word);
-                Kind kind = kinds.at(lower_case(word));
-                for (size_t i = 0; i < kind.settings.size(); ++i) {
-                  const auto given = call.has_attribute(names.at(i))
-                                         ? call.attribute(names.at(i)).reals
-                                         : std::vector<double>();
-                  if (taken.at(i) < given.size()) kind.settings[i] = given[taken.at(i)++];
-                }
-                kind.settings.resize(2);
-                return Activation(
-                    [kind](E x) { return kind.formula(x, kind.settings[0], kind.settings[1]); });
-              });
+  return mapped(call.has_attribute("activations") ? call.attribute("activations").strings
+                                                  : concat(defaults, defaults),
+                [&](const std::string& word) {
+                  require(kinds.contains(lower_case(word)), "there is no activation '{}'", word);
+                  Kind kind = kinds.at(lower_case(word));
+                  for (size_t i = 0; i < kind.settings.size(); ++i) {
+                    const auto given = call.has_attribute(names.at(i))
+                                           ? call.attribute(names.at(i)).reals
+                                           : std::vector<double>();
+                    if (taken.at(i) < given.size()) kind.settings[i] = given[taken.at(i)++];
+                  }
+                  kind.settings.resize(2);
+                  return Activation(
+                      [kind](E x) { return kind.formula(x, kind.settings[0], kind.settings[1]); });
+                });
 }
 
 /// One step of one direction. Gates lie side by side in the last dimension.
@@ -126,31 +126,31 @@ Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
     state.push_back(own(4 + state.size(), {x.size(1), width}, call.flag("layout") ? 1 : 0));
   const Exprs fixed{inputs, own(2, {gates, width}).transposed({1, 0}),
                     biases.sliced(1, gates, 2 * gates), own(7, {1, 3 * width}), lengths};
-  return part(repeat(steps, concat(state, fixed),
-                     [&](const Expr& counter, const Exprs& all) {
-                       const Expr at =
-                           is_reversed ? static_cast<double>(steps - 1) - counter : counter;
-                       const Cell cell{call,
-                                       activations,
-                                       part(all, 1, count),
-                                       squeezed(all[count].taken(0, at), 0),
-                                       all[count + 1],
-                                       all[count + 2],
-                                       all[count + 3]};
-                       Exprs next = (cell.*step)();
-                       Expr shown = next[0];
-                       if (call.has(4)) {
-                         shown = where(at < all.back(), shown, 0);
-                         for (size_t i = 0; i < next.size(); ++i)
-                           next[i] = where(at < all.back(), next[i], cell.state[i]);
-                       }
-                       const Value zero = at.filled(0).value();
-                       return concat({at.with(dynamic_update_slice(at.graph(), all[0].value(),
-                                                                   unsqueezed(shown, 0).value(),
-                                                                   {at.value(), zero, zero}))},
-                                     next);
-                     }),
-              0, count);
+  return sublist(repeat(steps, concat(state, fixed),
+                        [&](const Expr& counter, const Exprs& all) {
+                          const Expr at =
+                              is_reversed ? static_cast<double>(steps - 1) - counter : counter;
+                          const Cell cell{call,
+                                          activations,
+                                          sublist(all, 1, count),
+                                          squeezed(all[count].taken(0, at), 0),
+                                          all[count + 1],
+                                          all[count + 2],
+                                          all[count + 3]};
+                          Exprs next = (cell.*step)();
+                          Expr shown = next[0];
+                          if (call.has(4)) {
+                            shown = where(at < all.back(), shown, 0);
+                            for (size_t i = 0; i < next.size(); ++i)
+                              next[i] = where(at < all.back(), next[i], cell.state[i]);
+                          }
+                          const Value zero = at.filled(0).value();
+                          return concat({at.with(dynamic_update_slice(at.graph(), all[0].value(),
+                                                                      unsqueezed(shown, 0).value(),
+                                                                      {at.value(), zero, zero}))},
+                                        next);
+                        }),
+                 0, count);
 }
 
 Lowering recurrent(Exprs (Cell::*step)() const, const std::vector<std::string>& defaults) {
@@ -168,14 +168,14 @@ Lowering recurrent(Exprs (Cell::*step)() const, const std::vector<std::string>& 
     require(!call.has_attribute("activations") || activations.size() == needed ||
                 (call.op.type == "RNN" && activations.size() == 2),
             "it needs {} 'activations', and has {}", needed, activations.size());
-    const auto directions = each(sequence(count), [&](int64_t i) {
+    const auto directions = mapped(sequence(count), [&](int64_t i) {
       return run_direction(call, x, i, way == "reverse" || i == 1, step,
-                           part(activations, i * defaults.size()));
+                           sublist(activations, i * defaults.size()));
     });
-    return each(sequence(std::ssize(directions[0])), [&](int64_t i) {
+    return mapped(sequence(std::ssize(directions[0])), [&](int64_t i) {
       const int64_t dim = i == 0 ? 1 : 0;
-      const Expr all =
-          joined(each(directions, [&](const Exprs& one) { return unsqueezed(one[i], dim); }), dim);
+      const Expr all = joined(
+          mapped(directions, [&](const Exprs& one) { return unsqueezed(one[i], dim); }), dim);
       return Datum(call.narrow(is_batch_first ? move_axis(all, dim + 1, 0) : all));
     });
   };

@@ -51,7 +51,8 @@ Lowering along_axis(Expr (*formula)(E, int64_t)) {
     const Expr x = call.wide();
     if (call.opset() >= 13) return Data{call.narrow(formula(x, call.axis(x.rank(), -1)))};
     const int64_t dim = call.axis(x.rank(), 1);
-    const Expr rows = x.reshaped(concat(part(x.shape(), 0, dim), {product(part(x.shape(), dim))}));
+    const Expr rows =
+        x.reshaped(concat(sublist(x.shape(), 0, dim), {product(sublist(x.shape(), dim))}));
     return Data{call.narrow(formula(rows, dim).reshaped(x.shape()))};
   };
 }
@@ -79,8 +80,8 @@ Data top_k(C call) {
   require(count >= 0 && count <= x.size(dim), "k is {}, and the axis has {}", count, x.size(dim));
   const bool is_largest = call.flag("largest", true);
   const Exprs found = count == 1 && x.size(dim) > 0
-                          ? each(extreme(x, is_largest ? Fn::Max : Fn::Min, dim),
-                                 [&](E one) { return unsqueezed(one, dim); })
+                          ? mapped(extreme(x, is_largest ? Fn::Max : Fn::Min, dim),
+                                   [&](E one) { return unsqueezed(one, dim); })
                           : sorted(x, dim, is_largest);
   return {call.narrow(found[0].sliced(dim, 0, count)),
           found[1].sliced(dim, 0, count).to(DType::S64)};

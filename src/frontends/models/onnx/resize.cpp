@@ -47,8 +47,8 @@ std::vector<ResizedAxis> resized_axes(C call) {
   const std::string policy =
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (!sizes.empty()) {
-    scales = each(sequence(std::ssize(dims)),
-                  [&](int64_t i) { return sizes.at(i) / static_cast<double>(x.size(dims[i])); });
+    scales = mapped(sequence(std::ssize(dims)),
+                    [&](int64_t i) { return sizes.at(i) / static_cast<double>(x.size(dims[i])); });
     if (policy != "stretch" && !scales.empty())
       std::ranges::fill(
           scales, policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
@@ -57,7 +57,7 @@ std::vector<ResizedAxis> resized_axes(C call) {
                      call.attribute("coordinate_transformation_mode").strings ==
                          std::vector<std::string>{"tf_crop_and_resize"};
   const std::vector<double> region = crops ? numbers(1) : std::vector<double>();
-  return each(sequence(std::ssize(dims)), [&](int64_t i) {
+  return mapped(sequence(std::ssize(dims)), [&](int64_t i) {
     ResizedAxis one{dims[i], static_cast<double>(x.size(dims[i]))};
     one.scale = one.from == 0 ? 1 : scales.at(i);
     // A float's rounding must not take a whole size to the one below.
@@ -87,7 +87,7 @@ double nearest(double at, const std::string& rule) {
 Expr nearest_elements(C call, const Expr& x, const ResizedAxis& axis,
                       const std::vector<double>& sources, const std::string& rule) {
   const auto picked =
-      each(sources, [&](double at) { return std::clamp(nearest(at, rule), 0.0, axis.from - 1); });
+      mapped(sources, [&](double at) { return std::clamp(nearest(at, rule), 0.0, axis.from - 1); });
   const auto times = static_cast<int64_t>(axis.to / axis.from);
   Shape shape = x.shape();
   shape[axis.dim] = std::ssize(picked);
@@ -160,7 +160,7 @@ Data resized(C call) {
   Expr is_outside = call.number(0, DType::Pred);
   for (const ResizedAxis& axis : resized_axes(call)) {
     if (axis.from == 0 || (axis.scale == 1 && axis.start == 0 && axis.end == 1)) continue;
-    const auto sources = each(sequence(static_cast<int64_t>(axis.to)), [&](int64_t i) {
+    const auto sources = mapped(sequence(static_cast<int64_t>(axis.to)), [&](int64_t i) {
       return snapped(axis.source(static_cast<double>(i), rule));
     });
     const std::string old_rounding = axis.scale < 1 ? "ceil" : "floor";
@@ -168,7 +168,7 @@ Data resized(C call) {
             ? nearest_elements(call, x, axis, sources, is_old ? old_rounding : rounding)
             : interpolated(call, x, axis, sources, mode == "cubic");
     const auto beyond =
-        each(sources, [&](double at) { return at < 0 || at > axis.from - 1 ? 1.0 : 0.0; });
+        mapped(sources, [&](double at) { return at < 0 || at > axis.from - 1 ? 1.0 : 0.0; });
     if (rule == "tf_crop_and_resize")
       is_outside = is_outside | along(call.table({DType::Pred, {std::ssize(beyond)}}, beyond),
                                       axis.dim, x.rank());

@@ -38,22 +38,22 @@ Expr sampled(const Expr& x, const Expr& images, const std::vector<Taps>& all,
   Shape shape{images.elements(), x.size(1), all.at(0).places.size(2)};
   for (const Taps& taps : all) shape.push_back(taps.places.size(3));
   check_shape(shape);
-  if (product(shape) == 0) return x.with(splat(x.graph(), {x.dtype()}, part(shape, 0, 3)));
+  if (product(shape) == 0) return x.with(splat(x.graph(), {x.dtype()}, sublist(shape, 0, 3)));
   Addressing points(x.shape(), shape);
   points.look_up(0, along(images, 0, 3 + count));
   points.run_along(1, 1);
   Expr weight = x.with(splat(x.graph(), Scalar::of(x.dtype(), 1), {}));
   for (int64_t i = 0; i < count; ++i) {
     const auto in_place = [&](const Expr& one) {
-      return one.reshaped(concat(concat(part(one.shape(), 0, 3), Shape(i, 1)),
+      return one.reshaped(concat(concat(sublist(one.shape(), 0, 3), Shape(i, 1)),
                                  concat({one.size(3)}, Shape(count - i - 1, 1))));
     };
     points.look_up(2 + i, in_place(all[i].places.to(DType::S32)));
     weight = weight * in_place(all[i].weights.to(x.dtype()));
   }
   return weighted_taps(points.take(x), weight)
-      .reduced(combine, part(sequence(3 + count), 3))
-      .reshaped(part(shape, 0, 3));
+      .reduced(combine, sublist(sequence(3 + count), 3))
+      .reshaped(sublist(shape, 0, 3));
 }
 
 Expr as_float(const Expr& x) { return x.to(x.dtype() == DType::F64 ? DType::F64 : DType::F32); }
@@ -71,7 +71,7 @@ Data grid_sample(C call) {
   for (const char* word : {"linear", "cubic"}) call.require_choice_in_opsets("mode", word, 20);
   const std::string padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
   const double margin = call.flag("align_corners") ? 0 : 0.5;
-  const auto all = each(sequence(count), [&](int64_t i) {
+  const auto all = mapped(sequence(count), [&](int64_t i) {
     const auto last = static_cast<double>(x.size(2 + i) - 1);
     const double span = last + 2 * margin;
     const auto inside = [&](const Expr& at) {
@@ -87,14 +87,14 @@ Data grid_sample(C call) {
     const Taps taps = taps_around(mode.ends_with("cubic") ? at : inside(at), mode);
     return zero_outside({inside(taps.places), taps.weights}, x.size(2 + i));
   });
-  return {
-      call.narrow(sampled(x, x.positions(0), all)
-                      .reshaped(concat(part(x.shape(), 0, 2), part(grid.shape(), 1, count + 1))))};
+  return {call.narrow(
+      sampled(x, x.positions(0), all)
+          .reshaped(concat(sublist(x.shape(), 0, 2), sublist(grid.shape(), 1, count + 1))))};
 }
 
 Data affine_grid(C call) {
   const Expr theta = as_float(call.of_rank(0, 3));
-  const Shape image = part(call.known_integers(1), 2);
+  const Shape image = sublist(call.known_integers(1), 2);
   const auto count = std::ssize(image);
   require(theta.size(1) == count && theta.size(2) == count + 1, "the matrices do not fit the size");
   const Shape shape = concat(concat({theta.size(0)}, image), {count});
@@ -147,7 +147,7 @@ Data roi_align(C call) {
     is_sample = is_sample & (counting(most, 3 + i) < samples);
   }
   const Shape shape = (places[0] + places[1]).shape();
-  const auto all = each(sequence(2), [&](int64_t i) {
+  const auto all = mapped(sequence(2), [&](int64_t i) {
     const Expr at = reshaped(places[i].spread(shape), {count, 1, -1});
     const auto size = static_cast<double>(x.size(2 + i));
     const Taps taps = taps_around(smaller(larger(at, 0), size - 1), "linear");
@@ -157,7 +157,7 @@ Data roi_align(C call) {
                     "a batch index is out of range");
   const bool is_mean = call.choice("mode", {"avg", "max"}) == "avg";
   const Expr values = sampled(x, call.in(2), all, is_mean ? Fn::Add : Fn::Max)
-                          .reshaped(concat({count, x.size(1)}, part(shape, 1)));
+                          .reshaped(concat({count, x.size(1)}, sublist(shape, 1)));
   const Expr counts = unsqueezed(is_sample, 1).to(x.dtype()).reduced(Fn::Add, {4, 5});
   const Expr total = where(unsqueezed(is_sample, 1), values, is_mean ? 0 : -INFINITY)
                          .reduced(is_mean ? Fn::Add : Fn::Max, {4, 5});
@@ -169,13 +169,13 @@ Data deformable_convolution(C call) {
   const Expr x = as_float(call.in());
   const Expr filter = as_float(call.of_rank(1, x.rank()));
   const int64_t count = x.rank() - 2;
-  const Shape taps = part(filter.shape(), 2);
-  const Shape result = part(call.of_rank(2, x.rank()).shape(), 2);
-  const std::vector<Window> windows = windows_of(call, part(x.shape(), 2), taps);
+  const Shape taps = sublist(filter.shape(), 2);
+  const Shape result = sublist(call.of_rank(2, x.rank()).shape(), 2);
+  const std::vector<Window> windows = windows_of(call, sublist(x.shape(), 2), taps);
   const int64_t images = x.size(0) * call.positive("offset_group", 1);
   const Expr offsets =
       as_float(call.in(2)).reshaped(concat(concat(concat({images}, taps), {count}), result));
-  const auto all = each(sequence(count), [&](int64_t i) {
+  const auto all = mapped(sequence(count), [&](int64_t i) {
     const Expr own = offsets.sliced(1 + count, i, i + 1);
     const Expr plain = own.positions(2 + count + i) * static_cast<double>(windows[i].stride) +
                        own.positions(1 + i) * static_cast<double>(windows[i].dilation) -
@@ -184,7 +184,7 @@ Data deformable_convolution(C call) {
         taps_around(reshaped(own + plain.to(own.dtype()), {images, 1, -1}), "linear"),
         x.size(2 + i));
   });
-  const Expr grouped = reshaped(x, concat({images, -1}, part(x.shape(), 2)));
+  const Expr grouped = reshaped(x, concat({images, -1}, sublist(x.shape(), 2)));
   Expr columns = sampled(grouped, grouped.positions(0), all);
   if (call.has(4)) columns = columns * reshaped(as_float(call.in(4)), {images, 1, -1});
   const int64_t groups = call.positive("group", 1);

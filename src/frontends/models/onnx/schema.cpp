@@ -65,8 +65,8 @@ Schema schema_of(const Row& row) {
     }
     return operand;
   };
-  Schema schema{each(split(row.inputs, ' '), operand_of),
-                each(split(row.outputs, ' '), operand_of)};
+  Schema schema{mapped(split(row.inputs, ' '), operand_of),
+                mapped(split(row.outputs, ' '), operand_of)};
   for (const auto& [name, kind] : pairs_in(row.attributes))
     schema.attributes[name] = {kind.substr(0, kind.find('?')), kind.ends_with('?')};
   return schema;

@@ -45,13 +45,14 @@ void check_size(const Operation& op, const Expr& x) {
 
 Data write(const Operation& op, Scope& scope) try {
   Call call{op, scope, resolved(op, scope),
-            each(op.inputs, [&](const std::string& name) { return scope.find(name); })};
+            mapped(op.inputs, [&](const std::string& name) { return scope.find(name); })};
   const auto& functions = scope.import.file.functions;
   if (functions.contains(op.type))
     return scope.call(functions.at(op.type), call.inputs, call.attributes);
   check_signature(*op.schema, op, call.attributes);
   check_types(*op.schema, call.inputs, {});
-  Data results = part(lower_keeping_float32(lowerings().at(op.type), call), 0, op.outputs.size());
+  Data results =
+      sublist(lower_keeping_float32(lowerings().at(op.type), call), 0, op.outputs.size());
   for (size_t i = 0; i < results.size(); ++i) {
     if (!call.wants(i)) results[i] = {};
     if (results[i].tensor) check_size(op, results[i].as_tensor());
@@ -92,7 +93,7 @@ Data walk(Scope scope, const Body& body, const Data& arguments) {
     }
     ++scope.position;
   }
-  return each(body.outputs, [&](const Port& output) { return scope.find(output.name); });
+  return mapped(body.outputs, [&](const Port& output) { return scope.find(output.name); });
 }
 
 }  // namespace

@@ -34,12 +34,12 @@ Expr gathered(const Expr& x, int64_t dim, const Expr& positions) {
 /// A row for each dimension.
 Expr coordinates(const Expr& positions, const Shape& shape) {
   const Ints strides = strides_of(shape);
-  return joined(each(sequence(std::ssize(shape)),
-                     [&](int64_t dim) {
-                       return unsqueezed(positions / static_cast<double>(strides[dim]) %
-                                             static_cast<double>(shape[dim]),
-                                         0);
-                     }),
+  return joined(mapped(sequence(std::ssize(shape)),
+                       [&](int64_t dim) {
+                         return unsqueezed(positions / static_cast<double>(strides[dim]) %
+                                               static_cast<double>(shape[dim]),
+                                           0);
+                       }),
                 0);
 }
 
@@ -96,8 +96,8 @@ Data unique(C call) {
 /// The low and the high corner's two coordinates, each as [batch, 1, boxes].
 Exprs corners(C call) {
   const Expr boxes = call.of_rank(0, 3).to(DType::F32);
-  const Exprs given =
-      each(sequence(4), [&](int64_t i) { return boxes.sliced(2, i, i + 1).transposed({0, 2, 1}); });
+  const Exprs given = mapped(
+      sequence(4), [&](int64_t i) { return boxes.sliced(2, i, i + 1).transposed({0, 2, 1}); });
   if (call.flag("center_point_box"))
     return {given[0] - given[2] / 2, given[1] - given[3] / 2, given[0] + given[2] / 2,
             given[1] + given[3] / 2};
@@ -135,8 +135,8 @@ Data non_max_suppression(C call) {
         const Exprs best = extreme(where(is_left, state[3], -INFINITY), Fn::Max, 2);
         const Expr index = unsqueezed(best[1], 2);
         const Expr is_found = unsqueezed(best[0], 2) > -INFINITY;
-        const Exprs boxes = part(state, 5);
-        const Exprs box = each(
+        const Exprs boxes = sublist(state, 5);
+        const Exprs box = mapped(
             boxes, [&](const Expr& side) { return side.spread(is_left.shape()).taken(2, index); });
         return Exprs{state[0] + 1,
                      is_left & (!equal(is_left.positions(2), index)) &

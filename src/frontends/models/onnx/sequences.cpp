@@ -10,7 +10,8 @@ Data insert(const Call& call) {
   const int64_t length = std::ssize(items(call));
   const int64_t given = call.known(2, length);
   const int64_t at = given == length ? length : from_front(given, length);
-  return {Datum(concat(concat(part(items(call), 0, at), {call.in(1)}), part(items(call), at)))};
+  return {
+      Datum(concat(concat(sublist(items(call), 0, at), {call.in(1)}), sublist(items(call), at)))};
 }
 
 Data erase(const Call& call) {
@@ -39,20 +40,20 @@ Data split(const Call& call) {
 Data concatenate(const Call& call) {
   const bool stacks = call.flag("new_axis");
   const int64_t dim = call.axis(items(call).at(0).rank() + (stacks ? 1 : 0), 0);
-  return {joined(each(items(call), [&](const Expr& x) { return stacks ? unsqueezed(x, dim) : x; }),
-                 dim)};
+  return {joined(
+      mapped(items(call), [&](const Expr& x) { return stacks ? unsqueezed(x, dim) : x; }), dim)};
 }
 
 Data map(const Call& call) {
   std::vector<Exprs> lists(call.op.outputs.size());
   for (size_t i = 0; i < items(call).size(); ++i) {
     const Data results =
-        call.scope.enter(call.body("body"), each(call.inputs, [&](const Datum& input) {
+        call.scope.enter(call.body("body"), mapped(call.inputs, [&](const Datum& input) {
                            return input.sequence ? Datum(input.sequence->at(i)) : input;
                          }));
     for (size_t n = 0; n < lists.size(); ++n) lists[n].push_back(results.at(n).as_tensor());
   }
-  return each(lists, [](const Exprs& list) { return Datum(list); });
+  return mapped(lists, [](const Exprs& list) { return Datum(list); });
 }
 
 }  // namespace
@@ -68,7 +69,7 @@ Lowerings sequence_lowerings() {
        [=](C c) { return Data{c.number(c.has(0) || first(c)[0].sequence ? 1 : 0, DType::Pred)}; }},
       {"SequenceEmpty", [](C) { return Data{Datum(Exprs())}; }},
       {"SequenceConstruct",
-       [](C c) { return Data{Datum(each(c.inputs, std::mem_fn(&Datum::as_tensor)))}; }},
+       [](C c) { return Data{Datum(mapped(c.inputs, std::mem_fn(&Datum::as_tensor)))}; }},
       {"SequenceLength",
        [](C c) { return Data{c.number(static_cast<double>(items(c).size()), DType::S64)}; }},
       {"SequenceAt",

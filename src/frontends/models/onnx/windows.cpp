@@ -20,7 +20,7 @@ void split_padding(Window& window, int64_t total, const std::string& rule) {
 
 Shape spatial(const Expr& x) {
   require(x.rank() > 2, "it needs a batch, channels and a dimension more");
-  return part(x.shape(), 2);
+  return sublist(x.shape(), 2);
 }
 
 Expr with_bias(C call, const Expr& sums) {
@@ -106,13 +106,13 @@ Data lp_pool(C call) {
   const Expr powers = apply(Fn::Pow, {magnitude(call.wide()), order});
   const Expr sums = call.op.type == "LpPool"
                         ? pooled(powers, Fn::Add, Pooling(call).windows)
-                        : powers.reduced(Fn::Add, part(sequence(powers.rank()), 2));
+                        : powers.reduced(Fn::Add, sublist(sequence(powers.rank()), 2));
   return {call.narrow(apply(Fn::Pow, {sums, 1 / order}))};
 }
 
 Data unpool(C call) {
   const Expr x = call.in();
-  Shape shape = part(x.shape(), 0, 2);
+  Shape shape = sublist(x.shape(), 0, 2);
   for (const Window& window : windows_of(call, spatial(x), call.integers("kernel_shape"))) {
     shape.push_back((x.shape()[shape.size()] - 1) * window.stride + window.size - window.pad_low -
                     window.pad_high);
@@ -132,10 +132,10 @@ Data col2im(C call) {
   const Shape taps = call.known_integers(2);
   check_shape(concat(image, taps));
   const std::vector<Window> windows = windows_of(call, image, taps);
-  const Shape places =
-      each(sequence(std::ssize(image)), [&](int64_t i) { return windows[i].positions(image[i]); });
+  const Shape places = mapped(sequence(std::ssize(image)),
+                              [&](int64_t i) { return windows[i].positions(image[i]); });
   const Expr blocks = reshaped(columns, concat(concat({columns.size(0), -1}, taps), places));
-  const Shape shape = concat(part(blocks.shape(), 0, 2 + taps.size()), image);
+  const Shape shape = concat(sublist(blocks.shape(), 0, 2 + taps.size()), image);
   IndexMap map{axes_of(shape)};
   for (size_t i = 0; i < taps.size(); ++i) {
     Index& at = map.coordinates[2 + taps.size() + i];
@@ -143,7 +143,7 @@ Data col2im(C call) {
                         places[i], windows[i].stride, map.guard);
   }
   return {call.narrow(blocks.with(sum(call.graph(), view(call.graph(), blocks.value(), shape, map),
-                                      part(sequence(2 + std::ssize(taps)), 2))))};
+                                      sublist(sequence(2 + std::ssize(taps)), 2))))};
 }
 
 Data causal_convolution(C call) {
@@ -176,7 +176,7 @@ std::vector<Window> windows_of(C call, const Shape& input, const Shape& taps) {
   require(std::ranges::all_of(edges, [](int64_t edge) { return edge >= 0; }),
           "'pads' must not be negative");
   require(rule == "NOTSET" || edges == Ints(2 * count, 0), "it has both 'pads' and 'auto_pad'");
-  return each(sequence(std::ssize(input)), [&](int64_t i) {
+  return mapped(sequence(std::ssize(input)), [&](int64_t i) {
     Window window{taps[i], strides.at(i), edges.at(i), edges.at(count + i), 1, dilations.at(i)};
     require(std::min({window.size, window.stride, window.dilation}) > 0,
             "sizes, strides and dilations must be positive");
@@ -197,7 +197,7 @@ Expr convolved(C call, const Expr& x, const Expr& filter) {
 }
 
 Lowerings window_lowerings() {
-  const auto image_dims = [](C c) { return part(sequence(c.in().rank()), 2); };
+  const auto image_dims = [](C c) { return sublist(sequence(c.in().rank()), 2); };
   return {
       {"Conv", [](C c) { return Data{with_bias(c, convolved(c, c.in(0), c.in(1)))}; }},
       {"ConvTranspose", transposed_convolution},

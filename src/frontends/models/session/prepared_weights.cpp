@@ -11,9 +11,9 @@ constexpr int64_t kMostIdleRuns = 16;
 
 std::shared_ptr<PreparedWeights::Entry> PreparedWeights::entry_for(
     const Graph& graph, Value result, const std::vector<const Buffer*>& weights) {
-  const Values read = those(ancestors(graph, {result}, [](Value /*value*/) { return false; }),
-                            [&](Value value) { return graph.producer(value).is<Parameter>(); });
-  const auto sources = each(
+  const Values read = filtered(ancestors(graph, {result}, [](Value /*value*/) { return false; }),
+                               [&](Value value) { return graph.producer(value).is<Parameter>(); });
+  const auto sources = mapped(
       read, [&](Value value) { return weights[graph.producer(value).as<Parameter>()->number]; });
   std::weak_ptr<Entry>& known =
       entries_[{digest(Program{"", subgraph(graph, read, {result})}), sources}];
@@ -25,30 +25,30 @@ std::shared_ptr<PreparedWeights::Entry> PreparedWeights::entry_for(
 std::vector<Argument> PreparedWeights::get(Handle& handle,
                                            const std::shared_ptr<const Graph>& preparation,
                                            const std::vector<const Buffer*>& weights,
-                                           bool is_one_of_many) {
+                                           bool is_dynamic) {
   if (handle.preparation != preparation) {
     // A plan loses its preparation when memory is short.
     if (!preparation) {
       for (const auto& entry : handle.entries) entry->buffer = {};
     }
-    handle = {preparation, each(preparation ? preparation->results : Values(), [&](Value result) {
+    handle = {preparation, mapped(preparation ? preparation->results : Values(), [&](Value result) {
                 return entry_for(*preparation, result, weights);
               })};
   }
-  const Ints missing = those(sequence(std::ssize(handle.entries)),
-                             [&](int64_t i) { return !handle.entries[i]->buffer.memory; });
+  const Ints missing = filtered(sequence(std::ssize(handle.entries)),
+                                [&](int64_t i) { return !handle.entries[i]->buffer.memory; });
   if (!missing.empty()) {
     Program program{
         text("the weights of {}", name_),
         subgraph(*preparation, preparation->parameters(), pick(preparation->results, missing))};
     Outcome outcome =
         device_.programs()
-            .get(std::move(program), is_one_of_many)
-            ->run(each(weights, [](const Buffer* buffer) { return Argument{buffer}; }));
+            .get(std::move(program), is_dynamic)
+            ->run(mapped(weights, [](const Buffer* buffer) { return Argument{buffer}; }));
     for (size_t i = 0; i < missing.size(); ++i)
       computed_.emplace_back(handle.entries[missing[i]])->buffer = std::move(outcome.results[i]);
   }
-  return each(handle.entries, [&](const std::shared_ptr<Entry>& entry) {
+  return mapped(handle.entries, [&](const std::shared_ptr<Entry>& entry) {
     entry->last_run = run_;
     return Argument{&entry->buffer};
   });
@@ -60,7 +60,7 @@ void PreparedWeights::start_run() {
     if (run_ - entry->last_run > kMostIdleRuns) entry->buffer = {};
     return !entry->buffer.memory;
   });
-  erase_expired(entries_, next_sweep_);
+  erase_expired(entries_, next_cleanup_);
 }
 
 }  // namespace anygpu::inference

@@ -24,7 +24,7 @@ class PreparedWeights {
 
   /// The results of the preparation, which may be null, on those weights.
   std::vector<Argument> get(Handle& handle, const std::shared_ptr<const Graph>& preparation,
-                            const std::vector<const Buffer*>& weights, bool is_one_of_many);
+                            const std::vector<const Buffer*>& weights, bool is_dynamic);
   void start_run();
 
  private:
@@ -37,7 +37,7 @@ class PreparedWeights {
   std::map<std::pair<std::string, std::vector<const Buffer*>>, std::weak_ptr<Entry>> entries_;
   std::vector<std::shared_ptr<Entry>> computed_;
   int64_t run_ = 0;
-  size_t next_sweep_ = 0;  ///< At so many entries, those of plans that are gone are removed.
+  size_t next_cleanup_ = 0;  ///< At so many entries, those of plans that are gone are removed.
 };
 
 }  // namespace anygpu::inference

@@ -54,7 +54,7 @@ void Session::check(const std::vector<Buffer>& inputs) const {
 
 std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const Held& held,
                                                     const Values& wanted, const Values& live,
-                                                    bool is_one_of_many) {
+                                                    bool is_dynamic) {
   const Graph& graph = trace.graph;
   auto stage = std::make_unique<Stage>();
   stage->wanted = wanted;
@@ -68,28 +68,28 @@ std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const He
     if (!weights_.contains(tensor)) weights_[tensor] = device_.upload(tensor->type, tensor->bytes);
     weights[value] = &weights_[tensor];
   }
-  stage->weights = each(weights, [](const auto& entry) { return entry.second; });
-  stage->takes =
-      those(needed, [&](Value value) { return is_held(value) || value == trace.seed_parameter; });
+  stage->weights = mapped(weights, [](const auto& entry) { return entry.second; });
+  stage->takes = filtered(
+      needed, [&](Value value) { return is_held(value) || value == trace.seed_parameter; });
   if (contains(stage->takes, trace.seed_parameter)) stage->seed = trace.seed_parameter;
 
   // What is computed on the way and not kept is computed again where a later stage needs it.
   const auto is_worth_keeping = [&](Value value) {
     return is_needed(value) && !graph.producer(value).is<Parameter, Splat, Constant, Iota>();
   };
-  for (const Value value : concat(wanted, those(live, is_worth_keeping))) {
+  for (const Value value : concat(wanted, filtered(live, is_worth_keeping))) {
     if (!is_held(value)) add_once(stage->gives, value);
   }
   ++stages_;
   if (stage->gives.empty()) return stage;
 
   const Values parameters =
-      concat(each(weights, [](const auto& entry) { return entry.first; }), stage->takes);
+      concat(mapped(weights, [](const auto& entry) { return entry.first; }), stage->takes);
   stage->program = running_ =
       device_.programs().get({.name = model_.name,
                               .graph = subgraph(graph, parameters, stage->gives),
                               .fixed = static_cast<int>(weights.size())},
-                             is_one_of_many);
+                             is_dynamic);
   return stage;
 }
 
@@ -107,13 +107,13 @@ void Session::run_stage(Stage& stage, Held& held) {
   }
   const auto buffers =
       concat(stage.weights,
-             each(stage.takes, [&](Value value) { return &std::as_const(held).at(value); }));
+             mapped(stage.takes, [&](Value value) { return &std::as_const(held).at(value); }));
   const Preparer prepared = [&](const std::shared_ptr<const Graph>& preparation) {
-    return prepared_.get(stage.prepared, preparation, stage.weights, program->is_one_of_many());
+    return prepared_.get(stage.prepared, preparation, stage.weights, program->is_dynamic());
   };
   program->count_use(runs_);
   Outcome outcome = program->run(
-      each(buffers, [](const Buffer* buffer) { return Argument{buffer}; }), {}, prepared);
+      mapped(buffers, [](const Buffer* buffer) { return Argument{buffer}; }), {}, prepared);
   for (size_t i = 0; i < stage.gives.size(); ++i)
     held[stage.gives[i]] = std::move(outcome.results[i]);
 }
@@ -131,7 +131,7 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
   for (int i = 0; i < std::ssize(inputs); ++i) held[i] = inputs[i];
   std::vector<Tensor> answers;
   std::unique_ptr<Stage>* place =
-      &first_stages_[each(inputs, [](const Buffer& input) { return input.type.shape; })];
+      &first_stages_[mapped(inputs, [](const Buffer& input) { return input.type.shape; })];
   const auto advance = [&] {
     Stage& stage = **place;
     run_stage(stage, held);
@@ -142,23 +142,23 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
   for (; is_known && !(*place)->is_last; is_known = take_up(*place)) advance();
 
   if (!is_known) {
-    const bool is_one_of_many = device_.programs().is_one_of_many(family_);
+    const bool is_dynamic = device_.programs().is_dynamic(family_);
     Trace trace;
     size_t asked = 0;
     trace.ask = [&](Value value, const Values& live) {
       require(asked < kMostQuestions, "more than {} shapes or conditions depend on data",
               kMostQuestions);
       if (asked == answers.size()) {
-        *place = make_stage(trace, held, {value}, live, is_one_of_many);
+        *place = make_stage(trace, held, {value}, live, is_dynamic);
         advance();
       }
       return answers[asked++];
     };
     const Values parameters =
-        each(inputs, [&](const Buffer& input) { return trace.graph.add_parameter(input.type); });
+        mapped(inputs, [&](const Buffer& input) { return trace.graph.add_parameter(input.type); });
     Values wanted = values_of(model_.write(trace, exprs_of(trace.graph, parameters)));
     if (trace.fault) wanted.push_back(trace.fault->value());
-    *place = make_stage(trace, held, wanted, {}, is_one_of_many);
+    *place = make_stage(trace, held, wanted, {}, is_dynamic);
     (*place)->is_last = true;
     if (trace.fault) (*place)->faults = trace.faults;
   }
@@ -169,8 +169,8 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
     const int64_t code = device_.download(held.at(last.wanted.back())).at(0).integer();
     if (code != 0) fail(Fault::InvalidInput, "{}", last.faults.at(code - 1));
   }
-  return each(part(last.wanted, 0, model_.outputs.size()),
-              [&](Value value) { return held.at(value); });
+  return mapped(sublist(last.wanted, 0, model_.outputs.size()),
+                [&](Value value) { return held.at(value); });
 }
 
 }  // namespace anygpu::inference

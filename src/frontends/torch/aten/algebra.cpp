@@ -55,8 +55,8 @@ Exprs triangular_solution(Call& call) {
   const bool is_left = call.flag("left");
   const auto operand = [&](const char* argument) {
     const Expr x = with_rank(call.tensor(argument), std::ssize(shape));
-    const Expr all = as_matrices(
-        x.spread(concat(part(shape, 0, shape.size() - 2), part(x.shape(), shape.size() - 2))));
+    const Expr all = as_matrices(x.spread(
+        concat(sublist(shape, 0, shape.size() - 2), sublist(x.shape(), shape.size() - 2))));
     return is_left ? all : all.transposed({0, 2, 1});
   };
   const Expr x = solve_triangular(operand("self"), operand("B"),
@@ -95,7 +95,7 @@ Expr if_wanted(const Call& call, size_t number, const Expr& value) {
 Exprs singular(Call& call) {
   const Expr matrix = matrices(call, "A");
   if (product(matrix.shape()) == 0) {
-    return each(sequence(3), [&](int64_t i) {
+    return mapped(sequence(3), [&](int64_t i) {
       const Expr zeros(call.graph(),
                        splat(call.graph(), {call.result(i).dtype}, call.result(i).shape));
       return call.result(i).elements() > 0 ? identity_like(as_matrices(zeros)) : zeros;
@@ -111,7 +111,7 @@ Exprs fourier_transform(Call& call) {
   const Expr x = call.wide();
   const auto rank = std::ssize(x.shape());
   const Ints dims =
-      each(call.integers("dim"), [&](int64_t dim) { return dim < 0 ? dim + rank : dim; });
+      mapped(call.integers("dim"), [&](int64_t dim) { return dim < 0 ? dim + rank : dim; });
   if (dims.empty()) return {x};
   const Ints order = concat(other_dims(rank, dims), dims);
   const Expr moved = x.transposed(order);
@@ -128,7 +128,7 @@ Exprs fourier_transform(Call& call) {
       static_cast<double>(product(pick(to_real ? call.result().shape : x.shape(), dims)));
   const double scale = std::pow(
       points, (is_inverse ? 1 : 0) - static_cast<double>(call.integer("normalization")) / 2);
-  return {(made * scale).transposed(each(sequence(rank), [&](int64_t dim) {
+  return {(made * scale).transposed(mapped(sequence(rank), [&](int64_t dim) {
     return int64_t{position_of(order, dim)};
   }))};
 }

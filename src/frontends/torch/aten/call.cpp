@@ -19,7 +19,7 @@ DType dtype_named(const std::string& word) {
 /// The dimensions from the slowest in memory to the fastest, if the tensor is all of its storage.
 std::optional<Ints> dense_order(const Layout& layout) {
   Ints order = sequence(std::ssize(layout.sizes));
-  const Ints long_dims = those(order, [&](int64_t dim) { return layout.sizes[dim] != 1; });
+  const Ints long_dims = filtered(order, [&](int64_t dim) { return layout.sizes[dim] != 1; });
   Ints by_stride = long_dims;
   std::ranges::stable_sort(by_stride, std::greater<>(),
                            [&](int64_t dim) { return layout.strides[dim]; });
@@ -82,8 +82,8 @@ Expr Call::read(const Layout& layout) {
   const Expr whole = storage(layout);
   if (const auto order = dense_order(layout)) {
     if (std::ranges::is_sorted(*order)) return whole;
-    return whole.transposed(each(sequence(std::ssize(*order)),
-                                 [&](int64_t dim) { return int64_t{position_of(*order, dim)}; }));
+    return whole.transposed(mapped(sequence(std::ssize(*order)),
+                                   [&](int64_t dim) { return int64_t{position_of(*order, dim)}; }));
   }
   const auto [map, indices] = addresses(layout, whole.shape());
   return whole.with(view(graph_, whole.value(), layout.sizes, map, std::nullopt, indices));
@@ -121,7 +121,7 @@ Expr Call::wide(const std::string& argument) {
 }
 
 std::vector<std::optional<Expr>> Call::tensors(const std::string& argument) {
-  return each(call_.tensors.at(argument), [&](const Layout& layout) {
+  return mapped(call_.tensors.at(argument), [&](const Layout& layout) {
     return layout.dtype.empty() ? std::nullopt : std::optional(read(layout));
   });
 }
@@ -221,14 +221,14 @@ void Call::refuse_where(const Expr& is_wrong, const std::string& message) {
 }
 
 Graph Call::with_parameters_in_order() const {
-  Values order = each(storages_, [](const auto& entry) { return entry.second; });
+  Values order = mapped(storages_, [](const auto& entry) { return entry.second; });
   order = concat(concat(order, fault_parameter_),
-                 each(numbers_, [](const auto& entry) { return entry.first; }));
+                 mapped(numbers_, [](const auto& entry) { return entry.first; }));
   order = concat(order, random_state_);
   Graph ordered;
   const Values parameters =
-      each(order, [&](Value value) { return ordered.add_parameter(graph_.type(value)); });
-  ordered.results = inline_call(ordered, graph_, each(graph_.parameters(), [&](Value value) {
+      mapped(order, [&](Value value) { return ordered.add_parameter(graph_.type(value)); });
+  ordered.results = inline_call(ordered, graph_, mapped(graph_.parameters(), [&](Value value) {
                                   return parameters[position_of(order, value)];
                                 }));
   return ordered;
@@ -258,8 +258,8 @@ Lowered Call::finish(const Exprs& values) {
   const lazy::Function function{call_.name, with_parameters_in_order(),
                                 numbers_.size() + random_state_.size(), draws_, fault_.has_value()};
   recipe->steps.push_back({recorder_.intern(function),
-                           each(storages_, [](const auto& entry) { return entry.first; }),
-                           each(numbers_, [](const auto& entry) { return entry.second; })});
+                           mapped(storages_, [](const auto& entry) { return entry.first; }),
+                           mapped(numbers_, [](const auto& entry) { return entry.second; })});
   return {recipe, depends_on_numbers_};
 }
 

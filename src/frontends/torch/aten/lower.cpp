@@ -19,7 +19,7 @@ const Lowerings& lowerings() {
 }  // namespace
 
 std::vector<std::string> lowered_ops() {
-  return each(lowerings(), [](const auto& entry) { return entry.first; });
+  return mapped(lowerings(), [](const auto& entry) { return entry.first; });
 }
 
 Lowered lower(const Description& description, lazy::Recorder& recorder) try {
@@ -29,7 +29,7 @@ Lowered lower(const Description& description, lazy::Recorder& recorder) try {
     return call.finish(lowerings().at(description.name)(call));
   }
   // An arange is empty only for some values.
-  Lowered lowered = call.finish(each(sequence(std::ssize(description.results)), [&](int64_t i) {
+  Lowered lowered = call.finish(mapped(sequence(std::ssize(description.results)), [&](int64_t i) {
     return Expr(call.graph(), splat(call.graph(), {call.result(i).dtype}, call.result(i).shape));
   }));
   lowered.depends_on_numbers = true;

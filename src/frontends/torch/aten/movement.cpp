@@ -50,7 +50,7 @@ Exprs padded(Call& call) {
 
 Exprs flipped(Call& call) {
   const Expr x = with_rank(call.tensor(), 1);
-  return {x.reversed(each(call.integers("dims"), [&](int64_t dim) {
+  return {x.reversed(mapped(call.integers("dims"), [&](int64_t dim) {
     return dim < 0 ? dim + std::ssize(x.shape()) : dim;
   }))};
 }
@@ -96,7 +96,7 @@ Exprs put_by_arrays(Call& call) {
   const Addressing where = all_or_nothing(call, by_arrays(call, target));
   Expr values = call.tensor("values");
   while (values.shape().size() > where.shape().size())
-    values = values.reshaped(part(values.shape(), 1));
+    values = values.reshaped(sublist(values.shape(), 1));
   return {where.put(target, with_rank(values, std::ssize(where.shape())),
                     call.flag("accumulate") ? std::optional(Fn::Add) : std::nullopt)};
 }

@@ -12,7 +12,7 @@ Expr at_least_a_vector(const Expr& x) { return with_rank(x, 1); }
 /// No list, or an empty one, means all.
 Ints dims_of(const Call& call, const Expr& x) {
   const auto rank = std::ssize(x.shape());
-  Ints dims = each(call.integers("dim"), [&](int64_t dim) { return dim < 0 ? dim + rank : dim; });
+  Ints dims = mapped(call.integers("dim"), [&](int64_t dim) { return dim < 0 ? dim + rank : dim; });
   check_dims(dims, rank);
   return dims.empty() ? sequence(rank) : dims;
 }
@@ -70,8 +70,8 @@ Exprs variance_and_mean(Call& call) {
                        (call.has("correction") ? call.real("correction") : 1);
   const Expr mean = mean_of(x, dims);
   const Expr variance = squared_magnitude(x - mean).reduced(Fn::Add, dims) / std::max(count, 0.0);
-  return part(Exprs{call.name().starts_with("std") ? root(variance) : variance, mean}, 0,
-              call.result_count());
+  return sublist(Exprs{call.name().starts_with("std") ? root(variance) : variance, mean}, 0,
+                 call.result_count());
 }
 
 Exprs running(const Exprs& operands, const Values& starts, const Call& call, const Graph& region) {

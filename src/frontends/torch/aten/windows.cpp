@@ -9,7 +9,7 @@ namespace anygpu::aten {
 namespace {
 
 PlainConvolution convolution_of(const Call& call) {
-  const Shape taps = part(call.shape("weight"), 2);
+  const Shape taps = sublist(call.shape("weight"), 2);
   PlainConvolution how{{}, call.integer("groups"), call.precision()};
   for (size_t i = 0; i < taps.size(); ++i) {
     const auto along = [&](const char* argument) {
@@ -93,7 +93,7 @@ struct Pooling {
   Expr positions(Graph& graph) const {
     const size_t first = input.size() - spatial;
     return {graph, iota(graph, {DType::S32, input},
-                        flatten(part(axes_of(input), first), part(input, first)))};
+                        flatten(sublist(axes_of(input), first), sublist(input, first)))};
   }
 
   /// What each window's sum is divided by.
@@ -102,7 +102,7 @@ struct Pooling {
       require(call.flag("divisor_override"), "divisor must be not zero");
       return like.filled(static_cast<double>(call.integer("divisor_override")));
     }
-    return window_counts(like, windows, each(sequence(std::ssize(input)), [&](int64_t dim) {
+    return window_counts(like, windows, mapped(sequence(std::ssize(input)), [&](int64_t dim) {
                            const int64_t margin =
                                call.flag("count_include_pad") ? windows[dim].pad_low : 0;
                            return Range{-margin, input[dim] - 1 + margin};

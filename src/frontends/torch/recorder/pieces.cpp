@@ -17,7 +17,7 @@ class Pieces {
       const Piece piece = piece_until(end);
       const std::optional<Error> error = attempt(piece);
       if (!error) return;
-      const auto steps = those(tape_.steps_for(piece.wanted), [&](const Tape::Step* step) {
+      const auto steps = filtered(tape_.steps_for(piece.wanted), [&](const Tape::Step* step) {
         return !is_blank(*step) || contains(piece.wanted, step->first_result);
       });
       if (steps.size() > 1) {

@@ -34,11 +34,11 @@ std::shared_ptr<CachedProgram> Programs::known(const Work& work) const {
   return found == known_.end() ? nullptr : found->second.lock();
 }
 
-std::shared_ptr<CachedProgram> Programs::program_for(const Work& work, bool is_one_of_many) {
+std::shared_ptr<CachedProgram> Programs::program_for(const Work& work, bool is_dynamic) {
   if (auto found = known(work)) return found;
-  auto program = device_.programs().get(work.program(), is_one_of_many);
+  auto program = device_.programs().get(work.program(), is_dynamic);
   known_[work.key()] = program;
-  erase_expired(known_, next_sweep_);
+  erase_expired(known_, next_cleanup_);
   return program;
 }
 
@@ -46,12 +46,12 @@ std::shared_ptr<CachedProgram> Programs::program_for(const Work& work, bool is_o
 /// segments in other tapes, as those of a mixture of experts do.
 bool Programs::is_changing(const Work& work, uint64_t family) {
   if (segment_uses_.size() > kMostRemembered) segment_uses_.clear();
-  const auto segments = each(cut_into_segments(work.steps()), family_of);
+  const auto segments = mapped(cut_into_segments(work.steps()), family_of);
   for (const uint64_t segment : std::set(segments.begin(), segments.end()))
     ++segment_uses_[segment];
   const auto usual = std::ranges::count_if(
       segments, [&](uint64_t segment) { return segment_uses_[segment] > kMostTapesWithOneLayer; });
-  return device_.programs().is_one_of_many(family) || 2 * usual > std::ssize(segments);
+  return device_.programs().is_dynamic(family) || 2 * usual > std::ssize(segments);
 }
 
 std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& wanted) {
@@ -65,10 +65,10 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
   Family& family = families_[ops];
   if (family.changing.size() > kMostRemembered) family.changing.clear();
   const uint64_t shape = std::accumulate(work.key().begin(), work.key().end(), uint64_t{0}, mix);
-  const bool is_one_of_many = (family.changing.contains(shape) || is_changing(work, ops)) &&
-                              !family.changing[shape].is_hot_after_use(++family.runs);
+  const bool is_dynamic = (family.changing.contains(shape) || is_changing(work, ops)) &&
+                          !family.changing[shape].is_hot_after_use(++family.runs);
   // Segments overwrite no input, so they cannot undo a write either, and they need more memory.
-  if (is_one_of_many && !family.needs_whole && !work.has_vetoes() && !tape.is_in_pieces) {
+  if (is_dynamic && !family.needs_whole && !work.has_vetoes() && !tape.is_in_pieces) {
     try {
       return run_in_segments(tape, work);
     } catch (const Error& error) {
@@ -76,12 +76,12 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
       family.needs_whole = true;
     }
   }
-  return run_whole(tape, work, *program_for(work, is_one_of_many));
+  return run_whole(tape, work, *program_for(work, is_dynamic));
 }
 
 std::vector<Buffer> Programs::run_whole(const Tape& tape, const Work& work,
                                         CachedProgram& program) {
-  if (program.is_one_of_many()) program.count_use(++rounds_);
+  if (program.is_dynamic()) program.count_use(++rounds_);
   try {
     const auto find = [&](int place) -> Buffer& { return tape.places[place].input->buffer; };
     return program.run(arguments_for(work, find)).results;
@@ -115,7 +115,7 @@ std::vector<Buffer> Programs::run_in_segments(const Tape& tape, const Work& work
     for (const int place : segment.last_read) made.erase(place);
     options.first_step += std::ssize(segment.work.steps());
   }
-  return each(work.results(), [&](int place) { return made.at(place); });
+  return mapped(work.results(), [&](int place) { return made.at(place); });
 }
 
 }  // namespace anygpu::lazy

@@ -30,16 +30,16 @@ class Programs {
 
   bool is_changing(const Work& work, uint64_t family);
   std::shared_ptr<CachedProgram> known(const Work& work) const;
-  std::shared_ptr<CachedProgram> program_for(const Work& work, bool is_one_of_many);
+  std::shared_ptr<CachedProgram> program_for(const Work& work, bool is_dynamic);
   std::vector<Buffer> run_whole(const Tape& tape, const Work& work, CachedProgram& program);
   std::vector<Buffer> run_in_segments(const Tape& tape, const Work& work);
 
   Device& device_;
   std::map<Ints, std::weak_ptr<CachedProgram>> known_;  ///< By Work::key().
-  size_t next_sweep_ = 0;  ///< At so many, those that the cache has let go are removed.
+  size_t next_cleanup_ = 0;  ///< At so many, those that the cache has let go are removed.
   std::unordered_map<uint64_t, Family> families_;
   std::unordered_map<uint64_t, int64_t> segment_uses_;  ///< By family: in how many new tapes.
-  int64_t rounds_ = 0;                                  ///< Tapes that were one of many.
+  int64_t rounds_ = 0;                                  ///< Runs of dynamic tapes.
 };
 
 }  // namespace anygpu::lazy

@@ -83,7 +83,7 @@ std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> c
   backend::refuse_forked_child();
   // Before the op and not after it, when the caller has let go of the last one's operands.
   if (cuts_.is_due() && captures == 0) flush();
-  std::vector<ContentPtr> contents = each(cells, [](const Cell* cell) { return cell->content; });
+  std::vector<ContentPtr> contents = mapped(cells, [](const Cell* cell) { return cell->content; });
   for (const Recipe::Step& step : recipe.steps) record(step, contents, numbers, generator);
   for (const auto& [cell, next] : recipe.updates) {
     const ContentPtr& old = cells[cell]->content;
@@ -93,14 +93,15 @@ std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> c
     }
     cells[cell]->content = contents[next];
   }
-  return each(recipe.results,
-              [&](const auto& result) { return Cell{contents[result.first], result.second}; });
+  return mapped(recipe.results,
+                [&](const auto& result) { return Cell{contents[result.first], result.second}; });
 }
 
 Capture Recorder::begin_capture(std::span<Cell* const> cells) {
   if (cuts_.is_due() && captures == 0) flush();
   ++captures;
-  return {each(cells, [](const Cell* cell) { return cell->content; }), tape_.steps.size(), reads_};
+  return {mapped(cells, [](const Cell* cell) { return cell->content; }), tape_.steps.size(),
+          reads_};
 }
 
 void Recorder::end_capture() { --captures; }
@@ -135,9 +136,9 @@ std::shared_ptr<Recipe> Recorder::captured(const Capture& capture, std::span<Cel
     const Function& function = *step.function;
     const size_t faults = function.checks ? 1 : 0;
     recipe->steps.push_back(
-        {step.function, each(part(step.operands, 0, step.operands.size() - faults), number_at),
-         each(part(step.numbers, 0, function.numbers - (function.draws > 0 ? 2 : 0)),
-              [](Scalar fixed) { return Recipe::Source{-1, fixed}; })});
+        {step.function, mapped(sublist(step.operands, 0, step.operands.size() - faults), number_at),
+         mapped(sublist(step.numbers, 0, function.numbers - (function.draws > 0 ? 2 : 0)),
+                [](Scalar fixed) { return Recipe::Source{-1, fixed}; })});
     for (int i = 0; i + faults < function.graph.results.size(); ++i)
       numbers[step.first_result + i] = next++;
   }
@@ -287,7 +288,7 @@ std::vector<Timeline::Launch> Recorder::stop_timing() {
   const Timeline timeline = std::exchange(timeline_, std::nullopt).value_or(Timeline());
   const std::vector<TimedLaunch> launches = device_.take_timed_launches();
   device_.take_times(false);
-  return each(launches, [&](const TimedLaunch& launch) { return timeline.explain(launch); });
+  return mapped(launches, [&](const TimedLaunch& launch) { return timeline.explain(launch); });
 }
 
 }  // namespace anygpu::lazy

@@ -36,7 +36,7 @@ std::vector<Steps> cut_into_segments(const Steps& steps) {
   for (size_t i = 0; i < steps.size(); ++i) {
     const size_t length = segments.empty() ? kLongest : segments.back().size();
     if (length == kLongest || is_layer(steps[i]) ||
-        (length >= kShortest && family_of(part(steps, i - 3, i + 1)) % kShortest == 0))
+        (length >= kShortest && family_of(sublist(steps, i - 3, i + 1)) % kShortest == 0))
       segments.emplace_back();
     segments.back().push_back(steps[i]);
   }

@@ -12,7 +12,7 @@ int64_t Timeline::now() {
 
 void Timeline::add_run(int64_t start_ns, const std::vector<const Tape::Step*>& steps) {
   runs_.push_back(
-      {start_ns, now(), each(steps, [](const Tape::Step* step) { return step->recorded_ns; })});
+      {start_ns, now(), mapped(steps, [](const Tape::Step* step) { return step->recorded_ns; })});
 }
 
 Timeline::Launch Timeline::explain(const TimedLaunch& timed) const {

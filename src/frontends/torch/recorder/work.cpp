@@ -80,9 +80,9 @@ Program Work::program() const {
     const Expr earlier = reinterpret({graph, values[old]}, graph.type(next.value()));
     values[place] = where(equal(next.with(values[code]), 0), next, earlier).value();
   }
-  graph.results = each(results_, [&](int place) { return values.at(place); });
+  graph.results = mapped(results_, [&](int place) { return values.at(place); });
   program.scalars = static_cast<int>(graph.parameters().size() - inputs_.size());
-  program.aliases = each(donors_, [&](int input) {
+  program.aliases = mapped(donors_, [&](int input) {
     return input < 0 ? -1 : std::get<Parameter>(graph.producer(values[input]).op).number;
   });
   return program;

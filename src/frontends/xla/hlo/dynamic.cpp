@@ -41,10 +41,10 @@ Sizes sizes_after_reshape(const Call& call, const Sizes& sizes) {
   const Shape& to = call.result().shape;
   Sizes result;
   for (const auto& [dim, size] : sizes) {
-    const Ints fits = those(sequence(std::ssize(to)), [&, dim = dim](int64_t i) {
-      const int64_t inner = product(part(to, i + 1));
-      return product(part(to, 0, i)) == product(part(from, 0, dim)) && to[i] >= from[dim] &&
-             inner > 0 && product(part(from, dim + 1)) % inner == 0;
+    const Ints fits = filtered(sequence(std::ssize(to)), [&, dim = dim](int64_t i) {
+      const int64_t inner = product(sublist(to, i + 1));
+      return product(sublist(to, 0, i)) == product(sublist(from, 0, dim)) && to[i] >= from[dim] &&
+             inner > 0 && product(sublist(from, dim + 1)) % inner == 0;
     });
     if (fits.empty() || from[dim] <= 1 || result.contains(fits[0])) refuse();
     const int64_t times = to[fits[0]] / from[dim];
@@ -82,9 +82,9 @@ Sizes sizes_after_dot(const Message& dims, Call& call, const std::vector<Sizes>&
     const Ints& batch = batching[side];
     call.operands[side] = masked(call.graph, x.value(), operands[side], summed, x.filled(0));
     const Ints free = other_dims(x.rank(), concat(summed, batch));
-    result.merge(
-        moved(operands[side], concat(batch, free),
-              concat(sequence(std::ssize(batch)), part(sequence(next + std::ssize(free)), next))));
+    result.merge(moved(
+        operands[side], concat(batch, free),
+        concat(sequence(std::ssize(batch)), sublist(sequence(next + std::ssize(free)), next))));
     next += std::ssize(free);
     // The other side's padding may hold NaN.
     const Expr other(call.graph, call.operand(1 - side));

@@ -34,11 +34,11 @@ struct Item {
 using Items = std::vector<Item>;
 
 Items items_of(const Values& values) {
-  return each(values, [](Value value) { return Item{value}; });
+  return mapped(values, [](Value value) { return Item{value}; });
 }
 
 Values static_values(const Items& items) {
-  return each(items, [](const Item& item) {
+  return mapped(items, [](const Item& item) {
     if (!item.sizes.empty())
       fail(Fault::Unsupported,
            "a tensor whose size depends on data cannot enter or leave a loop or a branch");
@@ -82,7 +82,7 @@ class Importer {
     module.program.scalars = static_cast<int>(hidden.size());
     if (checks_) hidden.push_back(splat(graph, Scalar::of_integer(DType::Pred, 1), {}));
     const Items results = walk(main, {graph, hidden}, arguments);
-    graph.results = each(results, [](const Item& item) { return item.value; });
+    graph.results = mapped(results, [](const Item& item) { return item.value; });
     for (size_t i = 0; i < results.size(); ++i) {
       for (const auto& [dim, size] : results[i].sizes) {
         module.padded.push_back({i, dim});
@@ -122,9 +122,9 @@ class Importer {
       if (op.string(Instruction::kOpcode) == "parameter")
         types[op.integer_or_zero(Instruction::kParameterNumber)] = types_of(op);
     }
-    return each(types, [&](const auto& one) {
+    return mapped(types, [&](const auto& one) {
       return items_of(
-          each(one.second, [&](const Type& type) { return graph.add_parameter(type); }));
+          mapped(one.second, [&](const Type& type) { return graph.add_parameter(type); }));
     });
   }
 
@@ -154,15 +154,15 @@ class Importer {
           const auto& [source, items] = find(entry(operands, 0));
           const size_t first = leaves_before(source->message(Instruction::kShape),
                                              {op.integer_or_zero(Instruction::kTupleIndex)});
-          results = part(items, first, first + types.size());
+          results = sublist(items, first, first + types.size());
         } else {
-          results = import_instruction(op, opcode, frame,
-                                       each(operands, [&](int64_t id) { return find(id).second; }),
-                                       types);
+          results = import_instruction(
+              op, opcode, frame, mapped(operands, [&](int64_t id) { return find(id).second; }),
+              types);
         }
-        require(
-            each(results, [&](const Item& item) { return frame.graph.type(item.value); }) == types,
-            "its result types do not follow from its operands");
+        require(mapped(results, [&](const Item& item) { return frame.graph.type(item.value); }) ==
+                    types,
+                "its result types do not follow from its operands");
         const int64_t id = op.integer_or_zero(Instruction::kId);
         made[static_cast<uint32_t>(id)] = {&op, std::move(results)};
       } catch (const Error& error) {
@@ -181,8 +181,9 @@ class Importer {
   Graph import_region(int64_t id, const Frame& outer, Hidden passing) {
     Graph graph;
     const std::vector<Items> arguments = parameters(computation(id), graph);
-    Values hidden = each(passing == Hidden::None ? Values() : outer.hidden,
-                         [&](Value value) { return graph.add_parameter(outer.graph.type(value)); });
+    Values hidden = mapped(passing == Hidden::None ? Values() : outer.hidden, [&](Value value) {
+      return graph.add_parameter(outer.graph.type(value));
+    });
     graph.results =
         static_values(walk(computation(id), {graph, hidden, outer.depth + 1}, arguments));
     if (passing == Hidden::InAndOut) graph.results = concat(graph.results, hidden);
@@ -191,8 +192,8 @@ class Importer {
 
   static Items without_hidden(const Frame& frame, const Values& results) {
     const size_t count = results.size() - frame.hidden.size();
-    frame.hidden = part(results, count);
-    return items_of(part(results, 0, count));
+    frame.hidden = sublist(results, count);
+    return items_of(sublist(results, 0, count));
   }
 
   Items import_loop(const Ints& called, const Frame& frame, const Items& start) {
@@ -219,9 +220,9 @@ class Importer {
     for (size_t i = 0; i < called.size(); ++i) {
       Graph& region = regions[i];
       const auto own = [&](const Values& values) {
-        return each(values, [&](Value value) { return region.add_parameter(graph.type(value)); });
+        return mapped(values, [&](Value value) { return region.add_parameter(graph.type(value)); });
       };
-      const auto arguments = each(part(operands, 1), [&](const Items& items) {
+      const auto arguments = mapped(sublist(operands, 1), [&](const Items& items) {
         return items_of(own(static_values(items)));
       });
       Values hidden = own(frame.hidden);
@@ -231,7 +232,7 @@ class Importer {
     }
     if (regions[0].results.empty()) return {};
     Values given{selector};
-    for (const Items& items : part(operands, 1)) given = concat(given, static_values(items));
+    for (const Items& items : sublist(operands, 1)) given = concat(given, static_values(items));
     const std::vector<Type> types = regions[0].types(regions[0].results);
     return without_hidden(
         frame, graph.add(Branch{}, concat(given, frame.hidden), types, std::move(regions)));
@@ -298,10 +299,10 @@ class Importer {
     if (is_check(op)) return {import_check(op, frame, static_values(flat))};
     if (opcode == "constant") {
       return items_of(
-          each(literals_of(op.message(Instruction::kLiteral)),
-               [&](const stablehlo::Literal& literal) { return constant(graph, literal.data); }));
+          mapped(literals_of(op.message(Instruction::kLiteral)),
+                 [&](const stablehlo::Literal& literal) { return constant(graph, literal.data); }));
     }
-    stablehlo::Call call{graph, opcode, each(flat, [](const Item& item) { return item.value; }),
+    stablehlo::Call call{graph, opcode, mapped(flat, [](const Item& item) { return item.value; }),
                          types};
     if (opcode == "dynamic-reshape") {
       // The true sizes follow from the operand's.
@@ -311,11 +312,12 @@ class Importer {
     }
     const bool is_padded =
         std::ranges::any_of(flat, [](const Item& item) { return !item.sizes.empty(); });
-    const Sizes sizes = is_padded
-                            ? propagate_dynamic_sizes(
-                                  op, call, each(flat, [](const Item& item) { return item.sizes; }))
-                            : Sizes();
-    call.regions = each(called, [&](int64_t id) { return import_region(id, frame, Hidden::None); });
+    const Sizes sizes =
+        is_padded ? propagate_dynamic_sizes(
+                        op, call, mapped(flat, [](const Item& item) { return item.sizes; }))
+                  : Sizes();
+    call.regions =
+        mapped(called, [&](int64_t id) { return import_region(id, frame, Hidden::None); });
     const Values results = translate(op, call);
     require(sizes.empty() || std::ranges::all_of(results,
                                                  [&](Value value) {
@@ -324,7 +326,7 @@ class Importer {
                                                               graph.type(value).rank();
                                                  }),
             "a size belongs to no dimension");
-    return each(results, [&](Value value) { return Item{value, sizes}; });
+    return mapped(results, [&](Value value) { return Item{value, sizes}; });
   }
 
   Message module_;

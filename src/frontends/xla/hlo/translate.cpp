@@ -180,7 +180,7 @@ Values top_k(const Call& call, bool is_largest) {
   const Expr x(call.graph, call.operand(0));
   require(x.rank() > 0 && call.result().rank() == x.rank(), "it needs a vector");
   const Exprs all = sorted(x.to(computed_as(x.dtype())), x.rank() - 1, is_largest);
-  return each(sequence(2), [&](int64_t i) {
+  return mapped(sequence(2), [&](int64_t i) {
     return all[i]
         .sliced(x.rank() - 1, 0, call.result().shape.back())
         .to(stablehlo::entry(call.results, i).dtype)
@@ -216,7 +216,7 @@ Values batch_norm(M op, const Call& call) {
                 (inverse * vector(1)),
             (back * unit).reduced(Fn::Add, others), back.reduced(Fn::Add, others)};
   }();
-  return each(sequence(std::ssize(call.results)), [&](int64_t i) {
+  return mapped(sequence(std::ssize(call.results)), [&](int64_t i) {
     return stablehlo::entry(results, i)
         .reshaped(call.results[i].shape)
         .to(call.results[i].dtype)

@@ -13,7 +13,7 @@ namespace anygpu::pjrt {
 // What the handles point to is our business.
 struct Buffer;
 struct Client;
-struct Place;
+struct DeviceHandle;
 struct Event;
 struct Executable;
 struct Failure;
@@ -77,7 +77,7 @@ template <int Slot, class Subject, class Rest>
 struct Ask { static constexpr int kSlot = Slot; Header header; Subject subject; Rest answer; };
 
 /// Also serves as the handle of the device's description.
-using Device = Place;
+using Device = DeviceHandle;
 
 struct Callback { void (*callback)(Failure*, void*); void* user_arg; };
 struct Creation { size_t num_options; void* kv_get_callback; void* kv_get_user_arg; void* kv_put_callback; void* kv_put_user_arg; Client* client; };

@@ -32,7 +32,7 @@ Type type_of(int code, const Shape& shape) {
 }
 
 /// Memory that is shared is never overwritten, so a copy on the same device can share it.
-Buffer* copy_to(Place* place, const Buffer& buffer) {
+Buffer* copy_to(DeviceHandle* place, const Buffer& buffer) {
   if (place == buffer.place) return new Buffer{place, buffer.alive()};
   const Tensor tensor = buffer.place->device().download(buffer.alive());
   return new Buffer{place, place->device().upload(tensor.type, tensor.bytes)};
@@ -79,7 +79,7 @@ void upload(abi::Client_BufferFromHostBuffer& call) {
   std::string packed(outer.empty() ? 0 : type.bytes(), '\0');
   if (char* to = packed.data(); !outer.empty()) pack(asked.data, to, outer, strides, 0, run);
 
-  Place* place = asked.memory != nullptr ? asked.memory->place : asked.device;
+  DeviceHandle* place = asked.memory != nullptr ? asked.memory->place : asked.device;
   Device& device = place->device();
   const std::span bytes(outer.empty() ? asked.data : packed.data(), type.bytes());
   asked.buffer = new Buffer{place, device.upload(type, bytes)};
@@ -146,7 +146,8 @@ void serve_buffers(abi::Api& api) {
   answer<abi::Buffer_UnsafePointer>(
       api, [](Buffer& buffer) { return reinterpret_cast<uintptr_t>(buffer.alive().memory.get()); });
   serve<abi::Buffer_CopyToDevice>(api, [](abi::Buffer_CopyToDevice& call) {
-    call.answer.dst_buffer = copy_to(static_cast<Place*>(call.answer.destination), *call.subject);
+    call.answer.dst_buffer =
+        copy_to(static_cast<DeviceHandle*>(call.answer.destination), *call.subject);
   });
   serve<abi::Buffer_CopyToMemory>(api, [](abi::Buffer_CopyToMemory& call) {
     call.answer.dst_buffer =

@@ -26,22 +26,23 @@ void answer_all(abi::Api& api, Function function) {
 
 void serve_device(abi::Api& api) {
   answer_all<abi::DeviceDescription_Id, abi::Device_LocalHardwareId>(
-      api, [](Place& place) { return place.number; });
-  answer<abi::Device_GetDescription>(api, [](Place& place) { return &place; });
-  answer<abi::Device_IsAddressable>(api, [](Place& /*place*/) { return true; });
-  answer<abi::Device_DefaultMemory>(api, [](Place& place) { return &place.memory; });
-  answer<abi::DeviceDescription_Kind>(
-      api, [](Place& place) { return as_list(shared_devices()[place.number].profile.name); });
+      api, [](DeviceHandle& place) { return place.number; });
+  answer<abi::Device_GetDescription>(api, [](DeviceHandle& place) { return &place; });
+  answer<abi::Device_IsAddressable>(api, [](DeviceHandle& /*place*/) { return true; });
+  answer<abi::Device_DefaultMemory>(api, [](DeviceHandle& place) { return &place.memory; });
+  answer<abi::DeviceDescription_Kind>(api, [](DeviceHandle& place) {
+    return as_list(shared_devices()[place.number].profile.name);
+  });
   answer<abi::DeviceDescription_DebugString>(
-      api, [](Place& place) { return as_list(place.short_name); });
-  answer<abi::DeviceDescription_ToString>(api,
-                                          [](Place& place) { return as_list(place.long_name); });
-  answer<abi::DeviceDescription_Attributes>(api,
-                                            [](Place& /*place*/) { return abi::Attributes{}; });
-  answer<abi::Device_GetAttributes>(api, [](Place& /*place*/) {
+      api, [](DeviceHandle& place) { return as_list(place.short_name); });
+  answer<abi::DeviceDescription_ToString>(
+      api, [](DeviceHandle& place) { return as_list(place.long_name); });
+  answer<abi::DeviceDescription_Attributes>(
+      api, [](DeviceHandle& /*place*/) { return abi::Attributes{}; });
+  answer<abi::Device_GetAttributes>(api, [](DeviceHandle& /*place*/) {
     return abi::Lent<abi::List<abi::NamedValue>>{.deleter = [](void* /*owner*/) {}};
   });
-  answer_what_fits<abi::Device_MemoryStats>(api, [](Place& place) {
+  answer_what_fits<abi::Device_MemoryStats>(api, [](DeviceHandle& place) {
     const Device& device = place.device();
     const Allocator& allocator = device.allocator();
     return abi::MemoryStats{.bytes_in_use = allocator.bytes_in_use(),
@@ -61,23 +62,23 @@ void serve_memory(abi::Api& api) {
   answer<abi::Client_AddressableMemories>(api,
                                           [](Client& client) { return as_list(client.memories); });
   answer<abi::Device_AddressableMemories>(
-      api, [](Place& place) { return abi::List<Memory*>{&place.memories, 1}; });
+      api, [](DeviceHandle& place) { return abi::List<Memory*>{&place.memories, 1}; });
   answer<abi::Memory_Id>(api, [](Memory& memory) { return memory.place->number; });
   answer_all<abi::Memory_Kind, abi::Memory_DebugString, abi::Memory_ToString>(
       api, [](Memory& /*memory*/) { return words("device"); });
   answer<abi::Memory_AddressableByDevices>(
-      api, [](Memory& memory) { return abi::List<Place*>{&memory.place->self, 1}; });
+      api, [](Memory& memory) { return abi::List<DeviceHandle*>{&memory.place->self, 1}; });
 }
 
 }  // namespace
 
-Place::Place(int number)
+DeviceHandle::DeviceHandle(int number)
     : number(number),
       memory{&kMemoryTable, this},
       short_name(text("ocl:{}", number)),
       long_name(text("OclDevice(id={})", number)) {}
 
-Device& Place::device() const { return shared_device(number); }
+Device& DeviceHandle::device() const { return shared_device(number); }
 
 Client::Client() {
   for (int number = 0; number < std::ssize(shared_devices()); ++number) {
@@ -114,7 +115,7 @@ void serve_client(abi::Api& api) {
   serve_memory(api);
 }
 
-Place& Client::place(int64_t number) const {
+DeviceHandle& Client::place(int64_t number) const {
   require(number >= 0 && number < std::ssize(places), "there is no device {}", number);
   return *places[number];
 }

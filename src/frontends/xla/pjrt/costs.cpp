@@ -40,8 +40,8 @@ double bytes_accessed(const Plan& plan, const Commands& commands) {
         return bytes_accessed(plan, loop.condition) + bytes_accessed(plan, loop.body);
       },
       [&](const Choose& choice) {
-        return std::ranges::max(
-            each(choice.branches, [&](const Commands& one) { return bytes_accessed(plan, one); }));
+        return std::ranges::max(mapped(
+            choice.branches, [&](const Commands& one) { return bytes_accessed(plan, one); }));
       }};
   double bytes = 0;
   for (const Command& command : commands) bytes += std::visit(of_action, command.action);

@@ -48,8 +48,8 @@ struct Compiled {
         costs{named("flops", count_flops(module.program.graph)),
               named("bytes accessed", bytes_accessed(program->executable()->plan()))} {
     const Graph& graph = module.program.graph;
-    for (const Type& type : part(graph.types(graph.results), 0,
-                                 graph.results.size() - padded.size() - (has_checks ? 1 : 0))) {
+    for (const Type& type : sublist(graph.types(graph.results), 0,
+                                    graph.results.size() - padded.size() - (has_checks ? 1 : 0))) {
       element_codes.push_back(element_code(type.dtype));
       ranks.push_back(type.shape.size());
       dims.insert(dims.end(), type.shape.begin(), type.shape.end());
@@ -79,7 +79,7 @@ struct Compiled {
 
 /// Serves as both of PJRT's kinds, the loaded and the plain.
 struct Executable {
-  Place* place;
+  DeviceHandle* place;
   std::shared_ptr<const Compiled> compiled;
   /// XLA's DeviceAssignmentProto for one replica of one computation.
   std::array<char, 9> assignment{
@@ -109,7 +109,7 @@ int64_t assigned_device(const abi::Text& options) {
 
 void compile(abi::Client_Compile& call) {
   const Abandonable work;
-  Place& place = call.subject->place(assigned_device(call.answer.compile_options));
+  DeviceHandle& place = call.subject->place(assigned_device(call.answer.compile_options));
   const abi::Program& given = *call.answer.program;
   const std::string_view format(given.format.items, given.format.count);
   const std::string_view bytecode(given.code.items, given.code.count);
@@ -138,7 +138,7 @@ void drop_padding(Device& device, const std::vector<hlo::Padded>& padded,
     const int64_t size = device.download(results[count + i]).at(0).integer();
     Program cut{"cut"};
     cut.graph.results = {slice_dim(cut.graph, cut.graph.add_parameter(buffer.type), dim, 0, size)};
-    if (product(part(buffer.type.shape, 0, dim)) > 1)
+    if (product(sublist(buffer.type.shape, 0, dim)) > 1)
       buffer = device.programs().get(cut, true)->run({{&buffer}}).results[0];
     buffer.type.shape[dim] = size;
   }
@@ -168,10 +168,10 @@ Outcome run(const Compiled& compiled, std::span<Buffer* const> buffers,
 void execute(abi::LoadedExecutable_Execute& call) {
   const abi::Execution& asked = call.answer;
   require(asked.num_devices == 1, "a program runs on one device");
-  Place* place = call.subject->place;
+  DeviceHandle* place = call.subject->place;
   const Compiled& compiled = call.subject->alive();
   const std::span buffers(asked.argument_lists[0], asked.num_args);
-  std::vector<Argument> arguments = each(buffers, [&](const Buffer* buffer) {
+  std::vector<Argument> arguments = mapped(buffers, [&](const Buffer* buffer) {
     require(buffer->place == place, "an argument lies on {}, not on {}", buffer->place->short_name,
             place->short_name);
     return Argument{&buffer->alive(), true};
@@ -214,7 +214,7 @@ void serve_executables(abi::Api& api) {
   answer<abi::LoadedExecutable_GetExecutable>(api,
                                               [](Executable& it) { return new Executable(it); });
   answer<abi::LoadedExecutable_AddressableDevices>(
-      api, [](Executable& it) { return abi::List<Place*>{&it.place->self, 1}; });
+      api, [](Executable& it) { return abi::List<DeviceHandle*>{&it.place->self, 1}; });
   answer<abi::LoadedExecutable_AddressableDeviceLogicalIds>(api, [](Executable& /*it*/) {
     static constexpr abi::LogicalIds only{0, 0};
     return abi::List<abi::LogicalIds>{&only, 1};

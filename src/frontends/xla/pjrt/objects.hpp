@@ -22,13 +22,13 @@ Failure* to_failure(const std::exception_ptr& exception) noexcept;
 
 struct Memory {
   const abi::MemoryTable* table;
-  Place* place;
+  DeviceHandle* place;
   std::map<const void*, std::unique_ptr<void, void (*)(void*)>> user_data;
 };
 
 /// One of shared_devices(), as PJRT sees it.
-struct Place {
-  explicit Place(int number);
+struct DeviceHandle {
+  explicit DeviceHandle(int number);
   /// Opens it, if this is its first use.
   Device& device() const;
 
@@ -37,16 +37,16 @@ struct Place {
   std::string short_name;
   std::string long_name;
   // Lists of one, for the calls that want lists.
-  Place* self = this;
+  DeviceHandle* self = this;
   Memory* memories = &memory;
 };
 
 struct Client {
   Client();
-  Place& place(int64_t number) const;
+  DeviceHandle& place(int64_t number) const;
 
-  std::deque<Place> owned;
-  std::vector<Place*> places;
+  std::deque<DeviceHandle> owned;
+  std::vector<DeviceHandle*> places;
   std::vector<Memory*> memories;
 };
 
@@ -56,7 +56,7 @@ struct Event {
 };
 
 struct Buffer {
-  Place* place;
+  DeviceHandle* place;
   anygpu::Buffer contents;  ///< Has no memory once it is deleted or donated.
   Ints minor_to_major;
 

@@ -173,14 +173,14 @@ Ints Attribute::integers() const {
   if (module_ == nullptr) return numbers_;
   const Literal list = literal();
   if (list.type.elements() > 2 * kLargestRank) malformed("a list of dimensions is too long");
-  return each(sequence(list.type.elements()), [&](int64_t i) {
+  return mapped(sequence(list.type.elements()), [&](int64_t i) {
     return list.data.at(list.data.type.rank() == 0 ? 0 : i).integer();
   });
 }
 
 std::vector<Attribute> Attribute::array() const {
   if (module_ == nullptr)
-    return each(numbers_, [](int64_t number) { return Attribute(Ints{number}); });
+    return mapped(numbers_, [](int64_t number) { return Attribute(Ints{number}); });
   Cursor in = open(kArray);
   std::vector<Attribute> items;
   for (size_t count = in.count(); count > 0; --count) items.emplace_back(*module_, in.varint());

@@ -25,7 +25,7 @@ struct Frame {
     return found->second;
   }
   Values operator[](const std::vector<ValueId>& ids) const {
-    return each(ids, [&](ValueId id) { return (*this)[id]; });
+    return mapped(ids, [&](ValueId id) { return (*this)[id]; });
   }
 };
 
@@ -55,7 +55,7 @@ class Importer {
     Program program{module_name()};
     const Operation& main = function("main");
     const Region& body = entry(main.regions, 0);
-    const Values parameters = each(
+    const Values parameters = mapped(
         types(body.arguments), [&](const Type& type) { return program.graph.add_parameter(type); });
     program.graph.results = walk(body, {program.graph}, parameters);
     program.aliases = Aliases(program.graph.results.size(), -1);
@@ -84,7 +84,7 @@ class Importer {
   }
 
   std::vector<Type> types(const std::vector<ValueId>& ids) const {
-    return each(ids, [&](ValueId id) { return decode_type(module_, module_.value_types[id]); });
+    return mapped(ids, [&](ValueId id) { return decode_type(module_, module_.value_types[id]); });
   }
 
   Values walk(const Region& region, Frame frame, const Values& arguments) {
@@ -143,8 +143,8 @@ class Importer {
     }
     if (call.name == "while") return import_loop(op, frame, call);
     if (call.name == "case" || call.name == "if") return import_branch(op, frame, call);
-    call.regions = each(op.regions,
-                        [&](const Region& region) { return import_region(region, op, frame, {}); });
+    call.regions = mapped(
+        op.regions, [&](const Region& region) { return import_region(region, op, frame, {}); });
     const std::optional<Values> results = translate(call);
     if (!results) fail(Fault::Unsupported, "this operation is not supported yet");
     return *results;
@@ -154,8 +154,8 @@ class Importer {
   static std::vector<ValueId> captured_tensors(const Operation& op, const Frame& outer) {
     std::set<ValueId> captures;
     find_captures(op.regions, outer, captures);
-    return those(std::vector(captures.begin(), captures.end()),
-                 [&](ValueId id) { return !outer.graph.splat_value(outer[id]); });
+    return filtered(std::vector(captures.begin(), captures.end()),
+                    [&](ValueId id) { return !outer.graph.splat_value(outer[id]); });
   }
 
   /// The region as a graph of its own, with the captures as further parameters.
@@ -163,8 +163,8 @@ class Importer {
                       const std::vector<ValueId>& captures) {
     Graph graph;
     Frame frame{graph, outer.origin, outer.depth + 1};
-    const Values arguments =
-        each(types(region.arguments), [&](const Type& type) { return graph.add_parameter(type); });
+    const Values arguments = mapped(types(region.arguments),
+                                    [&](const Type& type) { return graph.add_parameter(type); });
     for (const ValueId id : captures)
       frame.values[id] = graph.add_parameter(outer.graph.type(outer[id]));
     std::set<ValueId> used;
@@ -182,11 +182,11 @@ class Importer {
     const std::vector<ValueId> captures = captured_tensors(op, frame);
     Graph condition = import_region(entry(op.regions, 0), op, frame, captures);
     Graph body = import_region(entry(op.regions, 1), op, frame, captures);
-    body.results = concat(body.results, part(body.parameters(), call.operands.size()));
+    body.results = concat(body.results, sublist(body.parameters(), call.operands.size()));
     const Values state = concat(call.operands, frame[captures]);
     const Values results = frame.graph.add(Loop{}, state, frame.graph.types(state),
                                            {std::move(condition), std::move(body)});
-    return part(results, 0, call.operands.size());
+    return sublist(results, 0, call.operands.size());
   }
 
   Values import_branch(const Operation& op, const Frame& frame, const Call& call) {
@@ -194,7 +194,7 @@ class Importer {
     const std::vector<ValueId> captures = captured_tensors(op, frame);
     Value selector = call.operand(0);
     if (call.name == "if") selector = convert(graph, apply(graph, Fn::Not, {selector}), DType::S32);
-    std::vector<Graph> regions = each(op.regions, [&](const Region& region) {
+    std::vector<Graph> regions = mapped(op.regions, [&](const Region& region) {
       return import_region(region, op, frame, captures);
     });
     // A node has at least one result, even if it runs for its effects alone.
@@ -202,8 +202,9 @@ class Importer {
       if (call.results.empty()) region.results = {splat(region, {DType::Pred}, {0})};
     }
     const std::vector<Type> types = entry(regions, 0).types(regions[0].results);
-    return part(graph.add(Branch{}, concat({selector}, frame[captures]), types, std::move(regions)),
-                0, call.results.size());
+    return sublist(
+        graph.add(Branch{}, concat({selector}, frame[captures]), types, std::move(regions)), 0,
+        call.results.size());
   }
 
   Module module_;

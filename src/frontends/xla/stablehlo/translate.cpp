@@ -24,7 +24,7 @@ Values make_pad(const Call& call) {
   const Ints high = call.integers("edge_padding_high");
   const Ints low = call.integers("edge_padding_low");
   const Ints interior = call.integers("interior_padding");
-  const auto paddings = each(sequence(std::ssize(low)), [&](int64_t dim) {
+  const auto paddings = mapped(sequence(std::ssize(low)), [&](int64_t dim) {
     return Padding{low[dim], entry(high, dim), entry(interior, dim)};
   });
   return {pad(call.graph, call.operand(0), paddings, call.operand(1))};
@@ -35,7 +35,7 @@ Precision precision_of(const Call& call) {
   constexpr int64_t high = 1;
   const std::vector<Attribute> asked = call.attribute("precision_config").array();
   const int64_t level =
-      asked.empty() ? 0 : std::ranges::max(each(asked, std::mem_fn(&Attribute::integer)));
+      asked.empty() ? 0 : std::ranges::max(mapped(asked, std::mem_fn(&Attribute::integer)));
   return call.result().dtype == DType::F32 && level == high ? Precision::TensorFloat32
                                                             : Precision::Full;
 }
@@ -46,7 +46,7 @@ std::vector<Window> windows_of(const Ints& sizes, const Ints& strides, const Int
   const auto at = [](const Ints& list, int64_t position, int64_t otherwise) {
     return list.empty() ? otherwise : entry(list, position);
   };
-  return each(sequence(std::ssize(sizes)), [&](int64_t dim) {
+  return mapped(sequence(std::ssize(sizes)), [&](int64_t dim) {
     return Window{sizes[dim],
                   at(strides, dim, 1),
                   at(padding, 2 * dim, 0),
@@ -76,7 +76,7 @@ Values make_convolution(const Call& call) {
       precision_of(call),
       call.has("anygpu.skips_padding")};
   const Ints is_reversed = call.integers("window_reversal");
-  const Ints reversed = those(taps, [&](int64_t dim) {
+  const Ints reversed = filtered(taps, [&](int64_t dim) {
     return !is_reversed.empty() && entry(is_reversed, position_of(taps, dim)) != 0;
   });
   return {convolve(call.graph, call.operand(0), reverse(call.graph, call.operand(1), reversed), how,
@@ -110,14 +110,14 @@ Values make_dot(const Call& call) {
 
 Values make_reduce(const Call& call) {
   const size_t count = call.results.size();
-  return reduce(call.graph, part(call.operands, 0, count), part(call.operands, count),
+  return reduce(call.graph, sublist(call.operands, 0, count), sublist(call.operands, count),
                 {call.integers("dimensions")}, call.region(0));
 }
 
 Values make_reduce_window(const Call& call) {
   const size_t count = call.results.size();
   return reduce_windows(
-      call.graph, part(call.operands, 0, count), part(call.operands, count),
+      call.graph, sublist(call.operands, 0, count), sublist(call.operands, count),
       windows_of(call.integers("window_dimensions"), call.integers("window_strides"),
                  call.integers("padding"), call.integers("base_dilations"),
                  call.integers("window_dilations")),
@@ -168,16 +168,16 @@ Values make_custom_call(const Call& call) {
 }
 
 Values make_zeros(const Call& call) {
-  return each(call.results,
-              [&](const Type& type) { return splat(call.graph, {type.dtype}, type.shape); });
+  return mapped(call.results,
+                [&](const Type& type) { return splat(call.graph, {type.dtype}, type.shape); });
 }
 
 /// What devices exchange stays as it is where there is only one.
 Values pass_through(const Call& call) { return call.operands; }
 
 Values make_barrier(const Call& call) {
-  return each(call.operands,
-              [&](Value v) { return call.graph.add(Materialize{}, {v}, call.graph.type(v)); });
+  return mapped(call.operands,
+                [&](Value v) { return call.graph.add(Materialize{}, {v}, call.graph.type(v)); });
 }
 
 using Translator = Values (*)(const Call&);
@@ -219,12 +219,13 @@ const std::map<std::string_view, Translator>& translators() {
        }},
       {"dynamic_slice",
        [](const Call& c) {
-         return Values{dynamic_slice(c.graph, c.operand(0), part(c.operands, 1), c.result().shape)};
+         return Values{
+             dynamic_slice(c.graph, c.operand(0), sublist(c.operands, 1), c.result().shape)};
        }},
       {"dynamic_update_slice",
        [](const Call& c) {
          return Values{
-             dynamic_update_slice(c.graph, c.operand(0), c.operand(1), part(c.operands, 2))};
+             dynamic_update_slice(c.graph, c.operand(0), c.operand(1), sublist(c.operands, 2))};
        }},
       {"iota",
        [](const Call& c) {

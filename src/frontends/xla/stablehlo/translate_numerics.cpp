@@ -102,7 +102,7 @@ std::optional<Values> translate_numerics(const Call& call, std::string_view name
   if (found == makers().end()) return std::nullopt;
   if (call.graph.elements(call.operand(0)) == 0) {
     // Only the full bases of a matrix without rows or columns have anything but zeros in them.
-    return each(call.results, [&](const Type& type) {
+    return mapped(call.results, [&](const Type& type) {
       const Expr zeros =
           Expr(call.graph, splat(call.graph, Scalar::of(DType::F32, 0), type.shape)).to(type.dtype);
       if (name != "anygpu.svd" || type.elements() == 0) return zeros.value();
@@ -114,7 +114,7 @@ std::optional<Values> translate_numerics(const Call& call, std::string_view name
     });
   }
   const Exprs made = found->second(call);
-  return each(sequence(std::ssize(made)), [&](int64_t i) {
+  return mapped(sequence(std::ssize(made)), [&](int64_t i) {
     const Type& type = entry(call.results, i);
     return made[i].reshaped(type.shape).to(type.dtype).value();
   });

@@ -41,8 +41,8 @@ Expr causal(const Expr& scores) {
   return where(scores.positions(2) <= scores.positions(1), scores, -1e9);
 }
 
-int64_t count_sweeps(const Graph& graph) {
-  return std::ranges::count_if(graph.nodes(), &Node::is<Sweep>);
+int64_t count_flash_attention(const Graph& graph) {
+  return std::ranges::count_if(graph.nodes(), &Node::is<FlashAttention>);
 }
 
 }  // namespace anygpu

@@ -23,6 +23,6 @@ struct AttentionStep {
 
 Expr causal(const Expr& scores);
 
-int64_t count_sweeps(const Graph& graph);
+int64_t count_flash_attention(const Graph& graph);
 
 }  // namespace anygpu

@@ -35,7 +35,7 @@ Expr by_lengths(const Expr& scores) {
 void expect_same_meaning(const Graph& graph, int64_t sweeps, const std::vector<Tensor>& arguments,
                          double tolerance = 1e-5) {
   const Graph swept = fused(graph);
-  ASSERT_EQ(count_sweeps(swept), sweeps) << show(swept);
+  ASSERT_EQ(count_flash_attention(swept), sweeps) << show(swept);
   const std::vector<Tensor> expected = interpret(graph, arguments);
   const std::vector<Tensor> actual = interpret(swept, arguments);
   for (size_t i = 0; i < expected.size(); ++i)
@@ -46,9 +46,9 @@ void expect_same_meaning(const Graph& graph, int64_t sweeps, const std::vector<T
 Ints span_of(const Graph& graph, bool is_softmax) {
   Graph swept = fused(graph);
   const auto sweep = std::ranges::find_if(swept.nodes(), [&](const Node& node) {
-    return node.is<Sweep>() && (is_softmax || node.as<Sweep>()->sums == 2);
+    return node.is<FlashAttention>() && (is_softmax || node.as<FlashAttention>()->sums == 2);
   });
-  swept.results = part(sweep->operands, 0, 2);
+  swept.results = sublist(sweep->operands, 0, 2);
   swept = simplify(std::move(swept), false);
   Ints span;
   for (const Tensor& ends : interpret(swept, Random(0).arguments(swept))) {
@@ -81,7 +81,7 @@ TEST(Fusing, ServesABackwardPassThatMakesItsSoftmaxAgain) {
   const Value back = std::ranges::find_if(g.nodes(), [](const Node& node) {
                        return node.is(Fn::Tanh);
                      })->results[0];
-  g = subgraph(g, concat(g.parameters(), {back}), part(g.results, 1));
+  g = subgraph(g, concat(g.parameters(), {back}), sublist(g.results, 1));
   expect_same_meaning(g, 3, Random(1).arguments(g));
 }
 
@@ -111,10 +111,10 @@ TEST(Fusing, StoresNoMask) {
 
 TEST(Fusing, TakesEveryBlockToSaveMemory) {
   const Graph g = AttentionStep{256, 256, 4, causal}.graph();
-  const Graph lean = fuse_attention(g, known_profile("rx580"), Fusing::ToSaveMemory);
-  EXPECT_EQ(count_sweeps(lean), 3);
-  for (const Node& node : lean.nodes())
-    EXPECT_TRUE(!node.is<Reduce>() || lean.elements(node.operands[0]) < int64_t{256} * 256);
+  const Graph thrifty = fuse_attention(g, known_profile("rx580"), Fusing::ToSaveMemory);
+  EXPECT_EQ(count_flash_attention(thrifty), 3);
+  for (const Node& node : thrifty.nodes())
+    EXPECT_TRUE(!node.is<Reduce>() || thrifty.elements(node.operands[0]) < int64_t{256} * 256);
 }
 
 TEST(Fusing, IsLeftOutWhereItCannotServe) {
@@ -124,13 +124,14 @@ TEST(Fusing, IsLeftOutWhereItCannotServe) {
   EXPECT_TRUE(same_structure(fused(wanted), wanted));
   const auto turned = [](const Expr& scores) { return scores + scores.transposed({0, 2, 1}); };
   const auto compared = [](const Expr& scores) { return where(equal(scores, 0), -1, scores); };
-  EXPECT_EQ(count_sweeps(fused(AttentionStep{.mask = compared}.graph())), 0);
-  EXPECT_EQ(count_sweeps(fused(AttentionStep{512, 512, 256}.graph())), 0);
-  EXPECT_EQ(count_sweeps(
+  EXPECT_EQ(count_flash_attention(fused(AttentionStep{.mask = compared}.graph())), 0);
+  EXPECT_EQ(count_flash_attention(fused(AttentionStep{512, 512, 256}.graph())), 0);
+  EXPECT_EQ(count_flash_attention(
                 fuse_attention(AttentionStep{}.graph(), known_profile("mali-g76"), Fusing::Always)),
             0);
   const Graph symmetric = AttentionStep{.mask = turned}.graph();
-  expect_same_meaning(symmetric, count_sweeps(fused(symmetric)), Random(1).arguments(symmetric));
+  expect_same_meaning(symmetric, count_flash_attention(fused(symmetric)),
+                      Random(1).arguments(symmetric));
 }
 
 TEST(Fusing, GivesUpIfTheValuesNeedTheSoftmax) {
@@ -148,17 +149,17 @@ TEST(Fusing, GivesUpIfTheValuesNeedTheSoftmax) {
 TEST(Fusing, ReachesIntoLoops) {
   Graph step = AttentionStep{}.graph();
   Graph g;
-  const Values state =
-      each(step.types(step.parameters()), [&](const Type& type) { return g.add_parameter(type); });
+  const Values state = mapped(step.types(step.parameters()),
+                              [&](const Type& type) { return g.add_parameter(type); });
   g.results = counted_loop(g, 2, state, [&](Graph& body, Value /*counter*/, const Values& in) {
-    return concat(part(inline_call(body, step, in), 0, 3), part(in, 3));
+    return concat(sublist(inline_call(body, step, in), 0, 3), sublist(in, 3));
   });
-  EXPECT_THAT(show(fused(g)), testing::HasSubstr("sweep"));
+  EXPECT_THAT(show(fused(g)), testing::HasSubstr("flash_attention"));
   expect_same_meaning(g, 0, Random(1).arguments(g));
 }
 
 void expect_on_device(Target target, const Graph& graph, std::vector<Tensor> arguments = {}) {
-  ASSERT_GT(count_sweeps(fused(graph)), 0);
+  ASSERT_GT(count_flash_attention(fused(graph)), 0);
   expect_as_interpreted(target, graph, {{.attention = Fusing::Always}, 1e-5, std::move(arguments)});
 }
 

@@ -1,48 +1,48 @@
-#include "schedule/sweep_tiles.hpp"
+#include "schedule/attention_tiles.hpp"
 
 namespace anygpu {
 namespace {
 
-constexpr int64_t kBlock = Sweep::kBlock;
+constexpr int64_t kBlock = FlashAttention::kBlock;
 constexpr int64_t kWidthStep = 32;
 
 int64_t total(const Ints& terms) { return std::accumulate(terms.begin(), terms.end(), int64_t{0}); }
 
-Ints padded_widths(const SweepSize& size) {
-  return each(size.widths, [](int64_t width) { return round_up(width, kWidthStep); });
+Ints padded_widths(const AttentionSize& size) {
+  return mapped(size.widths, [](int64_t width) { return round_up(width, kWidthStep); });
 }
 
 /// Two stages of either side, and a block of weights.
-int64_t local_bytes(const SweepSize& size, const Tile& tile) {
+int64_t local_bytes(const AttentionSize& size, const Tile& tile) {
   const int64_t widest = std::max(std::ranges::max(padded_widths(size)), kBlock);
   return 4 * (2 * tile.depth * (kBlock + widest + 2 * Tile::kPadding) +
               kBlock / tile.terms_per_word() * (kBlock + Tile::kPadding));
 }
 
-int64_t sums_per_item(const SweepSize& size, const Tile& tile) {
+int64_t sums_per_item(const AttentionSize& size, const Tile& tile) {
   return (std::ssize(size.depths) * kBlock + total(padded_widths(size))) * kBlock / tile.items();
 }
 
 }  // namespace
 
-double SweepSize::flops() const {
+double AttentionSize::flops() const {
   return 2 * share * static_cast<double>(batch * rows * columns) *
          static_cast<double>(total(depths) + total(widths));
 }
 
-SweepSize size_of_sweep(const Graph& graph, const Node& node) {
-  const auto& op = std::get<Sweep>(node.op);
+AttentionSize size_of_attention(const Graph& graph, const Node& node) {
+  const auto& op = std::get<FlashAttention>(node.op);
   const auto in = op.parts(node.operands);
   const auto length = [&](Value value) { return graph.shape(value)[2]; };
   const Shape rows = graph.shape(in.rows[0]);
-  SweepSize size{rows[0], rows[1], graph.shape(in.columns[0])[1], each(in.rows, length),
-                 each(in.vectors, length)};
+  AttentionSize size{rows[0], rows[1], graph.shape(in.columns[0])[1], mapped(in.rows, length),
+                     mapped(in.vectors, length)};
   size.share = op.share;
   const Graph& region = node.regions[0];
-  const auto types = concat(
-      each(concat(concat(in.rows, in.columns), in.vectors),
-           [&](Value value) { return source_type(graph, value); }),
-      each(part(region.results, 0, op.sums), [&](Value value) { return region.dtype(value); }));
+  const auto types = concat(mapped(concat(concat(in.rows, in.columns), in.vectors),
+                                   [&](Value value) { return source_type(graph, value); }),
+                            mapped(sublist(region.results, 0, op.sums),
+                                   [&](Value value) { return region.dtype(value); }));
   if (is_half(types[0]) && std::ranges::count(types, types[0]) == std::ssize(types)) {
     size.operands = types[0] == DType::F16 ? Operands::Float16 : Operands::BFloat16;
   } else if (op.precision == Precision::TensorFloat32) {
@@ -51,17 +51,17 @@ SweepSize size_of_sweep(const Graph& graph, const Node& node) {
   return size;
 }
 
-SweepSize size_of_sweep(const SweepWork& work) {
+AttentionSize size_of_attention(const AttentionWork& work) {
   const ProductWork& first = work.products[0];
   return {first.b.constant(),
           first.m.constant(),
           first.n.constant(),
-          each(work.products, [](const ProductWork& one) { return one.k.constant(); }),
-          each(work.sums, [](const ProductWork& one) { return one.n.constant(); }),
+          mapped(work.products, [](const ProductWork& one) { return one.k.constant(); }),
+          mapped(work.sums, [](const ProductWork& one) { return one.n.constant(); }),
           first.operands};
 }
 
-std::optional<Tile> sweep_tile(const SweepSize& size, const DeviceProfile& device) {
+std::optional<Tile> attention_tile(const AttentionSize& size, const DeviceProfile& device) {
   if (device.is_cpu || device.avoids(kFusedAttention)) return std::nullopt;
   const Inner inner = inner_for(size.operands, device);
   // The best first, as measured on an H200.
@@ -94,7 +94,7 @@ Tile tile_of_sums(const Tile& products, int64_t width) {
   return tile;
 }
 
-double estimate_seconds(const SweepSize& size, const Tile& tile, const DeviceProfile& device) {
+double estimate_seconds(const AttentionSize& size, const Tile& tile, const DeviceProfile& device) {
   // A group does the work of one long product. Making a weight counts as so many of its terms.
   const int64_t weighing = tile.on_units() ? 128 : 32;
   const int64_t terms =

@@ -7,7 +7,7 @@
 namespace anygpu {
 namespace {
 
-constexpr int64_t kBlock = Sweep::kBlock;
+constexpr int64_t kBlock = FlashAttention::kBlock;
 constexpr int64_t kLanes = 4;
 
 /// For each of an item's rows, its runs of columns.
@@ -17,15 +17,16 @@ using Block = std::vector<Regs>;
 /// block at a time: it multiplies, makes weights, and hands those through local memory to the next
 /// product. A softmax is shifted by the largest exponent so far, and rescales its sums as that
 /// grows.
-class SweepTemplate {
+class AttentionTemplate {
  public:
-  SweepTemplate(Builder& builder, const SweepWork& work)
+  AttentionTemplate(Builder& builder, const AttentionWork& work)
       : b_(builder),
         work_(work),
         first_(work.products[0]),
         tile_(first_.tile),
         item_(b_.item_id(tile_.items())),
-        totals_(each(work.sums, [&](const auto& sum) { return make_inner_tile(b_, sum, item_); })) {
+        totals_(
+            mapped(work.sums, [&](const auto& sum) { return make_inner_tile(b_, sum, item_); })) {
     int64_t widest = kBlock;
     for (const ProductWork& sum : work.sums) widest = std::max(widest, sum.tile.columns);
     row_memory_ = staging_memory(b_, tile_, 2, kBlock);
@@ -84,7 +85,7 @@ class SweepTemplate {
   }
 
   void take_columns(const Index& block) {
-    const auto products = each(work_.products, [&](const ProductWork& product) {
+    const auto products = mapped(work_.products, [&](const ProductWork& product) {
       return multiply(product, block * kBlock);
     });
     std::vector<Block> weights;
@@ -118,7 +119,7 @@ class SweepTemplate {
         const Site site{{batch_, m, n},
                         kLanes,
                         Guard().below(m, first_.m).below(n, first_.n),
-                        each(products, [&](const auto& one) { return one->sums(i, run); })};
+                        mapped(products, [&](const auto& one) { return one->sums(i, run); })};
         const Regs results = emit_body(b_, work_.weigh, site);
         for (size_t k = 0; k < made.size(); ++k)
           made[k][i].push_back(
@@ -135,7 +136,7 @@ class SweepTemplate {
   }
   Reg fold_runs(Fn fn, const Regs& runs) {
     const Reg folded = fold(fn, runs);
-    return fold(fn, each(sequence(kLanes), [&](int64_t i) { return b_.lane(folded, i); }));
+    return fold(fn, mapped(sequence(kLanes), [&](int64_t i) { return b_.lane(folded, i); }));
   }
 
   /// Combines each row's values among the items that hold it. No stage may be in use.
@@ -146,7 +147,7 @@ class SweepTemplate {
     };
     int64_t lines = kBlock / tile_.item_columns;
     const auto combine = [&](const Index& at, int64_t lanes) {
-      return fold(fn, each(sequence(lines), [&](int64_t line) {
+      return fold(fn, mapped(sequence(lines), [&](int64_t line) {
                     const Reg loaded =
                         b_.load(row_memory_, line * (kBlock + Tile::kPadding) + at, lanes);
                     return b_.cast(Fn::Bitcast, loaded, DType::F32);
@@ -154,7 +155,7 @@ class SweepTemplate {
     };
     const int64_t run = rows_at_once(tile_);
     for (int64_t i = 0; i < tile_.item_rows; i += run)
-      write(totals_[0]->place_in_row(), row(i), b_.pack(part(own, i, i + run)));
+      write(totals_[0]->place_in_row(), row(i), b_.pack(sublist(own, i, i + run)));
     b_.barrier();
     // Where many share a row, one does the work for all.
     if (lines > 8) {
@@ -172,7 +173,7 @@ class SweepTemplate {
 
   void take_exponentials(Block& weights, const Block& exponents) {
     const Regs peaks = across_items(
-        Fn::Max, each(exponents, [&](const Regs& runs) { return fold_runs(Fn::Max, runs); }));
+        Fn::Max, mapped(exponents, [&](const Regs& runs) { return fold_runs(Fn::Max, runs); }));
     Regs factors;
     for (int64_t i = 0; i < tile_.item_rows; ++i) {
       const Reg before = b_.read(largest_[i]);
@@ -180,7 +181,7 @@ class SweepTemplate {
       const Reg shift =
           b_.apply(Fn::Select, {b_.apply(Fn::Eq, {now, number(-INFINITY)}), number(0), now});
       const auto power = [&](Reg x) { return b_.apply(Fn::Exp, {b_.apply(Fn::Sub, {x, shift})}); };
-      const Regs powers = each(exponents[i], power);
+      const Regs powers = mapped(exponents[i], power);
       for (size_t run = 0; run < powers.size(); ++run)
         weights[i][run] = b_.apply(Fn::Mul, {weights[i][run], powers[run]});
       factors.push_back(power(before));
@@ -203,8 +204,8 @@ class SweepTemplate {
     for (int64_t i = 0; i < tile_.item_rows; i += rows) {
       for (int64_t run = 0; run < std::ssize(weights[i]); ++run) {
         kept.put(row(i), layout.column_run(run),
-                 each(part(weights, i, i + rows),
-                      [&](const Regs& runs) { return as_staged(runs[run]); }));
+                 mapped(sublist(weights, i, i + rows),
+                        [&](const Regs& runs) { return as_staged(runs[run]); }));
       }
     }
   }
@@ -224,7 +225,8 @@ class SweepTemplate {
   }
 
   void finish_softmax() {
-    const Regs masses = across_items(Fn::Add, each(mass_, [&](Reg mass) { return b_.read(mass); }));
+    const Regs masses =
+        across_items(Fn::Add, mapped(mass_, [&](Reg mass) { return b_.read(mass); }));
     for (int64_t i = 0; i < tile_.item_rows; ++i) {
       // The device's maximum drops a NaN, which the sum still shows.
       const Reg largest = b_.read(largest_[i]);
@@ -240,7 +242,7 @@ class SweepTemplate {
   }
 
   Builder& b_;
-  const SweepWork& work_;
+  const AttentionWork& work_;
   const ProductWork& first_;
   const Tile& tile_;
   Index item_;
@@ -256,6 +258,8 @@ class SweepTemplate {
 
 }  // namespace
 
-void emit_kernel(Builder& builder, const SweepWork& work) { SweepTemplate(builder, work).emit(); }
+void emit_kernel(Builder& builder, const AttentionWork& work) {
+  AttentionTemplate(builder, work).emit();
+}
 
 }  // namespace anygpu
