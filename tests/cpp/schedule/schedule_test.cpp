@@ -205,7 +205,7 @@ TEST(Arenas, LiveTensorsNeverOverlapAndNoArenaOutgrowsTheLimit) {
     const auto [arena, offset] = packing.locations[a];
     ASSERT_LE(offset + tensors[a].bytes, packing.arena_bytes[arena]);
     for (size_t b = 0; b < a; ++b) {
-      const Packing::Place other = packing.locations[b];
+      const Packing::Location other = packing.locations[b];
       ASSERT_TRUE(arena != other.arena || tensors[a].last < tensors[b].first ||
                   tensors[b].last < tensors[a].first || offset + tensors[a].bytes <= other.offset ||
                   other.offset + tensors[b].bytes <= offset);
