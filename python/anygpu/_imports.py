@@ -37,7 +37,8 @@ class _Finder(importlib.abc.MetaPathFinder):
 
 def _when_complete(module: Any, adapt: Callable[[Any], None]) -> None:
     """Python's only sign that an import under way has ended is a flag in the module's spec."""
-    spec, kind = module.__spec__, type(module.__spec__)
+    spec = module.__spec__
+    kind: Any = type(spec)
 
     def set_and_adapt(_spec: Any, name: str, value: Any) -> None:
         kind.__setattr__(spec, name, value)
