@@ -22,7 +22,7 @@ WORKFLOW = {
     "sample": (
         "KSampler",
         {"model": ["load", 0], "positive": ["wanted", 0], "negative": ["unwanted", 0]}
-        | {"latent_image": ["empty", 0], "seed": 1, "steps": 4, "cfg": 8.0, "denoise": 1.0}
+        | {"latent_image": ["empty", 0], "seed": 1, "steps": 12, "cfg": 8.0, "denoise": 1.0}
         | {"sampler_name": "euler", "scheduler": "normal"},
     ),
     "decode": ("VAEDecode", {"samples": ["sample", 0], "vae": ["load", 2]}),
@@ -77,7 +77,9 @@ Path("custom_nodes").mkdir(exist_ok=True)
 main = importlib.import_module("main")  # It reads the arguments, `--cpu` among them.
 write_checkpoint(Path("models/checkpoints/seeded.safetensors"))
 loop, server, _ = main.start_comfyui()
-main.comfy.utils.set_progress_bar_global_hook(observe.step)
+sys.modules["torch"].nn.modules.module.register_module_forward_hook(
+    lambda module, *_: observe.step() if type(module).__name__ == "UNetModel" else None
+)
 
 prompt = {name: {"class_type": kind, "inputs": given} for name, (kind, given) in WORKFLOW.items()}
 is_valid, error, outputs, _ = loop.run_until_complete(
