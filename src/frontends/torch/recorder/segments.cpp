@@ -46,14 +46,15 @@ std::vector<Steps> cut_into_segments(const Steps& steps) {
 std::vector<Segment> connect(std::vector<Steps> segments, const std::vector<int>& wanted) {
   std::unordered_set<int> read_later(wanted.begin(), wanted.end());
   std::vector<Segment> connected;
-  for (auto steps = segments.rbegin(); steps != segments.rend(); ++steps) {
+  std::ranges::reverse(segments);
+  for (Steps& steps : segments) {
     std::vector<int> results;
-    for (const Tape::Step* step : *steps) {
+    for (const Tape::Step* step : steps) {
       for (int place = step->first_result; place < step->end_of_results(); ++place) {
         if (read_later.contains(place)) results.push_back(place);
       }
     }
-    Segment& segment = connected.emplace_back(Segment{{std::move(*steps), std::move(results)}});
+    Segment& segment = connected.emplace_back(Segment{{std::move(steps), std::move(results)}});
     for (const auto& [place, type] : segment.work.inputs()) {
       if (read_later.insert(place).second) segment.last_read.push_back(place);
     }
