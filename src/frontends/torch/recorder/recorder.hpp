@@ -21,8 +21,7 @@ class Recorder {
 
   Device& device() const { return device_; }
 
-  /// The one instance of all equal functions.
-  FunctionPtr intern(Function function);
+  FunctionPtr intern(Function function) { return functions_.intern(std::move(function)); }
   /// The code with which a function that checks has a later read fail with this message.
   int fault_code(const std::string& message) { return errors_.fault_code(message); }
 
@@ -76,8 +75,7 @@ class Recorder {
   std::optional<Timeline> timeline_;
   int64_t reads_ = 0;     ///< Flushes and downloads.
   int64_t uploaded_ = 0;  ///< Bytes, since the last look at the tape's inputs.
-  std::multimap<size_t, std::weak_ptr<const Function>> functions_;
-  int64_t next_id_ = 0;
+  Functions functions_;
   std::map<Ints, std::string> recalled_;
   int64_t recalled_on_ = -1;  ///< The last tape with such a read.
 };

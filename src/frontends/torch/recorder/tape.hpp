@@ -5,25 +5,11 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "frontends/torch/recorder/functions.hpp"
 #include "frontends/torch/recorder/recipe.hpp"
 #include "runtime/device.hpp"
 
 namespace anygpu::lazy {
-
-/// One op as a graph. Its parameters are tensors, then numbers. Of a tensor only the size in bytes
-/// must fit: it is seen as the parameter's type.
-struct Function {
-  std::string name;
-  Graph graph;
-  size_t numbers = 0;
-  /// If not 0, the last two numbers are the seed and the first of so many counters (s64).
-  int64_t draws = 0;
-  /// If so, the last tensor and the last result are the recorder's fault code (s32).
-  bool checks = false;
-  int64_t id = 0;  ///< The same for equal functions.
-};
-
-using FunctionPtr = std::shared_ptr<const Function>;
 
 /// Why a step could not run.
 struct Failure {

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+
+#include "ir/graph.hpp"
+
+namespace anygpu::lazy {
+
+/// One op as a graph. Its parameters are tensors, then numbers. Of a tensor only the size in bytes
+/// must fit: it is seen as the parameter's type.
+struct Function {
+  std::string name;
+  Graph graph;
+  size_t numbers = 0;
+  /// If not 0, the last two numbers are the seed and the first of so many counters (s64).
+  int64_t draws = 0;
+  /// If so, the last tensor and the last result are the recorder's fault code (s32).
+  bool checks = false;
+  int64_t id = 0;  ///< The same for equal functions.
+};
+
+using FunctionPtr = std::shared_ptr<const Function>;
+
+class Functions {
+ public:
+  /// The one instance of all equal functions.
+  FunctionPtr intern(Function function);
+
+ private:
+  std::multimap<size_t, std::weak_ptr<const Function>> functions_;
+  int64_t next_id_ = 0;
+};
+
+}  // namespace anygpu::lazy
