@@ -43,7 +43,7 @@ include(cmake/headers.cmake)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/(c_api|python)/[^/]*$")
+list(FILTER core_sources EXCLUDE REGEX "/src/(builder|c_api|python)/[^/]*$")
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS src/*)
 set(source_digest ${PROJECT_BINARY_DIR}/source_digest.cpp)
 add_custom_command(OUTPUT ${source_digest} DEPENDS ${all_sources} VERBATIM
@@ -66,16 +66,21 @@ target_include_directories(anygpu PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_link_libraries(anygpu PRIVATE anygpu_core)
 target_compile_definitions(anygpu PRIVATE ANYGPU_BUILDING_LIBRARY)
 
+# Builds kernels on other cores. The library looks for it in its own folder.
+add_executable(anygpu-builder src/builder/main.cpp)
+target_link_libraries(anygpu-builder PRIVATE anygpu_core)
+add_dependencies(anygpu anygpu-builder)
+
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
   find_package(nanobind CONFIG REQUIRED)
+  file(GLOB torch_sources CONFIGURE_DEPENDS src/python/torch_*.cpp)
   nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS src/python/module.cpp
-    src/python/model_module.cpp
-    src/python/recorder_module.cpp src/python/torch_calls.cpp src/python/torch_guard.cpp)
+    src/python/model_module.cpp src/python/recorder_module.cpp ${torch_sources})
   target_include_directories(_core PRIVATE src)
   target_link_libraries(_core PRIVATE anygpu)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
-  install(TARGETS anygpu _core LIBRARY DESTINATION anygpu RUNTIME DESTINATION anygpu)
+  install(TARGETS anygpu anygpu-builder _core LIBRARY DESTINATION anygpu RUNTIME DESTINATION anygpu)
   install(FILES python/anygpu.pth DESTINATION .)
   if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     add_library(anygpu_tensorflow MODULE src/python/tensorflow_loader.cpp)
@@ -98,6 +103,7 @@ if(ANYGPU_TESTS)
   add_executable(anygpu_tests ${test_sources})
   target_include_directories(anygpu_tests PRIVATE tests/cpp)
   target_link_libraries(anygpu_tests PRIVATE anygpu_core GTest::gmock GTest::gtest_main)
+  add_dependencies(anygpu_tests anygpu-builder)
   include(GoogleTest)
   gtest_discover_tests(anygpu_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST)
 

@@ -26,6 +26,8 @@ const std::vector<const Backend*>& all() {
 std::vector<DeviceInfo> discover_devices() {
   std::vector<DeviceInfo> found;
   for (const Backend* backend : all()) found = concat(found, backend->devices());
+  for (size_t i = 0; i < found.size(); ++i)
+    found[i].address = text("{}\n{}", i, found[i].identity());
   return found;
 }
 

@@ -13,16 +13,22 @@ namespace anygpu::backend {
 
 class Backend;
 
+/// How several programs are best built at once.
+enum class Building : uint8_t { Alone, InThreads, InProcesses };
+
 struct DeviceInfo {
   DeviceProfile profile;
   std::string platform;
   std::string driver;  ///< With every version that a compiled kernel depends on.
   bool is_gpu = false;
   bool is_integrated = false;
-  bool builds_side_by_side = false;  ///< Whether its compiler may be called from several threads.
-  int64_t reported_units = 0;        ///< Drivers do not agree on what a compute unit is.
-  bool is_registered = true;         ///< Whether the system's loader knows of its driver.
-  double preference = 1;             ///< Among the drivers that show one card, the highest wins.
+  bool is_thread_safe = false;  ///< Whether its compiler may be called from several threads.
+  Building building = Building::Alone;
+  int64_t context_bytes = 0;   ///< About how much of its memory a process takes by opening it.
+  std::string address;         ///< By which another process finds it.
+  int64_t reported_units = 0;  ///< Drivers do not agree on what a compute unit is.
+  bool is_registered = true;   ///< Whether the system's loader knows of its driver.
+  double preference = 1;       ///< Among the drivers that show one card, the highest wins.
 
   // For the back end alone.
   const Backend* backend = nullptr;

@@ -27,6 +27,11 @@ std::filesystem::path user_cache_folder();
 std::filesystem::path user_config_folder();
 
 int64_t host_memory_bytes();
+/// Both heed the limits of a container.
+int64_t free_host_memory_bytes();
+int64_t usable_cores();
+
+bool errors_go_to_terminal();
 
 int process_id();
 /// How many forks lie between the process that first called this and the present one.

@@ -52,8 +52,9 @@ class Device {
   const DeviceProfile& profile() const { return info_.profile; }
   /// See VariantTester.
   DeviceProfile trusted_profile() const { return tester_ ? tester_->profile() : profile(); }
-  bool approves(const std::vector<Variant>& variants, const DeviceProfile& compiled_for) {
-    return !tester_ || tester_->approves(variants, compiled_for);
+  bool approves(const std::vector<Variant>& variants, const DeviceProfile& compiled_for,
+                const std::function<void()>& build_plan = {}) {
+    return !tester_ || tester_->approves(variants, compiled_for, build_plan);
   }
   const Allocator& allocator() const { return allocator_; }
   Allocator& allocator() { return allocator_; }

@@ -126,9 +126,7 @@ Device& shared_device(int number) {
   auto& devices = opened().devices;
   if (!devices.contains(number)) {
     const DeviceOptions options{.tuning = requested_tuning(), .tests_variants = true};
-    DeviceInfo info = shared_devices().at(number);
-    info.profile = trusted_profile(self_test(info, options.cache_folder, Coverage::Basics));
-    devices.emplace(number, new Device(info, options));
+    devices.emplace(number, open_tested(shared_devices().at(number), options).release());
   }
   return *devices.at(number);
 }

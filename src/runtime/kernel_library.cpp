@@ -1,112 +1,198 @@
 #include "runtime/kernel_library.hpp"
 
-#include <chrono>
 #include <future>
-#include <set>
-#include <thread>
 
+#include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/interrupt.hpp"
-#include "base/text.hpp"
+#include "base/progress.hpp"
+#include "base/system.hpp"
+#include "runtime/builders.hpp"
 #include "runtime/stats.hpp"
 
 // On disk, a kernel's name leads to the digest of a binary, and the digest to the binary. So a
 // kernel is found again whichever others it was built with.
 
 namespace anygpu {
+namespace {
+
+thread_local const SideWork* side_work = nullptr;
+
+}  // namespace
+
+SideWork::SideWork(Urgency urgency, const std::atomic<bool>& is_cancelled)
+    : urgency_(urgency), is_cancelled_(is_cancelled), outer_(std::exchange(side_work, this)) {}
+
+SideWork::~SideWork() { side_work = outer_; }
+
+Urgency SideWork::urgency() {
+  return side_work == nullptr ? Urgency::Awaited : side_work->urgency_;
+}
+
+void SideWork::stop_if_asked() {
+  if (side_work == nullptr) return stop_if_interrupted();
+  if (side_work->is_cancelled_) fail(Fault::Interrupted, "interrupted");
+}
+
+/// The kernels of one call that are not in memory.
+class KernelLibrary::Request {
+ public:
+  Request(KernelLibrary& library, std::atomic<int64_t>& built)
+      : library_(library), built_(built), loaded_(stats().kernels_loaded) {}
+  ~Request() { library_.builders_->withdraw(order_); }
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+
+  /// Returns its position.
+  size_t add(const KernelCode& code, backend::Source source) {
+    const auto [entry, is_new] = positions_.try_emplace(source.name, codes_.size());
+    if (is_new) {
+      codes_.push_back(&code);
+      order_->sources.push_back(std::move(source));
+    }
+    return entry->second;
+  }
+
+  std::vector<BuiltKernelPtr> fulfil() {
+    kernels_.resize(codes_.size());
+    look_on_disk();
+    Builders& builders = *library_.builders_;
+    const int64_t threads = thread_count();
+    order_->is_background = SideWork::urgency() == Urgency::Background;
+    builders.place(order_);
+    const auto step = [this, &builders] {
+      return builders.work_on(*order_, [this](const Parcel& parcel) { finish(parcel); });
+    };
+    for (int64_t i = 1; i < threads; ++i) {
+      helpers_.push_back(std::async(std::launch::async, [step] {
+        while (step()) {
+        }
+      }));
+    }
+    Progress progress("building kernels", std::ssize(codes_), side_work == nullptr);
+    do {  // NOLINT(cppcoreguidelines-avoid-do-while)
+      SideWork::stop_if_asked();
+      progress.show(done_);
+    } while (step());
+    for (std::future<void>& helper : helpers_) helper.get();
+    return std::move(kernels_);
+  }
+
+ private:
+  std::string key_of(size_t kernel) const { return identity_ + order_->sources[kernel].name; }
+
+  void look_on_disk() {
+    std::map<std::string, std::vector<size_t>> by_binary;
+    for (size_t kernel = 0; kernel < codes_.size(); ++kernel)
+      by_binary[library_.cache_.get(key_of(kernel)).value_or("")].push_back(kernel);
+    for (auto& [key, kernels] : by_binary) {
+      if (auto binary = key.empty() ? std::nullopt : library_.cache_.get(key)) {
+        order_->ready.push_back({std::move(kernels), std::move(*binary), true});
+      } else {
+        order_->waiting.insert(order_->waiting.end(), kernels.begin(), kernels.end());
+      }
+    }
+  }
+
+  /// Of this process, to build and to load.
+  int64_t thread_count() const {
+    if (!library_.info_.is_thread_safe) return 1;
+    const int64_t loading = std::min({std::ssize(order_->ready) / 2, usable_cores(), int64_t{8}});
+    return std::max(
+        loading, std::min(std::ssize(order_->waiting) / 2, library_.builders_->options().threads));
+  }
+
+  void finish(const Parcel& parcel) {
+    std::unique_lock alone(library_.compiler_mutex_, std::defer_lock);
+    if (!library_.info_.is_thread_safe) alone.lock();
+    backend::Context& context = library_.context_;
+    if (const auto module = parcel.binary.empty() ? nullptr : context.load(parcel.binary)) {
+      keep(parcel, *module, parcel.is_from_disk ? loaded_ : built_);
+      if (!parcel.is_from_disk) store(parcel, parcel.binary);
+      return;
+    }
+    if (!parcel.binary.empty() && !parcel.is_from_disk) library_.builders_->do_without_workers();
+    const auto module = context.build(pick(order_->sources, parcel.kernels));
+    keep(parcel, *module, built_);
+    store(parcel, module->binary());
+  }
+
+  void keep(const Parcel& parcel, const backend::Module& module, std::atomic<int64_t>& count) {
+    for (const size_t kernel : parcel.kernels) {
+      const backend::Source& source = order_->sources[kernel];
+      const KernelCode& code = *codes_[kernel];
+      const auto made = std::make_shared<const BuiltKernel>(
+          BuiltKernel{source.name, module.function(source.name), parameters_of(code), code.items,
+                      std::ssize(source.text)});
+      const std::scoped_lock lock(library_.mutex_);
+      // Another thread may have asked for it too.
+      const auto [entry, is_new] = library_.built_.try_emplace(source.name, made);
+      kernels_[kernel] = entry->second;
+      if (is_new) ++count;
+      ++done_;
+    }
+  }
+
+  void store(const Parcel& parcel, const std::string& binary) const {
+    if (binary.empty()) return;
+    const std::string binary_key = digest(binary);
+    library_.cache_.put(binary_key, binary);
+    for (const size_t kernel : parcel.kernels) library_.cache_.put(key_of(kernel), binary_key);
+  }
+
+  KernelLibrary& library_;
+  std::atomic<int64_t>& built_;
+  std::atomic<int64_t>& loaded_;
+  std::string identity_ = library_.info_.identity();
+  std::shared_ptr<Order> order_ = std::make_shared<Order>();
+  std::map<std::string, size_t> positions_;  ///< By name.
+  std::vector<const KernelCode*> codes_;
+  std::vector<BuiltKernelPtr> kernels_;
+  std::atomic<int64_t> done_ = 0;
+  std::vector<std::future<void>> helpers_;  ///< Last, so that they end before the rest goes.
+};
 
 KernelLibrary::KernelLibrary(backend::Context& context, const backend::DeviceInfo& info,
-                             const std::filesystem::path& cache_folder)
+                             const std::filesystem::path& cache_folder,
+                             const BuilderOptions* options)
     : context_(context),
-      backend_(*info.backend),
-      key_prefix_(info.identity()),
+      info_(info),
       cache_(cache_folder),
-      builders_(info.builds_side_by_side ? std::clamp(std::thread::hardware_concurrency(), 1U, 16U)
-                                         : 1) {}
+      builders_(std::make_unique<Builders>(
+          info.address, options != nullptr ? *options : BuilderOptions::for_device(info))) {}
+
+KernelLibrary::~KernelLibrary() = default;
 
 std::vector<BuiltKernelPtr> KernelLibrary::get(const std::vector<NamedKernel>& kernels,
                                                std::atomic<int64_t>& built) {
-  const std::scoped_lock lock(mutex_);
-  Modules modules;
-  std::vector<Printed> missing;
-  std::set<std::string> asked;
-  for (const NamedKernel& kernel : kernels) {
+  const auto in_memory = [&](const NamedKernel& kernel, const std::string& printed_name) {
+    const std::scoped_lock lock(mutex_);
     std::string& name = names_[kernel.digest];
-    if (built_.contains(name)) continue;
-    Printed printed{kernel.code.get(), backend_.print(kernel)};
-    name = printed.source.name;
-    if (!built_.contains(name) && asked.insert(name).second && !load(printed, modules))
-      missing.push_back(std::move(printed));
+    if (!printed_name.empty()) name = printed_name;
+    const auto entry = built_.find(name);
+    return entry == built_.end() ? nullptr : entry->second;
+  };
+  std::vector<BuiltKernelPtr> found(kernels.size());
+  std::optional<Request> request;
+  std::map<size_t, size_t> requested;
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    found[i] = in_memory(kernels[i], "");
+    if (found[i]) continue;
+    backend::Source source = info_.backend->print(kernels[i]);
+    found[i] = in_memory(kernels[i], source.name);
+    if (found[i]) continue;
+    if (!request) request.emplace(*this, built);
+    requested[i] = request->add(*kernels[i].code, std::move(source));
   }
-  build_in_batches(missing, built);
-  auto found = mapped(
-      kernels, [&](const NamedKernel& kernel) { return built_.at(names_.at(kernel.digest)); });
+  if (request) {
+    const std::vector<BuiltKernelPtr> made = request->fulfil();
+    for (const auto& [i, position] : requested) found[i] = made[position];
+  }
+  const std::scoped_lock lock(mutex_);
   if (built_.size() > kMostKernels)
     std::erase_if(built_, [](const auto& entry) { return entry.second.use_count() == 1; });
   if (names_.size() > 4 * std::max(built_.size(), kMostKernels)) names_.clear();
   return found;
-}
-
-void KernelLibrary::build_in_batches(const std::vector<Printed>& kernels,
-                                     std::atomic<int64_t>& built) {
-  // A driver's build cannot be stopped, so each is sized to take about a second.
-  for (size_t first = 0; first < kernels.size();) {
-    stop_if_interrupted();
-    const std::vector<Printed> batch = sublist(kernels, first, first + batch_size_);
-    const auto start = std::chrono::steady_clock::now();
-    build(batch);
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    if (batch.size() == batch_size_) {
-      batch_size_ = static_cast<size_t>(static_cast<double>(batch_size_) *
-                                        std::min(kSecondsPerBuild / taken.count(), 2.0));
-      batch_size_ = std::clamp<size_t>(batch_size_, kFewestInProgram, 128 * builders_);
-    }
-    first += batch.size();
-    built += std::ssize(batch);
-  }
-}
-
-bool KernelLibrary::load(const Printed& kernel, Modules& modules) {
-  const std::optional<std::string> binary_key = cache_.get(key_prefix_ + kernel.source.name);
-  if (!binary_key) return false;
-  const auto [entry, is_new] = modules.try_emplace(*binary_key);
-  if (const auto binary = is_new ? cache_.get(*binary_key) : std::nullopt)
-    entry->second = context_.load(*binary);
-  if (!entry->second) return false;
-  keep(kernel, *entry->second);
-  ++stats().kernels_loaded;
-  return true;
-}
-
-void KernelLibrary::build(const std::vector<Printed>& kernels) {
-  // Neighbours are alike, so dealing them out gives each program as much work.
-  std::vector<std::vector<Printed>> programs(
-      std::clamp(std::ssize(kernels) / kFewestInProgram, int64_t{1}, builders_));
-  for (size_t i = 0; i < kernels.size(); ++i) programs[i % programs.size()].push_back(kernels[i]);
-  std::vector<std::future<std::unique_ptr<backend::Module>>> modules;
-  modules.reserve(programs.size());
-  for (const auto& program : programs) {
-    modules.push_back(std::async(modules.empty() ? std::launch::deferred : std::launch::async, [&] {
-      return context_.build(mapped(program, [](const Printed& one) { return one.source; }));
-    }));
-  }
-  for (size_t i = 0; i < programs.size(); ++i) {
-    const std::unique_ptr<backend::Module> module = modules[i].get();
-    for (const Printed& kernel : programs[i]) keep(kernel, *module);
-    const std::string binary = module->binary();
-    if (binary.empty()) continue;
-    const std::string binary_key = digest(binary);
-    cache_.put(binary_key, binary);
-    for (const Printed& kernel : programs[i])
-      cache_.put(key_prefix_ + kernel.source.name, binary_key);
-  }
-}
-
-void KernelLibrary::keep(const Printed& kernel, const backend::Module& module) {
-  const backend::Source& source = kernel.source;
-  built_[source.name] = std::make_shared<BuiltKernel>(
-      BuiltKernel{source.name, module.function(source.name), parameters_of(*kernel.code),
-                  kernel.code->items, std::ssize(source.text)});
 }
 
 }  // namespace anygpu

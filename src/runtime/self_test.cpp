@@ -1,10 +1,12 @@
 #include "runtime/self_test.hpp"
 
 #include <cmath>
+#include <future>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "ir/interpreter.hpp"
+#include "runtime/builders.hpp"
 #include "runtime/executable.hpp"
 #include "runtime/known_answers.hpp"
 #include "runtime/stats.hpp"
@@ -25,22 +27,68 @@ std::vector<Tensor> inputs_for(const Check& check) {
   });
 }
 
-std::vector<Tensor> results_on(Device& device, const Check& check, const DeviceProfile& profile,
-                               const std::vector<Tensor>& inputs) {
+/// A check that is ready to run.
+struct Trial {
+  std::unique_ptr<Executable> executable;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> expected;
+};
+
+/// Makes checks ready side by side, where the device has several builders. They run one at a time,
+/// so that a failure has one cause.
+class Trials {
+ public:
+  Trials(const std::vector<Check>& checks, const DeviceProfile& profile, Device& device) {
+    const BuilderOptions& builders = device.library().builders().options();
+    is_parallel_ = builders.threads + builders.workers > 1;
+    for (const Check& check : checks) {
+      const auto make = [this, check, profile, &device, inputs = inputs_for(check),
+                         urgency = SideWork::urgency()] {
+        std::optional<SideWork> side_work;
+        if (is_parallel_) side_work.emplace(urgency, is_cancelled_);
+        const Uncounted uncounted;
+        std::vector<Tensor> expected = interpret(check.program.graph, inputs);
+        return Trial{std::make_unique<Executable>(device, check.program, check.strategy,
+                                                  Purpose::SelfTest, profile),
+                     inputs, std::move(expected)};
+      };
+      trials_.push_back(
+          std::async(is_parallel_ ? std::launch::async : std::launch::deferred, make));
+    }
+  }
+  ~Trials() { is_cancelled_ = true; }
+  Trials(const Trials&) = delete;
+  Trials& operator=(const Trials&) = delete;
+
+  bool is_parallel() const { return is_parallel_; }
+
+  Trial take(size_t position) {
+    while (trials_[position].wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout)
+      SideWork::stop_if_asked();
+    return trials_[position].get();
+  }
+
+ private:
+  bool is_parallel_ = false;
+  std::atomic<bool> is_cancelled_ = false;
+  std::vector<std::future<Trial>> trials_;
+};
+
+std::vector<Tensor> results_on(Device& device, const Trial& trial) {
   const Uncounted uncounted;
-  const Executable executable(device, check.program, check.strategy, Purpose::SelfTest, profile);
-  const auto buffers =
-      mapped(inputs, [&](const Tensor& input) { return device.upload(input.type, input.bytes); });
+  const auto buffers = mapped(
+      trial.inputs, [&](const Tensor& input) { return device.upload(input.type, input.bytes); });
   const Outcome outcome =
-      executable.run(mapped(buffers, [](const Buffer& one) { return Argument{&one}; }));
+      trial.executable->run(mapped(buffers, [](const Buffer& one) { return Argument{&one}; }));
   return mapped(outcome.results, [&](const Buffer& result) { return device.download(result); });
 }
 
 /// Empty if the device gives the interpreter's answer.
-std::string problem_with(const Check& check, const DeviceProfile& profile, Device& device) try {
-  const std::vector<Tensor> inputs = inputs_for(check);
-  const std::vector<Tensor> actual = results_on(device, check, profile, inputs);
-  const std::vector<Tensor> expected = interpret(check.program.graph, inputs);
+std::string problem_with(const Check& check, const std::function<Trial()>& take,
+                         Device& device) try {
+  const Trial trial = take();
+  const std::vector<Tensor> actual = results_on(device, trial);
+  const std::vector<Tensor>& expected = trial.expected;
   for (size_t result = 0; result < expected.size(); ++result) {
     for (int64_t i = 0; i < expected[result].type.elements(); ++i) {
       const Scalar given = actual[result].at(i);
@@ -64,20 +112,61 @@ std::string key_of(const Check& check, const DeviceProfile& profile,
   return text("self-test\n{}{}", info.identity(), plan_key(check.program, profile, check.strategy));
 }
 
-/// If the check fails, the profile loses the first of its suspects that it can do without.
-Verdict judge(const Check& check, DeviceProfile& profile, Device& device, DiskCache& cache,
-              const std::string& key) {
-  Verdict verdict{check.program.name, problem_with(check, profile, device)};
-  cache.put(key, verdict.problem.empty() ? "passed" : "failed");
-  if (verdict.problem.empty()) return verdict;
-  for (const std::string& suspect : check.suspects) {
-    if (const auto safer = without(profile, suspect)) {
-      profile = *safer;
-      verdict.dropped = suspect;
-      break;
-    }
+/// Up to the first check that fails. The profile then loses the first of that one's suspects that
+/// it can do without.
+std::vector<Verdict> judge(const std::vector<Check>& checks, DeviceProfile& profile, Device& device,
+                           DiskCache& cache, const std::function<void()>& meanwhile = {}) {
+  Trials trials(checks, profile, device);
+  try {
+    if (meanwhile && trials.is_parallel() && !checks.empty()) meanwhile();
+  } catch (const Error& error) {
+    // A check may show which variant the driver cannot build.
+    if (error.fault() != Fault::Driver) throw;
   }
-  return verdict;
+  std::vector<Verdict> verdicts;
+  for (const Check& check : checks) {
+    const std::string problem =
+        problem_with(check, [&] { return trials.take(verdicts.size()); }, device);
+    cache.put(key_of(check, profile, device.info()), problem.empty() ? "passed" : "failed");
+    verdicts.push_back({check.program.name, problem});
+    if (problem.empty()) continue;
+    for (const std::string& suspect : check.suspects) {
+      if (const auto safer = without(profile, suspect)) {
+        profile = *safer;
+        verdicts.back().dropped = suspect;
+        break;
+      }
+    }
+    break;
+  }
+  return verdicts;
+}
+
+/// `device` is opened if need be, and closed after a failure, since its queue may be broken.
+SelfTest run_checks(const backend::DeviceInfo& info, const DeviceOptions& options,
+                    Coverage coverage, std::unique_ptr<Device>& device) {
+  DiskCache cache(options.cache_folder);
+  SelfTest test{.profile = info.profile};
+  while (true) {
+    std::vector<Check> checks = basic_checks();
+    if (coverage == Coverage::All) {
+      for (const Variant& variant : usual_variants(test.profile))
+        checks.push_back(check_for(variant, test.profile));
+    } else {
+      std::erase_if(checks, [&](const Check& check) {
+        return cache.get(key_of(check, test.profile, info)) == "passed";
+      });
+    }
+    if (checks.empty()) return test;
+    if (!device) device = std::make_unique<Device>(info, options);
+    // Nothing is in the cache, then, and all that the program needs will have to be built.
+    if (test.verdicts.empty() && checks.size() == basic_checks().size())
+      device->library().builders().start_workers();
+    test.verdicts = concat(test.verdicts, judge(checks, test.profile, *device, cache));
+    if (test.verdicts.back().problem.empty()) return test;
+    device.reset();
+    if (test.verdicts.back().dropped.empty()) return test;
+  }
 }
 
 }  // namespace
@@ -97,36 +186,26 @@ void heed(const Verdict& verdict, const std::string& device_name) {
 
 SelfTest self_test(const backend::DeviceInfo& info, const std::filesystem::path& cache_folder,
                    Coverage coverage) {
-  DiskCache cache(cache_folder);
-  SelfTest test{.profile = info.profile};
-  std::optional<Device> device;
-  std::set<std::string> passed;
-  const auto passes = [&](const Check& check) {
-    const std::string key = key_of(check, test.profile, info);
-    if (passed.contains(key) || (coverage == Coverage::Basics && cache.get(key) == "passed"))
-      return true;
-    if (!device) device.emplace(info, DeviceOptions{cache_folder});
-    test.verdicts.push_back(judge(check, test.profile, *device, cache, key));
-    if (test.verdicts.back().problem.empty()) return passed.insert(key).second;
-    device.reset();  // Its queue may be broken.
-    return false;
-  };
-  const auto all_pass = [&] {
-    std::vector<Check> checks = basic_checks();
-    if (coverage == Coverage::All) {
-      for (const Variant& variant : usual_variants(test.profile))
-        checks.push_back(check_for(variant, test.profile));
-    }
-    return std::ranges::all_of(checks, passes);
-  };
-  while (!all_pass() && !test.verdicts.back().dropped.empty()) {
-  }
-  return test;
+  std::unique_ptr<Device> device;
+  return run_checks(info, {cache_folder}, coverage, device);
 }
 
 DeviceProfile trusted_profile(const SelfTest& test) {
   for (const Verdict& verdict : test.verdicts) heed(verdict, test.profile.name);
   return test.profile;
+}
+
+std::unique_ptr<Device> open_tested(backend::DeviceInfo info, const DeviceOptions& options) {
+  std::unique_ptr<Device> device;
+  const SelfTest test = run_checks(info, options, Coverage::Basics, device);
+  if (device && test.profile.avoided == info.profile.avoided) {
+    device->allocator().release_spares();
+    device->allocator().reset_peak();
+    return device;
+  }
+  device.reset();
+  info.profile = trusted_profile(test);
+  return std::make_unique<Device>(info, options);
 }
 
 VariantTester::VariantTester(Device& device, const std::filesystem::path& cache_folder)
@@ -138,26 +217,34 @@ DeviceProfile VariantTester::profile() const {
 }
 
 bool VariantTester::approves(const std::vector<Variant>& variants,
-                             const DeviceProfile& compiled_for) {
-  const std::scoped_lock lock(mutex_);
+                             const DeviceProfile& compiled_for,
+                             const std::function<void()>& build_plan) {
+  std::unique_lock lock(mutex_);
   if (compiled_for.avoided != profile_.avoided) return false;
-  return std::ranges::all_of(variants, [&](const Variant& variant) { return passes(variant); });
-}
-
-bool VariantTester::passes(const Variant& variant) {
-  if (passed_.contains(variant.name())) return true;
-  const Check check = check_for(variant, profile_);
-  if (const std::string key = key_of(check, profile_, device_.info());
-      cache_.get(key) != "passed") {
-    const Verdict verdict = judge(check, profile_, device_, cache_, key);
-    heed(verdict, profile_.name);
-    if (!verdict.problem.empty()) {
-      passed_.clear();
-      return false;
-    }
+  const std::vector<Variant> untested =
+      filtered(variants, [&](const Variant& variant) { return !passed_.contains(variant.name()); });
+  if (untested.empty()) return true;
+  DeviceProfile tested = profile_;
+  lock.unlock();
+  std::vector<Check> checks;
+  std::set<std::string> names;
+  for (const Variant& variant : untested) {
+    if (!names.insert(variant.name()).second) continue;
+    Check check = check_for(variant, tested);
+    if (cache_.get(key_of(check, tested, device_.info())) != "passed")
+      checks.push_back(std::move(check));
   }
-  passed_.insert(variant.name());
-  return true;
+  const std::vector<Verdict> verdicts = judge(checks, tested, device_, cache_, build_plan);
+  lock.lock();
+  if (compiled_for.avoided != profile_.avoided) return false;
+  if (verdicts.empty() || verdicts.back().problem.empty()) {
+    passed_.merge(names);
+    return true;
+  }
+  heed(verdicts.back(), profile_.name);
+  profile_ = tested;
+  passed_.clear();
+  return false;
 }
 
 }  // namespace anygpu

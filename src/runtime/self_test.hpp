@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <set>
 
@@ -10,7 +11,7 @@
 namespace anygpu {
 
 class Device;
-struct Check;
+struct DeviceOptions;
 
 /// The outcome of one known-answer test.
 struct Verdict {
@@ -41,6 +42,9 @@ SelfTest self_test(const backend::DeviceInfo& info, const std::filesystem::path&
 /// The profile that passed, after heeding each verdict.
 DeviceProfile trusted_profile(const SelfTest& test);
 
+/// The device, with the profile that passed the basic checks.
+std::unique_ptr<Device> open_tested(backend::DeviceInfo info, const DeviceOptions& options);
+
 /// Goes on with the self-test on an open device, as programs come to use variants of kernels.
 class VariantTester {
  public:
@@ -50,15 +54,15 @@ class VariantTester {
   DeviceProfile profile() const;
 
   /// Whether a plan with these variants, compiled for that profile, may run. If not, the profile
-  /// has lost something, and the program must be compiled again.
-  bool approves(const std::vector<Variant>& variants, const DeviceProfile& compiled_for);
+  /// has lost something, and the program must be compiled again. `build_plan` may be called, so
+  /// that the plan's kernels are built side by side with those of the checks.
+  bool approves(const std::vector<Variant>& variants, const DeviceProfile& compiled_for,
+                const std::function<void()>& build_plan);
 
  private:
-  bool passes(const Variant& variant);
-
   Device& device_;
   DiskCache cache_;
-  mutable std::mutex mutex_;
+  mutable std::mutex mutex_;  ///< Guards all below. It is not held during a check.
   DeviceProfile profile_;
   std::set<std::string> passed_;
 };

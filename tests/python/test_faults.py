@@ -137,7 +137,7 @@ def test_after_an_update_of_the_driver_no_old_binary_is_used(install_driver, pyt
     driver = install_driver()
 
     def start():
-        python("-c", START)
+        python("-c", START, ANYGPU_BUILDERS="1")  # What a worker has built is loaded.
         return {"build", "load"} & set(driver.take_log())
 
     assert "build" in start()

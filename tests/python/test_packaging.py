@@ -41,6 +41,7 @@ LAYERS = {
     "compiler": ["passes", "kernel"],
     "backend": ["kernel"],
     "backend/opencl": ["backend"],
+    "builder": ["backend"],
     "runtime": ["compiler", "backend", "runtime/tuning"],
     "runtime/tuning": ["runtime"],
     "frontends/xla/stablehlo": ["compiler"],

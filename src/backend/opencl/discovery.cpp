@@ -43,6 +43,13 @@ double preference_for(const std::string& platform) {
   return lower.contains(platform) ? lower.at(platform) : 1;
 }
 
+backend::Building building_for(const DeviceInfo& info) {
+  // A second process would start the simulator's log anew.
+  if (info.platform == "Oclgrind") return backend::Building::Alone;
+  return info.platform == "rusticl" && info.is_thread_safe ? backend::Building::InThreads
+                                                           : backend::Building::InProcesses;
+}
+
 DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   const auto device_words = [&](cl_uint what) { return words(api().GetDeviceInfo, device, what); };
   const auto type = static_cast<cl_device_type>(number<cl_device_type>(device, CL_DEVICE_TYPE));
@@ -64,7 +71,8 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   info.preference = preference_for(info.platform);
   info.driver = text("{}, {}", device_words(CL_DRIVER_VERSION), device_words(CL_DEVICE_VERSION));
   // OpenCL 1.2 demands it of all, but old drivers are not trusted with it.
-  info.builds_side_by_side = !mentions(device_words(CL_DEVICE_VERSION), {"opencl 1."});
+  info.is_thread_safe = !mentions(device_words(CL_DEVICE_VERSION), {"opencl 1."});
+  info.building = building_for(info);
   // Mesa takes an APU for a card, and the firmware's carve-out for its memory.
   const bool is_amds_apu =
       (family == Family::Gcn || family == Family::Rdna) && is_apu(device_words(CL_DEVICE_NAME));
@@ -120,6 +128,8 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
       profile.matrix_unit = kNvidiaMma;
     profile.has_packed_halves = !is_portable && mentions(extensions, {"cl_khr_fp16"}) &&
                                 multiplies_pairs(family, device_words(CL_DEVICE_NAME));
+    // Most of it is room for the stacks of all the items that the card can run at once.
+    info.context_bytes = (128 + 3 * profile.compute_units) << 20;
     // From an RX 570 to an H100, cards move about a byte for ten multiply-adds.
     profile.bytes_per_second = profile.operations_per_second() / 10;
   }
