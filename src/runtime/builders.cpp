@@ -160,9 +160,9 @@ void Builders::start_workers() {
   hire(most_workers_);
 }
 
-bool Builders::dismiss_workers() {
+void Builders::dismiss_workers() {
   Lock lock(mutex_);
-  const bool were_any = present_ > 0;
+  if (present_ == 0) return;
   const int64_t most = std::exchange(most_workers_, 0);
   for (Worker& worker : workers_) {
     worker.is_dismissed = true;
@@ -170,8 +170,7 @@ bool Builders::dismiss_workers() {
   }
   changed_.notify_all();
   progressed_.wait(lock, [&] { return present_ == 0; });
-  most_workers_ = were_any ? most / 2 : most;
-  return were_any;
+  most_workers_ = most / 2;
 }
 
 void Builders::do_without_workers() {

@@ -61,8 +61,8 @@ class Builders {
 
   /// Starts all workers, since there will soon be much to build.
   void start_workers();
-  /// Ends them, to have their memory. Returns whether there were any.
-  bool dismiss_workers();
+  /// Ends them. Fewer are started from then on.
+  void dismiss_workers();
   /// Their binaries are of no use.
   void do_without_workers();
 

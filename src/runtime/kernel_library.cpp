@@ -163,6 +163,8 @@ KernelLibrary::KernelLibrary(backend::Context& context, const backend::DeviceInf
 
 KernelLibrary::~KernelLibrary() = default;
 
+void KernelLibrary::dismiss_workers() { builders_->dismiss_workers(); }
+
 std::vector<BuiltKernelPtr> KernelLibrary::get(const std::vector<NamedKernel>& kernels,
                                                std::atomic<int64_t>& built) {
   const auto in_memory = [&](const NamedKernel& kernel, const std::string& printed_name) {

@@ -62,6 +62,8 @@ class KernelLibrary {
   std::vector<BuiltKernelPtr> get(const std::vector<NamedKernel>& kernels,
                                   std::atomic<int64_t>& built);
 
+  /// Ends the worker processes, to have their share of the device's memory.
+  void dismiss_workers();
   Builders& builders() { return *builders_; }
 
  private:
