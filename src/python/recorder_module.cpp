@@ -11,13 +11,13 @@
 #include "python/recorder_signals.hpp"
 #include "python/torch_calls.hpp"
 #include "python/torch_guard.hpp"
-#include "python/without_gil.hpp"
+#include "python/torch_short_cut.hpp"
+#include "python/torch_storages.hpp"
 
 namespace nb = nanobind;
 namespace bridge = anygpu::bridge;
 using anygpu::aten::Description;
 using anygpu::aten::Layout;
-using anygpu::lazy::Cell;
 
 namespace {
 
@@ -26,24 +26,18 @@ struct OwnGenerator {
   int64_t seed;
 };
 
-std::span<char> bytes_at(uintptr_t address, int64_t count) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): PyTorch gives addresses as numbers.
-  return {reinterpret_cast<char*>(address), static_cast<size_t>(count)};
-}
-
 }  // namespace
 
 void bind_lazy(nb::module_& module) {
   nb::set_leak_warnings(false);  // PyTorch keeps its kernels, and so their recipes, to the end.
-  nb::class_<Cell>(module, "Cell")
-      .def_ro("bytes", &Cell::bytes)
-      .def("assign", [](Cell& cell, const Cell& other) { cell = other; });
   nb::class_<OwnGenerator>(module, "OwnGenerator")
       .def(nb::init<int64_t>())
       .def("__enter__", [](const OwnGenerator& own) { bridge::push_generator(own.seed); })
       .def("__exit__", [](const OwnGenerator&, const nb::args&) { bridge::pop_generator(); });
   const nb::class_<RecipeHandle> recipe(module, "Recipe");
+  bind_torch_storages(module);
   bind_torch_calls(module);
+  bind_torch_short_cut(module);
   module.def("make_guard_native", &make_guard_native);
   module.def("give_pinned_allocator", &give_pinned_allocator);
   nb::class_<Layout>(module, "Layout")
@@ -67,15 +61,6 @@ void bind_lazy(nb::module_& module) {
   });
   module.def("lowered_ops", &bridge::lowered_ops);
 
-  module.def("upload", [](uintptr_t address, int64_t count) {
-    return result_between_signals([&] { return bridge::upload(bytes_at(address, count)); });
-  });
-  module.def("download", [](const Cell& cell, uintptr_t address) {
-    const std::function<void()> wait = result_between_signals(
-        [&] { return bridge::download(cell, bytes_at(address, cell.bytes)); });
-    const WithoutGil unlocked;
-    wait();
-  });
   module.def("flush", [] { between_signals(bridge::flush); });
   module.def("cut", &bridge::cut);
   module.def("set_updating",

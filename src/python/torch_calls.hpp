@@ -15,7 +15,6 @@ inline std::optional<RecipeHandle> wrapped(std::shared_ptr<anygpu::lazy::Recipe>
   return recipe ? std::optional(RecipeHandle{std::move(recipe)}) : std::nullopt;
 }
 
-/// Adds what every recorded op passes through, and Python would be too slow for: reading a call's
-/// signature, and making its results. It sees tensors only through their Python attributes and
-/// DLPack, so one build serves every version of PyTorch.
+/// Adds what a Python kernel needs to find and record a call. It sees tensors only through their
+/// Python attributes, so it serves every version of PyTorch on every system.
 void bind_torch_calls(nanobind::module_& module);

@@ -22,3 +22,21 @@ class WithoutGil {
  private:
   PyThreadState* state_ = PyEval_SaveThread();
 };
+
+/// Holds the GIL while it lives, in any thread, with the same care.
+class WithGil {
+ public:
+  WithGil() {
+    try {
+      state_ = PyGILState_Ensure();
+    } catch (...) {
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  }
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_ = PyGILState_LOCKED;
+};

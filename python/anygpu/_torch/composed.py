@@ -17,10 +17,17 @@ from anygpu._torch.kernel import (
     Kernel,
     Made,
     Options,
-    ProductSettings,
 )
 from anygpu._torch.refusals import refuse_misfits
-from anygpu._torch.tensors import DEVICE, is_whole, layout_of, map_tensors, tensors_in
+from anygpu._torch.tensors import (
+    DEVICE,
+    cell_of,
+    has_cell,
+    is_whole,
+    layout_of,
+    map_tensors,
+    tensors_in,
+)
 
 
 class Composed(Kernel):
@@ -34,22 +41,15 @@ class Composed(Kernel):
     def otherwise(self, arguments: Arguments, options: Options) -> Any:
         return self._function(*arguments, **options)
 
-    def work_out(
-        self,
-        call: Call,
-        arguments: Arguments,
-        options: Options,
-        remember: Callable[[Entry, bool], None],
-    ) -> Any:
+    def work_out(self, call: Call, arguments: Arguments, options: Options) -> Any:
         if self.op is not None and call.numbers:
             refuse_misfits(self.op, arguments, options)
         # Some of PyTorch's decompositions end in the op that they began with.
-        visit = (threading.get_ident(), call.key[8:])
+        visit = (threading.get_ident(), call.key)
         if visit in self._under_way:
             return through_the_host(self.op, *arguments, **options)
         layouts = list(map(layout_of, call.tensors))
-        capture, made = _core.Capture(call), list[_core.Cell]()
-        setting, readings = self.setting, ProductSettings.readings
+        capture, made = _core.Capture(call), list[int]()
         try:
             self._under_way.add(visit)
             # Autocast has had its say about the op, and the recipe serves with it as without.
@@ -66,15 +66,11 @@ class Composed(Kernel):
         is_plain = all(
             t.device == DEVICE and not t.is_conj() and not t.is_neg() for t in tensors_in(outcome)
         )
-        if ProductSettings.readings != readings:
-            self.setting = ProductSettings.read
         # A recipe cannot resize an `out=`.
         is_plain = is_plain and layouts == list(map(layout_of, call.tensors))
-        if recipe is not None and is_plain and setting == self.setting:
-            remember(
-                Entry(recipe, template, len(call.cells), [cell.bytes for cell in made]),
-                bool(call.numbers),
-            )
+        if recipe is not None and is_plain:
+            entry = Entry(recipe, template, len(call.cells), list(map(_core.cell_bytes, made)))
+            call.remember(entry, True)
         return outcome
 
     def _without_views(self, call: Call, outcome: Any) -> Any:
@@ -86,9 +82,9 @@ class Composed(Kernel):
             if any(result is tensor for tensor in written):
                 return result
             result = result.to(DEVICE).resolve_conj().resolve_neg()
-            if result.untyped_storage().cell in cells or not is_whole(result):
+            if cell_of(result) in cells or not is_whole(result):
                 result = result.clone()
-            cells.append(result.untyped_storage().cell)
+            cells.append(cell_of(result))
             return result.detach()
 
         return map_tensors(own, outcome)
@@ -105,13 +101,13 @@ def any_other_op(op: Any, *arguments: Any, **options: Any) -> Any:
     return _kernel_of(op)(*arguments, **options)
 
 
-def _place(call: Call, made: list[_core.Cell], result: Any) -> Given | Made | None:
+def _place(call: Call, made: list[int], result: Any) -> Given | Made | None:
     for number, tensor in enumerate(call.tensors):
         if tensor is result:
             return Given(number)
-    cell = getattr(result.untyped_storage(), "cell", None)
-    if cell is None:
+    if not has_cell(result.untyped_storage()):
         return None
+    cell = cell_of(result)
     if cell not in call.cells and cell not in made:
         made.append(cell)
     return Made([*call.cells, *made].index(cell), layout_of(result))

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from torch._prims_common import (
     elementwise_dtypes,
     suggest_memory_format,
 )
+
+from anygpu import _core
 
 NAME = "ocl"
 KEY, AUTOGRAD_KEY, AUTOCAST_KEY = "PrivateUse1", "AutogradPrivateUse1", "AutocastPrivateUse1"
@@ -107,6 +109,33 @@ def _library(namespace: str) -> Any:
     return _libraries[namespace]
 
 
+def define(signature: str) -> Any:
+    """An op of our own, with no results."""
+    _libraries["anygpu"] = torch.library.Library("anygpu", "DEF")
+    return getattr(torch.ops.anygpu, _libraries["anygpu"].define(f"{signature} -> ()")).default
+
+
+def address_of(bound: Any) -> int:
+    """The first field of a pybind11 object is the address of the C++ one."""
+    return ctypes.c_size_t.from_address(id(bound) + object.__basicsize__).value
+
+
+@functools.cache
+def key_number(key: str) -> int:
+    return int(getattr(_C.DispatchKey, key))
+
+
+def operator(op: Any, key: str = KEY) -> _core.Operator:
+    return _core.Operator(address_of(op._handle), key_number(key))
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    """The script's modes, such as that of fake tensors, do not see the ops in this context."""
+    with _C.DisableTorchFunction(), _C._DisableTorchDispatch(), _C._DisableFuncTorch():
+        yield
+
+
 def implement(op: Any, function: Callable[..., Any], key: str = KEY) -> None:
     with warnings.catch_warnings(action="ignore"):  # Of kernels that we mean to replace.
         _library(op.namespace).impl(op, function, key)
@@ -146,9 +175,9 @@ def is_in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)
 
 
-def identity_of(generator: Any) -> int:
-    """A kernel gets a generator in a new Python object."""
-    return int(generator._cdata)
+def identity_of(value: Any) -> int:
+    """The address of a generator's or a storage's C++ object."""
+    return int(value._cdata)
 
 
 def open_constructor(kind: type) -> Callable[..., Any]:

@@ -1,7 +1,7 @@
 """Calls of an op, remembered by their signature, so that each is worked out only once."""
 
+import functools
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +9,21 @@ import torch
 
 from anygpu import _core
 from anygpu._torch import generators, hooks
-from anygpu._torch.tensors import DEVICE, DTYPES, covers, layout_of, map_values, tensor_on
+from anygpu._torch.tensors import (
+    DEVICE,
+    blank_bytes,
+    blank_like,
+    covers,
+    has_cell,
+    layout_of,
+    map_values,
+    tensor_on,
+)
 
-_MOST_SIGNATURES = 2048
 _Tensor = torch.Tensor
 Call = _core.Call
-# DLPack's, by the first letter of our names.
-_TYPE_CODES = {"s": 0, "u": 1, "f": 2, "b": 4, "c": 5, "p": 6}
+_TAKES_NUMBER = ("Tensor", "number", "float", "Optional[number]")
+_NONE = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,40 +41,37 @@ class Given:
     number: int
 
 
-class Entry:
+class Entry(_core.Entry):
     """`results` are the op's, with Made and Given for tensors; `sizes` those of new cells."""
 
+    __slots__ = ("_results",)
+
     def __init__(self, recipe: _core.Recipe, results: Any, first: int, sizes: list[int]) -> None:
-        self._recipe = recipe
-        blanks = [_core.Blank(_TYPE_CODES["u"], 8, [size], [1]) for size in sizes]
-        taken: set[int] = set()
+        blanks: dict[int, _core.Blank] = {}
 
         def choose(one: Any) -> Any:
             """A result that is all of a new cell is made with the cell. Others view it."""
-            if type(one) is not Made or one.cell < first or one.cell in taken:
+            if type(one) is not Made or one.cell < first or one.cell in blanks:
                 return one
-            dtype, shape, strides, _ = one.layout
-            if (
-                dtype not in DTYPES
-                or DTYPES[dtype].startswith("f8")
-                or not covers(one.layout, sizes[one.cell - first])
-            ):
+            blank = blank_like(*one.layout[:3])
+            if blank is None or not covers(one.layout, sizes[one.cell - first]):
                 return one
-            taken.add(one.cell)
-            blanks[one.cell - first] = _core.Blank(
-                _TYPE_CODES[DTYPES[dtype][0]], 8 * dtype.itemsize, shape, strides
-            )
+            blanks[one.cell] = blank
             return Given(one.cell)
 
-        self._results, self._blanks = map_values(choose, results), tuple(blanks)
-        self._is_flat = type(results) is tuple and all(type(one) is Given for one in self._results)
+        self._results = results = map_values(choose, results)
+        flat = results if type(results) is tuple else () if results is None else (results,)
+        is_flat = all(one is None or type(one) is Given for one in flat)
+        super().__init__(
+            recipe,
+            [blanks.get(cell) or blank_bytes(size) for cell, size in enumerate(sizes, first)],
+            [_NONE if one is None else one.number for one in flat] if is_flat else None,
+        )
 
     def run(self, call: Call) -> Any:
-        tensors, results = call.tensors + call.apply(self._recipe, self._blanks), self._results
+        tensors, results = call.tensors + call.apply(self), self._results
         if type(results) is Given:
             return tensors[results.number]
-        if self._is_flat:
-            return tuple([tensors[one.number] for one in results])
 
         def build(one: Any) -> Any:
             if type(one) is Made:
@@ -86,60 +91,44 @@ def _is_pytorchs(error: BaseException) -> bool:
     return frame.f_globals is vars(torch)
 
 
-class ProductSettings:
-    """The settings that decide how precise a matrix product is."""
-
-    readings = 0
-    """Tells a function that is being written down whether it has a product in it."""
-
-    @classmethod
-    def read(cls) -> tuple[str, bool, Any]:
-        cls.readings += 1
-        return hooks.matmul_precision(), hooks.allows_fp16_sums(), torch.get_default_dtype()
-
-
 class Kernel:
     """Subclasses say how a new signature is worked out."""
 
     def __init__(self, op: Any = None) -> None:
-        self.op = op
-        self.arguments = list(hooks.schema(op).arguments) if op else []
-        takes_number = ("Tensor", "number", "float", "Optional[number]")
-        numeric = [(n, a.name) for n, a in enumerate(self.arguments) if str(a.type) in takes_number]
-        self._numeric = frozenset(word for pair in numeric for word in pair)
-        self._entries: dict[Any, Entry | None] = {}
-        self.setting: Callable[[], Any] = torch.get_default_dtype
-        """Gives what else the op depends on."""
+        self.op, self.native = op, _core.Op()
+
+    @functools.cached_property
+    def arguments(self) -> list[Any]:
+        return list(hooks.schema(self.op).arguments) if self.op else []
+
+    @functools.cached_property
+    def numeric(self) -> dict[str, int]:
+        """The positions of the arguments whose numbers may change from call to call."""
+        formals = {n: a for n, a in enumerate(self.arguments) if str(a.type) in _TAKES_NUMBER}
+        self.native.set_numeric(
+            {
+                position: a.default_value if type(a.default_value) in (int, float) else None
+                for position, a in formals.items()
+            }
+        )
+        return {a.name: position for position, a in formals.items()}
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        call = Call(arguments, options, self._numeric)
+        settings = hooks.matmul_precision(), hooks.allows_fp16_sums(), torch.get_default_dtype()
+        call = Call(self.native, arguments, options, self.numeric, settings)
         if not call.is_plain:
             return self.with_plain_arguments(arguments, options)
-        key = call.key, self.setting()
-        entry = self._entries.get(key) or self._entries.get((key, repr(call.numbers)))
-        if entry is not None:
+        if (entry := call.find()) is not None:
             return entry.run(call)
-
-        def remember(entry: Entry, depends_on_numbers: bool) -> None:
-            if len(self._entries) >= _MOST_SIGNATURES:
-                self._entries.clear()
-            self._entries[(key, repr(call.numbers)) if depends_on_numbers else key] = entry
-
         try:
-            return self.work_out(call, arguments, options, remember)
+            return self.work_out(call, arguments, options)
         except TypeError as error:
             if _is_pytorchs(error):
                 raise
             # An operator takes a TypeError for "try the other operand", and `==` then gives False.
             raise RuntimeError(f"{self.op or 'a compiled graph'}: {error}") from error
 
-    def work_out(
-        self,
-        call: Call,
-        arguments: Arguments,
-        options: Options,
-        remember: Callable[[Entry, bool], None],
-    ) -> Any:
+    def work_out(self, call: Call, arguments: Arguments, options: Options) -> Any:
         raise NotImplementedError
 
     def otherwise(self, arguments: Arguments, options: Options) -> Any:
@@ -191,7 +180,7 @@ class Kernel:
             if value.is_complex():
                 return value.to(DEVICE)
             return torch.scalar_tensor(value.item(), dtype=value.dtype, device=DEVICE)
-        if not hasattr(value.untyped_storage(), "cell"):
+        if not has_cell(value.untyped_storage()):
             raise RuntimeError("a tensor on 'ocl' cannot be made from an address")
         return resolved(value)
 

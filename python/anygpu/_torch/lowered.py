@@ -18,7 +18,6 @@ from anygpu._torch.kernel import (
     Kernel,
     Made,
     Options,
-    ProductSettings,
 )
 from anygpu._torch.refusals import is_pointwise, refuse_misfits, refuse_overlap
 from anygpu._torch.tensors import DTYPES, bytes_spanned, map_tensors, map_values, tensors_in
@@ -80,19 +79,11 @@ class Lowered(Kernel):
     def __init__(self, op: Any, name: str, otherwise: Callable[..., Any]) -> None:
         super().__init__(op)
         self.name, self._otherwise = name, otherwise
-        if name in _PRODUCTS:
-            self.setting = ProductSettings.read
 
     def otherwise(self, arguments: Arguments, options: Options) -> Any:
         return self._otherwise(*arguments, **options)
 
-    def work_out(
-        self,
-        call: Call,
-        arguments: Arguments,
-        options: Options,
-        remember: Callable[[Entry, bool], None],
-    ) -> Any:
+    def work_out(self, call: Call, arguments: Arguments, options: Options) -> Any:
         refuse_misfits(self.op, arguments, options)
         shadows: list[Any] = []
 
@@ -142,13 +133,13 @@ class Lowered(Kernel):
             return self.otherwise(arguments, options)
         entry = Entry(recipe, template, len(call.cells), sizes)
         if not huge:
-            remember(entry, depends_on_numbers)
+            call.remember(entry, depends_on_numbers)
         return entry.run(call)
 
     def _layout(self, call: Call, number: int) -> _core.Layout:
         tensor, cell = call.tensors[number], call.cells[number]
         offset, source = call.offsets.get(number, (tensor.storage_offset(), -1))
-        sizes = tensor.shape, tensor.stride(), offset, cell.bytes
+        sizes = tensor.shape, tensor.stride(), offset, _core.cell_bytes(cell)
         return _core.Layout(DTYPES[tensor.dtype], *sizes, call.cells.index(cell), source)
 
     def _describe(
@@ -161,28 +152,23 @@ class Lowered(Kernel):
         str,
     ]:
         tensors, integers, words, numbers = {}, {}, {}, {}
-        offsets = {source for _, source in call.offsets.values()}
-        sources = (n for n in range(len(call.numbers)) if n not in offsets)
+        variables = call.variables
         absent = _core.Layout("", [], [], 0, 0, -1, -1)
         defaults = {a.name: a.default_value for a in self.arguments if a.name not in named}
         for name, value in (named | defaults).items():
             items = list(value) if isinstance(value, list | tuple) else [value]
             if any(isinstance(item, torch.Tensor) for item in items):
                 tensors[name] = [absent if item is None else layouts[id(item)] for item in items]
-            elif name in self._numeric and isinstance(value, int | float):
-                varies = name in named and type(value) is not bool and not call.numbers_are_fixed
-                numbers[name] = (
-                    int(value) if type(value) is bool else value,
-                    next(sources) if varies else -1,
-                )
+            elif name in self.numeric and isinstance(value, int | float):
+                _, source = variables.get(self.numeric[name], (0, -1))
+                numbers[name] = int(value) if type(value) is bool else value, source
             elif isinstance(value, str):
                 words[name] = value
             elif all(isinstance(item, int) for item in items):
                 integers[name] = [int(item) for item in items]
         if self.name in _PRODUCTS:
-            precision, allows_fp16_sums, _ = self.setting()
-            integers["allows_tf32"] = [int(precision == "tf32")]
-            integers["allows_fp16_sums"] = [int(allows_fp16_sums)]
+            integers["allows_tf32"] = [int(hooks.matmul_precision() == "tf32")]
+            integers["allows_fp16_sums"] = [int(hooks.allows_fp16_sums())]
         integers["float8_saturates"] = [int(_float8_saturates())]
         operands = [named[name] for name in _PROMOTED if named.get(name) is not None]
         common = (

@@ -11,24 +11,24 @@ from anygpu._torch.kernel import resolved
 from anygpu._torch.tensors import (
     DEVICE,
     DTYPES,
+    blank_bytes,
+    blank_like,
     bytes_spanned,
+    cell_of,
     is_ours,
     is_whole,
-    storage_of,
     tensor_on,
 )
 
 aten = torch.ops.aten
 _Function = Callable[..., Any]
-_VIEWS = (
-    "as_strided",
-    "view",
-    "_reshape_alias",
-    "unfold",
-    "view_as_real",
-    "view_as_complex",
-    "is_set_to",
-)
+VIEWS = [
+    getattr(aten, name).default
+    for name in (
+        "as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex",
+        "is_set_to",
+    )
+]  # fmt: skip
 
 
 def _upload(source: Any, dtype: Any) -> Any:
@@ -38,31 +38,34 @@ def _upload(source: Any, dtype: Any) -> Any:
         source = source.to(dtype)
     if not is_whole(source):
         source = source.contiguous()
-    cell = _core.upload(source.data_ptr(), source.nbytes)
-    return tensor_on(storage_of(cell), source.dtype, source.shape, source.stride())
+    layout = source.dtype, source.shape, source.stride()
+    if blank := blank_like(*layout):
+        return _core.upload(source.data_ptr(), source.nbytes, blank)
+    untyped = _core.upload(source.data_ptr(), source.nbytes, blank_bytes(source.nbytes))
+    return tensor_on(untyped.untyped_storage(), *layout)
 
 
 def _download(source: Any) -> Any:
     source = resolved(source)
-    if not is_whole(source) or source.untyped_storage().cell.bytes != source.nbytes:
+    if not is_whole(source) or _core.cell_bytes(cell_of(source)) != source.nbytes:
         source = source.clone()
     copy = torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device="cpu")
-    _core.download(source.untyped_storage().cell, copy.data_ptr())
+    _core.download(cell_of(source), copy.data_ptr())
     return copy
 
 
 def _shares(target: Any, source: Any) -> bool:
     """Has the target hold the source's very bytes, if that is a copy."""
     alike = all(getattr(target, name) == getattr(source, name) for name in ("dtype", "shape"))
-    cells = [tensor.untyped_storage().cell for tensor in (target, source)]
+    cells = cell_of(target), cell_of(source)
     if (
         alike
         and target.stride() == source.stride()
         and is_whole(target)
-        and cells[0].bytes == cells[1].bytes
+        and _core.cell_bytes(cells[0]) == _core.cell_bytes(cells[1])
         and is_whole(source)
     ):
-        cells[0].assign(cells[1])
+        _core.assign_cell(*cells)
         return True
     return False
 
@@ -165,7 +168,6 @@ def _set_to(tensor: Any, source: Any) -> Any:
 
 def kernels(lowered: dict[Any, _Function]) -> dict[Any, _Function]:
     """Some of them wrap the lowered op."""
-    views = [getattr(aten, name).default for name in _VIEWS]
     makers = (
         aten.empty.memory_format,
         aten.empty_strided.default,
@@ -174,7 +176,7 @@ def kernels(lowered: dict[Any, _Function]) -> dict[Any, _Function]:
         aten.full.default,
     )
     return {
-        **{op: hooks.on_the_cpu_key(op) for op in views},
+        **{op: hooks.on_the_cpu_key(op) for op in VIEWS},
         **{op: _with_device_checked(lowered[op]) for op in makers},
         aten.copy_.default: _copy(lowered[aten.copy_.default]),
         aten._to_copy.default: _to_copy(lowered[aten._to_copy.default]),

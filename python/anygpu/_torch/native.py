@@ -11,7 +11,7 @@ import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from anygpu import _core
-from anygpu._torch.hooks import AUTOCAST_KEY, NAME, implement, implement_the_rest
+from anygpu._torch.hooks import AUTOCAST_KEY, NAME, address_of, implement, implement_the_rest
 
 _C = torch._C
 
@@ -38,11 +38,6 @@ def _virtual_methods(header: str) -> list[str]:
     return [name for name in names for _ in range(destructor_slots if name[0] == "~" else 1)]
 
 
-def _address_of(bound: Any) -> int:
-    """The first field of a pybind11 object is the address of the C++ one."""
-    return ctypes.c_size_t.from_address(id(bound) + object.__basicsize__).value
-
-
 def _native_guard() -> Any:
     alike_in_all_versions = [
         "type", "exchangeDevice", "getDevice", "setDevice", "uncheckedSetDevice", "getStream",
@@ -50,7 +45,7 @@ def _native_guard() -> Any:
     ]  # fmt: skip
     guard = _C._acc.DeviceGuard()
     methods = _virtual_methods("c10/core/impl/DeviceGuardImplInterface.h")
-    _core.make_guard_native(_address_of(guard), methods or alike_in_all_versions)
+    _core.make_guard_native(address_of(guard), methods or alike_in_all_versions)
     return guard
 
 
@@ -70,7 +65,7 @@ def _native_hooks() -> Any:
     allocator_methods = _virtual_methods("c10/core/Allocator.h")
     if methods and allocator_methods:
         _core.give_pinned_allocator(
-            _address_of(hooks), methods, _host_allocator(), allocator_methods
+            address_of(hooks), methods, _host_allocator(), allocator_methods
         )
     else:
         implement(torch.ops.aten._pin_memory.default, lambda x, device=None: x.clone(), "CPU")

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from anygpu._torch import hooks
-from anygpu._torch.tensors import bytes_spanned, covers, map_values, tensors_in
+from anygpu._torch.tensors import bytes_spanned, cell_of, covers, map_values, tensors_in
 
 _NUMBERS = ("Tensor", "number", "Optional[number]")
 _UNTAGGED = ("floor_divide", "__lshift__", "__rshift__")
@@ -123,9 +123,9 @@ def refuse_overlap(name: str, target: Any, others: list[Any]) -> None:
         )
     if name not in _MOVING and name != "copy" and not is_pointwise(name):
         return
-    cell = target.untyped_storage().cell
+    cell = cell_of(target)
     for other in others:
-        if getattr(other.untyped_storage(), "cell", None) is not cell:
+        if other.device != target.device or cell_of(other) != cell:
             continue
         written, read = _dense_span(target), _dense_span(other)
         if not written or not read or written[1] <= read[0] or read[1] <= written[0]:

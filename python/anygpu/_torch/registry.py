@@ -18,12 +18,14 @@ from anygpu._torch import (
     hooks,
     layouts,
     memory,
+    short_cut,
     storages,
     training,
     transformer,
 )
 from anygpu._torch.composed import Composed, any_other_op
 from anygpu._torch.fallback import through_the_host
+from anygpu._torch.kernel import Kernel
 from anygpu._torch.lowered import Lowered
 from anygpu._torch.tensors import is_ours, map_tensors
 from anygpu._torch.writing import in_place, into_outs, outs_of
@@ -131,6 +133,13 @@ def _kernels() -> dict[Any, _Function]:
             kernels[op] = into_outs(op, functional)
         else:
             kernels[op] = in_place(op, functional)
+    return kernels
+
+
+def _wrapped(inner: dict[Any, _Function]) -> dict[Any, _Function]:
+    """A wrapper that passes a call's own tensors on to the op's kernel may be skipped next time.
+    So it must then do nothing else, and decide by the signature alone."""
+    kernels = dict(inner)
     for op, wrap in decompositions.WRAPPERS.items():
         kernels[op] = wrap(kernels[op], kernels)
     return kernels | memory.kernels(kernels) | transformer.KERNELS
@@ -148,9 +157,13 @@ def _shallow_copy_fits(tensor: Any, other: Any) -> bool:
 
 def register_all() -> None:
     _core.set_memory_error(torch.OutOfMemoryError)
-    _core.meet_torch(torch.Tensor, type(torch.default_generator), hooks.from_dlpack)
-    for op, kernel in _kernels().items():
+    _core.meet_torch(torch.Tensor, type(torch.default_generator))
+    _core.make_tensors_with(hooks.from_dlpack)
+    kernels = _kernels()
+    for op, kernel in _wrapped(kernels).items():
         hooks.implement(op, kernel)
+    natives = {op: kernel.native for op, kernel in kernels.items() if isinstance(kernel, Kernel)}
+    short_cut.register(natives, memory.VIEWS)
     hooks.implement_the_rest(any_other_op)
     for op, function in decompositions.DIFFERENTIATED.items():
         hooks.implement(op, function, hooks.AUTOGRAD_KEY)

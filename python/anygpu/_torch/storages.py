@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import reduce_storage
 
+from anygpu import _core
 from anygpu._torch import hooks
-from anygpu._torch.tensors import DEVICE, tensor_on
+from anygpu._torch.tensors import DEVICE, cell_of, has_cell, tensor_on
 
 _Method = Callable[..., Any]
 
@@ -44,7 +45,7 @@ def resize(storage: Any, size: int) -> Any:
         resized = torch.empty(size, dtype=torch.uint8, device=storage.device)
         if kept := min(size, storage.nbytes()):
             resized[:kept] = _bytes_in(storage)[:kept]
-        storage.cell.assign(resized.untyped_storage().cell)
+        _core.assign_cell(storage.data_ptr(), cell_of(resized))
         hooks.set_storage_size(storage, size)
     return storage
 
@@ -79,7 +80,7 @@ _METHODS: dict[str, Any] = {
 def _either(theirs: _Method, ours: _Method) -> _Method:
     @functools.wraps(theirs)
     def method(storage: Any, *arguments: Any) -> Any:
-        return (ours if hasattr(storage, "cell") else theirs)(storage, *arguments)
+        return (ours if has_cell(storage) else theirs)(storage, *arguments)
 
     return method
 

@@ -23,16 +23,35 @@ DTYPES = {
         for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")
     },
 }
+# DLPack's.
+_TYPE_CODES = {
+    dtype: {"s": 0, "u": 1, "f": 2, "b": 4, "c": 5, "p": 6}[name[0]]
+    for dtype, name in DTYPES.items()
+    if not name.startswith("f8")
+}
 
 
 def is_ours(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.device.type == hooks.NAME
 
 
-def storage_of(cell: _core.Cell) -> Any:
-    storage = hooks.storage_at(_core.next_address(cell.bytes), DEVICE, cell.bytes)
-    storage.cell = cell
-    return storage
+def cell_of(tensor: Any) -> int:
+    """A cell is known by the address of its storage."""
+    return int(tensor.untyped_storage().data_ptr())
+
+
+def has_cell(storage: Any) -> bool:
+    return storage.device == DEVICE and _core.has_cell(storage.data_ptr())
+
+
+def blank_like(dtype: Any, sizes: Any, strides: Any) -> _core.Blank | None:
+    """None if DLPack lacks the type."""
+    code = _TYPE_CODES.get(dtype)
+    return None if code is None else _core.Blank(code, 8 * dtype.itemsize, sizes, strides)
+
+
+def blank_bytes(count: int) -> _core.Blank:
+    return _core.Blank(_TYPE_CODES[torch.uint8], 8, [count], [1])
 
 
 def tensor_on(storage: Any, dtype: Any, sizes: Any, strides: Any, offset: int = 0) -> Any:

@@ -32,6 +32,7 @@ void Recorder::record(const Recipe::Step& step, std::vector<ContentPtr>& content
   Tape::Step recorded{.function = step.function, .thread = this_thread()};
   if (timeline_) recorded.recorded_ns = Timeline::now();
   Threads suspects = function.checks ? only(recorded.thread) : 0;
+  recorded.operands.reserve(step.operands.size() + 1);
   for (const int operand : step.operands) {
     recorded.operands.push_back(place_of(contents[operand]));
     suspects |= contents[operand]->suspects;
@@ -67,7 +68,9 @@ std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> c
   backend::refuse_forked_child();
   // Before the op and not after it, when the caller has let go of the last one's operands.
   if (cuts_.is_due() && captures == 0) flush();
-  std::vector<ContentPtr> contents = mapped(cells, [](const Cell* cell) { return cell->content; });
+  std::vector<ContentPtr> contents;
+  contents.reserve(cells.size() + recipe.steps.size() + recipe.results.size());
+  for (const Cell* cell : cells) contents.push_back(cell->content);
   for (const Recipe::Step& step : recipe.steps) record(step, contents, numbers, generator);
   for (const auto& [cell, next] : recipe.updates) {
     const ContentPtr& old = cells[cell]->content;

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+#include "python/torch_storages.hpp"
+
+// Calls of ops are remembered by their signatures, so that each is worked out only once. The
+// caller must hold the GIL.
+
+/// One of the kernels that PyTorch calls.
+struct Op {
+  /// An argument whose number may change from call to call.
+  struct Numeric {
+    /// PyTorch hides an argument that has its default from Python, so that value is fixed.
+    std::optional<anygpu::lazy::Number> usual;
+  };
+
+  static inline int64_t count = 0;
+
+  int64_t id = ++count;
+  /// By position. Empty until the op's first call.
+  std::vector<std::optional<Numeric>> formals;
+};
+
+/// What serves all calls of one signature.
+struct Entry {
+  static constexpr int kNone = -1;
+
+  std::shared_ptr<anygpu::lazy::Recipe> recipe;
+  std::vector<Blank> blanks;  ///< For the recipe's new cells.
+  /// If the op returns only whole tensors: each one's number among those of the call and then the
+  /// blanks, or kNone.
+  std::optional<std::vector<int>> results;
+};
+
+/// What a recipe gets of a call's arguments, and as a key all else about them.
+class Signature {
+ public:
+  struct Tensor {
+    anygpu::lazy::Cell* cell;
+    int64_t dtype;
+    std::span<const int64_t> sizes;
+    std::span<const int64_t> strides;
+    int64_t offset;
+  };
+  /// Where one of the numbers comes from.
+  struct Source {
+    int position;         ///< Of an argument; or with a divisor, of a tensor whose offset it is.
+    int64_t divisor = 0;  ///< Of all offsets that share the key.
+    bool operator==(const Source&) const = default;
+  };
+  /// Each spells arguments in its own way, so they share no keys.
+  enum class Reader { Python, Dispatcher };
+
+  /// True inside a function that is being written down, and has no numbers to pass on.
+  static thread_local bool fixes_numbers;
+
+  void start(const Op& op, Reader reader);
+  void add_word(int64_t word) { key_.push_back(word); }
+  /// `position` is -1 in a list.
+  void add_number(anygpu::lazy::Number number, int position);
+  void add_tensor(const Tensor& tensor);
+
+  /// An Entry, or null.
+  nanobind::object find();
+  void remember(nanobind::handle entry, bool depends_on_numbers);
+  /// Whether a recipe gets the same from both.
+  bool has_operands_of(const Signature& other) const;
+  /// Of the last entry that was found.
+  bool depends_on_numbers() const { return depends_on_numbers_; }
+
+  const Op& op() const { return *op_; }
+  std::span<const int64_t> arguments() const { return std::span(key_).subspan(1); }
+  const anygpu::bridge::Cells& cells() const { return cells_; }
+  const std::vector<anygpu::lazy::Number>& numbers() const { return numbers_; }
+  const std::vector<Source>& sources() const { return sources_; }
+
+ private:
+  std::vector<int64_t> key_with_numbers() const;
+
+  const Op* op_ = nullptr;
+  bool numbers_are_fixed_ = false;
+  bool depends_on_numbers_ = false;
+  std::vector<int64_t> key_;
+  anygpu::bridge::Cells cells_;
+  std::vector<anygpu::lazy::Number> numbers_;
+  std::vector<Source> sources_;
+  std::unordered_map<const void*, int64_t> first_;  ///< Only of a call with many tensors.
+};
+
+/// While the dispatcher has Python carry out a call that it could read: its signature.
+extern thread_local Signature* missed_signature;
+
+struct CallCounts {
+  int64_t short_cuts = 0;    ///< Calls that were recorded without Python.
+  int64_t python_calls = 0;  ///< Those whose signature Python read.
+  int64_t signatures = 0;    ///< In the table.
+};
+inline CallCounts call_counts;

@@ -1,0 +1,155 @@
+"""Calls that were seen before reach the tape with no Python, and give what they gave at first."""
+
+import contextlib
+import sys
+
+import pytest
+import torch
+from anygpu import _core
+from torch.nn import functional
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the symbols are those of Linux")
+
+
+@contextlib.contextmanager
+def without_python():
+    before = _core.call_counts()
+    yield
+    after = _core.call_counts()
+    assert after["python_calls"] == before["python_calls"]
+    assert after["short_cuts"] > before["short_cuts"]
+
+
+def many_kinds_of_call(x, whole, number):
+    weight = torch.full((4,), number, device=x.device)
+    written = x.clone()
+    assert written.add_(x, alpha=number) is written
+    written[:, 1:3] = whole[:, :2]
+    return [
+        written,
+        x * number,
+        whole * int(number),
+        whole * number,
+        x.add(whole),
+        x.add(whole, alpha=number),
+        x.div(number, rounding_mode="floor"),
+        x.div(number, rounding_mode="trunc"),
+        functional.hardtanh(x, -1, number),
+        functional.layer_norm(x, (4,), weight),
+        *x.max(1, keepdim=True),
+        *x.max(1),
+        torch.cat([x, x.flip(0)] * 10),
+        x.t().half(),
+        x[whole[0] % 3],
+        x @ x.t(),
+    ]
+
+
+def test_known_calls_need_no_python_and_take_their_own_numbers(all_on_device):
+    x, whole = torch.randn(3, 4) * 9, torch.arange(12).view(3, 4)
+    moved = x.to("ocl"), whole.to("ocl")
+    first = many_kinds_of_call(*moved, 2.5)
+    many_kinds_of_call(*moved, 2.5)  # Only an op's first call tells which arguments are numbers.
+    with without_python():
+        again = many_kinds_of_call(*moved, 2.5)
+    other = many_kinds_of_call(*moved, 3.5)
+    torch.testing.assert_close(again, first, rtol=0, atol=0)
+    expected = many_kinds_of_call(x, whole, 2.5), many_kinds_of_call(x, whole, 3.5)
+    torch.testing.assert_close((again, other), expected, check_device=False, check_stride=True)
+
+
+def test_calls_that_only_look_alike_are_told_apart(all_on_device):
+    def calls(x, y, z):
+        scalar = torch.tensor(2.0, dtype=torch.float64)
+        whole = x[0, 0].int()
+        return [
+            *(x - x, x - y, x - y.t(), x[0] - x[1], x[0] - x[2]),
+            *(whole * 2, whole * 2.0, whole * scalar, whole * True),
+            *(z + z, z.conj() + z, z.imag + 1, z.conj().imag + 1),
+        ]
+
+    given = torch.randn(3, 3) * 9, torch.randn(3, 3), torch.randn(3, dtype=torch.complex64)
+    moved = [one.to("ocl") for one in given]
+    torch.testing.assert_close(
+        [calls(*moved), calls(*moved)], [calls(*given)] * 2, check_device=False
+    )
+
+
+def test_rows_at_ever_new_offsets_need_no_python(all_on_device):
+    rows = torch.arange(140.0).view(20, 7).to("ocl")
+    found = [row * 2.0 for row in rows[:10]]
+    with without_python():
+        found += [row * 2.0 for row in rows[10:]]
+    assert torch.equal(torch.stack(found).cpu(), rows.cpu() * 2)
+
+
+def test_known_calls_follow_the_settings():
+    whole = torch.arange(4).to("ocl")
+    assert [(whole / 2).dtype for _ in range(2)] == [torch.float32] * 2
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert (whole / 2).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    x, matmul = torch.ones(5, 5).to("ocl"), torch.backends.cuda.matmul
+    for name, value in (("fp32_precision", "tf32"), ("allow_fp16_accumulation", True)):
+        x @ x
+        before, calls = getattr(matmul, name), _core.call_counts()["python_calls"]
+        setattr(matmul, name, value)
+        try:
+            x @ x
+        finally:
+            setattr(matmul, name, before)
+        assert _core.call_counts()["python_calls"] == calls + 1
+
+
+def test_known_calls_hold_on_to_no_tensor():
+    def work():
+        x = torch.ones(1000).to("ocl")
+        return torch.cat([x.add_(x), x * 2]).sum().item()
+
+    work()
+    held = torch.ocl.memory_allocated()
+    assert [work() for _ in range(3)] == [6000] * 3
+    assert torch.ocl.memory_allocated() == held
+
+
+def test_torchscript_keeps_its_own_values_on_the_stack():
+    unit = torch.jit.CompilationUnit("def f(x, y):\n  return x * y - (x + y) * (y - x), x\n")
+    x, y = torch.randn(2, 5)
+    found = [unit.f(x.to("ocl"), y.to("ocl")) for _ in range(4)]
+    torch.testing.assert_close(found, [unit.f(x, y)] * 4, check_device=False)
+
+
+def test_the_table_is_bounded_and_keeps_what_is_in_use():
+    x, sizes = torch.ones(3).to("ocl"), []
+    x + x, x + x
+    for size in range(10000):
+        torch.empty(size, device="ocl")
+        if size % 500 == 0:
+            sizes.append(_core.call_counts()["signatures"])
+            with without_python():
+                x + x
+    assert sizes[-1] == sizes[-2]
+
+
+WITHOUT_A_SYMBOL = """
+import sys, torch
+from anygpu import _core
+from anygpu._torch import short_cut
+
+short_cut._SYMBOLS["promote"] = "there_is_none"
+sys.path.append(sys.argv[1])
+from test_torch_short_cut import many_kinds_of_call
+
+given = torch.randn(3, 4) * 9, torch.arange(12).view(3, 4)
+moved = [one.to("ocl") for one in given]
+found = [many_kinds_of_call(*moved, number) for number in (2.5, 2.5, 3.5)]
+expected = [many_kinds_of_call(*given, number) for number in (2.5, 2.5, 3.5)]
+torch.testing.assert_close(found, expected, check_device=False, check_stride=True)
+assert _core.call_counts()["short_cuts"] == 0
+"""
+
+
+def test_python_serves_every_call_where_pytorch_lacks_a_symbol(python, root):
+    python("-c", WITHOUT_A_SYMBOL, root / "tests/python/torch")
