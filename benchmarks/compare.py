@@ -6,89 +6,34 @@ resumed.
 
 import argparse
 import fnmatch
-import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from threading import TIMEOUT_MAX, Timer
 
 import numpy as np
 from tables import Report, Row, chart, tables
+from turns import Results, Settings, Task, caches_in
 
 DEFAULT_ROWS = ["matmul_4096", "vgg19_predict_8", "mobilenet_train_16", "mnist_cnn_fit"]
 ROWS_PER_PROCESS = 5
-Settings = dict[str, str]
 
 
-@dataclass(frozen=True)
-class Task:
-    """What one process measures."""
-
-    rows: list[str]
-    side: str
-
-
-class Results:
-    """A folder with a report for each row and side."""
-
+class JaxResults(Results):
     def __init__(self, folder: Path, sides: dict[str, Settings]) -> None:
-        self._folder, self._sides = folder, sides
+        super().__init__(folder)
+        self._sides = sides
 
-    def _path(self, row: str, side: str) -> Path:
-        return self._folder / f"{row}.{side}.json"
-
-    def measure(self, tasks: list[Task], jobs: int = 1, seconds: float | None = None) -> None:
-        """So many processes get ready side by side. Then each has the card to itself in turn."""
-        end = None if seconds is None else time.time() + seconds
-        left = [
-            Task(rows, task.side)
-            for task in tasks
-            if (rows := [row for row in task.rows if not self._path(row, task.side).exists()])
-        ]
-        while left and (end is None or time.time() < end):
-            batch, left = left[:jobs], left[jobs:]
-            launched = time.time() if len(batch) == 1 else None
-            with ExitStack() as stack:
-                processes = [stack.enter_context(self._start(task, end)) for task in batch]
-                for process in processes:
-                    assert process.stdout
-                    next((line for line in process.stdout if line == "ready\n"), None)
-                for task, process in zip(batch, processes, strict=True):
-                    process.communicate(json.dumps({"started": launched}) + "\n")
-                    fate = "failed, or ran out of time" if process.returncode else "done"
-                    print(f"{' '.join(task.rows)}, {task.side}: {fate}", file=sys.stderr)
-
-    @contextmanager
-    def _start(self, task: Task, end: float | None) -> Iterator["subprocess.Popen[str]"]:
+    def command(self, task: Task) -> tuple[list[str], Settings]:
         settings = {"JAX_DEFAULT_MATMUL_PRECISION": "highest", "KERAS_BACKEND": "jax"}
         settings |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         settings |= {} if task.rows[0].endswith("mixed") else {"ANYGPU_PORTABLE": "1"}
-        command = [sys.executable, str(Path(__file__).with_name("measure.py"))]
-        command += [str(word) for row in task.rows for word in (row, self._path(row, task.side))]
-        environment = os.environ | settings | self._sides[task.side]
-        with subprocess.Popen(
-            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        ) as process:
-            limit = Timer(TIMEOUT_MAX if end is None else end - time.time(), process.kill)
-            limit.start()
-            try:
-                yield process
-            finally:
-                limit.cancel()
-                process.kill()
-
-    def read(self, row: str, side: str) -> Report | None:
-        path = self._path(row, side)
-        return json.loads(path.read_text()) if path.exists() else None
+        words = [str(word) for row in task.rows for word in (row, self.path(row, task.side))]
+        return ["measure.py", *words], settings | self._sides[task.side]
 
     def _distance(self, row: str, side: str, reference: str) -> float:
-        got, expected = (np.load(self._path(row, s).with_suffix(".npy")) for s in (side, reference))
+        got, expected = (np.load(self.path(row, s).with_suffix(".npy")) for s in (side, reference))
         expected = expected.astype("float64")
         return float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
 
@@ -158,16 +103,14 @@ def main() -> int:
     ours, peer = "cold" if options.cold else "untuned", options.peer
     on_peer = {"JAX_PLATFORMS": ",".join(dict.fromkeys([peer, "cpu"]))}
     untuned = {"JAX_PLATFORMS": "ocl,cpu", "ANYGPU_TUNE": "off"}
-    empty = tempfile.mkdtemp(dir=folder) if options.cold else ""
     sides = {
         "untuned": untuned,
-        # NVIDIA's driver has a cache of its own.
-        "cold": untuned | {"ANYGPU_CACHE_DIR": empty, "CUDA_CACHE_PATH": empty},
+        "cold": untuned | (caches_in(Path(tempfile.mkdtemp(dir=folder))) if options.cold else {}),
         "tuned": untuned | {"ANYGPU_TUNE": "now"},
         "cpu": {"JAX_PLATFORMS": "cpu"},
         "tf32": on_peer | {"JAX_DEFAULT_MATMUL_PRECISION": "default"},
     }
-    results = Results(folder, sides | {peer: on_peer})
+    results = JaxResults(folder, sides | {peer: on_peer})
     with_products = [row for row in names if row not in held_out and not row.startswith("stream_")]
     in_float32 = [row for row in with_products if not row.endswith("mixed")]
     # Tuning takes longest, and builds the untuned kernels on its way.

@@ -1,8 +1,4 @@
-"""Times rows on JAX's default device, in this process: measure.py ROW FILE [ROW FILE]...
-
-It prints "ready" when it needs the card to itself, and goes on after a line of JSON, which is added
-to its reports.
-"""
+"""Times rows on JAX's default device, in this process: measure.py ROW FILE [ROW FILE]..."""
 
 import json
 import os
@@ -17,6 +13,7 @@ import jax
 import numpy as np
 from rows import ROWS, Work, get_ready
 from timing import time_calls
+from turns import wait_for_turn
 
 Report = dict[str, Any]
 
@@ -63,8 +60,7 @@ def main(rows: list[str], outputs: list[Path]) -> None:
     prepared = {row: _prepare(row) for row in rows if is_ours}
     for row in rows:
         get_ready(row)
-    print("ready", flush=True)
-    given = json.loads(input())
+    given = wait_for_turn()
     for row, output in zip(rows, outputs, strict=True):
         work, report = prepared.pop(row) if is_ours else _prepare(row)
         np.save(output.with_suffix(".npy"), work.result)

@@ -3,6 +3,8 @@
 #include <charconv>
 
 #include "base/archive.hpp"
+#include "base/files.hpp"
+#include "base/log.hpp"
 #include "base/system.hpp"
 
 namespace anygpu {
@@ -16,6 +18,21 @@ int64_t bytes_of(const Order& order, const Positions& kernels) {
   int64_t bytes = 0;
   for (const size_t kernel : kernels) bytes += std::ssize(order.sources[kernel].text);
   return bytes;
+}
+
+std::string summary(const Order& order, const Parcel& parcel) {
+  return text("{} kernels of {}", parcel.kernels.size(),
+              show_bytes(bytes_of(order, parcel.kernels)));
+}
+
+void tell(const std::string& event, std::chrono::steady_clock::time_point start) {
+  if (!debugging("builds")) return;
+  static const auto origin = start;
+  const auto seconds = [](auto time) {
+    return std::chrono::duration<double>(time - origin).count();
+  };
+  say(text("{:.3f} to {:.3f} s: {}", seconds(start), seconds(std::chrono::steady_clock::now()),
+           event));
 }
 
 std::optional<int64_t> requested_builders() {
@@ -103,6 +120,7 @@ bool Builders::work_on(Order& order, const std::function<void(const Parcel&)>& f
   building_here_ -= builds;
   progressed_.notify_all();
   if (failure) std::rethrow_exception(failure);
+  tell(text("{} {}", builds > 0 ? "built" : "loaded", summary(order, parcel)), start);
   if (builds > 0) note_speed(bytes_of(order, parcel.kernels), start);
   return true;
 }
@@ -206,7 +224,10 @@ void Builders::employ(Worker& worker) {
   Lock lock(mutex_);
   worker.child = child.get();
   // After a few failures, none is tried again.
-  if (!worker.is_dismissed && !(child && keep_busy(worker, lock))) most_workers_ /= 2;
+  if (!worker.is_dismissed && !(child && keep_busy(worker, lock)) && !worker.is_dismissed) {
+    most_workers_ /= 2;
+    if (debugging("builds")) say(text("{} failed", show_path(options_.program)));
+  }
   worker.child = nullptr;
   lock.unlock();
   child.reset();
@@ -225,7 +246,9 @@ bool Builders::keep_busy(const Worker& worker, Lock& lock) {
     lock.lock();
     return answer;
   };
+  const Clock::time_point hired = Clock::now();
   if (!ask([&] { return archived(process_id(), device_address_); })) return false;
+  tell("a worker started", hired);
   for (const Clock::time_point ready = Clock::now(); !worker.is_dismissed;) {
     const std::shared_ptr<Order> order = order_for_a_worker();
     if (!order) {
@@ -246,6 +269,7 @@ bool Builders::keep_busy(const Worker& worker, Lock& lock) {
     progressed_.notify_all();
     const Parcel& delivered = order->ready.emplace_back(std::move(parcel));
     if (delivered.binary.empty()) return false;
+    tell("a worker built " + summary(*order, delivered), start);
     note_speed(bytes_of(*order, delivered.kernels), start);
   }
   return true;
