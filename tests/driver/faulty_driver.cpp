@@ -12,6 +12,7 @@
 #include <mutex>
 #include <set>
 #include <sstream>
+#include <thread>
 
 namespace {
 
@@ -195,6 +196,7 @@ void tamper_with_programs(cl_icd_dispatch& ours) {
   ours.clCreateProgramWithSource = [](cl_context context, cl_uint, const char** sources,
                                       const size_t*, cl_int* status) {
     log("build");
+    if (has_fault("slow")) std::this_thread::sleep_for(std::chrono::milliseconds(1100));
     const std::string source = with_loose_arithmetic(with_replacements(sources[0]));
     const char* start = source.c_str();
     return adopt(state().real.clCreateProgramWithSource(context, 1, &start, nullptr, status));

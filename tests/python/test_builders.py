@@ -1,6 +1,7 @@
 """Worker processes that build kernels, as a program sees them."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -94,3 +95,24 @@ print(anygpu.stats()["kernels_built"], hash(np.array(results).tobytes()))
 def test_a_bad_number_of_builders_is_refused(python):
     said = python("-c", START + "run('Exp')", ANYGPU_BUILDERS="many", status=1).stderr
     assert "ANYGPU_BUILDERS is a whole number from 1 up, not 'many'" in said
+
+
+def test_a_long_build_shows_progress_on_a_terminal_only(install_driver, python):
+    install_driver()
+    program = """
+import pathlib, pty
+run("Exp")
+pathlib.Path(os.environ["FAULT_FILES"], "fault").write_text("slow")
+run("Neg")
+screen, terminal = pty.openpty()
+os.dup2(terminal, 2)
+run("Abs")
+os.write(2, b"the end")
+shown = b""
+while not shown.endswith(b"the end"):
+    shown += os.read(screen, 1000)
+sys.stdout.write(shown.decode().replace("\\r", "|"))
+"""
+    done = python("-c", START + program)
+    assert "building" not in done.stderr
+    assert re.search(r"\|anygpu: building kernels, 1 of 1\| {32}\|", done.stdout)
