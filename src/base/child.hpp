@@ -58,6 +58,10 @@ class Child {
 std::unique_ptr<Channel> channel_to_parent();
 void wait_for_end_of_parent(int parent_id);
 
+/// Takes one of so many seats, which all running copies of this program share, until the process
+/// ends. False if all are taken. A seat is a lock on a byte of the program's file.
+bool take_seat(int64_t seats);
+
 /// Where a program of that name would be that lies beside this library.
 std::filesystem::path program_beside_library(const std::string& name);
 

@@ -202,6 +202,18 @@ void wait_for_end_of_parent(int parent_id) {
   WaitForSingleObject(OpenProcess(SYNCHRONIZE, FALSE, parent_id), INFINITE);
 }
 
+bool take_seat(int64_t seats) {
+  std::wstring path(32768, L'\0');
+  GetModuleFileNameW(nullptr, path.data(), static_cast<DWORD>(path.size()));
+  HANDLE file = CreateFileW(path.c_str(), GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_DELETE,
+                            nullptr, OPEN_EXISTING, 0, nullptr);
+  for (DWORD seat = 0; seat < seats; ++seat) {
+    // Far past the end, since a locked byte cannot be read.
+    if (LockFile(file, seat, 1, 1, 0) || GetLastError() != ERROR_LOCK_VIOLATION) return true;
+  }
+  return false;
+}
+
 std::filesystem::path program_beside_library(const std::string& name) {
   HMODULE library = nullptr;
   GetModuleHandleExW(
@@ -403,6 +415,26 @@ std::unique_ptr<Channel> channel_to_parent() {
 }
 void wait_for_end_of_parent(int parent_id) {
   while (getppid() == parent_id) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+}
+
+bool take_seat(int64_t seats) {
+  // NOLINTBEGIN(cppcoreguidelines-pro-type-vararg)
+  const int file = open(kLibraryFile.c_str(), O_RDONLY | O_CLOEXEC);
+  const auto lock = [&](int command, int type, int64_t seat) {
+    struct flock range{};
+    range.l_type = static_cast<int16_t>(type);
+    range.l_start = seat;
+    range.l_len = 1;
+    return fcntl(file, command, &range) == 0 ? range.l_type : F_UNLCK;
+  };
+  // NOLINTEND(cppcoreguidelines-pro-type-vararg)
+  // A file that we may only read takes only shared locks, so we ask whether anyone else has one.
+  for (int64_t seat = 0; seat < seats; ++seat) {
+    lock(F_SETLK, F_RDLCK, seat);
+    if (lock(F_GETLK, F_WRLCK, seat) == F_UNLCK) return true;
+    lock(F_SETLK, F_UNLCK, seat);
+  }
+  return false;
 }
 
 std::filesystem::path program_beside_library(const std::string& name) {

@@ -10,6 +10,12 @@
 namespace anygpu {
 namespace {
 
+struct Greeting {
+  int parent_id;
+  int64_t seats;
+  std::string address;
+};
+
 template <class Value>
 Value receive(const Channel& parent) {
   const std::optional<std::string> message = parent.receive();
@@ -18,7 +24,11 @@ Value receive(const Channel& parent) {
 }
 
 void serve(const Channel& parent) {
-  const auto [parent_id, address] = receive<std::pair<int, std::string>>(parent);
+  const auto [parent_id, seats, address] = receive<Greeting>(parent);
+  if (seats > 0 && !take_seat(seats)) {
+    parent.send("no seat");
+    return;
+  }
   // A forked child of the parent may keep the channel open, and a build does not look at it.
   std::thread([id = parent_id] {
     wait_for_end_of_parent(id);

@@ -55,8 +55,9 @@ BuilderOptions BuilderOptions::for_device(const backend::DeviceInfo& info) {
   if (requested) return {.workers = *requested - 1};
   // One worker would cost about as much as it gains.
   if (cores <= 2) return {};
-  return {.workers = std::min({cores - 1, free_host_memory_bytes() / 2 / kHostBytesOfWorker,
-                               info.profile.memory_bytes / 8 / (info.context_bytes + 1)})};
+  const int64_t workers = std::min({cores - 1, free_host_memory_bytes() / 2 / kHostBytesOfWorker,
+                                    info.profile.memory_bytes / 8 / (info.context_bytes + 1)});
+  return {.workers = workers, .seats = workers};
 }
 
 Builders::Builders(std::string device_address, BuilderOptions options)
@@ -128,7 +129,7 @@ bool Builders::work_on(Order& order, const std::function<void(const Parcel&)>& f
 bool Builders::may_build_here(const Order& order) const {
   if (!order.is_background) return building_here_ < options_.threads;
   // A build in this process holds up all others.
-  return most_workers_ == 0 && building_here_ < ceil_div(options_.threads, 2) &&
+  return workers_allowed() == 0 && building_here_ < ceil_div(options_.threads, 2) &&
          std::ranges::all_of(orders_, &Order::is_background);
 }
 
@@ -202,12 +203,16 @@ int64_t Builders::workers() const {
   return present_;
 }
 
+int64_t Builders::workers_allowed() const {
+  return Clock::now() < last_refusal_ + std::chrono::seconds(1) ? present_ : most_workers_;
+}
+
 void Builders::hire(int64_t count) {
   workers_.remove_if([](Worker& worker) {
     if (worker.has_left) worker.thread.join();
     return worker.has_left;
   });
-  for (; present_ < std::min(count, most_workers_); ++present_) {
+  for (; present_ < std::min(count, workers_allowed()); ++present_) {
     Worker& worker = workers_.emplace_back();
     try {
       worker.thread = std::thread([this, &worker] { employ(worker); });
@@ -247,7 +252,12 @@ bool Builders::keep_busy(const Worker& worker, Lock& lock) {
     return answer;
   };
   const Clock::time_point hired = Clock::now();
-  if (!ask([&] { return archived(process_id(), device_address_); })) return false;
+  const auto refusal = ask([&] { return archived(process_id(), options_.seats, device_address_); });
+  if (!refusal) return false;
+  if (!refusal->empty()) {
+    last_refusal_ = Clock::now();
+    return true;
+  }
   tell("a worker started", hired);
   for (const Clock::time_point ready = Clock::now(); !worker.is_dismissed;) {
     const std::shared_ptr<Order> order = order_for_a_worker();

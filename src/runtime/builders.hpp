@@ -31,6 +31,7 @@ struct Order {
 struct BuilderOptions {
   int64_t threads = 1;  ///< That may build in this process at once.
   int64_t workers = 0;
+  int64_t seats = 0;  ///< For the workers of all processes together. 0 is no limit.
   std::filesystem::path program = program_beside_library("anygpu-builder");
   std::chrono::milliseconds patience = std::chrono::seconds(60);  ///< With a silent worker.
   std::chrono::milliseconds idle_time = std::chrono::seconds(8);  ///< After which one leaves.
@@ -80,6 +81,7 @@ class Builders {
     bool has_left = false;
   };
 
+  int64_t workers_allowed() const;
   void hire(int64_t count);
   void employ(Worker& worker);
   /// Returns whether the worker did all that it was given.
@@ -104,6 +106,7 @@ class Builders {
   int64_t bytes_per_second_ = 32 << 10;  ///< Of source, for one builder.
   int64_t recent_bytes_ = 0;             ///< Ordered since the last long pause.
   Clock::time_point last_work_;
+  Clock::time_point last_refusal_;  ///< Of a seat.
 };
 
 }  // namespace anygpu

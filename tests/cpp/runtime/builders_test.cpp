@@ -90,6 +90,21 @@ TEST_F(Workers, NoneStartsForAFewKernels) {
   EXPECT_EQ(library.builders().workers(), 0);
 }
 
+TEST_F(Workers, ThoseOfAllProcessesShareTheirSeats) {
+  // A copy has seats that no other test takes.
+  BuilderOptions options{.workers = 1, .seats = 1};
+  const std::filesystem::path copy = folder.path / options.program.filename();
+  std::filesystem::create_directories(folder.path);
+  std::filesystem::copy(std::exchange(options.program, copy), copy);
+  KernelLibrary first(*context, info, folder.path, &options);
+  KernelLibrary second(*context, info, folder.path, &options);
+  get_in_background(first, kernels_for(1));
+  get_in_background(second, kernels_for(1, 4));
+  EXPECT_EQ(built, 2);
+  EXPECT_EQ(first.builders().workers(), 1);
+  EXPECT_EQ(second.builders().workers(), 0);
+}
+
 TEST_F(Workers, OneThatFailsCostsOnlyTime) {
   if (!std::filesystem::exists("/bin/sh")) GTEST_SKIP() << "no shell";
   const std::string nonsense = R"(printf '\1\0\0\0\0\0\0\0?' >&0; sleep 60)";
