@@ -118,12 +118,14 @@ void Signature::start(const Op& op, Reader reader) {
 }
 
 void Signature::add_number(Number number, int position) {
+  const double real = std::visit([](auto value) { return static_cast<double>(value); }, number);
   const bool varies = !numbers_are_fixed_ && position >= 0 && position < std::ssize(op_->formals) &&
-                      op_->formals[position] && op_->formals[position]->usual != number;
+                      op_->formals[position] && op_->formals[position]->usual != number &&
+                      !std::isinf(real);
   // No other kind of argument begins with one of these words.
   add_word(-1 - static_cast<int64_t>(number.index()) - (varies ? 2 : 0));
   if (varies) {
-    add_word(size_class(std::visit([](auto value) { return static_cast<double>(value); }, number)));
+    add_word(size_class(real));
     numbers_.push_back(number);
     sources_.push_back({position});
   } else {

@@ -15,7 +15,7 @@
 struct Op {
   /// An argument whose number may change from call to call.
   struct Numeric {
-    /// PyTorch hides an argument that has its default from Python, so that value is fixed.
+    /// A value that is fixed. A default must be, since PyTorch hides it from Python.
     std::optional<anygpu::lazy::Number> usual;
   };
 

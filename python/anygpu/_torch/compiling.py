@@ -3,10 +3,6 @@
 from typing import Any
 
 import torch
-
-# Else meta kernels would import Dynamo in the middle of an op, where Ctrl-C breaks it for good.
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
 from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from anygpu._torch.composed import Composed
@@ -41,8 +37,15 @@ def _restore_checkpoints(graph: Any) -> bool:
     return found
 
 
-def _recorded(graph: Any, _examples: Any) -> Any:
-    return make_boxed_func(Composed(None, graph))
+def _compiled(graph: Any, inputs: list[Any]) -> Any:
+    # Only now, since these take seconds to import.
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.aot_autograd import make_boxed_func
+
+    return aot_autograd(
+        fw_compiler=lambda part, _examples: make_boxed_func(Composed(None, part)),
+        keep_inference_input_mutations=True,
+    )(graph, inputs)
 
 
 def register() -> None:
@@ -54,8 +57,6 @@ def register() -> None:
             return inductor(self, graph, inputs, **options)
         if _restore_checkpoints(graph):
             return graph.forward
-        return aot_autograd(fw_compiler=_recorded, keep_inference_input_mutations=True)(
-            graph, inputs
-        )
+        return _compiled(graph, inputs)
 
     _Inductor.__call__ = call

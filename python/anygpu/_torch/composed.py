@@ -13,7 +13,6 @@ from anygpu._torch.kernel import (
     Arguments,
     Call,
     Entry,
-    Given,
     Kernel,
     Made,
     Options,
@@ -21,6 +20,7 @@ from anygpu._torch.kernel import (
 from anygpu._torch.refusals import refuse_misfits
 from anygpu._torch.tensors import (
     DEVICE,
+    Given,
     cell_of,
     has_cell,
     is_whole,

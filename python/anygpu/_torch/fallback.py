@@ -108,14 +108,14 @@ def _bytes_of(tensor: Any) -> Any:
 
 def without_our_types(op: Any, like: Any, *arguments: Any, **options: Any) -> Any:
     """An op on a type that the compiler lacks, such as complex128. The device holds and copies its
-    bytes. `like` has the results' layouts."""
+    bytes. `like` is the Shape of its result."""
     if op is aten.copy_.default and arguments[0].dtype == arguments[1].dtype:
         _bytes_of(arguments[0]).copy_(_bytes_of(arguments[1]))
         return arguments[0]
     if op is aten.clone.default:
-        blank = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=DEVICE)
+        blank = torch.empty_strided(like.sizes, like.strides, dtype=like.dtype, device=DEVICE)
         return blank.copy_(arguments[0])
     if op in (aten.empty.memory_format, aten.empty_strided.default):
-        blank = torch.empty(like.untyped_storage().nbytes(), dtype=torch.uint8, device=DEVICE)
-        return tensor_on(blank.untyped_storage(), like.dtype, like.shape, like.stride())
+        blank = torch.empty(like.bytes_spanned(), dtype=torch.uint8, device=DEVICE)
+        return tensor_on(blank.untyped_storage(), like.dtype, like.sizes, like.strides)
     return through_the_host(op, *arguments, **options)

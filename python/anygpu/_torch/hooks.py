@@ -13,7 +13,6 @@ from torch._decomp import decomposition_table
 from torch._prims_common import (
     ELEMENTWISE_TYPE_PROMOTION_KIND,
     elementwise_dtypes,
-    suggest_memory_format,
 )
 
 from anygpu import _core
@@ -31,7 +30,6 @@ from_dlpack = _C._from_dlpack
 op_names = _C._dispatch_get_all_op_names
 has_kernel = _C._dispatch_has_kernel_for_dispatch_key
 decomposition_of = decomposition_table.get
-memory_format_of = suggest_memory_format
 matmul_precision = functools.partial(_C._get_fp32_precision_getter, "cuda", "matmul")
 allows_fp16_sums = _C._get_cublas_allow_fp16_accumulation
 without_autocast = functools.partial(
@@ -99,6 +97,16 @@ def is_plain_data(tensor: Any) -> bool:
 
 
 def common_dtype(operands: list[Any]) -> Any:
+    """PyTorch's function for any number of operands imports SymPy."""
+    dtypes = {x.dtype for x in operands if isinstance(x, torch.Tensor)}
+    numbers = {type(x) for x in operands if not isinstance(x, torch.Tensor)}
+    if len(dtypes) == 1:
+        (dtype,) = dtypes
+        if float in numbers and not (dtype.is_floating_point or dtype.is_complex):
+            return torch.get_default_dtype()
+        return torch.int64 if int in numbers and dtype == torch.bool else dtype
+    if len(dtypes) == len(operands) == 2:
+        return torch.result_type(*operands)
     kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
     return elementwise_dtypes(*operands, type_promotion_kind=kind)[1]
 
@@ -136,9 +144,16 @@ def without_modes() -> Iterator[None]:
         yield
 
 
-def implement(op: Any, function: Callable[..., Any], key: str = KEY) -> None:
+@contextlib.contextmanager
+def as_plain_cpu() -> Iterator[None]:
+    """Nor does autocast."""
+    with without_modes(), _C._DisableAutocast():
+        yield
+
+
+def implement(op: Any, function: Callable[..., Any], key: str = KEY, **options: Any) -> None:
     with warnings.catch_warnings(action="ignore"):  # Of kernels that we mean to replace.
-        _library(op.namespace).impl(op, function, key)
+        _library(op.namespace).impl(op, function, key, **options)
 
 
 def implement_the_rest(function: Callable[..., Any], key: str = KEY) -> None:
@@ -173,6 +188,22 @@ def run_backward_with(engine: Any) -> None:
 
 def is_in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)
+
+
+def has_tangents() -> bool:
+    """Whether forward-mode autograd is on."""
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def leads_to_the_device(keys: Any) -> bool:
+    """Whether no mode, subclass or layout comes between autograd and our kernels."""
+    return _leads_to_the_device(keys.raw_repr())
+
+
+@functools.cache
+def _leads_to_the_device(bits: int) -> bool:
+    keys = _C.DispatchKeySet.from_raw_repr(bits) & _C._after_ADInplaceOrView_keyset
+    return bool(keys.highestPriorityTypeId() == _C.DispatchKey.PrivateUse1)
 
 
 def identity_of(value: Any) -> int:

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from anygpu import _core
-from anygpu._torch import generators, hooks
+from anygpu._torch import generators, hooks, imports
 from anygpu._torch.tensors import (
     DEVICE,
+    Given,
     blank_bytes,
     blank_like,
     covers,
@@ -24,6 +25,8 @@ _Tensor = torch.Tensor
 Call = _core.Call
 _TAKES_NUMBER = ("Tensor", "number", "float", "Optional[number]")
 _NONE = -1
+# Gradients are masked with these. Attention skips what a mask hides only if it can see the zero.
+_FILLS = ("aten::masked_fill.Scalar", "aten::scalar_tensor")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +35,6 @@ class Made:
 
     cell: int
     layout: tuple[Any, Any, Any, int]
-
-
-@dataclass(frozen=True, slots=True)
-class Given:
-    """A result that is one of the call's tensors."""
-
-    number: int
 
 
 class Entry(_core.Entry):
@@ -105,11 +101,11 @@ class Kernel:
     def numeric(self) -> dict[str, int]:
         """The positions of the arguments whose numbers may change from call to call."""
         formals = {n: a for n, a in enumerate(self.arguments) if str(a.type) in _TAKES_NUMBER}
+        fixed = {n: a.default_value for n, a in formals.items()}
+        if self.op and self.op.name() in _FILLS:
+            fixed[max(formals)] = 0
         self.native.set_numeric(
-            {
-                position: a.default_value if type(a.default_value) in (int, float) else None
-                for position, a in formals.items()
-            }
+            {n: v if type(v) in (int, float) else None for n, v in fixed.items()}
         )
         return {a.name: position for position, a in formals.items()}
 
@@ -121,7 +117,7 @@ class Kernel:
         if (entry := call.find()) is not None:
             return entry.run(call)
         try:
-            return self.work_out(call, arguments, options)
+            return imports.keeping_them_whole(self.work_out, call, arguments, options)
         except TypeError as error:
             if _is_pytorchs(error):
                 raise

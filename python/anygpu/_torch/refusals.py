@@ -74,9 +74,14 @@ def _raise_the_cpus_error(
         raise error
 
 
+@functools.cache
+def _kinds_of(op: Any) -> dict[str, str]:
+    return {formal.name: str(formal.type) for formal in hooks.schema(op).arguments}
+
+
 def refuse_misfits(op: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
     """Raises what the CPU would for the numbers among the arguments."""
-    kinds = {formal.name: str(formal.type) for formal in hooks.schema(op).arguments}
+    kinds = _kinds_of(op)
     named = dict(zip(kinds, arguments, strict=False)) | options
     numbers = [n for n, v in named.items() if type(v) in (int, float) and kinds[n] in _NUMBERS]
     if not numbers or op.overloadpacket is torch.ops.aten.arange:  # Its numbers are its size.

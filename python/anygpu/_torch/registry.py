@@ -10,6 +10,7 @@ import torch
 
 from anygpu import _core
 from anygpu._torch import (
+    attention,
     autocast,
     compiling,
     decompositions,
@@ -27,7 +28,7 @@ from anygpu._torch.composed import Composed, any_other_op
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.kernel import Kernel
 from anygpu._torch.lowered import Lowered
-from anygpu._torch.tensors import is_ours, map_tensors
+from anygpu._torch.tensors import is_ours, map_tensors, memory_format_of
 from anygpu._torch.writing import in_place, into_outs, outs_of
 
 aten = torch.ops.aten
@@ -80,7 +81,7 @@ def _plain_name(name: str) -> str:
 
 
 def _keeping_the_format(function: _Function, first: Any, /, *rest: Any, **options: Any) -> Any:
-    outcome, layout = function(first, *rest, **options), hooks.memory_format_of(first)
+    outcome, layout = function(first, *rest, **options), memory_format_of(first)
     if layout is torch.contiguous_format:
         return outcome
     return map_tensors(lambda x: x.contiguous(memory_format=layout), outcome)
@@ -170,6 +171,7 @@ def register_all() -> None:
     for key in (hooks.KEY, hooks.AUTOGRAD_KEY):
         hooks.implement(aten._has_compatible_shallow_copy_type.default, _shallow_copy_fits, key)
     layouts.register(transformer.NESTED_KERNELS)
+    attention.register()
     autocast.register()
     distributed.register()
     storages.register()

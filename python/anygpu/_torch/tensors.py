@@ -1,6 +1,7 @@
 """Plain tensors whose storage has an address that is never read, and a cell of the recorder."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -29,6 +30,26 @@ _TYPE_CODES = {
     for dtype, name in DTYPES.items()
     if not name.startswith("f8")
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Given:
+    """A result that is one of the call's tensors."""
+
+    number: int
+
+
+@dataclass(slots=True)
+class Shape:
+    """A result that is a new tensor."""
+
+    dtype: Any
+    sizes: list[int]
+    strides: list[int]
+
+    def bytes_spanned(self) -> int:
+        last = sum([(n - 1) * step for n, step in zip(self.sizes, self.strides, strict=True)])
+        return 0 if 0 in self.sizes else int((last + 1) * self.dtype.itemsize)
 
 
 def is_ours(value: Any) -> bool:
@@ -62,8 +83,21 @@ def tensor_on(storage: Any, dtype: Any, sizes: Any, strides: Any, offset: int = 
 
 def bytes_spanned(tensor: Any) -> int:
     """From the start of its storage to its last element."""
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return 0 if tensor.numel() == 0 else (tensor.storage_offset() + last + 1) * tensor.itemsize
+    size = Shape(tensor.dtype, tensor.shape, tensor.stride()).bytes_spanned()
+    return size and size + tensor.storage_offset() * tensor.itemsize
+
+
+def memory_format_of(tensor: Any) -> Any:
+    """Channels last, if its strides grow from the channels over the picture to the batch."""
+    rank = tensor.dim()
+    if rank not in (4, 5) or tensor.layout != torch.strided or not tensor.numel():
+        return torch.contiguous_format
+    sizes, strides, end = tensor.shape, tensor.stride(), 1
+    for dim in (1, *range(rank - 1, 1, -1), 0):
+        if strides[dim] < end or (dim == 0 and end == strides[1]):
+            return torch.contiguous_format
+        end = strides[dim] * sizes[dim]
+    return torch.channels_last if rank == 4 else torch.channels_last_3d
 
 
 def covers(layout: tuple[Any, Any, Any, int], storage_bytes: int) -> bool:
@@ -82,14 +116,17 @@ def layout_of(tensor: Any) -> tuple[Any, Any, Any, int]:
 
 
 def is_whole(tensor: Any) -> bool:
-    return covers(layout_of(tensor), tensor.untyped_storage().nbytes())
+    size = tensor.untyped_storage().nbytes()
+    if size == tensor.nbytes > 0 and tensor.is_contiguous():
+        return bool(tensor.storage_offset() == 0)
+    return covers(layout_of(tensor), size)
 
 
 def map_values(function: Callable[[Any], Any], value: Any) -> Any:
     """Through lists, tuples and dicts."""
     if isinstance(value, dict):
         return {name: map_values(function, item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         items = [map_values(function, item) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return function(value)

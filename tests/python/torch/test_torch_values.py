@@ -144,3 +144,35 @@ def test_an_out_is_resized_in_every_call_and_takes_numbers():
         lambda x: torch.cummax(x, 0, out=(x.new_empty(0), x.new_empty(0, dtype=torch.int64))),
     ]
     assert_as_on_the_cpu(functions * 2, torch.tensor([1.0, 3, 2]))
+
+
+def attend(query, key, value, *arguments, **options):
+    """The result, and the gradients."""
+    given = [x.clone().requires_grad_() for x in (query, key, value)]
+    result = functional.scaled_dot_product_attention(*given, *arguments, **options)
+    with torch.no_grad():
+        alone = functional.scaled_dot_product_attention(*given, *arguments, **options)
+    return result, alone, torch.autograd.grad(result.square().sum(), given)
+
+
+def test_attention_with_each_kind_of_mask_and_with_shared_heads():
+    functions = [
+        lambda q, k, v, mask: attend(q, k, v, mask > 0, enable_gqa=True),
+        lambda q, k, v, mask: attend(q, k, v, mask, scale=-0.3, enable_gqa=True),
+        lambda q, k, v, mask: attend(q[0, :2], k[0], v[0], is_causal=True),
+        lambda q, k, v, mask: attend(q, k, v),
+        lambda q, k, v, mask: attend(q[:, :2], k, v.double()),
+        lambda q, k, v, mask: attend(q[:, :2], k, v, mask.long()),
+        lambda q, k, v, mask: attend(q[:, :2], k, v, mask.expand(3, 1, 3, 5)),
+    ]
+    mask = torch.randn(3, 5)
+    mask[1] = -1  # A query that sees no key.
+    given = torch.randn(1, 4, 3, 8), torch.randn(1, 2, 5, 8), torch.randn(1, 2, 5, 8), mask
+    assert_as_on_the_cpu(functions, *given, atol=1e-5, rtol=1e-4)
+
+
+def test_causal_attention_does_not_see_a_later_key_that_is_infinite():
+    query, key, value = torch.randn(3, 1, 1, 6, 8)
+    key[0, 0, 4, 1] = math.inf
+    functions = [lambda *given: [y[:, :, :4] for y in attend(*given, is_causal=True)[:2]]]
+    assert_as_on_the_cpu(functions, query, key, value, atol=1e-5, rtol=1e-4)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from anygpu._torch import hooks
+from anygpu._torch import hooks, shapes
 from anygpu._torch.decompositions.table import (
     WRAPPERS,
     Function,
@@ -15,7 +15,7 @@ from anygpu._torch.decompositions.table import (
     count_to,
     defines,
 )
-from anygpu._torch.tensors import DEVICE
+from anygpu._torch.tensors import DEVICE, tensors_in
 
 
 def _first_false(test: Function, length: int, shape: Any, like: Tensor) -> Tensor:
@@ -147,15 +147,12 @@ def _index_put(kernel: Function, _all: Any) -> Function:
             fill = x.masked_fill_ if hooks.schema(kernel.op).is_mutable else x.masked_fill  # type: ignore[attr-defined]
             return fill(mask, values.reshape(()))
         arrays = _as_arrays(x, indices)
-        shape = (
-            aten.index(x.to("meta"), [a if a is None else a.to("meta") for a in arrays]).shape
-            if values.dim()
-            else ()
-        )
         if values.dim():
-            values.reshape(values.shape[max(values.dim() - len(shape), 0) :]).expand(
-                shape
-            )  # Raises if they do not fit.
+            given = x, arrays
+            taken = shapes.results_of(aten.index.Tensor, "index", tensors_in(given), given, {})
+            shape = taken.sizes
+            # This raises if they do not fit.
+            values.reshape(values.shape[max(values.dim() - len(shape), 0) :]).expand(shape)
         return kernel(x, arrays, values, accumulate, *rest)
 
     return put

@@ -54,35 +54,6 @@ def gru_cell(
     return (new + (keep + keep_by).sigmoid() * (hidden - new)).to(dtype), gates.detach()
 
 
-@differentiates("_scaled_dot_product_flash_attention_for_cpu")
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    *,
-    attn_mask: Tensor = None,
-    scale: float | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Programs that were exported on the CPU have it."""
-    dtype = query.dtype
-    read = slice(query.shape[2] if is_causal and attn_mask is None else None)
-    key, value = (
-        x[:, :, read].repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value)
-    )
-    query, key, value = map(widened, (query, key, value))
-    scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
-    if attn_mask is not None:
-        scores = scores + attn_mask
-    if is_causal:
-        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
-    shares = torch.dropout(aten._safe_softmax(scores, -1), dropout_p, True)
-    return (shares @ value).to(dtype), scores.detach().logsumexp(-1).nan_to_num(
-        math.nan, math.inf, 0
-    )
-
-
 @defines("hardshrink_backward", "softshrink_backward")
 def hardshrink_backward(back: Tensor, x: Tensor, limit: float) -> Tensor:
     return torch.where(x.abs() <= limit, 0, back)
