@@ -290,7 +290,7 @@ std::vector<std::filesystem::path> control_groups() {
 }
 
 /// Taken as the library is loaded: its path may be relative, and the program may change folders.
-const std::filesystem::path kLibraryFile = [] {  // NOLINT(cert-err58-cpp)
+const std::filesystem::path kLibraryFile = [] {  // NOLINT(bugprone-throwing-static-initialization)
   Dl_info library{};
   std::error_code ignored;
   if (dladdr(&kMarker, &library) == 0) return std::filesystem::path();

@@ -30,8 +30,8 @@ Urgency SideWork::urgency() {
 }
 
 void SideWork::stop_if_asked() {
-  if (side_work == nullptr) return stop_if_interrupted();
-  if (side_work->is_cancelled_) fail(Fault::Interrupted, "interrupted");
+  if (side_work != nullptr && side_work->is_cancelled_) fail(Fault::Interrupted, "interrupted");
+  stop_if_interrupted();
 }
 
 /// The kernels of one call that are not in memory.
