@@ -9,11 +9,28 @@ constexpr int64_t kBlock = FlashAttention::kBlock;
 /// exp() of less than minus this is zero in float32.
 constexpr double kUnderflow = 110;
 /// Beyond it a float32 score is off by more than 4, and a mask that adds -1e9 starts to leak.
-constexpr double kLargestScore = 1e8;
+constexpr double kUsualScore = 1e8;
+constexpr double kLargestScore = 1e37;
 constexpr double kLargestFloat16 = 65504;
 
-/// The largest score to try, if the scalar only ever rises, or only ever falls, with one product.
-std::optional<double> reach_if_monotonic(const ScoreFormula& formula, Value scalar) {
+/// The largest score to try.
+struct Reach {
+  double score = kLargestScore;
+  Value product = -1;
+};
+
+/// Whether the node lets a mask decide by how much a score drops. One that puts the least number in
+/// its place hides it however large it is.
+bool may_leak(const ScoreFormula& formula, const Node& node, int keys) {
+  const Values others = filtered(node.operands, [&](Value v) { return !formula.has_product(v); });
+  if (std::ranges::none_of(others, [&](Value v) { return formula.varies_along(v, keys); }))
+    return false;
+  const auto least = formula.scalars.splat_value(others.back());
+  return !node.is(Fn::Select) || !least || !(least->real() < -kLargestScore);
+}
+
+/// Nothing unless the scalar only ever rises, or only ever falls, with one product.
+std::optional<Reach> reach_if_monotonic(const ScoreFormula& formula, Value scalar, int keys) {
   double reach = kLargestScore;
   while (!formula.products.contains(scalar)) {
     const Node& node = formula.scalars.producer(scalar);
@@ -24,12 +41,23 @@ std::optional<double> reach_if_monotonic(const ScoreFormula& formula, Value scal
     if (ways.size() != 1 || !is_float(formula.scalars.dtype(ways[0])) ||
         (fn == Fn::Div ? ways[0] != node.operands[0] : !contains(steady, fn)))
       return std::nullopt;
+    if (may_leak(formula, node, keys)) reach = kUsualScore;
     scalar = ways[0];
     // Only a score that is rounded as it is cannot be larger.
     if (formula.products.contains(scalar) && formula.scalars.dtype(node.results[0]) == DType::F16)
       reach = kLargestFloat16;
   }
-  return reach;
+  return Reach{reach, scalar};
+}
+
+/// No element of the product is larger. It is NaN if a factor is.
+Expr bound_of(Graph& graph, const ScoreFormula::Product& product) {
+  const auto largest = [&](const Access& factor) {
+    const Expr all(graph, factor.value);
+    return magnitude(all).reduced(Fn::Max, sequence(all.rank())).reshaped({});
+  };
+  return largest(product.factors[0]) * largest(product.factors[1]) *
+         static_cast<double>(product.depth);
 }
 
 }  // namespace
@@ -41,7 +69,7 @@ VisibleBlocks::VisibleBlocks(Graph& graph, const ScoreFormula& formula, Value ex
   const auto vary_along = [&](int side) {
     return std::ranges::any_of(masks, [&](Value mask) { return formula.varies_along(mask, side); });
   };
-  const auto reach = reach_if_monotonic(formula, exponent);
+  const auto reach = reach_if_monotonic(formula, exponent, keys);
   if (!reach || !vary_along(keys)) return;
   if (vary_along(ScoreFormula::other(keys)))
     share_ = 0.5 + 0.5 / static_cast<double>(ceil_div(formula.points[keys], kBlock));
@@ -65,9 +93,11 @@ VisibleBlocks::VisibleBlocks(Graph& graph, const ScoreFormula& formula, Value ex
   const auto with = [&](double score) {
     return Expr(graph, formula.spread(exponent, graph, shape, at, score)).to(DType::F32);
   };
-  const Expr one = with(*reach);
-  const Expr other = with(-*reach);
+  const Expr one = with(reach->score);
+  const Expr other = with(-reach->score);
   is_visible_ = !(larger(one, other) < smaller(one, other).reduced(Fn::Max, {keys}) - kUnderflow);
+  if (reach->score == kUsualScore)
+    is_usual_ = bound_of(graph, formula.products.at(reach->product)) <= kUsualScore;
 }
 
 Values VisibleBlocks::span(int over, bool skips) const {
@@ -84,15 +114,17 @@ Values VisibleBlocks::span(int over, bool skips) const {
   const Type numbers{DType::S32, is_visible_->shape()};
   const Expr block(graph_, iota(graph_, numbers, axes_of(numbers.shape)[over] / kBlock));
   const Coordinates at = axes_of(shape);
+  const auto all = static_cast<double>(blocks);
   const auto most = [&](const Expr& count) {
     const Expr by_row =
         where(*is_visible_, count, 0).reduced(Fn::Max, {over}).reshaped({shape[0] / alike_, rows});
     const Expr by_block = by_row.padded(1, 0, shape[1] * kBlock - rows)
                               .reshaped({by_row.size(0), shape[1], kBlock})
                               .reduced(Fn::Max, {2});
-    return by_block.with(view(graph_, by_block.value(), shape, {{at[0] / alike_, at[1], 0}}));
+    const Expr found =
+        by_block.with(view(graph_, by_block.value(), shape, {{at[0] / alike_, at[1], 0}}));
+    return is_usual_ ? where(*is_usual_, found, all) : found;
   };
-  const auto all = static_cast<double>(blocks);
   return values_of({all - most(all - block), most(block + 1)});
 }
 

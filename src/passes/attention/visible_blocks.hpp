@@ -8,7 +8,8 @@ namespace anygpu {
 /// Finds the blocks of a softmax's scores that a mask hides. It knows no kind of mask: it tries the
 /// formula with a very large and a very small score. A point is hidden if even the one leaves it so
 /// far below the row's best point with the other that its exponential is zero. That depends on the
-/// mask alone, so all layers share the work.
+/// mask alone, so all layers share the work. Where a still larger score could get through the mask,
+/// each run bounds the scores by their factors, and hides nothing if the bound is too high.
 class VisibleBlocks {
  public:
   /// The softmax is of `exponent`, over the side `keys`.
@@ -24,6 +25,7 @@ class VisibleBlocks {
   const ScoreFormula& formula_;
   int64_t alike_ = 1;  ///< So many neighbours in the batch, as the heads are, have one mask.
   std::optional<Expr> is_visible_;
+  std::optional<Expr> is_usual_;  ///< Whether no score is larger than those that were tried.
   double share_ = 1;
 };
 

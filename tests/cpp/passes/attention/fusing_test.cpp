@@ -101,6 +101,21 @@ TEST(Fusing, LeavesOutOnlyWhatTheMaskHides) {
   EXPECT_EQ(span_of(step(weak), true), (Ints{0, 0, 0, 0, 4, 4, 4, 4}));
 }
 
+TEST(Fusing, TakesAHiddenBlockIfAHugeScoreMayGetThroughTheMask) {
+  const auto lowered = [](const Expr& scores) { return scores + causal(scores.filled(0)); };
+  for (const AttentionStep& step :
+       {AttentionStep{130, 130, 4, lowered}, AttentionStep{130, 130, 4, causal}}) {
+    Graph g = step.graph();
+    EXPECT_EQ(span_of(g, true), (Ints{0, 0, 0, 1, 2, 3}));
+    g.results.resize(1);
+    std::vector<Tensor> arguments = Random(1).arguments(g);
+    arguments[0].set(0, Scalar::of(DType::F32, 1e6));
+    arguments[1].set(0, Scalar::of(DType::F32, -1e6));
+    arguments[1].set(int64_t{129} * 8, Scalar::of(DType::F32, 1e6));
+    expect_same_meaning(g, 1, arguments);
+  }
+}
+
 TEST(Fusing, StoresNoMask) {
   const auto all_at_once = [](const Expr& scores) {
     return by_lengths(causal(in_a_window(scores)));
