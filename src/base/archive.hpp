@@ -170,8 +170,8 @@ struct Reader {
     items.reserve(std::min<uint64_t>(size, bytes.size()));
     for (uint64_t i = 0; i < size; ++i) items.push_back(read<Item>());
   }
-  template <class Key, class Item>
-  void fill(std::map<Key, Item>& items) {
+  template <class Key, class Item, class Order>
+  void fill(std::map<Key, Item, Order>& items) {
     for (uint64_t left = number(); left > 0; --left) items.insert(read<std::pair<Key, Item>>());
   }
   template <class Struct>

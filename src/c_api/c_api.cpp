@@ -20,6 +20,7 @@ struct anygpu_error {
 
 struct anygpu_tensor {
   anygpu::Buffer buffer;
+  anygpu::Ints sizes = anygpu::as_ints(buffer.type.shape);
 };
 
 struct anygpu_model {
@@ -130,8 +131,7 @@ anygpu_error* anygpu_tensor_create(anygpu_device* device, int32_t type, const in
     const std::span shape = list(sizes, rank, "sizes");
     const anygpu::Type whole{*dtype, {shape.begin(), shape.end()}};
     anygpu::check_shape(whole.shape);
-    require(std::cmp_equal(bytes, whole.bytes()), "{} has {} bytes, not {}", show(whole),
-            whole.bytes(), bytes);
+    require(bytes == whole.bytes(), "{} has {} bytes, not {}", show(whole), whole.bytes(), bytes);
     anygpu_tensor*& made = given(tensor, "tensor");
     made = new anygpu_tensor{
         device_of(device).upload(whole, list(static_cast<const char*>(data), bytes, "data"))};
@@ -142,16 +142,14 @@ int32_t anygpu_tensor_type(const anygpu_tensor* tensor) {
   return anygpu::onnx::code_of(tensor->buffer.type.dtype);
 }
 size_t anygpu_tensor_rank(const anygpu_tensor* tensor) { return tensor->buffer.type.shape.size(); }
-const int64_t* anygpu_tensor_sizes(const anygpu_tensor* tensor) {
-  return tensor->buffer.type.shape.data();
-}
+const int64_t* anygpu_tensor_sizes(const anygpu_tensor* tensor) { return tensor->sizes.data(); }
 size_t anygpu_tensor_bytes(const anygpu_tensor* tensor) { return tensor->buffer.type.bytes(); }
 
 anygpu_error* anygpu_tensor_read(const anygpu_tensor* tensor, void* data, size_t bytes) {
   return guarded([&] {
     const anygpu::Buffer& buffer = given(tensor, "tensor").buffer;
-    require(std::cmp_equal(bytes, buffer.type.bytes()), "{} has {} bytes, not {}",
-            show(buffer.type), buffer.type.bytes(), bytes);
+    require(bytes == buffer.type.bytes(), "{} has {} bytes, not {}", show(buffer.type),
+            buffer.type.bytes(), bytes);
     if (const auto done =
             buffer.device->download(buffer, list(static_cast<char*>(data), bytes, "data")))
       done->wait();

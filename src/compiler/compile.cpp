@@ -6,6 +6,7 @@
 #include "compiler/planner.hpp"
 #include "compiler/share_pointers.hpp"
 #include "ir/printer.hpp"
+#include "ir/symbols.hpp"
 #include "passes/passes.hpp"
 
 namespace anygpu {
@@ -39,6 +40,25 @@ struct Pipeline {
   }
 };
 
+void bind_launches(Commands& commands, const Binding& binding) {
+  for (Command& command : commands) {
+    if (auto* launch = std::get_if<Launch>(&command.action)) {
+      launch->groups = binding(launch->groups);
+      launch->scalars = binding(std::move(launch->scalars));
+      const Cost cost = launch->cost;
+      const int64_t points = binding(cost.points);
+      const double growth = static_cast<double>(points) /
+                            static_cast<double>(std::max<int64_t>(cost.points.hint(), 1));
+      launch->cost = {cost.flops * growth, binding(cost.bytes), cost.seconds * growth, points};
+    } else if (auto* loop = std::get_if<Repeat>(&command.action)) {
+      bind_launches(loop->condition, binding);
+      bind_launches(loop->body, binding);
+    } else if (auto* choice = std::get_if<Choose>(&command.action)) {
+      for (Commands& branch : choice->branches) bind_launches(branch, binding);
+    }
+  }
+}
+
 }  // namespace
 
 Plan compile(const Program& program, const DeviceProfile& device, const Strategy& strategy) {
@@ -55,6 +75,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const Strategy
   passes.run("widen_scatters", widen_scatters);
   passes.run("analyze_loops", analyze_loops);
   if (has_room) passes.run("hoist_products", hoist_products, device);
+  if (has_room) passes.run("batch_trips", batch_trips, device);
   passes.run("fuse_attention", fuse_attention, device, strategy.attention);
   passes.run("block_attention", block_attention, device, strategy.favour);
   passes.run("move_channels_last", move_channels_last);
@@ -66,15 +87,23 @@ Plan compile(const Program& program, const DeviceProfile& device, const Strategy
   passes.run("simplify", simplify, false);
   if (has_room && program.fixed > 0)
     passes.run("hoist_fixed_work", hoist_fixed_work, program.fixed, preparation);
-  auto products = isolate_products(passes.graph);
+  auto products = isolate_products(program.symbols != nullptr ? Graph() : passes.graph);
   passes.run("split_sums", split_sums, device, tiles);
 
   Plan plan = fuse_into_launches(passes.graph, usable_aliases(program), program.scalars, device,
                                  {strategy.specialization, tiles});
-  place_temporaries(plan, std::min(strategy.arena_limit, device.max_allocation_bytes));
-  share_pointers(plan);
   plan.products = std::move(products);
   if (!preparation.results.empty()) plan.preparation = std::make_shared<Graph>(preparation);
+  if (program.symbols != nullptr) return plan;
+  place_temporaries(plan, std::min(strategy.arena_limit, device.max_allocation_bytes));
+  share_pointers(plan);
+  return plan;
+}
+
+Plan bound(Plan plan, const Binding& binding, const DeviceProfile& device) {
+  for (Slot& slot : plan.slots) slot.type.shape = binding(std::move(slot.type.shape));
+  bind_launches(plan.commands, binding);
+  place_temporaries(plan, std::min(Strategy().arena_limit, device.max_allocation_bytes));
   return plan;
 }
 

@@ -18,18 +18,23 @@ struct Slot {
   Lifetime lifetime;
 };
 
+struct Cost {
+  double flops = 0;
+  Size bytes;
+  double seconds = 0;  ///< A cautious estimate. It says in how many pieces the kernel is launched.
+  Size points;         ///< See Kernel.
+};
+
 struct Launch {
   int kernel = 0;
-  int64_t groups = 0;
+  Size groups;
   std::vector<int> buffers;  ///< The slot of each of the kernel's global memories.
-  std::vector<Scalar> scalars;
+  Shape scalars;             ///< The bits of each.
   std::vector<int> numbers;  ///< Slots, passed after the scalars.
   std::vector<int> writes;   ///< The buffers that it writes. It only reads the others.
   Origin origin;
-  double flops = 0;
-  double bytes = 0;
-  double seconds = 0;            ///< A cautious estimate.
-  int64_t pieces = 1;            ///< Runs of groups, each launched by itself.
+  Cost cost;
+  bool may_be_cut = false;       ///< See Kernel.
   bool is_launch_bound = false;  ///< It is in a loop, and the host's time for its arguments counts.
 };
 

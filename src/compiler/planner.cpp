@@ -83,7 +83,7 @@ class Planner {
  private:
   int add_slot(const Slot& slot) {
     plan_.slots.push_back(slot);
-    plan_.slots.back().lifetime = {slot.type.bytes(), now_, now_};
+    plan_.slots.back().lifetime = {0, now_, now_};
     return static_cast<int>(plan_.slots.size()) - 1;
   }
   int add_temporary(const Type& type) { return add_slot({.type = type}); }
@@ -143,7 +143,7 @@ class Planner {
   }
 
   void copy(Commands& commands, int from, int to) {
-    if (plan_.slots[to].type.bytes() > 0) commands.push_back({Copy{from, to}});
+    if (plan_.slots[to].type.bytes() != 0) commands.push_back({Copy{from, to}});
     tick({from, to});
   }
 
@@ -181,7 +181,7 @@ class Planner {
                 static_cast<int>(kernel.arguments.size()) + position};
       }
     }
-    for (const int slot : numbers) kernel.arguments.push_back({{plan_.slots[slot].type.dtype}});
+    for (const int slot : numbers) kernel.arguments.push_back({plan_.slots[slot].type.dtype});
     return numbers;
   }
 
@@ -211,10 +211,16 @@ class Planner {
         loops_ > 0 && scope.specialization == Specialization::Always &&
         generated.buffers.size() > 4 &&
         kernel.seconds < kMostLaunchesInShortKernel * device_.seconds_per_launch;
-    scope.commands.push_back({Launch{
-        entry->second, generated.groups, std::move(generated.buffers), std::move(generated.scalars),
-        numbers, pick(scope.slot_of, task.writes), kernel.origin, kernel.flops, kernel.bytes,
-        kernel.seconds, kernel.pieces, is_launch_bound}});
+    scope.commands.push_back({Launch{entry->second,
+                                     generated.groups,
+                                     std::move(generated.buffers),
+                                     std::move(generated.scalars),
+                                     numbers,
+                                     pick(scope.slot_of, task.writes),
+                                     kernel.origin,
+                                     {kernel.flops, kernel.bytes, kernel.seconds, kernel.points},
+                                     kernel.may_be_cut,
+                                     is_launch_bound}});
   }
 
   /// Brings results to their destinations as if all moved at once.
@@ -338,7 +344,12 @@ void place_temporaries(Plan& plan, int64_t arena_limit) {
     return plan.slots[slot].kind == Slot::Kind::Temporary;
   });
   const Packing packing = pack_into_arenas(
-      mapped(temporaries, [&](int64_t slot) { return plan.slots[slot].lifetime; }), arena_limit);
+      mapped(temporaries,
+             [&](int64_t number) {
+               const Slot& slot = plan.slots[number];
+               return Lifetime{slot.type.bytes(), slot.lifetime.first, slot.lifetime.last};
+             }),
+      arena_limit);
   for (size_t i = 0; i < temporaries.size(); ++i) {
     plan.slots[temporaries[i]].number = packing.locations[i].arena;
     plan.slots[temporaries[i]].offset = packing.locations[i].offset;

@@ -19,7 +19,7 @@ MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& 
     }
     Axis& axis = left ? form.m : form.n;
     extend(axis, label);
-    if (axis.shape.back() > 1) rows_are_fastest = left;
+    if (axis.shape.back() != 1) rows_are_fastest = left;
   }
   for (const int64_t label : op.lhs) {
     if (!contains(op.result, label)) extend(form.k, label);

@@ -8,7 +8,7 @@ namespace anygpu {
 struct Axis {
   Ints labels;
   Shape shape;
-  int64_t size() const { return product(shape); }
+  Size size() const { return product(shape); }
 };
 
 /// A contraction seen as a batch of matrix products, result[b,m,n] = sum over k of

@@ -15,11 +15,13 @@ std::string_view name(const Op& op) {
   return names.at(op.index());
 }
 
-int64_t Window::positions(int64_t input_size) const {
-  const int64_t dilated = input_size == 0 ? 0 : (input_size - 1) * input_dilation + 1;
-  const int64_t padded = pad_low + dilated + pad_high;
-  const int64_t reach = size == 0 ? 0 : (size - 1) * dilation + 1;
-  return padded == 0 || padded < reach ? 0 : (padded - reach) / stride + 1;
+Size Window::positions(Size input_size) const {
+  const auto spread = [](Size count, int64_t step) {
+    return step == 1 || count <= 0 ? count : (count - 1) * step + 1;
+  };
+  const Size padded = pad_low + spread(input_size, input_dilation) + pad_high;
+  const Size reach = spread(size, dilation);
+  return padded == 0 || padded < reach ? Size(0) : (padded - reach) / stride + 1;
 }
 
 Shape Transform::outcome(Shape operand) const {

@@ -60,8 +60,8 @@ class Graph {
   Type type(Value value) const { return types_.at(value); }
   Shape shape(Value value) const { return types_.at(value).shape; }
   DType dtype(Value value) const { return types_.at(value).dtype; }
-  int64_t elements(Value value) const { return types_.at(value).elements(); }
-  int64_t bytes(Value value) const { return types_.at(value).bytes(); }
+  Size elements(Value value) const { return types_.at(value).elements(); }
+  Size bytes(Value value) const { return types_.at(value).bytes(); }
   std::vector<Type> types(const Values& values) const { return pick(types_, values); }
 
   int producer_number(Value value) const { return producers_.at(value); }

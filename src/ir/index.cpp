@@ -10,22 +10,30 @@ namespace anygpu {
 namespace {
 
 using Kind = Atom::Kind;
+using anygpu::compare;
 
 /// Ranges stop growing here, far beyond any real index, so that their sums cannot overflow.
 constexpr int64_t kUnbounded = int64_t{1} << 57;
 
-int64_t bounded_product(int64_t a, int64_t b) {
-  const double estimate = static_cast<double>(a) * static_cast<double>(b);
-  if (std::abs(estimate) < static_cast<double>(kUnbounded)) return a * b;
+Size bounded_product(Size a, Size b) {
+  const double estimate = static_cast<double>(a.hint()) * static_cast<double>(b.hint());
+  if (std::abs(estimate) < static_cast<double>(kUnbounded) || !a.is_plain() || !b.is_plain())
+    return a * b;
   return estimate < 0 ? -kUnbounded : kUnbounded;
 }
 
-Range multiply(Range a, Range b) {
-  const auto [low, high] =
-      std::minmax({bounded_product(a.low, b.low), bounded_product(a.low, b.high),
-                   bounded_product(a.high, b.low), bounded_product(a.high, b.high)});
-  return {low, high};
+Range scale(Range a, Size factor) {
+  const Range scaled{bounded_product(a.low, factor), bounded_product(a.high, factor)};
+  return !is_surely_ordered(factor, 0) && factor >= 0 ? scaled : Range{scaled.high, scaled.low};
 }
+
+Range multiply(Range a, Range b) {
+  const Range first = scale(a, b.low);
+  const Range second = scale(a, b.high);
+  return {std::min(first.low, second.low), std::max(first.high, second.high)};
+}
+
+Size magnitude(Size size) { return size.hint() < 0 ? -size : size; }
 
 std::strong_ordering compare(const Atom& a, const Atom& b) {
   if (&a == &b) return std::strong_ordering::equal;
@@ -54,72 +62,87 @@ const Atom* lone_atom(const Index& index, Kind kind) {
              : nullptr;
 }
 
-/// index = step * whole + rest, where the least value of rest lies in [0, step). But run-time sizes
-/// give ranges too wide to shift; then the step is a power of two, and rest may be negative.
+/// index = step * whole + rest, where the least value of rest lies in [0, step), or is at least not
+/// negative. But a kernel's run-time sizes give ranges too wide to shift; then the step is a power
+/// of two, and rest may be negative.
 struct Parts {
   Index whole;
   Index rest;
 
-  bool is_exact(int64_t step) const { return rest.range().low >= 0 && rest.range().high < step; }
+  bool is_exact(Size step) const {
+    const Range range = rest.range();
+    return is_surely_ordered(0, range.low) && is_surely_ordered(range.high + 1, step);
+  }
 };
 
-Parts split(const Index& index, int64_t step) {
+Size carry(Size low, Size constant, Size step) {
+  if (low.is_plain() && step.is_plain()) {
+    const bool is_far = low < -(int64_t{1} << 24) && step == power_below(step);
+    return floor_div(is_far ? constant : low, step);
+  }
+  if (const std::optional<Size> sure = sure_floor_div(low, step)) return *sure;
+  return is_surely_ordered(0, low) ? Size(0) : floor_div(low, step);
+}
+
+Parts split(const Index& index, Size step) {
   Parts parts{0, index.constant()};
   for (const Term& term : index.terms()) {
-    if (term.factor % step == 0) {
+    if (surely_divides(step, term.factor)) {
       parts.whole = parts.whole + Index(Term{term.atom, term.factor / step});
     } else {
       parts.rest = parts.rest + Index(term);
     }
   }
-  const int64_t low = parts.rest.range().low;
-  const bool is_far = low < -(int64_t{1} << 24) && step == power_below(step);
-  const int64_t carried = floor_div(is_far ? index.constant() : low, step);
+  const Size carried = carry(parts.rest.range().low, index.constant(), step);
   return {parts.whole + carried, parts.rest - carried * step};
 }
 
 /// The largest proper factor of `divisor` below which the index cannot carry, or 1. In
 /// (4x + y) / 8 with y < 4 it is 4, and y has no say in the quotient.
-int64_t carry_free_factor(const Index& index, int64_t divisor) {
-  Ints factors = mapped(index.terms(), [](const Term& term) { return std::abs(term.factor); });
-  std::sort(factors.rbegin(), factors.rend());
-  int64_t common = divisor;
-  for (const int64_t factor : factors) {
-    common = std::gcd(common, factor);
+Size carry_free_factor(const Index& index, Size divisor) {
+  Shape factors = mapped(index.terms(), [](const Term& term) { return magnitude(term.factor); });
+  std::ranges::sort(factors, std::greater<>(), &Size::hint);
+  Size common = divisor;
+  for (const Size factor : factors) {
+    common = common_divisor(common, factor);
     if (common == 1 || split(index, common).is_exact(common)) return common;
   }
   return 1;
 }
 
-Index quotient(const Index& index, int64_t divisor) {
+Index quotient(const Index& index, Size divisor) {
   const Parts parts = split(index, divisor);
   const auto& [whole, rest] = parts;
   if (parts.is_exact(divisor)) return whole;
-  if (const int64_t step = carry_free_factor(rest, divisor); step > 1) {
+  if (rest.is_constant()) return whole + floor_div(rest.constant(), divisor);
+  if (const Size step = carry_free_factor(rest, divisor); step != 1) {
     return whole + quotient(split(rest, step).whole, divisor / step);
   }
   if (const Atom* inner = lone_atom(rest, Kind::Quotient);
-      inner != nullptr && inner->range.low >= 0) {
-    const int64_t first = inner->right.constant();
+      inner != nullptr && is_surely_ordered(0, inner->range.low)) {
+    const Size first = inner->right.constant();
     return whole + quotient(inner->left + rest.constant() * first, first * divisor);
   }
   const Atom* inner = lone_atom(rest, Kind::Remainder);
-  if (inner != nullptr && rest.constant() == 0 && inner->right.constant() % divisor == 0) {
+  if (inner != nullptr && rest.constant() == 0 &&
+      surely_divides(divisor, inner->right.constant())) {
     return whole + quotient(inner->left, divisor) % (inner->right.constant() / divisor);
   }
-  const Range range{floor_div(rest.range().low, divisor), floor_div(rest.range().high, divisor)};
+  const Range range{carry(rest.range().low, rest.range().low, divisor),
+                    floor_div(rest.range().high, divisor)};
   return whole + make_atom(Kind::Quotient, range, rest, divisor);
 }
 
-Index remainder(const Index& index, int64_t divisor) {
+Index remainder(const Index& index, Size divisor) {
   Index rest = split(index, divisor).rest;
   if (Parts{0, rest}.is_exact(divisor)) return rest;
-  if (const int64_t step = carry_free_factor(rest, divisor); step > 1) {
+  if (rest.is_constant()) return rest - floor_div(rest.constant(), divisor) * divisor;
+  if (const Size step = carry_free_factor(rest, divisor); step != 1) {
     const Parts parts = split(rest, step);
     return remainder(parts.whole, divisor / step) * step + parts.rest;
   }
   const Atom* inner = lone_atom(rest, Kind::Remainder);
-  if (inner != nullptr && inner->right.constant() % divisor == 0) {
+  if (inner != nullptr && surely_divides(divisor, inner->right.constant())) {
     return remainder(inner->left + rest.constant(), divisor);
   }
   return make_atom(Kind::Remainder, {0, divisor - 1}, rest, divisor);
@@ -144,7 +167,7 @@ Index rejoin_digits(const Index& sum) {
   for (const Term& digit : sum.terms()) {
     if (!is_digit(digit)) continue;
     const Index& number = digit.atom->left;
-    const int64_t base = digit.atom->right.constant();
+    const Size base = digit.atom->right.constant();
     const Index above = number / base;
     const auto joined = [&](const Index& upper, const Index& both) -> std::optional<Index> {
       const Index scaled = upper * (base * digit.factor);
@@ -157,7 +180,7 @@ Index rejoin_digits(const Index& sum) {
     if (const auto result = joined(above, number)) return *result;
     for (const Term& next : sum.terms()) {
       if (!is_digit(next) || next.factor != base * digit.factor) continue;
-      const int64_t count = next.atom->right.constant();
+      const Size count = next.atom->right.constant();
       if (const auto result = joined(above % count, number % (base * count))) return *result;
     }
   }
@@ -167,24 +190,24 @@ Index rejoin_digits(const Index& sum) {
 }  // namespace
 
 Index Index::variable(int id, Range range) {
-  if (range.low >= range.high) return range.low;
+  if (is_surely_ordered(range.high, range.low)) return range.low;
   return Index(Term{std::make_shared<Atom>(Atom{Kind::Variable, id, range, 0, 0})});
 }
 
-Index Index::axis(int id, int64_t extent) { return variable(id, {0, extent - 1}); }
+Index Index::axis(int id, Size extent) { return variable(id, {0, extent - 1}); }
 
 Range Index::range() const {
   Range sum{constant_, constant_};
   for (const Term& term : terms_) {
-    const Range scaled = multiply(term.atom->range, {term.factor, term.factor});
+    const Range scaled = scale(term.atom->range, term.factor);
     sum = {sum.low + scaled.low, sum.high + scaled.high};
   }
   return sum;
 }
 
 int64_t Index::divisor() const {
-  int64_t common = std::abs(constant_);
-  for (const Term& term : terms_) common = std::gcd(common, term.factor);
+  int64_t common = constant_.divisor();
+  for (const Term& term : terms_) common = std::gcd(common, term.factor.divisor());
   return common;
 }
 
@@ -196,8 +219,29 @@ bool Index::mentions(int variable) const {
   });
 }
 
-std::optional<int64_t> Index::stride(int variable) const {
-  int64_t found = 0;
+bool Index::is_plain() const {
+  return constant_.is_plain() && std::ranges::all_of(terms_, [](const Term& term) {
+           const Atom& atom = *term.atom;
+           return term.factor.is_plain() && atom.range.low.is_plain() &&
+                  atom.range.high.is_plain() && atom.left.is_plain() && atom.right.is_plain();
+         });
+}
+
+Index Index::hint() const {
+  if (is_plain()) return *this;
+  Index sum = constant_.hint();
+  for (const auto& [atom, factor] : terms_) {
+    const Index base =
+        atom->kind == Kind::Variable
+            ? variable(atom->variable, {atom->range.low.hint(), atom->range.high.hint()})
+            : combine(atom->kind, atom->left.hint(), atom->right.hint());
+    sum = sum + base * factor.hint();
+  }
+  return sum;
+}
+
+std::optional<Size> Index::stride(int variable) const {
+  Size found = 0;
   for (const Term& term : terms_) {
     const Atom& atom = *term.atom;
     if (atom.left.mentions(variable) || atom.right.mentions(variable)) return std::nullopt;
@@ -208,7 +252,8 @@ std::optional<int64_t> Index::stride(int variable) const {
 
 int64_t Index::evaluate(std::span<const int64_t> variables) const {
   int64_t sum = constant_;
-  for (const auto& [atom, factor] : terms_) {
+  for (const auto& [atom, size] : terms_) {
+    const int64_t factor = size;
     if (atom->kind == Kind::Variable) {
       sum += factor * variables[atom->variable];
       continue;
@@ -285,17 +330,17 @@ Index operator*(const Index& a, const Index& b) {
 
 Index operator/(const Index& a, const Index& b) {
   if (b.is_constant()) {
-    ensure(b.constant() > 0, "a divisor is positive");
+    ensure(b.constant().hint() > 0, "a divisor is positive");
     return b.constant() == 1 ? a : quotient(a, b.constant());
   }
   if (const int64_t step = b.divisor(); step > 1) return a / step / (b / step);
   if (a == 0) return 0;
-  return make_atom(Kind::Quotient, {0, std::max<int64_t>(a.range().high, 1)}, a, b);
+  return make_atom(Kind::Quotient, {0, std::max<Size>(a.range().high, 1)}, a, b);
 }
 
 Index operator%(const Index& a, const Index& b) {
   if (b.is_constant()) {
-    ensure(b.constant() > 0, "a divisor is positive");
+    ensure(b.constant().hint() > 0, "a divisor is positive");
     return remainder(a, b.constant());
   }
   if (const int64_t step = b.divisor(); step > 1) return a / step % (b / step) * step + a % step;
@@ -308,9 +353,10 @@ std::strong_ordering operator<=>(const Index& a, const Index& b) {
   for (size_t i = 0; i < a.terms_.size(); ++i) {
     const std::strong_ordering order = compare(*a.terms_[i].atom, *b.terms_[i].atom);
     if (std::is_neq(order)) return order;
-    if (a.terms_[i].factor != b.terms_[i].factor) return a.terms_[i].factor <=> b.terms_[i].factor;
+    const std::strong_ordering by_factor = compare(a.terms_[i].factor, b.terms_[i].factor);
+    if (std::is_neq(by_factor)) return by_factor;
   }
-  return a.constant_ <=> b.constant_;
+  return compare(a.constant_, b.constant_);
 }
 
 Index combine(Kind kind, const Index& left, const Index& right) {
@@ -335,7 +381,7 @@ Index flatten(const Coordinates& coordinates, const Shape& shape) {
 Coordinates unflatten(const Index& position, const Shape& shape) {
   Coordinates coordinates(shape.size());
   if (product(shape) == 0) return coordinates;
-  const Ints strides = strides_of(shape);
+  const Shape strides = strides_of(shape);
   bool outermost = true;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     if (shape[dim] == 1) continue;
@@ -352,13 +398,13 @@ std::string show(const Index& index) {
     return bare ? show(inner) : text("({})", show(inner));
   };
   std::string shown;
-  const auto add = [&](bool negative, const std::string& magnitude) {
+  const auto add = [&](bool negative, const std::string& amount) {
     if (shown.empty()) {
       shown = negative ? "-" : "";
     } else {
       shown += negative ? " - " : " + ";
     }
-    shown += magnitude;
+    shown += amount;
   };
   for (const auto& [atom, factor] : index.terms()) {
     constexpr std::array signs{"", "/", "%", "*"};
@@ -366,10 +412,10 @@ std::string show(const Index& index) {
                                  ? text("i{}", atom->variable)
                                  : operand(atom->left) + signs.at(static_cast<size_t>(atom->kind)) +
                                        operand(atom->right);
-    add(factor < 0, std::abs(factor) == 1 ? base : text("{}*{}", base, std::abs(factor)));
+    add(factor.hint() < 0, magnitude(factor) == 1 ? base : text("{}*{}", base, magnitude(factor)));
   }
   if (index.constant() != 0 || shown.empty()) {
-    add(index.constant() < 0, text("{}", std::abs(index.constant())));
+    add(index.constant().hint() < 0, text("{}", magnitude(index.constant())));
   }
   return shown;
 }

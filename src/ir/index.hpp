@@ -13,32 +13,39 @@ namespace anygpu {
 
 /// Both ends are included.
 struct Range {
-  int64_t low = 0;
-  int64_t high = 0;
-  auto operator<=>(const Range&) const = default;
+  Size low = 0;
+  Size high = 0;
+
+  /// By the formulas.
+  std::strong_ordering operator<=>(const Range& other) const {
+    const std::strong_ordering first = compare(low, other.low);
+    return std::is_eq(first) ? compare(high, other.high) : first;
+  }
+  bool operator==(const Range& other) const { return std::is_eq(*this <=> other); }
 };
 
 struct Atom;
 
 struct Term {
   std::shared_ptr<const Atom> atom;
-  int64_t factor = 1;
+  Size factor = 1;
 };
 
 /// An integer expression in normal form: a constant plus multiples of atoms, in the order of their
 /// last variable. Variables carry ranges, so most divisions and remainders fold away as the
-/// expression is built. A size that is known only at run time is a variable like any other, and
-/// one that is known to be a multiple of four is four times a variable.
+/// expression is built. Its numbers may be symbolic. In a kernel those are variables like any
+/// other, and one that is known to be a multiple of four is four times a variable.
 class Index {
  public:
   Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
+  Index(Size constant) : constant_(constant) {}         // NOLINT(google-explicit-constructor)
   explicit Index(Term term) : terms_{std::move(term)} {}
 
   static Index variable(int id, Range range);
   /// A variable that counts from 0 to `extent - 1`.
-  static Index axis(int id, int64_t extent);
+  static Index axis(int id, Size extent);
 
-  int64_t constant() const { return constant_; }
+  Size constant() const { return constant_; }
   const std::vector<Term>& terms() const { return terms_; }
   bool is_constant() const { return terms_.empty(); }
   Range range() const;
@@ -46,8 +53,12 @@ class Index {
   int64_t divisor() const;
   bool mentions(int variable) const;
   /// How much it grows with the variable; nothing if that is not a constant.
-  std::optional<int64_t> stride(int variable) const;
+  std::optional<Size> stride(int variable) const;
   int64_t evaluate(std::span<const int64_t> variables) const;
+  /// Whether none of its numbers is symbolic.
+  bool is_plain() const;
+  /// With the hint for each of them.
+  Index hint() const;
 
   /// `replace` is given each variable's atom.
   Index substitute(const std::function<Index(const Atom&)>& replace) const;
@@ -63,7 +74,7 @@ class Index {
   static auto fields(auto& self) { return std::tie(self.constant_, self.terms_); }
 
  private:
-  int64_t constant_ = 0;
+  Size constant_ = 0;
   std::vector<Term> terms_;
 };
 

@@ -7,13 +7,14 @@ namespace anygpu {
 
 Guard& Guard::non_negative(const Index& index) {
   const Range range = index.range();
-  if (range.low >= 0 || never()) return *this;
-  if (range.high < 0) {
+  if (is_surely_ordered(0, range.low) || never()) return *this;
+  if (is_surely_ordered(range.high, -1)) {
     bounds_ = {-1};
     return *this;
   }
   // Division by a positive number keeps the sign, and gives equal bounds one form.
-  const Index bound = index / (index - index.constant()).divisor();
+  const int64_t common = std::max<int64_t>((index - index.constant()).divisor(), 1);
+  const Index bound = sure_floor_div(index.constant(), common) ? index / common : index;
   const auto place = std::ranges::lower_bound(bounds_, bound, std::less<>());
   if (place == bounds_.end() || *place != bound) bounds_.insert(place, bound);
   return *this;

@@ -9,14 +9,14 @@ class Guard {
  public:
   Guard& non_negative(const Index& index);
   Guard& below(const Index& index, const Index& limit) { return non_negative(limit - 1 - index); }
-  Guard& within(const Index& index, int64_t extent) {
+  Guard& within(const Index& index, Size extent) {
     return non_negative(index).below(index, extent);
   }
   Guard& also(const Guard& other);
 
   const std::vector<Index>& bounds() const { return bounds_; }
   bool always() const { return bounds_.empty(); }
-  bool never() const { return !always() && bounds_.front().is_constant(); }
+  bool never() const { return !always() && bounds_.front() == -1; }
   bool holds(std::span<const int64_t> variables) const;
 
   /// The guard with `change` applied to each bound.

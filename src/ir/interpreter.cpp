@@ -220,7 +220,7 @@ class Meaning {
 
   Tensors operator()(const Reduce& op) const {
     const Shape& shape = in_[0].type.shape;
-    const Ints strides = strides_of(shape);
+    const Ints strides = as_ints(strides_of(shape));
     const Ints kept = other_dims(std::ssize(shape), op.dims);
     const Ints dims = other_dims(std::ssize(shape), kept);
     const Ints firsts = offsets_of(pick(shape, kept), pick(strides, kept));
@@ -255,7 +255,7 @@ class Meaning {
         summed, [&](int64_t label) { return in_[0].type.shape[position_of(op.lhs, label)]; });
     const auto offsets = [&](int operand, const Ints& labels, const Shape& shape) {
       const Ints& own = operand == 0 ? op.lhs : op.rhs;
-      const Ints strides = strides_of(in_[operand].type.shape);
+      const Ints strides = as_ints(strides_of(in_[operand].type.shape));
       return offsets_of(shape, mapped(labels, [&](int64_t label) {
                           return contains(own, label) ? strides[position_of(own, label)] : 0;
                         }));
@@ -288,8 +288,8 @@ class Meaning {
   Tensors operator()(const Convolution& op) const {
     const Shape input = pick(in_[0].type.shape, op.input_layout);
     const Shape filter = pick(in_[1].type.shape, op.filter_layout);
-    const Ints input_strides = pick(strides_of(in_[0].type.shape), op.input_layout);
-    const Ints filter_strides = pick(strides_of(in_[1].type.shape), op.filter_layout);
+    const Ints input_strides = pick(as_ints(strides_of(in_[0].type.shape)), op.input_layout);
+    const Ints filter_strides = pick(as_ints(strides_of(in_[1].type.shape)), op.filter_layout);
     const Shape taps = sublist(filter, 2);
     const int64_t per_group = filter[0] / (op.feature_groups * op.batch_groups);
     return with_factors(
@@ -385,8 +385,8 @@ class Meaning {
   /// The position in the first operand that the map gives a point, which gains the indices.
   std::optional<int64_t> follow(const IndexMap& map, int64_t position, Ints& point) const {
     for (size_t i = 0; i < map.dynamic.size(); ++i) {
-      point.push_back(
-          std::clamp(in_[2 + i].at(position).integer(), map.dynamic[i].low, map.dynamic[i].high));
+      point.push_back(std::clamp<int64_t>(in_[2 + i].at(position).integer(), map.dynamic[i].low,
+                                          map.dynamic[i].high));
     }
     if (!map.guard.holds(point)) return std::nullopt;
     const Shape& shape = in_[0].type.shape;

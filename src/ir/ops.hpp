@@ -82,14 +82,14 @@ struct Contraction {
 
 /// How a window slides along one dimension.
 struct Window {
-  int64_t size = 1;
+  Size size = 1;
   int64_t stride = 1;
-  int64_t pad_low = 0;
-  int64_t pad_high = 0;
+  Size pad_low = 0;
+  Size pad_high = 0;
   int64_t input_dilation = 1;
   int64_t dilation = 1;
 
-  int64_t positions(int64_t input_size) const;
+  Size positions(Size input_size) const;
   bool operator==(const Window&) const = default;
 };
 

@@ -47,7 +47,8 @@ std::string show(const Type& type) {
 
 void check_shape(const Shape& shape) {
   int64_t room = int64_t{1} << 56;
-  for (const int64_t size : shape) {
+  for (const Size extent : shape) {
+    const int64_t size = extent.hint();
     if (size < 0 || size > room) {
       fail(Fault::InvalidInput, "the shape [{}] is negative or too large", join(shape, ","));
     }
@@ -55,8 +56,8 @@ void check_shape(const Shape& shape) {
   }
 }
 
-Ints strides_of(const Shape& shape) {
-  Ints strides(shape.size(), 1);
+Shape strides_of(const Shape& shape) {
+  Shape strides(shape.size(), 1);
   for (size_t dim = shape.size(); dim-- > 1;) strides[dim - 1] = strides[dim] * shape[dim];
   return strides;
 }

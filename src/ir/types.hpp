@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/numbers.hpp"
+#include "ir/size.hpp"
 
 namespace anygpu {
 
@@ -32,16 +32,14 @@ DType integer_type(int64_t bytes, bool with_sign);
 /// 16-bit floats and narrower types are for storage: arithmetic on them is done in a wider one.
 DType arithmetic_type(DType dtype);
 
-using Shape = Ints;
-
 /// A dense, row-major tensor's type.
 struct Type {
   DType dtype = DType::F32;
   Shape shape;
 
   int64_t rank() const { return std::ssize(shape); }
-  int64_t elements() const { return product(shape); }
-  int64_t bytes() const { return elements() * bytes_of(dtype); }
+  Size elements() const { return product(shape); }
+  Size bytes() const { return elements() * bytes_of(dtype); }
   bool operator==(const Type&) const = default;
 };
 
@@ -57,6 +55,6 @@ std::string show(const Type& type);
 /// Refuses negative sizes, and shapes whose size in bytes would overflow.
 void check_shape(const Shape& shape);
 
-Ints strides_of(const Shape& shape);
+Shape strides_of(const Shape& shape);
 
 }  // namespace anygpu

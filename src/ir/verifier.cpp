@@ -225,9 +225,9 @@ void check_dims(const Ints& dims, int64_t rank) {
 
 void check_window(const Window& window) {
   constexpr int64_t limit = int64_t{1} << 31;
-  const auto [least, most] = std::minmax(
-      {window.stride, window.input_dilation, window.dilation, window.size == 0 ? 1 : window.size});
-  const auto [low, high] = std::minmax(window.pad_low, window.pad_high);
+  const auto [least, most] = std::minmax({window.stride, window.input_dilation, window.dilation,
+                                          window.size == 0 ? 1 : window.size.hint()});
+  const auto [low, high] = std::minmax({window.pad_low.hint(), window.pad_high.hint()});
   require(least > 0 && most < limit && low > -limit && high < limit,
           "a window's size, stride, padding or dilation is out of range");
 }

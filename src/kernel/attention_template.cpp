@@ -24,6 +24,9 @@ class AttentionTemplate {
         work_(work),
         first_(work.products[0]),
         tile_(first_.tile),
+        batches_(b_.size(first_.b)),
+        rows_(b_.size(first_.m)),
+        columns_(b_.size(first_.n)),
         item_(b_.item_id(tile_.items())),
         totals_(
             mapped(work.sums, [&](const auto& sum) { return make_inner_tile(b_, sum, item_); })) {
@@ -40,7 +43,7 @@ class AttentionTemplate {
       largest_.push_back(b_.variable(number(-INFINITY)));
       mass_.push_back(b_.variable(number(0)));
     }
-    const Range blocks{0, ceil_div(first_.n.constant(), kBlock)};
+    const Range blocks{0, ceil_div(columns_.range().high.hint(), kBlock)};
     const Regs span = emit_body(b_, work_.span, {{batch_, block}});
     // The bound is wider than it need be, so that even a single block has a loop and no branch.
     b_.loop(b_.as_index(span[0], blocks), b_.as_index(span[1], {0, blocks.high + 1}), 1, 1,
@@ -58,10 +61,10 @@ class AttentionTemplate {
 
   /// Returns the number of the group's block of rows.
   Index place_group() {
-    const Index blocks = ceil_div(first_.m, kBlock);
-    const Index group = b_.group_id(first_.b * blocks);
-    const Index turn = work_.goes_by_rows ? group / first_.b : group % blocks;
-    batch_ = b_.narrow(work_.goes_by_rows ? group % first_.b : group / blocks, first_.b);
+    const Index blocks = ceil_div(rows_, kBlock);
+    const Index group = b_.group_id(batches_ * blocks);
+    const Index turn = work_.goes_by_rows ? group / batches_ : group % blocks;
+    batch_ = b_.narrow(work_.goes_by_rows ? group % batches_ : group / blocks, batches_);
     Index block = b_.narrow(work_.op.starts_with_last_rows ? blocks - 1 - turn : turn, blocks);
     origin_ = block * kBlock;
     return block;
@@ -69,9 +72,9 @@ class AttentionTemplate {
 
   std::unique_ptr<InnerTile> multiply(const ProductWork& product, const Index& first_column) {
     std::unique_ptr<InnerTile> inner = make_inner_tile(b_, product, item_);
-    const Side rows{product.rows, ProductWork::M, product.row_fetch, product.m,
+    const Side rows{product.rows, ProductWork::M, product.row_fetch, rows_,
                     product.k,    kBlock,         origin_,           batch_};
-    const Side columns{product.columns, ProductWork::N, product.column_fetch, product.n,
+    const Side columns{product.columns, ProductWork::N, product.column_fetch, columns_,
                        product.k,       kBlock,         first_column,         batch_};
     const auto left = make_staging(b_, tile_, rows, item_, row_memory_);
     const auto right = make_staging(b_, tile_, columns, item_, column_memory_);
@@ -91,14 +94,15 @@ class AttentionTemplate {
     std::vector<Block> weights;
     for (size_t i = 0; i < totals_.size(); ++i) {
       const ProductWork& sum = work_.sums[i];
-      const Side side{sum.columns, ProductWork::N, sum.column_fetch, sum.n, sum.k, sum.tile.columns,
+      const Side side{sum.columns, ProductWork::N, sum.column_fetch,
+                      sum.n,       columns_,       sum.tile.columns,
                       0,           batch_,         block * kBlock};
       const auto vectors = make_staging(b_, sum.tile, side, item_, column_memory_);
       // The first vectors are on their way while the weights are made.
       vectors->fetch(0);
       if (i == 0) weights = weigh(products, block * kBlock);
       const Side own{sum.rows, ProductWork::M, {true, kLanes / tile_.terms_per_word()},
-                     sum.m,    sum.k,          kBlock};
+                     rows_,    columns_,       kBlock};
       const auto kept = make_staging(b_, tile_, own, item_, weight_memory_);
       hand_on(weights[i], *products[0], *kept);
       vectors->keep(0);
@@ -118,7 +122,7 @@ class AttentionTemplate {
         const Index n = first_column + products[0]->column_run(run) + Builder::lane_index(kLanes);
         const Site site{{batch_, m, n},
                         kLanes,
-                        Guard().below(m, first_.m).below(n, first_.n),
+                        Guard().below(m, rows_).below(n, columns_),
                         mapped(products, [&](const auto& one) { return one->sums(i, run); })};
         const Regs results = emit_body(b_, work_.weigh, site);
         for (size_t k = 0; k < made.size(); ++k)
@@ -218,7 +222,7 @@ class AttentionTemplate {
         emit_body(b_, sum.finish,
                   {{batch_, m, n},
                    sum.finish_lanes,
-                   Guard().below(m, sum.m).below(n, sum.n),
+                   Guard().below(m, rows_).below(n, sum.n),
                    {inner.sums(i, run)}});
       }
     }
@@ -236,7 +240,7 @@ class AttentionTemplate {
       emit_body(b_, work_.statistics,
                 {{batch_, m},
                  1,
-                 Guard().below(m, first_.m).below(totals_[0]->place_in_row(), 1),
+                 Guard().below(m, rows_).below(totals_[0]->place_in_row(), 1),
                  {b_.apply(Fn::Select, {was_nan, masses[i], largest}), masses[i]}});
     }
   }
@@ -245,6 +249,9 @@ class AttentionTemplate {
   const AttentionWork& work_;
   const ProductWork& first_;
   const Tile& tile_;
+  Index batches_;
+  Index rows_;
+  Index columns_;
   Index item_;
   std::vector<std::unique_ptr<InnerTile>> totals_;
   int row_memory_ = 0;

@@ -5,15 +5,15 @@
 namespace anygpu {
 
 Builder::Builder(const Kernel& kernel, std::function<int(Value)> slot_of)
-    : is_in_pieces_(kernel.pieces > 1),
+    : is_in_pieces_(kernel.may_be_cut),
       workarounds_(kernel.workarounds),
       slot_of_(std::move(slot_of)),
       index_type_(kernel.wide_indices ? DType::S64 : DType::S32),
       looks_at_half_bits_(workarounds_.converts_halves) {
   for (const RuntimeArgument& argument : kernel.arguments) {
-    const DType dtype = argument.is_size ? index_type_ : held_as(argument.value.dtype);
+    const DType dtype = argument.is_size ? index_type_ : held_as(argument.dtype);
     arguments_.push_back(append({Code::Argument, {dtype}, {}, std::ssize(arguments_)}));
-    argument_values_.push_back(argument.value.integer());
+    argument_values_.emplace_back(argument.bits);
     code_.arguments.push_back(dtype);
   }
   for (const Body* body : kernel.bodies()) {
@@ -43,7 +43,7 @@ Index Builder::item_id(int64_t items) {
 }
 
 Index Builder::group_id(const Index& groups) {
-  groups_ = groups.evaluate(argument_values_);
+  groups_ = groups.substitute(argument_values_).constant();
   return Index::axis(shared({Code::GroupId, {index_type_}, {}, is_in_pieces_ ? 1 : 0}),
                      groups.range().high);
 }
@@ -213,11 +213,12 @@ Reg Builder::emit(const Index& index) {
   };
   for (const auto& [atom, factor] : index.terms()) {
     const Reg base = emit(*atom);
-    add(std::abs(factor) == 1 ? base : apply(Fn::Mul, {base, number(std::abs(factor))}),
+    add(std::abs(factor.hint()) == 1 ? base
+                                     : apply(Fn::Mul, {base, number(std::abs(factor.hint()))}),
         factor < 0);
   }
   if (!sum) return number(index.constant());
-  if (index.constant() != 0) add(number(std::abs(index.constant())), index.constant() < 0);
+  if (index.constant() != 0) add(number(std::abs(index.constant().hint())), index.constant() < 0);
   return *sum;
 }
 
@@ -341,7 +342,7 @@ void Builder::loop(const Index& first, const Index& limit, int64_t step, int64_t
   block([&] { body(Index::axis(counter, limit.range().high)); });
 }
 
-void Builder::nest(const Shape& shape, int64_t unrolled,
+void Builder::nest(const Ints& shape, int64_t unrolled,
                    const std::function<void(const Index&)>& body) {
   const std::function<void(int64_t, const Index&)> enter = [&](int64_t dim, const Index& position) {
     if (dim == std::ssize(shape)) {

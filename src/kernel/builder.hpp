@@ -80,7 +80,7 @@ class Builder {
             const std::function<void(const Index&)>& body);
   /// Counts through a shape in nested loops and hands the body the row-major position. The last
   /// `unrolled` dimensions are written out.
-  void nest(const Shape& shape, int64_t unrolled, const std::function<void(const Index&)>& body);
+  void nest(const Ints& shape, int64_t unrolled, const std::function<void(const Index&)>& body);
   void when(const Guard& guard, const std::function<void()>& body);
   void when(Reg condition, const std::function<void()>& body);
   enum class Fence : uint8_t { Local, Global };
@@ -89,7 +89,7 @@ class Builder {
   KernelCode take_code() { return std::move(code_); }
   /// The slots of the global memories, in order.
   const std::vector<int>& slots() const { return slots_; }
-  int64_t groups() const { return groups_; }
+  Size groups() const { return groups_; }
 
  private:
   Reg append(Instruction instruction);
@@ -113,12 +113,12 @@ class Builder {
   std::vector<int> slots_;
   std::vector<int> written_slots_;
   Regs arguments_;
-  Ints argument_values_;
+  Coordinates argument_values_;
   std::map<int, int64_t> stores_;       ///< How many there have been so far, by memory.
   std::map<int, int64_t> first_phase_;  ///< By memory: the global barriers before its first use.
   int64_t phase_ = 0;
   int64_t loops_ = 0;
-  int64_t groups_ = 0;
+  Size groups_;
   bool looks_at_half_bits_ = false;
 };
 

@@ -17,11 +17,8 @@ NamedKernel name_kernel(std::string name, KernelCode code, Origin origin) {
 GeneratedKernel generate(const Kernel& kernel, const std::function<int(Value)>& slot_of) {
   Builder builder(kernel, slot_of);
   std::visit([&](const auto& work) { emit_kernel(builder, work); }, kernel.work);
-  GeneratedKernel generated{builder.take_code(), builder.groups(), builder.slots()};
-  const std::vector<DType>& dtypes = generated.code.arguments;
-  for (size_t i = 0; i < dtypes.size(); ++i)
-    generated.scalars.push_back({dtypes[i], kernel.arguments[i].value.bits});
-  return generated;
+  return {builder.take_code(), builder.groups(), builder.slots(),
+          mapped(kernel.arguments, std::mem_fn(&RuntimeArgument::bits))};
 }
 
 std::vector<KernelParameter> parameters_of(const KernelCode& code) {

@@ -18,9 +18,9 @@ NamedKernel name_kernel(std::string name, KernelCode code, Origin origin);
 
 struct GeneratedKernel {
   KernelCode code;
-  int64_t groups = 0;
+  Size groups;
   std::vector<int> buffers;  ///< The slot of each global memory.
-  std::vector<Scalar> scalars;
+  Shape scalars;             ///< The bits of each.
 };
 
 GeneratedKernel generate(const Kernel& kernel, const std::function<int(Value)>& slot_of);

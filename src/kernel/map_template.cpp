@@ -10,7 +10,7 @@ class Dealing {
   Dealing(const Builder& builder, const MapSection& section, int64_t items)
       : vectors_(builder.size(section.count) / section.lanes),
         items_(items),
-        width_(section.row_length / section.lanes),
+        width_(builder.size(section.row_length) / section.lanes),
         across_(std::min(items, 32 / section.lanes)) {}
 
   Index groups() const {
@@ -28,7 +28,7 @@ class Dealing {
     // other, so that both use whole lines of the cache.
     const int64_t down = items_ / across_;
     const int64_t run = std::min<int64_t>(down, 8);
-    const int64_t squares = ceil_div(width_, across_);
+    const Index squares = ceil_div(width_, across_);
     const Index row = group / squares * down + item / (run * across_) * run + item % run;
     const Index column = group % squares * across_ + item / run % across_;
     guard.below(row, rows()).below(column, width_);
@@ -42,7 +42,7 @@ class Dealing {
 
   Index vectors_;
   int64_t items_;
-  int64_t width_;
+  Index width_;
   int64_t across_;
 };
 

@@ -9,12 +9,13 @@ void emit_stage(Builder& builder, const RowWork& /*work*/, const ReduceWork& sta
 }
 
 void emit_stage(Builder& builder, const RowWork& work, const MapSection& stage) {
-  const Index group = builder.group_id(ceil_div(work.rows, work.rows_per_group));
+  const Index rows = builder.size(work.rows);
+  const Index group = builder.group_id(ceil_div(rows, work.rows_per_group));
   const Index item = builder.item_id(work.rows_per_group * work.items_per_row);
   const Index row = group * work.rows_per_group + item / work.items_per_row;
-  const int64_t vectors = stage.count.constant() / work.rows / stage.lanes;
-  builder.when(Guard().below(row, work.rows), [&] {
-    const Index first = builder.narrow(row, work.rows) * vectors;
+  const Index vectors = stage.count == work.rows ? 1 : builder.size(work.length) / stage.lanes;
+  builder.when(Guard().below(row, rows), [&] {
+    const Index first = builder.narrow(row, rows) * vectors;
     builder.loop(
         item % work.items_per_row, vectors, work.items_per_row, 4, [&](const Index& vector) {
           const Index position = (first + vector) * stage.lanes + Builder::lane_index(stage.lanes);

@@ -23,6 +23,16 @@ Regs times(Builder& builder, const Matrix& matrix, const Regs& column) {
   });
 }
 
+Guard exists(const Builder& builder, const TransformWork& work, const Index& tile,
+             const Index& at) {
+  return work.exists.transform([&](const Index& bound) {
+    return bound.substitute([&](const Atom& variable) {
+      if (variable.variable >= kFirstArgument) return builder.argument_index(variable);
+      return variable.variable == 0 ? tile : at;
+    });
+  });
+}
+
 /// One row of a tile, summed by its definition. Sums that are all NaN stay so and are left, which
 /// keeps a network that has diverged from being slow.
 Regs direct_sums(Builder& builder, const TransformWork& work, const Index& tile, const Index& row) {
@@ -32,7 +42,7 @@ Regs direct_sums(Builder& builder, const TransformWork& work, const Index& tile,
   const auto any_is_a_number = [&] {
     std::optional<Reg> any;
     for (int64_t column = 0; column < side; ++column) {
-      const Site site{{}, work.lanes, work.exists.substitute({tile, row * side + column})};
+      const Site site{{}, work.lanes, exists(builder, work, tile, row * side + column)};
       const Reg sum = emit_within(builder, site, builder.read(sums[column]), NAN);
       const Reg is_number = builder.apply(Fn::Eq, {sum, sum});
       any = any ? builder.apply(Fn::Or, {*any, is_number}) : is_number;
@@ -47,9 +57,9 @@ Regs direct_sums(Builder& builder, const TransformWork& work, const Index& tile,
                      builder.multiply_add(two[0], two[1], builder.read(sums[column])));
     }
   };
-  builder.loop(0, work.terms[0], 1, 1, [&](const Index& outer) {
+  builder.loop(0, builder.size(work.terms[0]), 1, 1, [&](const Index& outer) {
     builder.when(any_is_a_number(), [&] {
-      builder.loop(0, builder.hidden(work.terms[1]), 1, 1,
+      builder.loop(0, builder.hidden(1) * builder.size(work.terms[1]), 1, 1,
                    [&](const Index& inner) { add_term(outer, inner); });
     });
   });
@@ -84,7 +94,7 @@ Regs repaired(Builder& builder, const TransformWork& work, const Index& tile, co
 
 /// An item loads one tile, and multiplies it from both sides in registers.
 void emit_kernel(Builder& builder, const TransformWork& work) {
-  const int64_t vectors = work.tiles / work.lanes;
+  const Index vectors = builder.size(work.tiles) / work.lanes;
   const Index group = builder.group_id(ceil_div(vectors, work.items));
   const Index vector = group * work.items + builder.item_id(work.items);
   builder.when(Guard().below(vector, vectors), [&] {
@@ -102,7 +112,7 @@ void emit_kernel(Builder& builder, const TransformWork& work) {
     const auto finish = [&](int64_t column) {
       for (int64_t at = column; at < after * after; at += after) {
         emit_body(builder, work.finish,
-                  {{tile, at}, work.lanes, work.exists.substitute({tile, at}), {results[at]}});
+                  {{tile, at}, work.lanes, exists(builder, work, tile, at), {results[at]}});
       }
     };
     for (int64_t column = 0; column < after; ++column) {

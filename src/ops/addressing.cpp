@@ -65,13 +65,14 @@ void Addressing::run_along(int64_t dim, int64_t axis) {
 }
 
 void Addressing::look_up(int64_t dim, const Expr& index, Negatives negatives, const Check& check) {
-  const auto size = static_cast<double>(tensor_.at(dim));
+  const Size size = tensor_.at(dim);
   require(is_integer(index.dtype()), "an index must hold whole numbers");
   require(size > 0, "index is out of bounds for a dimension of size 0");
   if (size > INT32_MAX) fail(Fault::Unsupported, "cannot index a dimension of 2^31 or more");
   const Expr wide = bytes_of(index.dtype()) < 4 ? index.to(DType::S32) : index;
-  const Expr at = negatives == Negatives::FromEnd ? where(wide < 0, wide + size, wide) : wide;
-  if (check) check((at < 0) | (at >= size));
+  const Expr end = wide.with(iota(wide.graph(), {wide.dtype(), {}}, size));
+  const Expr at = negatives == Negatives::FromEnd ? where(wide < 0, wide + end, wide) : wide;
+  if (check) check((at < 0) | (at >= end));
   map_.dynamic.push_back({0, tensor_[dim] - 1});
   map_.coordinates[dim] =
       Index::variable(static_cast<int>(shape_.size() + indices_.size()), map_.dynamic.back());

@@ -74,6 +74,8 @@ Value constant(Graph& graph, Tensor tensor) {
 }
 
 Value iota(Graph& graph, const Type& type, const Index& value) {
+  if (value.is_constant() && value.is_plain() && is_integer(type.dtype))
+    return splat(graph, Scalar::of_integer(type.dtype, value.constant()), type.shape);
   const DType whole = value.range().high > INT32_MAX ? DType::S64 : DType::S32;
   return convert(graph, graph.add(Iota{value}, {}, {whole, type.shape}), type.dtype);
 }

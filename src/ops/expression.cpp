@@ -38,11 +38,11 @@ Expr Expr::transposed(const Ints& order) const { return with(transpose(*graph_, 
 
 Expr Expr::reversed(const Ints& dims) const { return with(reverse(*graph_, value_, dims)); }
 
-Expr Expr::sliced(int64_t dim, int64_t start, int64_t limit) const {
+Expr Expr::sliced(int64_t dim, Size start, Size limit) const {
   return with(slice_dim(*graph_, value_, dim, start, limit));
 }
 
-Expr Expr::padded(int64_t dim, int64_t low, int64_t high) const {
+Expr Expr::padded(int64_t dim, Size low, Size high) const {
   std::vector<Padding> paddings(shape().size());
   paddings.at(dim) = {low, high};
   return with(pad(*graph_, value_, paddings));
@@ -52,7 +52,7 @@ Expr Expr::taken(int64_t dim, const Expr& indices) const {
   Shape others = shape();
   others.at(dim) = 1;
   const Shape result = common_shape(others, indices.shape());
-  IndexMap map{axes_of(others), {}, {{0, std::max<int64_t>(size(dim) - 1, 0)}}};
+  IndexMap map{axes_of(others), {}, {{0, std::max<Size>(size(dim) - 1, 0)}}};
   map.coordinates[dim] = Index::variable(static_cast<int>(result.size()), map.dynamic[0]);
   return with(view(*graph_, value_, result, map, std::nullopt, {indices.spread(result).value()}));
 }

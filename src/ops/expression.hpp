@@ -18,8 +18,8 @@ class Expr {
   DType dtype() const { return graph_->dtype(value_); }
   Shape shape() const { return graph_->shape(value_); }
   int64_t rank() const { return std::ssize(shape()); }
-  int64_t elements() const { return graph_->elements(value_); }
-  int64_t size(int64_t dim) const { return shape().at(dim); }
+  Size elements() const { return graph_->elements(value_); }
+  Size size(int64_t dim) const { return shape().at(dim); }
 
   Expr to(DType dtype) const { return with(convert(*graph_, value_, dtype)); }
   Expr bits_as(DType dtype) const { return with(bitcast(*graph_, value_, dtype)); }
@@ -27,9 +27,9 @@ class Expr {
   Expr spread(const Shape& shape) const;
   Expr transposed(const Ints& order) const;
   Expr reversed(const Ints& dims) const;
-  Expr sliced(int64_t dim, int64_t start, int64_t limit) const;
+  Expr sliced(int64_t dim, Size start, Size limit) const;
   /// Negative sizes cut.
-  Expr padded(int64_t dim, int64_t low, int64_t high) const;
+  Expr padded(int64_t dim, Size low, Size high) const;
   /// The elements whose positions along the dimension are `indices` (s32), clamped.
   Expr taken(int64_t dim, const Expr& indices) const;
   /// Add, Mul, Max or Min over dimensions, which stay with size 1.

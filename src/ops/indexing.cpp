@@ -37,7 +37,7 @@ struct Placement {
   }
 
   void start_at(int64_t dim, Value index, Outside outside) {
-    const int64_t last = std::max<int64_t>(tensor[dim] - window[dim], 0);
+    const Size last = std::max<Size>(tensor[dim] - window[dim], 0);
     if (last >= INT32_MAX) fail(Fault::Unsupported, "cannot index a dimension of 2^31 or more");
     const Range range = outside == Outside::Clamp ? Range{0, last} : Range{-1, last + 1};
     const Index start = Index::variable(static_cast<int>(slices.size() + indices.size()), range);

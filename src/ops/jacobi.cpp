@@ -170,7 +170,7 @@ Exprs singular_vectors(const Expr& matrix, bool is_full) {
   const Exprs parts = decompose_tall(matrix, true);
   // Reflections give orthonormal columns for the values that are zero, and beyond, too.
   const Exprs qr = householder_qr(parts[1]);
-  const int64_t more = is_full ? matrix.size(1) - matrix.size(2) : 0;
+  const Size more = is_full ? matrix.size(1) - matrix.size(2) : Size(0);
   const Expr u = householder_product(qr[0].padded(2, 0, more), qr[1]);
   const Expr is_mirrored = (real_part(diagonal_of(qr[0])) < 0).padded(2, 0, more);
   return {parts[0], where(is_mirrored, -u, u), adjoint(parts[2])};

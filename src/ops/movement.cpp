@@ -19,8 +19,8 @@ Value reshape(Graph& graph, Value source, const Shape& shape) {
   const Shape from = graph.shape(source);
   if (from == shape) return source;
   check_shape(shape);
-  require(product(from) == product(shape), "cannot reshape [{}] to [{}]", join(from, ","),
-          join(shape, ","));
+  if (product(from) != product(shape))
+    fail(Fault::InvalidInput, "cannot reshape [{}] to [{}]", join(from, ","), join(shape, ","));
   return view(graph, source, shape, {unflatten(flatten(axes_of(shape), shape), from)});
 }
 
@@ -50,7 +50,7 @@ Value broadcast(Graph& graph, Value source, const Shape& shape, const Ints& dims
   return view(graph, source, shape, {coordinates});
 }
 
-Value slice(Graph& graph, Value source, const Ints& starts, const Ints& limits,
+Value slice(Graph& graph, Value source, const Shape& starts, const Shape& limits,
             const Ints& strides) {
   const Shape from = graph.shape(source);
   const size_t rank = from.size();
@@ -69,9 +69,9 @@ Value slice(Graph& graph, Value source, const Ints& starts, const Ints& limits,
   return view(graph, source, shape, {coordinates});
 }
 
-Value slice_dim(Graph& graph, Value source, int64_t dim, int64_t start, int64_t limit) {
-  Ints limits = graph.shape(source);
-  Ints starts(limits.size(), 0);
+Value slice_dim(Graph& graph, Value source, int64_t dim, Size start, Size limit) {
+  Shape limits = graph.shape(source);
+  Shape starts(limits.size(), 0);
   starts.at(dim) = start;
   limits.at(dim) = limit;
   return slice(graph, source, starts, limits, Ints(limits.size(), 1));
@@ -97,7 +97,7 @@ Value concatenate(Graph& graph, const Values& sources, int64_t dim) {
   const Ints others = other_dims(std::ssize(shape), {dim});
   require(shape.size() == tail_shape.size() && pick(shape, others) == pick(tail_shape, others),
           "cannot concatenate tensors that differ in other dimensions");
-  const int64_t border = shape[dim];
+  const Size border = shape[dim];
   shape[dim] += tail_shape[dim];
   IndexMap first{axes_of(shape)};
   IndexMap second = first;
@@ -107,7 +107,7 @@ Value concatenate(Graph& graph, const Values& sources, int64_t dim) {
   return view(graph, head, shape, first, view(graph, tail, shape, second));
 }
 
-Index spread_element(const Index& position, int64_t size, int64_t step, Guard& guard) {
+Index spread_element(const Index& position, Size size, int64_t step, Guard& guard) {
   guard.within(position, (size - 1) * step + 1).non_negative(-(position % step));
   return position / step;
 }
@@ -121,7 +121,8 @@ Value pad(Graph& graph, Value source, const std::vector<Padding>& paddings,
   for (int dim = 0; dim < std::ssize(from); ++dim) {
     const auto [low, high, interior] = paddings[dim];
     check_window({.pad_low = low, .pad_high = high, .input_dilation = interior + 1});
-    shape.push_back(low + from[dim] + std::max<int64_t>(from[dim] - 1, 0) * interior + high);
+    shape.push_back(low + from[dim] +
+                    (interior == 0 || from[dim] < 1 ? Size(0) : (from[dim] - 1) * interior) + high);
     map.coordinates.push_back(
         spread_element(Index::axis(dim, shape.back()) - low, from[dim], interior + 1, map.guard));
   }

@@ -16,15 +16,15 @@ Value reshape(Graph& graph, Value source, const Shape& shape);
 Value transpose(Graph& graph, Value source, const Ints& order);
 /// Dimension i of the source becomes dimension `dims[i]` of the result.
 Value broadcast(Graph& graph, Value source, const Shape& shape, const Ints& dims = {});
-Value slice(Graph& graph, Value source, const Ints& starts, const Ints& limits,
+Value slice(Graph& graph, Value source, const Shape& starts, const Shape& limits,
             const Ints& strides);
-Value slice_dim(Graph& graph, Value source, int64_t dim, int64_t start, int64_t limit);
+Value slice_dim(Graph& graph, Value source, int64_t dim, Size start, Size limit);
 Value reverse(Graph& graph, Value source, const Ints& dims);
 Value concatenate(Graph& graph, const Values& sources, int64_t dim);
 
 struct Padding {
-  int64_t low = 0;  ///< The edges may be negative.
-  int64_t high = 0;
+  Size low = 0;  ///< The edges may be negative.
+  Size high = 0;
   int64_t interior = 0;
 };
 Value pad(Graph& graph, Value source, const std::vector<Padding>& paddings,
@@ -32,7 +32,7 @@ Value pad(Graph& graph, Value source, const std::vector<Padding>& paddings,
 
 /// The element that stands at `position` once `size` elements are spread `step` apart. Adds to the
 /// guard that there is one.
-Index spread_element(const Index& position, int64_t size, int64_t step, Guard& guard);
+Index spread_element(const Index& position, Size size, int64_t step, Guard& guard);
 
 /// Whether the node is a view that keeps every element at its row-major position.
 bool is_reshape(const Graph& graph, const Node& node);

@@ -1,4 +1,3 @@
-#include <bit>
 #include <cmath>
 
 #include "ops/expression.hpp"
@@ -69,8 +68,9 @@ Graph factor_sums(Graph graph) {
     const Expr total(out, factored_sum(out, terms, dims, 1, 4));
     if (!is_product(out, total.value())) return Values{total.value()};
     // The factors may be what kept the sum in range. A mean of the terms always is, and takes over.
-    const auto count = static_cast<double>(
-        2 * std::bit_floor(static_cast<uint64_t>(product(pick(out.shape(terms), dims)))));
+    const Size length = product(pick(out.shape(terms), dims));
+    const auto count =
+        static_cast<double>(length.is_plain() ? 2 * power_below(length) : int64_t{1} << 32);
     const Expr mean(out, factored_sum(out, terms, dims, 1 / count, 4));
     return Values{where(magnitude(total) < INFINITY, total, mean * count).value()};
   });

@@ -16,12 +16,12 @@ bool is_worth_flattening(const Graph& graph, const Draft& branch, const DevicePr
     for (const Node& node : region.nodes()) {
       if (!node.is<Parameter, Constant, Splat, Iota, View, Elementwise>()) return false;
       if (const auto* op = node.as<Elementwise>())
-        operations += static_cast<double>(region.elements(node.results[0])) * cost(op->fn);
+        operations += static_cast<double>(region.elements(node.results[0]).hint()) * cost(op->fn);
     }
   }
   double bytes = 0;
   for (const Type& type : concat(graph.types(branch.operands), branch.types))
-    bytes += static_cast<double>(type.bytes());
+    bytes += static_cast<double>(type.bytes().hint());
   return std::max(operations / device.operations_per_second(), bytes / device.bytes_per_second) <
          (kLaunchesPerWait + static_cast<double>(branch.types.size())) * device.seconds_per_launch;
 }

@@ -1,3 +1,4 @@
+#include "ir/form.hpp"
 #include "ir/subgraph.hpp"
 #include "passes/passes.hpp"
 
@@ -19,10 +20,11 @@ Ints weights_behind(const Graph& graph, int fixed) {
   for (const Node& node : graph.nodes()) {
     int64_t most = 0;
     if (const auto* parameter = node.as<Parameter>())
-      most = parameter->number < fixed ? graph.bytes(node.results[0]) : -1;
+      most = parameter->number < fixed ? graph.bytes(node.results[0]).hint() : -1;
     for (const Value operand : node.operands)
       most = std::min(most, bytes[operand]) < 0 ? -1 : std::max(most, bytes[operand]);
     for (const Value result : node.results) {
+      if (!is_plain(graph.shape(result)) || !is_plain(node.op)) continue;
       const bool grows =
           most > 0 && !is_free(graph, node) && graph.bytes(result) / kMostGrowth > most;
       bytes[result] = grows || node.is_control() ? -1 : most;

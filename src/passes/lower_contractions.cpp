@@ -9,7 +9,7 @@ namespace {
 
 /// What lies in memory behind an operand.
 struct Storage {
-  int64_t elements = 0;
+  int64_t elements = 0;  ///< A hint.
   int64_t fastest_label = -1;
 };
 
@@ -24,7 +24,7 @@ Storage storage_behind(const Graph& graph, Value value, const Ints& labels) {
     }
     value = node->operands[0];
   }
-  Storage storage{graph.elements(value)};
+  Storage storage{graph.elements(value).hint()};
   const Index address = flatten(coordinates, graph.shape(value));
   for (int dim = 0; dim < std::ssize(labels); ++dim) {
     if (address.stride(dim) == 1) storage.fastest_label = labels[dim];
@@ -58,7 +58,7 @@ Value sum_of_products(Graph& graph, const MatrixForm& form, const Shape& result)
 
 std::optional<Value> with_packed_columns(Graph& graph, const MatrixForm& form, DType dtype) {
   const Storage storage = storage_behind(graph, form.columns, form.column_labels);
-  const bool is_unfolded = graph.elements(form.columns) > 2 * storage.elements;
+  const bool is_unfolded = graph.elements(form.columns).hint() > 2 * storage.elements;
   if (storage.fastest_label == form.n.labels.back() || is_unfolded) return std::nullopt;
   const Ints labels = concat(concat(form.b.labels, form.k.labels), form.n.labels);
   const Value moved = transpose(graph, form.columns, mapped(labels, [&](int64_t label) {
@@ -81,7 +81,8 @@ Graph lower_contractions(Graph graph, const DeviceProfile& device) {
     if (op == nullptr) return std::nullopt;
     const Type& type = draft.types[0];
     const MatrixForm form = matrix_form(out, *op, draft.operands);
-    if (std::min(form.m.size(), form.n.size()) <= 2 || form.k.size() == 1 ||
+    const auto is_thin = [](Size side) { return side.is_plain() && side <= 2; };
+    if (is_thin(form.m.size()) || is_thin(form.n.size()) || form.k.size() == 1 ||
         type.dtype != DType::F32) {
       return Values{sum_of_products(out, form, type.shape)};
     }

@@ -29,6 +29,10 @@ Graph widen_scatters(Graph graph);
 /// back. What a loop never changes is read from before it, and dropped if it never reads it either.
 Graph analyze_loops(Graph graph);
 
+/// The host waits for the condition of a loop whose trips are not known. Where a trip takes less
+/// time than that, several run between two looks, and those past the end change nothing.
+Graph batch_trips(Graph graph, const DeviceProfile& device);
+
 /// Takes products out of counted loops, where one large product can stand for one in each trip:
 /// those of a sequence that is known beforehand, and those that are only summed up. A recurrent
 /// layer is then left with the one product that depends on the trip before.

@@ -23,14 +23,15 @@ std::vector<bool> live_nodes(const Graph& graph) {
 uint64_t hash_of(const Draft& draft) {
   uint64_t hash = draft.op.index();
   for (const Value operand : draft.operands) hash = mix(hash, operand);
-  for (const Type& type : draft.types) hash = mix(hash, type.elements());
+  for (const Type& type : draft.types) hash = mix(hash, type.elements().hint());
   if (const auto* splat = draft.as<Splat>()) hash = mix(hash, splat->value.bits);
   if (const auto* op = draft.as<Elementwise>()) hash = mix(hash, static_cast<uint64_t>(op->fn));
   if (const auto* constant = draft.as<Constant>()) {
     hash = mix(hash, std::hash<std::string>()(constant->tensor->bytes.substr(0, 256)));
   }
   if (const auto* view = draft.as<View>()) {
-    for (const Index& coordinate : view->map.coordinates) hash = mix(hash, coordinate.constant());
+    for (const Index& coordinate : view->map.coordinates)
+      hash = mix(hash, coordinate.constant().hint());
   }
   return hash;
 }

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <map>
 
+#include "ir/form.hpp"
 #include "ir/interpreter.hpp"
 #include "ops/build.hpp"
 #include "ops/control.hpp"
@@ -16,12 +17,12 @@ using Replacement = std::optional<Values>;
 constexpr int64_t kLargestFolded = 64;
 constexpr int kMostRounds = 4;
 
-bool is_plain(const IndexMap& map) { return map.guard.always() && map.dynamic.empty(); }
+bool only_moves(const IndexMap& map) { return map.guard.always() && map.dynamic.empty(); }
 
 /// A copy of the map of the view that made the value, if that has no guard and no indices.
 std::optional<IndexMap> plain_map(const Graph& graph, Value value) {
   const auto* op = graph.producer(value).as<View>();
-  return op != nullptr && is_plain(op->map) ? std::optional(op->map) : std::nullopt;
+  return op != nullptr && only_moves(op->map) ? std::optional(op->map) : std::nullopt;
 }
 
 Value source_of(const Graph& graph, Value value) { return graph.producer(value).operands[0]; }
@@ -37,7 +38,7 @@ Replacement drop_empty(Graph& graph, const Draft& draft) {
   };
   if (draft.is<Splat>() || draft.is_control()) return std::nullopt;
   if (draft.types[0].elements() == 0) return zeros();
-  if (draft.operands.empty() || graph.elements(draft.operands[0]) > 0) return std::nullopt;
+  if (draft.operands.empty() || graph.elements(draft.operands[0]) != 0) return std::nullopt;
   if (!draft.is<Reduce>()) return draft.is<Convolution, Contraction>() ? zeros() : Replacement();
   return mapped(sublist(draft.operands, draft.types.size()),
                 [&](Value start) { return broadcast(graph, start, draft.types[0].shape); });
@@ -59,9 +60,11 @@ Replacement fold(Graph& graph, const Draft& draft) {
     const Type& type = draft.types[0];
     return Values{splat(graph, evaluate(elementwise->fn, type.dtype, scalars), type.shape)};
   }
-  if (!all_are([&](Value v) {
-        return graph.producer(v).is<Splat, Constant>() && graph.elements(v) <= kLargestFolded;
-      })) {
+  const auto is_small = [&](Value v) {
+    return graph.producer(v).is<Splat, Constant>() && graph.elements(v).is_plain() &&
+           graph.elements(v) <= kLargestFolded;
+  };
+  if (!all_are(is_small) || !is_plain(draft.op) || !is_plain(draft.types[0].shape)) {
     return std::nullopt;
   }
   const auto operands = mapped(draft.operands, [&](Value v) {
@@ -109,6 +112,10 @@ class Simplifier {
   Replacement operator()(Graph& graph, const Draft& draft) {
     if (auto empty = drop_empty(graph, draft)) return empty;
     if (auto folded = fold_constants_ ? fold(graph, draft) : std::nullopt) return folded;
+    if (const auto* op = draft.as<Iota>();
+        op != nullptr && op->value.is_constant() && op->value.is_plain())
+      return Values{splat(graph, Scalar::of_integer(draft.types[0].dtype, op->value.constant()),
+                          draft.types[0].shape)};
     if (draft.is<Reduce>()) return trivial_reduction(graph, draft);
     std::optional<Value> value;
     if (const auto* op = draft.as<View>()) value = on_view(graph, draft, op->map);
@@ -153,7 +160,8 @@ class Simplifier {
       return view(graph, source_of(graph, source), type.shape, both, draft.operands[1],
                   sublist(draft.operands, 2));
     }
-    if (!is_plain(map) || contains(shared_products_, graph.type(before_conversions(graph, source))))
+    if (!only_moves(map) ||
+        contains(shared_products_, graph.type(before_conversions(graph, source))))
       return std::nullopt;
     return transpose_product(graph, source, map, type);
   }
@@ -228,7 +236,7 @@ class Simplifier {
       shared = map;
       small = shape;
     }
-    if (!shared || product(small) >= type.elements()) return std::nullopt;
+    if (!shared || product(small).hint() >= type.elements().hint()) return std::nullopt;
     const Values sources = mapped(draft.operands, [&](Value operand) {
       const auto scalar = graph.splat_value(operand);
       return scalar ? splat(graph, *scalar, small) : source_of(graph, operand);

@@ -9,14 +9,26 @@
 namespace anygpu {
 namespace {
 
+struct Parts {
+  int64_t count;
+  Size length;
+};
+
+/// `length` is meant for the hint. Where the terms are symbolic, the parts grow with them.
+Parts parts_of(Size terms, int64_t length) {
+  const int64_t count = ceil_div(terms.hint(), length);
+  return {count, terms.is_plain() ? Size(length) : 32 * ceil_div(terms, 32 * count)};
+}
+
 /// Views `value` as [parts, its other dimensions..., length], or with the last two swapped. The
 /// dimensions `summed` are laid end to end and cut into the parts; the last is filled up.
-Value cut(Graph& graph, Value value, const Ints& summed, int64_t length, bool length_last,
+Value cut(Graph& graph, Value value, const Ints& summed, Parts parts, bool length_last,
           std::optional<Value> fill) {
   const Shape from = graph.shape(value);
   const Shape depth = pick(from, summed);
   const Ints others = other_dims(std::ssize(from), summed);
-  Shape shape = concat({ceil_div(product(depth), length)}, pick(from, others));
+  const Size length = parts.length;
+  Shape shape = concat({parts.count}, pick(from, others));
   shape.insert(length_last ? shape.end() : shape.begin() + 1, length);
   const Coordinates axes = axes_of(shape);
   const Index position = axes[0] * length + (length_last ? axes.back() : axes[1]);
@@ -35,12 +47,14 @@ std::optional<Values> split_reduction(Graph& graph, const Draft& draft, const Re
   const size_t count = draft.types.size();
   const Shape shape = graph.shape(draft.operands[0]);
   const int64_t length = reduction_part_length(shape, op, device);
-  if (length == product(pick(shape, op.dims))) return std::nullopt;
+  const Size terms = product(pick(shape, op.dims));
+  if (length >= terms.hint()) return std::nullopt;
   const bool along_rows = reduces_rows(shape, op.dims);
   const Values starts = sublist(draft.operands, count);
   Values cuts;
   for (size_t i = 0; i < count; ++i) {
-    cuts.push_back(cut(graph, draft.operands[i], op.dims, length, along_rows, starts[i]));
+    cuts.push_back(
+        cut(graph, draft.operands[i], op.dims, parts_of(terms, length), along_rows, starts[i]));
   }
   const Reduce first{{along_rows ? draft.types[0].rank() + 1 : 1}};
   const Values parts = reduce(graph, cuts, starts, first, draft.regions[0]);
@@ -53,17 +67,18 @@ std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const 
   const ProductSize size = size_of(graph, form);
   const int64_t length = choose(size, Splitting::Allowed).part_length;
   if (length >= size.k) return std::nullopt;
+  const Parts cuts = parts_of(form.k.size(), length);
   const int64_t parts = std::ranges::max(concat(op.lhs, op.rhs)) + 1;
   const auto cut_operand = [&](Value operand, Ints& labels) {
     const Ints summed =
         mapped(form.k.labels, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
     const Ints others = pick(labels, other_dims(std::ssize(labels), summed));
     labels = concat(concat({parts}, others), {parts + 1});
-    return cut(graph, operand, summed, length, true, std::nullopt);
+    return cut(graph, operand, summed, cuts, true, std::nullopt);
   };
   Contraction partial{op.lhs, op.rhs, concat({parts}, op.result), op.precision};
-  const Index term = Index::axis(static_cast<int>(parts), ceil_div(size.k, length)) * length +
-                     Index::axis(static_cast<int>(parts + 1), length);
+  const Index term = Index::axis(static_cast<int>(parts), cuts.count) * cuts.length +
+                     Index::axis(static_cast<int>(parts + 1), cuts.length);
   const Shape shape = draft.types[0].shape;
   const Coordinates results = mapped(sequence(std::ssize(shape)), [&](int64_t dim) {
     return Index::axis(static_cast<int>(op.result[dim]), shape[dim]);
@@ -81,13 +96,14 @@ std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scat
                                     const DeviceProfile& device) {
   const Type& type = draft.types[0];
   const Shape from = graph.shape(draft.operands[1]);
-  const int64_t rounds = product(pick(from, op.serial_dims));
+  const int64_t rounds = product(pick(from, op.serial_dims)).hint();
   if (device.is_cpu || rounds < 1024 || is_half(type.dtype) ||
       !only_applies(draft.regions[0], Fn::Add))
     return std::nullopt;
-  const int64_t dim = std::ranges::max(op.serial_dims, {}, [&](int64_t d) { return from[d]; });
-  const int64_t parts =
-      power_below(std::max<int64_t>(std::min(from[dim] / 16, product(from) / type.elements()), 1));
+  const int64_t dim =
+      std::ranges::max(op.serial_dims, {}, [&](int64_t d) { return from[d].hint(); });
+  const int64_t parts = power_below(std::max<int64_t>(
+      std::min(from[dim].hint() / 16, product(from).hint() / type.elements().hint()), 1));
   if (parts < 8) return std::nullopt;
 
   Shape shape = concat({parts}, from);

@@ -53,6 +53,7 @@ Allocator::Owned Allocator::obtain(int64_t size) {
   } catch (const Error& error) {
     if (error.fault() != Fault::OutOfMemory) throw;
     shrink_cache_to(0);
+    make_room_();
     context_.finish();
     return context_.allocate(size);
   }

@@ -14,8 +14,11 @@ class Allocator {
   /// Goes back to the allocator with its last owner.
   using Block = std::shared_ptr<const backend::Memory>;
 
-  Allocator(backend::Context& context, const DeviceProfile& device)
-      : context_(context), device_(device) {}
+  /// `make_room` is called when the driver refuses memory.
+  Allocator(
+      backend::Context& context, const DeviceProfile& device,
+      std::function<void()> make_room = [] {})
+      : context_(context), device_(device), make_room_(std::move(make_room)) {}
 
   /// Sizes that keep changing would hardly ever find a spare block that fits exactly.
   enum class Fit : uint8_t { Exact, Loose };
@@ -42,6 +45,7 @@ class Allocator {
 
   backend::Context& context_;
   const DeviceProfile& device_;
+  std::function<void()> make_room_;
   mutable std::mutex mutex_;
   std::multimap<int64_t, Spare> spares_;
   int64_t spare_bytes_ = 0;

@@ -79,7 +79,7 @@ class Device {
 
   backend::DeviceInfo info_;
   std::unique_ptr<backend::Context> context_;
-  Allocator allocator_{*context_, info_.profile};
+  Allocator allocator_{*context_, info_.profile, [this] { library_.dismiss_workers(); }};
   KernelLibrary library_;
   PlanStore plans_;
   Uploader uploader_{*context_};

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "ir/symbols.hpp"
 #include "runtime/stats.hpp"
 
 namespace anygpu {
@@ -12,9 +13,10 @@ bool leans_on_float64(const Graph& graph) {
   constexpr int64_t few = 1024;
   return std::ranges::any_of(sequence(graph.value_count()), [&](int64_t number) {
     const auto value = static_cast<Value>(number);
+    const int64_t elements = graph.elements(value).hint();
     return graph.dtype(value) == DType::F64 &&
-           (graph.elements(value) > few || contains(graph.results, value) ||
-            (graph.elements(value) > 1 && graph.producer(value).is<Parameter>()));
+           (elements > few || contains(graph.results, value) ||
+            (elements > 1 && graph.producer(value).is<Parameter>()));
   });
 }
 
@@ -50,6 +52,7 @@ Executable::Executable(Device& device, const Program& program, Strategy strategy
   backend::refuse_forked_child();
   if (!profile) profile = device.trusted_profile();
   const bool is_work = purpose == Purpose::Work;
+  std::atomic<int64_t>& built = is_work ? stats().kernels_built : stats().tuning_kernels_built;
   // The profile loses something each time round, so a tile that was asked for may no longer do.
   for (;; strategy.choose_tile = nullptr) {
     Plan plan = is_work || purpose == Purpose::Tuned
@@ -57,18 +60,25 @@ Executable::Executable(Device& device, const Program& program, Strategy strategy
                     : compile(program, *profile, strategy);
     if (!program.is_quiet && (debugging("kernels") || debugging("plan")))
       show_if_asked(program.name, plan, *device.info().backend);
-    if (purpose != Purpose::SelfTest && !device.approves(plan.variants, *profile)) {
+    const auto build_meanwhile = [&] { device.library().get(plan.kernels, built); };
+    if (purpose != Purpose::SelfTest &&
+        !device.approves(plan.variants, *profile, build_meanwhile)) {
       profile = device.trusted_profile();
       continue;
     }
-    loaded_ =
-        load_plan(device, program.name, program.graph.types(program.graph.results), std::move(plan),
-                  is_work ? stats().kernels_built : stats().tuning_kernels_built);
+    loaded_ = load_plan(device, program.name, program.graph.types(program.graph.results),
+                        std::move(plan), built);
     const int64_t allowed = allowed_group_size(loaded_, profile->max_group_size);
     if (std::exchange(profile->max_group_size, allowed) == allowed) break;
   }
   if (purpose != Purpose::SelfTest && !profile->has_float64)
     tell_of_emulation(program.graph, *profile);
+}
+
+Executable::Executable(const Executable& symbolic, const Binding& binding)
+    : device_(symbolic.device_), loaded_(symbolic.loaded_) {
+  for (Type& type : loaded_.result_types) type.shape = binding(std::move(type.shape));
+  loaded_.plan = bound(std::move(loaded_.plan), binding, device_.profile());
 }
 
 }  // namespace anygpu

@@ -7,7 +7,7 @@ namespace anygpu {
 
 enum class Purpose : uint8_t {
   Work,
-  Tuned,      ///< Its kernels are counted as the tuner's.
+  Tuned,      ///< It replaces one that works. Its kernels are counted as the tuner's.
   Measuring,  ///< Likewise, and its plan is not stored.
   SelfTest,   ///< Likewise, and its kernels are not tested first.
 };
@@ -18,6 +18,9 @@ class Executable {
   /// For the device's trusted profile, unless another is given.
   Executable(Device& device, const Program& program, Strategy strategy = {},
              Purpose purpose = Purpose::Work, std::optional<DeviceProfile> profile = std::nullopt);
+
+  /// That of a symbolic program, at those sizes. It shares the kernels and the constants.
+  Executable(const Executable& symbolic, const Binding& binding);
 
   const LoadedPlan& loaded() const { return loaded_; }
   const Plan& plan() const { return loaded_.plan; }

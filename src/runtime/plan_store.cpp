@@ -3,6 +3,7 @@
 #include "base/archive.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
+#include "ir/symbols.hpp"
 #include "runtime/stats.hpp"
 
 namespace anygpu {
@@ -13,6 +14,12 @@ using Tensors = std::vector<TensorPtr>;
 
 /// Folding makes no larger constant. Any other that is not the program's own is a copy of one.
 constexpr int64_t kMostStoredElements = 64;
+
+constexpr auto kWriteSize = [](auto& writer, const std::same_as<Size> auto& size) -> void {
+  writer(size.is_plain());
+  if (size.is_plain()) return writer(size.hint());
+  writer(polynomial_of(size));
+};
 
 struct Identity {
   std::string digest;
@@ -26,8 +33,10 @@ Identity identify(const Program& program) {
     writer(tensor->type);
     writer(digest(tensor->bytes));
   };
-  archive::Writer<decltype(by_digest)> writer{by_digest};
+  const Overloaded special{by_digest, kWriteSize};
+  archive::Writer<decltype(special)> writer{special};
   writer(program);
+  if (program.symbols != nullptr) writer(program.symbols->save(0));
   return {digest(writer.bytes), constants};
 }
 
@@ -50,7 +59,8 @@ std::string tuning_digest(const Plan& plan, const Strategy& strategy) {
 }
 
 /// Nothing if it would hold a large constant.
-std::optional<std::string> to_bytes(const Plan& plan, const Tensors& constants) {
+std::optional<std::string> to_bytes(const Plan& plan, const std::string& new_symbols,
+                                    const Tensors& constants) {
   bool holds_data = false;
   const auto by_position = [&](auto& writer, const TensorPtr& tensor) -> void {
     const auto own = std::ranges::find_if(constants, [&](const TensorPtr& one) {
@@ -62,12 +72,15 @@ std::optional<std::string> to_bytes(const Plan& plan, const Tensors& constants) 
     holds_data |= tensor->type.elements() > kMostStoredElements;
     if (!holds_data) writer(tensor->bytes);
   };
-  archive::Writer<decltype(by_position)> writer{by_position};
+  const Overloaded special{by_position, kWriteSize};
+  archive::Writer<decltype(special)> writer{special};
+  writer(new_symbols);
   writer(plan);
   return holds_data ? std::nullopt : std::optional(std::move(writer.bytes));
 }
 
-std::optional<Plan> from_bytes(std::string_view bytes, const Tensors& constants) try {
+std::optional<Plan> from_bytes(std::string_view bytes, Symbols* symbols,
+                               const Tensors& constants) try {
   const auto by_position = [&](auto& reader, TensorPtr& tensor) -> void {
     const auto type = reader.template read<Type>();
     const auto position = reader.template read<size_t>();
@@ -79,7 +92,15 @@ std::optional<Plan> from_bytes(std::string_view bytes, const Tensors& constants)
           Tensor{type, is_own ? constants[position]->bytes : reader.template read<std::string>()});
     }
   };
-  return archive::Reader<decltype(by_position)>{by_position, bytes}.template read<Plan>();
+  const auto read_size = [&](auto& reader, std::same_as<Size> auto& size) -> void {
+    size = reader.template read<bool>() ? Size(reader.template read<int64_t>())
+                                        : symbols->size_of(reader.template read<Polynomial>());
+  };
+  const Overloaded special{by_position, read_size};
+  archive::Reader<decltype(special)> reader{special, bytes};
+  const auto new_symbols = reader.template read<std::string>();
+  if (symbols != nullptr) symbols->restore(new_symbols);
+  return reader.template read<Plan>();
 } catch (const Error&) {
   return std::nullopt;
 }
@@ -100,15 +121,19 @@ Plan PlanStore::plan_for(const Program& program, const DeviceProfile& device,
   // An entry starts with its key, so one that was made for something else is a miss.
   const auto entry = strategy.choose_tile || debugging("graph") ? std::nullopt : files_.get(key);
   if (entry && entry->starts_with(key)) {
-    auto plan = from_bytes(std::string_view(*entry).substr(key.size()), identity.constants);
+    auto plan = from_bytes(std::string_view(*entry).substr(key.size()), program.symbols,
+                           identity.constants);
     if (plan && entry->ends_with(tuning_digest(*plan, strategy))) {
       ++stats().programs_loaded;
       return std::move(*plan);
     }
   }
   ++stats().programs_compiled;
+  const size_t given = program.symbols != nullptr ? program.symbols->count() : 0;
   Plan plan = compile(program, device, strategy);
-  if (const auto bytes = strategy.choose_tile ? std::nullopt : to_bytes(plan, identity.constants))
+  const std::string new_symbols = program.symbols != nullptr ? program.symbols->save(given) : "";
+  if (const auto bytes =
+          strategy.choose_tile ? std::nullopt : to_bytes(plan, new_symbols, identity.constants))
     files_.put(key, key + *bytes + tuning_digest(plan, strategy));
   return plan;
 }

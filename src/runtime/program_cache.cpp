@@ -1,33 +1,67 @@
 #include "runtime/program_cache.hpp"
 
+#include "base/archive.hpp"
+#include "base/hash.hpp"
 #include "base/log.hpp"
 #include "runtime/stats.hpp"
 
 namespace anygpu {
 namespace {
 
-constexpr size_t kMostFamilies = 4096;
+constexpr size_t kMostOrigins = 4096;
+/// Of one form. Another is quick to make.
+constexpr size_t kMostInstances = 128;
 
 int64_t next_use() {
   static std::atomic<int64_t> uses = 0;
   return ++uses;
 }
 
-/// On the host, in the driver and on the device together.
-int64_t estimate_bytes(const Program& program, const LoadedPlan& loaded) {
-  constexpr int64_t per_node = 512;
+/// On the host, in the driver and on the device together. An instance has only its plan to itself.
+int64_t estimate_bytes(const Form& form, const LoadedPlan& loaded, bool is_instance) {
+  constexpr int64_t per_number = 64;
+  constexpr int64_t per_slot = 512;
   constexpr int64_t per_kernel = int64_t{16} << 10;
-  int64_t bytes = per_node * (program.graph.value_count() + std::ssize(loaded.plan.slots)) +
-                  per_kernel * (std::ssize(loaded.kernels) + 1);
+  int64_t bytes = per_slot * (std::ssize(loaded.plan.slots) + 2);
+  if (is_instance) return bytes;
+  bytes += per_number * std::ssize(form.numbers) + per_kernel * (std::ssize(loaded.kernels) + 1);
   for (const Buffer& constant : loaded.constants) bytes += 2 * constant.type.bytes();
   return bytes;
+}
+
+Form form_of(const Program& program) {
+  Form form = anygpu::form_of(program.graph);
+  form.digest =
+      digest(archived(form.digest, program.name, program.aliases, program.fixed, program.scalars));
+  return form;
+}
+
+ProgramWriter writer_of(const Program& program) {
+  return [&](std::span<const Size> numbers) {
+    Program written = program;
+    if (!std::ranges::all_of(numbers, &Size::is_plain))
+      written.graph = with_numbers(program.graph, numbers);
+    return written;
+  };
 }
 
 }  // namespace
 
 CachedProgram::CachedProgram(Device& device, Program program, bool is_dynamic)
-    : device_(device), program_(std::move(program)), is_dynamic_(is_dynamic) {
+    : device_(device), is_dynamic_(is_dynamic), program_(std::move(program)) {
   start();
+}
+
+CachedProgram::CachedProgram(Device& device, Instance instance)
+    : device_(device),
+      is_dynamic_(true),
+      instance_(std::move(instance)),
+      executable_(std::make_shared<Executable>(instance_->symbolic->executable.value(),
+                                               instance_->binding)) {}
+
+const Program& CachedProgram::program() {
+  if (instance_) program_ = std::exchange(instance_, std::nullopt)->program();
+  return program_;
 }
 
 Strategy CachedProgram::strategy() const {
@@ -38,13 +72,16 @@ Strategy CachedProgram::strategy() const {
 }
 
 void CachedProgram::start() {
-  Tuner& tuner = device_.tuner();
   {
-    const SlowNotice notice(text("compiling {} for {}; later runs use the cache", program_.name,
+    const SlowNotice notice(text("compiling {} for {}; later runs use the cache", program().name,
                                  device_.profile().name));
     executable_ = std::make_shared<Executable>(device_, program_, strategy());
   }
-  if (is_dynamic_) return;
+  if (!is_dynamic_) plan_tuning();
+}
+
+void CachedProgram::plan_tuning() {
+  Tuner& tuner = device_.tuner();
   untuned_ = tuner.worth_tuning(executable_->plan().products);
   seconds_per_run_ = untuned_.empty() ? 0 : tuner.estimate(executable_->plan().products);
   if (tuner.mode() == Tuning::Now && !untuned_.empty()) {
@@ -74,7 +111,7 @@ bool CachedProgram::use_less_memory(const Executable& tried) {
   if (!is_short_of_memory_ && may_use_less_memory_) {
     const Strategy thrifty = strategy().for_less_memory();
     may_use_less_memory_ =
-        device_.plans().plan_for(program_, device_.trusted_profile(), thrifty).temporary_bytes() <
+        device_.plans().plan_for(program(), device_.trusted_profile(), thrifty).temporary_bytes() <
         too_much;
     if (!may_use_less_memory_) return false;
     say(text("{} is short of memory, and changes to slower algorithms that need less",
@@ -90,9 +127,32 @@ std::shared_ptr<const Executable> CachedProgram::executable() const {
   return executable_;
 }
 
-void CachedProgram::count_use(int64_t round) {
+void CachedProgram::count_use(std::optional<int64_t> round) {
+  if (!round) round = family_->next_round();
   const std::scoped_lock lock(mutex_);
-  if (heat_.is_hot_after_use(round) && is_dynamic_.exchange(false)) start();
+  if (!is_dynamic_ || is_short_of_memory_) return;
+  if (!specialized_ && heat_.is_hot_after_use(*round)) specialize();
+  if (specialized_ && specialized_->is_ready && specialized_->executable) {
+    executable_ = std::exchange(specialized_, nullptr)->executable;
+    is_dynamic_ = false;
+    plan_tuning();
+  }
+}
+
+void CachedProgram::specialize() {
+  const Tuning mode = device_.tuner().mode();
+  // Where the bits must be the same on every run, the change must not depend on timing.
+  if (mode == Tuning::Off || mode == Tuning::Now) {
+    is_dynamic_ = false;
+    start();
+    return;
+  }
+  Strategy chosen = requested_strategy();
+  chosen.tuned = device_.tuner().tiles();
+  specialized_ =
+      device_.programs().background().start([&device = device_, plain = program(), chosen] {
+        return std::make_shared<Executable>(device, plain, chosen, Purpose::Tuned);
+      });
 }
 
 Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions options,
@@ -116,38 +176,73 @@ Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions op
   return run(arguments, options, prepare);
 }
 
-bool ProgramCache::is_dynamic(uint64_t family) {
+bool ProgramCache::has_many_forms(uint64_t origin) {
   const std::scoped_lock lock(mutex_);
-  if (shapes_.size() > kMostFamilies) shapes_.clear();
-  return ++shapes_[family] > kShapesToSpecialize;
+  if (forms_.size() > kMostOrigins) forms_.clear();
+  return ++forms_[origin] > kFormsToSpecialize;
 }
 
-std::shared_ptr<CachedProgram> ProgramCache::get(Program program, bool is_dynamic) {
-  return find_or_make(std::move(program), is_dynamic, true);
+std::shared_ptr<CachedProgram> ProgramCache::find(const Form& form) {
+  return obtain(form, nullptr, nullptr, true);
 }
 
-std::shared_ptr<CachedProgram> ProgramCache::lend(Program program) {
-  return find_or_make(std::move(program), false, false);
+std::shared_ptr<CachedProgram> ProgramCache::get(const Form& form, const ProgramWriter& write,
+                                                 const Question& is_one_of_many) {
+  return obtain(form, write, is_one_of_many, true);
 }
 
-std::shared_ptr<CachedProgram> ProgramCache::find_or_make(Program program, bool is_dynamic,
-                                                          bool keeps) {
+std::shared_ptr<CachedProgram> ProgramCache::get(const Program& program,
+                                                 const Question& is_one_of_many) {
+  return obtain(form_of(program), writer_of(program), is_one_of_many, true);
+}
+
+std::shared_ptr<CachedProgram> ProgramCache::lend(const Program& program) {
+  return obtain(form_of(program), writer_of(program), nullptr, false);
+}
+
+std::shared_ptr<CachedProgram> ProgramCache::obtain(const Form& form, const ProgramWriter& write,
+                                                    const Question& is_one_of_many, bool keeps) {
   backend::refuse_forked_child();
-  const std::string key = digest(program) + (is_dynamic ? "+" : "");
+  const std::string key = form.digest + digest({reinterpret_cast<const char*>(form.numbers.data()),
+                                                form.numbers.size() * sizeof(int64_t)});
   std::unique_lock lock(mutex_);
   std::shared_ptr<CachedProgram> found = entries_[key].program.lock();
+  std::weak_ptr<ShapeFamily>& known = families_[form.digest].shapes;
+  std::shared_ptr<ShapeFamily> family = known.lock();
+  if (!family) known = family = std::make_shared<ShapeFamily>(device_);
   lock.unlock();
-  if (!found) found = std::make_shared<CachedProgram>(device_, std::move(program), is_dynamic);
-  const int64_t bytes = estimate_bytes(found->program_, found->executable()->loaded());
-  found->last_use_ = next_use();
+
+  std::optional<Instance> instance = found ? std::nullopt : family->find(form.numbers);
+  if (!found && !instance && write) instance = family->learn(form, write);
+  if (!found && (instance || write)) {
+    found = instance ? std::make_shared<CachedProgram>(device_, *instance)
+                     : std::make_shared<CachedProgram>(device_, write(as_shape(form.numbers)),
+                                                       is_one_of_many && is_one_of_many());
+    found->family_ = family;
+  }
+  const int64_t bytes =
+      found ? estimate_bytes(form, found->executable()->loaded(), instance.has_value()) : 0;
   lock.lock();
-  Entry& entry = entries_[key];
-  if (!entry.kept) {
+  if (found) found->last_use_ = next_use();
+  if (Entry& entry = entries_[key]; found && !entry.kept) {
     entry = {found, keeps ? found : nullptr, keeps ? bytes : 0};
     bytes_ += entry.bytes;
   }
+  if (instance && keeps) {
+    std::deque<std::string>& instances = families_[form.digest].instances;
+    instances.push_back(key);
+    for (; instances.size() > kMostInstances; instances.pop_front()) {
+      if (Entry& oldest = entries_[instances[0]]; oldest.kept && oldest.kept->is_dynamic())
+        let_go(oldest);
+    }
+  }
   evict();
   return found;
+}
+
+void ProgramCache::let_go(Entry& entry) {
+  bytes_ -= std::exchange(entry.bytes, 0);
+  entry.kept = nullptr;
 }
 
 void ProgramCache::evict() {
@@ -161,11 +256,11 @@ void ProgramCache::evict() {
     // Down to less than the limit, so that the next programs need no such search.
     for (const auto& [use, entry] : kept) {
       if (bytes_ <= limit_bytes_ / 8 * 7) break;
-      bytes_ -= std::exchange(entry->bytes, 0);
-      entry->kept = nullptr;
+      let_go(*entry);
     }
   }
   erase_expired(entries_, next_cleanup_);
+  erase_expired(families_, next_family_cleanup_);
 }
 
 int64_t ProgramCache::bytes() const {

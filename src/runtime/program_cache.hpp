@@ -1,7 +1,8 @@
 #pragma once
 
-#include "runtime/executable.hpp"
+#include "runtime/background.hpp"
 #include "runtime/heat.hpp"
+#include "runtime/shape_family.hpp"
 
 namespace anygpu {
 
@@ -20,14 +21,16 @@ using Preparer = std::function<std::vector<Argument>(const std::shared_ptr<const
 /// or when it is dynamic, one of many shapes, and has turned out hot.
 class CachedProgram {
  public:
+  /// A dynamic one gets kernels that take all their numbers as arguments.
   CachedProgram(Device& device, Program program, bool is_dynamic);
+  CachedProgram(Device& device, Instance instance);
 
   /// The one that the next run takes.
   std::shared_ptr<const Executable> executable() const;
 
   bool is_dynamic() const { return is_dynamic_; }
-  /// Comes before a run of one that is. See Heat.
-  void count_use(int64_t round);
+  /// See Heat. Without a round, each use of a program of its form is one.
+  void count_use(std::optional<int64_t> round = std::nullopt);
 
   /// See run_plan(). Any thread may call it.
   Outcome run(const std::vector<Argument>& arguments, RunOptions options = {},
@@ -36,45 +39,60 @@ class CachedProgram {
  private:
   friend class ProgramCache;
 
+  const Program& program();
   Strategy strategy() const;
   void start();
+  void plan_tuning();
+  void specialize();
   void tune_one();
   /// Changes to an executable with fewer temporaries than `tried`, if there is one.
   bool use_less_memory(const Executable& tried);
 
   Device& device_;
-  Program program_;
+  std::shared_ptr<ShapeFamily> family_;
   std::atomic<int64_t> last_use_ = 0;
   std::atomic<bool> is_dynamic_;
 
   mutable std::mutex mutex_;  ///< Guards all below.
+  Program program_;
+  std::optional<Instance> instance_;  ///< Stands for the program until that is needed.
   bool is_short_of_memory_ = false;
   bool may_use_less_memory_ = true;
   Heat heat_;
+  std::shared_ptr<const Background::Result> specialized_;  ///< Under way, or failed.
   std::shared_ptr<const Executable> executable_;
   Tuner::Products untuned_;
   double seconds_per_run_ = 0;
 };
 
-/// A device's programs, for all front ends, by a digest of the graph. It keeps those that were used
-/// last, up to a number of bytes. A front end that can find a program without writing its graph
-/// keeps a weak pointer to it. Any thread may use it.
+/// A device's programs, for all front ends, by their form and its numbers. It keeps those that were
+/// used last, up to a number of bytes. A front end that can find a program without writing its
+/// graph keeps a weak pointer to it. Any thread may use it.
 class ProgramCache {
  public:
   static constexpr int64_t kDefaultLimit = int64_t{256} << 20;
-  /// Of the programs of a family, so many are specialised at once.
-  static constexpr int64_t kShapesToSpecialize = 2;
+  /// Of the programs of one origin that no symbolic one serves, so many are specialised at once.
+  static constexpr int64_t kFormsToSpecialize = 2;
 
   explicit ProgramCache(Device& device, int64_t limit_bytes = kDefaultLimit)
       : device_(device), limit_bytes_(limit_bytes) {}
 
-  /// Counts a new shape among the programs that differ in shape alone, and says if they are many.
-  bool is_dynamic(uint64_t family);
+  /// Counts a new form among those of one origin, such as a model, and says if they are many.
+  bool has_many_forms(uint64_t origin);
 
-  /// A dynamic program gets kernels that serve all shapes.
-  std::shared_ptr<CachedProgram> get(Program program, bool is_dynamic = false);
+  /// Null if it would take a compile.
+  std::shared_ptr<CachedProgram> find(const Form& form);
+  /// `is_one_of_many` is asked if the program must be compiled for its shape alone. If so, it is
+  /// dynamic.
+  using Question = std::function<bool()>;
+  std::shared_ptr<CachedProgram> get(const Form& form, const ProgramWriter& write,
+                                     const Question& is_one_of_many = nullptr);
+  std::shared_ptr<CachedProgram> get(const Program& program,
+                                     const Question& is_one_of_many = nullptr);
   /// For a framework that decides itself how long a program lives, and its constants with it.
-  std::shared_ptr<CachedProgram> lend(Program program);
+  std::shared_ptr<CachedProgram> lend(const Program& program);
+
+  Background& background() { return background_; }
 
   /// An estimate, of the programs that it keeps.
   int64_t bytes() const;
@@ -87,16 +105,28 @@ class ProgramCache {
     bool expired() const { return program.expired(); }
   };
 
-  std::shared_ptr<CachedProgram> find_or_make(Program program, bool is_dynamic, bool keeps);
+  struct Family {
+    std::weak_ptr<ShapeFamily> shapes;  ///< It lives as long as one of its programs.
+    std::deque<std::string> instances;  ///< Their keys, the oldest first.
+    bool expired() const { return shapes.expired(); }
+  };
+
+  /// Without `write` it compiles nothing.
+  std::shared_ptr<CachedProgram> obtain(const Form& form, const ProgramWriter& write,
+                                        const Question& is_one_of_many, bool keeps);
+  void let_go(Entry& entry);
   void evict();
 
   Device& device_;
   int64_t limit_bytes_;
   mutable std::mutex mutex_;
   std::map<std::string, Entry> entries_;
-  std::map<uint64_t, int64_t> shapes_;  ///< How many each family has had.
+  std::map<std::string, Family> families_;  ///< By their forms' digests.
+  std::map<uint64_t, int64_t> forms_;       ///< How many each origin has had.
+  size_t next_family_cleanup_ = 0;
   int64_t bytes_ = 0;
   size_t next_cleanup_ = 0;  ///< At so many entries, those of programs that are gone are removed.
+  Background background_;
 };
 
 }  // namespace anygpu

@@ -5,6 +5,7 @@
 #include "base/interrupt.hpp"
 #include "runtime/host_calls.hpp"
 #include "runtime/stats.hpp"
+#include "schedule/duration.hpp"
 
 namespace anygpu {
 namespace {
@@ -126,7 +127,7 @@ class Run {
   [[noreturn]] void explain_shortage(const Error& error) const {
     int64_t needed = plan_.temporary_bytes();
     for (const Slot& slot : plan_.slots)
-      needed += slot.kind == Slot::Kind::Result ? slot.type.bytes() : 0;
+      needed += slot.kind == Slot::Kind::Result ? slot.type.bytes() : Size(0);
     const Type largest =
         std::ranges::max(plan_.slots, {}, [](const Slot& slot) { return slot.type.bytes(); }).type;
     fail(Fault::OutOfMemory,
@@ -158,9 +159,10 @@ class Run {
   }
 
   void execute(const Launch& launch) {
-    const int64_t step = ceil_div(launch.groups, launch.pieces);
+    const int64_t step = ceil_div(
+        launch.groups, launch.may_be_cut ? pieces_for(launch.cost.seconds, device_.profile()) : 1);
     for (int64_t first = 0; first < launch.groups; first += step) {
-      launch_piece(launch, first, std::min(step, launch.groups - first));
+      launch_piece(launch, first, std::min<int64_t>(step, launch.groups - first));
     }
   }
 
@@ -168,7 +170,7 @@ class Run {
     const size_t number = parameter.number;
     if (parameter.kind == KernelParameter::Kind::Scalar) {
       const size_t fixed = launch.scalars.size();
-      return {.bits = number < fixed ? launch.scalars[number].bits
+      return {.bits = number < fixed ? static_cast<uint64_t>(launch.scalars[number])
                                      : numbers_[launch.numbers[number - fixed]],
               .bytes = parameter.bytes};
     }
@@ -181,20 +183,20 @@ class Run {
 
   void launch_piece(const Launch& launch, int64_t first, int64_t groups) {
     const double share = static_cast<double>(groups) / static_cast<double>(launch.groups);
-    if (device_.pacer_.admit(launch.seconds * share)) pause_for_signals();
+    if (device_.pacer_.admit(launch.cost.seconds * share)) pause_for_signals();
     const BuiltKernel& kernel = *loaded_.kernels[launch.kernel];
     arguments_.clear();
     for (const KernelParameter& parameter : kernel.parameters)
       arguments_.push_back(argument_for(parameter, launch));
-    const auto bytes = static_cast<int64_t>(launch.bytes * share);
+    const auto bytes = static_cast<int64_t>(static_cast<double>(launch.cost.bytes) * share);
     stats().bytes_touched += bytes;
-    stats().flops += static_cast<int64_t>(launch.flops * share);
+    stats().flops += static_cast<int64_t>(launch.cost.flops * share);
     std::chrono::nanoseconds queued{};
     if (device_.takes_times_) queued = std::chrono::system_clock::now().time_since_epoch();
     if (EventPtr event =
             context_.launch(*kernel.function, arguments_, {first, groups, kernel.items})) {
       device_.timed_launches_.push_back({loaded_.name, kernel.name, launch.origin,
-                                         launch.flops * share, bytes, std::move(event),
+                                         launch.cost.flops * share, bytes, std::move(event),
                                          queued.count(), options_.first_step});
     }
     ++stats().kernels_launched;

@@ -29,7 +29,7 @@ void add_effects(const Plan& plan, const Command& command, double times, bool is
   };
   std::visit(Overloaded{[&](const Launch& launch) {
                           std::ranges::for_each(launch.writes, write);
-                          spend(launch.seconds);
+                          spend(launch.cost.seconds);
                         },
                         [&](const Copy& copy) {
                           write(copy.to);

@@ -33,10 +33,10 @@ double AttentionSize::flops() const {
 AttentionSize size_of_attention(const Graph& graph, const Node& node) {
   const auto& op = std::get<FlashAttention>(node.op);
   const auto in = op.parts(node.operands);
-  const auto length = [&](Value value) { return graph.shape(value)[2]; };
-  const Shape rows = graph.shape(in.rows[0]);
-  AttentionSize size{rows[0], rows[1], graph.shape(in.columns[0])[1], mapped(in.rows, length),
-                     mapped(in.vectors, length)};
+  const auto length = [&](Value value) { return graph.shape(value)[2].hint(); };
+  const Ints rows = hints(graph.shape(in.rows[0]));
+  AttentionSize size{rows[0], rows[1], graph.shape(in.columns[0])[1].hint(),
+                     mapped(in.rows, length), mapped(in.vectors, length)};
   size.share = op.share;
   const Graph& region = node.regions[0];
   const auto types = concat(mapped(concat(concat(in.rows, in.columns), in.vectors),
@@ -53,11 +53,11 @@ AttentionSize size_of_attention(const Graph& graph, const Node& node) {
 
 AttentionSize size_of_attention(const AttentionWork& work) {
   const ProductWork& first = work.products[0];
-  return {first.b.constant(),
-          first.m.constant(),
-          first.n.constant(),
-          mapped(work.products, [](const ProductWork& one) { return one.k.constant(); }),
-          mapped(work.sums, [](const ProductWork& one) { return one.n.constant(); }),
+  return {first.b.constant().hint(),
+          first.m.constant().hint(),
+          first.n.constant().hint(),
+          mapped(work.products, [](const ProductWork& one) { return one.k.constant().hint(); }),
+          mapped(work.sums, [](const ProductWork& one) { return one.n.constant().hint(); }),
           first.operands};
 }
 

@@ -31,8 +31,8 @@ void Body::transform(const std::function<Index(const Index&)>& change) {
   }
 }
 
-bool is_vectorizable(const Step& access, int variable, int64_t extent, int64_t lanes) {
-  if (extent % lanes != 0) return false;
+bool is_vectorizable(const Step& access, int variable, Size extent, int64_t lanes) {
+  if (!surely_divides(lanes, extent)) return false;
   constexpr int lane = kFirstDynamic - 1;
   const Index point = Index::axis(variable, extent / lanes) * lanes + Index::axis(lane, lanes);
   const auto stride = access.index.substitute(variable, point).stride(lane);
@@ -44,8 +44,9 @@ bool is_vectorizable(const Step& access, int variable, int64_t extent, int64_t l
 
 bool is_contiguous(const Step& access, int variable) {
   const auto at = [&](int64_t position) {
-    const Index address = access.index.substitute(
-        [&](const Atom& atom) { return atom.variable == variable ? position : atom.range.low; });
+    const Index address = access.index.hint().substitute([&](const Atom& atom) {
+      return atom.variable == variable ? position : atom.range.low.hint();
+    });
     return address.constant();
   };
   return at(1) - at(0) == 1;

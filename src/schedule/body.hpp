@@ -7,6 +7,8 @@ namespace anygpu {
 /// The variables of a body's indices. Those below kFirstDynamic are the kernel's axes.
 constexpr int kFirstDynamic = 8;
 constexpr int kFirstArgument = 1 << 20;
+/// Indices below it are computed in 32 bits.
+constexpr int64_t kNarrowLimit = int64_t{1} << 30;
 
 /// One step of a scalar program. Operands name earlier steps.
 struct Step {
@@ -32,6 +34,10 @@ struct Step {
   Scalar literal;
   Range range;
 
+  /// Whether it gives a symbolic size, which becomes an argument of the step's type.
+  bool is_number() const {
+    return kind == Kind::Position && index.is_constant() && !index.is_plain();
+  }
   bool is_access() const { return kind == Kind::Load || kind == Kind::Store; }
 };
 
@@ -51,7 +57,7 @@ struct Body {
 
 /// Whether `lanes` neighbouring points along the variable, from a multiple of `lanes` on, make the
 /// access touch one element or adjacent ones.
-bool is_vectorizable(const Step& access, int variable, int64_t extent, int64_t lanes);
+bool is_vectorizable(const Step& access, int variable, Size extent, int64_t lanes);
 
 /// Whether the next point along the variable mostly makes the access touch the next element.
 bool is_contiguous(const Step& access, int variable);

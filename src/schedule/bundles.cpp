@@ -109,35 +109,35 @@ class Bundler {
 
   /// A scatter is a map over its updates.
   bool is_short_map(const Group& group) const {
-    int64_t elements = group.elements;
+    Size elements = group.elements;
     if (!group.leaders.empty()) {
       const Node& node = graph_.nodes()[group.leaders[0]];
       if (!node.is<Scatter>()) return false;
       elements = graph_.elements(node.operands[1]);
     }
-    const auto bytes = static_cast<double>(4 * elements * tensor_count(group));
+    const auto bytes = static_cast<double>(4 * elements.hint() * tensor_count(group));
     return bytes < 4 * device_.seconds_per_launch * device_.bytes_per_second;
   }
 
   /// The length of the rows, if the group reduces a tensor's last dimensions; else 0.
-  int64_t row_length(const Group& group) const {
+  Size row_length(const Group& group) const {
     if (group.leaders.empty()) return 0;
     const Node& node = graph_.nodes()[group.leaders[0]];
     const auto* op = node.as<Reduce>();
     if (op == nullptr || op->ordered || op->dims.empty()) return 0;
     const Type type = graph_.type(node.operands[0]);
     const bool is_last = op->dims.front() + std::ssize(op->dims) == type.rank();
-    return is_last ? type.elements() / group.elements : 0;
+    return is_last ? product(pick(type.shape, op->dims)) : Size(0);
   }
 
   bool continues_rows(const Group& group) {
     const Group& head = last().groups[0];
-    const int64_t rows = head.elements;
-    const int64_t length = row_length(head);
+    const Size rows = head.elements;
+    const Size length = row_length(head);
     const bool is_map = group.leaders.empty();
     const bool fits = is_map ? group.elements == rows * length || group.elements == rows
                              : group.elements == rows && row_length(group) == length;
-    if (length == 0 || length > kLongestRow || !fits) return false;
+    if (length == 0 || length.hint() > kLongestRow || !fits) return false;
 
     Values made;
     for (const Group& earlier : last().groups) made = concat(made, earlier.writes);

@@ -8,7 +8,7 @@ namespace anygpu {
 struct Bundle {
   std::vector<Group> groups;
   /// If not 0, the groups depend on each other, but only within each of so many rows.
-  int64_t rows = 0;
+  Size rows = 0;
   /// For each map, its section. An item takes one position through a section's maps in turn.
   Ints sections{0};
 };

@@ -120,7 +120,7 @@ class Describer {
                      .m = form.m.size(),
                      .n = form.n.size(),
                      .k = form.k.size(),
-                     .k_loops = form.k.shape};
+                     .k_loops = is_plain(form.k.shape) ? as_ints(form.k.shape) : Ints()};
     if (!form.counted.always()) {
       const Ints labels = concat(form.result_labels, form.k.labels);
       const Guard guard = guard_at(form.counted, labels, coordinates_along(labels, axes));
@@ -137,7 +137,7 @@ class Describer {
     const Node& node = graph_.nodes()[group.leaders[0]];
     const auto& op = std::get<Transform>(node.op);
     const Shape shape = graph_.shape(node.operands[0]);
-    const int64_t tiles = product(sublist(shape, 2));
+    const Size tiles = product(sublist(shape, 2));
     Tracer element(graph_, stored_);
     element.body.results = {
         element.read(node.operands[0], interleave(shape, {0, 1}, Index::axis(0, tiles)))};
@@ -147,10 +147,10 @@ class Describer {
     TransformWork work{std::move(element.body), finish_at(group, position),
                        op.placement.guard.substitute(at), op.matrix, tiles};
     if (node.operands.size() > 1) {
-      work.terms = sublist(graph_.shape(node.operands[1]), shape.size());
-      work.factors =
-          reading(sublist(node.operands, 1),
-                  concat(at, {Index::axis(2, work.terms[0]), Index::axis(3, work.terms[1])}));
+      const Shape terms = sublist(graph_.shape(node.operands[1]), shape.size());
+      work.terms = {terms.begin(), terms.end()};
+      work.factors = reading(sublist(node.operands, 1),
+                             concat(at, {Index::axis(2, terms[0]), Index::axis(3, terms[1])}));
     }
     return work;
   }
@@ -161,6 +161,8 @@ class Describer {
     AttentionWork work{std::get<FlashAttention>(node.op)};
     const auto in = work.op.parts(node.operands);
     const AttentionSize size = size_of_attention(graph_, node);
+    const Shape rows = graph_.shape(in.rows[0]);
+    const Size columns = graph_.shape(in.columns[0])[1];
     const auto along = [&](Value value, const Ints& variables) {
       return mapped(sequence(std::ssize(variables)), [&](int64_t dim) {
         return Index::axis(static_cast<int>(variables[dim]), graph_.shape(value)[dim]);
@@ -171,19 +173,19 @@ class Describer {
       work.products.push_back({read(in.rows[i], {B, M, K}),
                                read(in.columns[i], {B, N, K}),
                                {},
-                               size.batch,
-                               size.rows,
-                               size.columns,
+                               rows[0],
+                               rows[1],
+                               columns,
                                size.depths[i]});
     }
     for (size_t i = 0; i < in.vectors.size(); ++i) {
       work.sums.push_back({{},
                            read(in.vectors[i], {B, K, N}),
                            storing(group, {node.results[i]}),
-                           size.batch,
-                           size.rows,
+                           rows[0],
+                           rows[1],
                            size.widths[i],
-                           size.columns});
+                           columns});
     }
     work.span = reading({in.first, in.end}, along(in.first, {B, M}));
     work.statistics = storing(group, sublist(node.results, in.vectors.size()));
@@ -211,6 +213,7 @@ class Describer {
         work.stages.emplace_back(reduction(group));
       }
     }
+    work.length = std::get<ReduceWork>(work.stages[0]).terms;
     return work;
   }
 
@@ -220,10 +223,10 @@ class Describer {
     const auto& op = std::get<Scatter>(node.op);
     const Value target = node.results[0];
     const Shape shape = graph_.shape(node.operands[1]);
-    const int64_t rounds = product(pick(shape, op.serial_dims));
-    const int64_t apart = product(shape) / rounds;
+    const Size rounds = product(pick(shape, op.serial_dims));
+    const Size apart = product(pick(shape, other_dims(std::ssize(shape), op.serial_dims)));
     const int64_t wanted = device.is_cpu ? 1 : 4 * device.compute_units * device.lanes_per_unit;
-    const int64_t owners = power_below(std::min(rounds / 8, wanted / apart));
+    const int64_t owners = power_below(std::min(rounds.hint() / 8, wanted / apart.hint()));
     const Index position = Index::axis(0, owners * apart);
     const Coordinates at = interleave(shape, op.serial_dims, position % apart);
 
@@ -232,7 +235,7 @@ class Describer {
     Index row;
     // Without the coordinates that an item keeps, so that neighbours act in the same rounds.
     for (const Index& coordinate : map.coordinates)
-      row = row + (coordinate.substitute(0, 0).is_constant() ? 0 : coordinate);
+      row = row + (coordinate.substitute(0, 0).is_constant() ? Index() : coordinate);
     const Index mismatch = row % owners - position / apart;
     map.guard.non_negative(mismatch).non_negative(-mismatch);
     if (owners > 1) tracer.body.add({.kind = Kind::OnlyIf, .guard = map.guard});
@@ -297,27 +300,30 @@ std::string name_after_ops(std::string kernel_name, const std::vector<Body*>& bo
   return kernel_name;
 }
 
-/// The largest magnitude that an index, or a part of it, can take.
-int64_t reach(const Index& index) {
-  int64_t largest = std::max(index.range().high, -index.range().low);
-  for (const Term& term : index.terms())
-    largest = std::max({largest, term.atom->range.high, reach(term.atom->left)});
-  return largest;
+/// Whether an index, and each part of it, stays within half the range of 32 bits. The other half
+/// is for tiles that hang over an edge.
+bool is_narrow(const Index& index) {
+  const auto fits = [](Size size) { return size.hint() < kNarrowLimit && size < kNarrowLimit; };
+  const Range range = index.range();
+  return fits(range.high) && fits(-range.low) &&
+         std::ranges::all_of(index.terms(), [&](const Term& term) {
+           return fits(term.atom->range.high) && is_narrow(term.atom->left);
+         });
 }
 
 bool needs_wide_indices(const Kernel& kernel) {
   const auto* reduction = std::get_if<ReduceWork>(&kernel.work);
   const auto* product = std::get_if<ProductWork>(&kernel.work);
-  int64_t largest = std::max(reduction != nullptr ? reach(reduction->terms) : 0,
-                             product != nullptr ? reach(product->k) : 0);
-  for (const Body* body : kernel.bodies()) {
-    for (const Step& step : body->steps) {
-      for (const Index& index : concat(step.guard.bounds(), {step.index}))
-        largest = std::max(largest, reach(index));
-    }
-  }
-  // Half the range is kept for tiles that hang over an edge.
-  return largest >= (int64_t{1} << 30);
+  if ((reduction != nullptr && !is_narrow(reduction->terms)) ||
+      (product != nullptr && !is_narrow(product->k)))
+    return true;
+  return std::ranges::any_of(kernel.bodies(), [](const Body* body) {
+    return std::ranges::any_of(body->steps, [](const Step& step) {
+      return !std::ranges::all_of(step.guard.bounds(), [](const Index& bound) {
+        return is_narrow(bound);
+      }) || !(step.is_number() || is_narrow(step.index));
+    });
+  });
 }
 
 Workarounds workarounds_for(const DeviceProfile& device) {
@@ -338,7 +344,7 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
   const Node& node = first.leaders.empty() ? graph.producer(first.followers.front())
                                            : graph.nodes()[first.leaders.front()];
   Kernel kernel{.name = std::string(name(node.op)), .origin = node.origin};
-  if (bundle.rows > 0) {
+  if (bundle.rows != 0) {
     kernel.work = describer.rows(bundle);
     kernel.name = "rows";
   } else if (node.is<Reduce>()) {
@@ -350,7 +356,8 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
     kernel.flops = size_of_attention(graph, node).flops();
   } else if (node.is<Contraction>()) {
     const ProductWork& work = kernel.work.emplace<ProductWork>(describer.contraction(first));
-    kernel.flops = 2 * static_cast<double>(first.elements) * static_cast<double>(work.k.constant());
+    kernel.flops = 2 * static_cast<double>(first.elements.hint()) *
+                   static_cast<double>(work.k.constant().hint());
   } else {
     kernel.work = describer.maps(bundle, device);
     if (!node.is<Scatter>()) kernel.name = "map";

@@ -1,5 +1,7 @@
 #include "schedule/duration.hpp"
 
+#include <cmath>
+
 namespace anygpu {
 namespace {
 
@@ -51,7 +53,7 @@ class Estimator {
   }
 
  private:
-  static double count(const Index& size) { return static_cast<double>(size.constant()); }
+  static double count(const Index& size) { return static_cast<double>(size.constant().hint()); }
 
   double once(const Body& body) const {
     int64_t bytes = 0;
@@ -80,12 +82,32 @@ double cautious_seconds(const Kernel& kernel, const DeviceProfile& device) {
   return std::visit(Estimator(device), kernel.work) / kShareOfPeak;
 }
 
-std::map<Value, double> bytes_asked(const Kernel& kernel) {
-  std::map<Value, double> bytes;
+int64_t pieces_for(double seconds, const DeviceProfile& device) {
+  const double pieces = std::ceil(seconds / device.seconds_per_submission);
+  return device.is_cpu ? 1 : static_cast<int64_t>(std::clamp(pieces, 1.0, 1e6));
+}
+
+Size points_of(const Kernel& kernel) {
+  const auto of_product = [](const ProductWork& work) { return work.b * work.m * work.n * work.k; };
+  const Overloaded points{[](const MapWork& work) {
+                            Index sum;
+                            for (const MapSection& section : work.sections)
+                              sum = sum + section.count * section.rounds;
+                            return sum;
+                          },
+                          [](const ReduceWork& work) { return work.results * work.terms; },
+                          [](const RowWork& work) { return work.rows * work.length; },
+                          [](const TransformWork& work) { return work.tiles; },
+                          of_product,
+                          [&](const AttentionWork& work) { return of_product(work.products[0]); }};
+  return std::visit(points, kernel.work).constant();
+}
+
+std::map<Value, Size> bytes_asked(const Kernel& kernel) {
+  std::map<Value, Size> bytes;
   const auto add = [&](const Body& body, const Index& points) {
     for (const Step& step : body.steps) {
-      if (step.is_access())
-        bytes[step.number] += static_cast<double>(points.constant() * bytes_of(step.dtype));
+      if (step.is_access()) bytes[step.number] += points.constant() * bytes_of(step.dtype);
     }
   };
   const Overloaded stage{[&](const MapSection& map) { add(map.body, map.count * map.rounds); },

@@ -9,4 +9,7 @@ namespace anygpu {
 /// known as one, and vector loads with it.
 void generalize(Kernel& kernel, int64_t alignment);
 
+/// Does so for its symbolic sizes alone. Their constant factors stay built in.
+void pass_symbolic_sizes(Kernel& kernel);
+
 }  // namespace anygpu

@@ -172,6 +172,10 @@ class Grouper {
     return -1;
   }
 
+  bool is_alike(const Node& a, const Node& b) const {
+    return a.op == b.op && graph_.shape(a.operands[0]) == graph_.shape(b.operands[0]);
+  }
+
   /// Reductions over the same points share a pass if they read alike.
   int find_sibling(const OpenGroup& unit) const {
     const Node& node = leader(unit);
@@ -184,9 +188,7 @@ class Grouper {
     for (const int id : sublist(related, 0, kMostSiblingsTried)) {
       const OpenGroup& group = groups_[id];
       if (!group.leaders.empty() && group.leaders.size() < kMostSiblings &&
-          leader(group).op == node.op &&
-          graph_.shape(leader(group).operands[0]) == graph_.shape(node.operands[0]) &&
-          can_merge(unit, id)) {
+          is_alike(leader(group), node) && can_merge(unit, id)) {
         return id;
       }
     }
@@ -194,7 +196,7 @@ class Grouper {
   }
 
   bool is_short_reduction(const Node& node) const {
-    return node.is<Reduce>() && static_cast<double>(4 * graph_.elements(node.operands[0])) <
+    return node.is<Reduce>() && static_cast<double>(4 * graph_.elements(node.operands[0]).hint()) <
                                     device_.seconds_per_launch * device_.bytes_per_second;
   }
 
@@ -202,15 +204,16 @@ class Grouper {
   /// for it or it can run as early. No other work moves, so large tensors live no longer.
   int share_launch(const OpenGroup& unit) {
     const Node& node = leader(unit);
-    const auto [last, is_first] = last_short_.try_emplace(
-        {graph_.shape(node.operands[0]), node.as<Reduce>()->dims, graph_.dtype(node.results[0])},
-        groups_.size());
+    const auto [last, is_first] =
+        last_short_.try_emplace({hints(graph_.shape(node.operands[0])), node.as<Reduce>()->dims,
+                                 graph_.dtype(node.results[0])},
+                                groups_.size());
     if (is_first) return -1;
     OpenGroup& group = groups_[last->second];
     const bool is_ready = std::ranges::all_of(
         unit.predecessors, [&](int id) { return groups_[id].turn < group.turn; });
     if ((is_ready || group.successors.empty()) && group.leaders.size() < kMostShortReductions &&
-        leader(group).op == node.op && can_merge(unit, last->second)) {
+        is_alike(leader(group), node) && can_merge(unit, last->second)) {
       if (!is_ready) group.turn = unit.turn;
       return last->second;
     }
@@ -272,7 +275,7 @@ class Grouper {
   const DeviceProfile& device_;
   std::map<Value, Value> overwritten_;
   std::vector<OpenGroup> groups_;
-  std::map<std::tuple<Shape, Ints, DType>, int> last_short_;
+  std::map<std::tuple<Ints, Ints, DType>, int> last_short_;
   std::vector<int> group_of_ = std::vector<int>(graph_.value_count(), -1);
   std::vector<std::vector<int>> readers_{static_cast<size_t>(graph_.value_count())};
 };

@@ -12,7 +12,7 @@ struct Group {
   std::vector<int> leaders;
   /// Pointwise values with as many elements as the leaders' results, in the graph's order.
   Values followers;
-  int64_t elements = 0;
+  Size elements = 0;
 
   Values reads;
   /// Of `reads`, those that some position reads elsewhere than at its own element.

@@ -12,7 +12,7 @@ struct MapSection {
   Index rounds = 1;
   int64_t lanes = 1;
   /// If not 0, the body transposes: positions this far apart read neighbouring elements.
-  int64_t row_length = 0;
+  Index row_length;
 };
 
 /// Independent sections share one launch.
@@ -30,9 +30,9 @@ struct ReductionLayout {
   int64_t term_items = 1;  ///< Items that share a result and meet in local memory.
   /// For each dimension of the results, how many an item computes, so as to load their common
   /// inputs once. Empty for one each.
-  Shape block;
+  Ints block;
   /// The terms as nested loops, if one item takes them all; the last `unrolled` are written out.
-  Shape loops;
+  Ints loops;
   int64_t unrolled = 0;
 };
 
@@ -52,7 +52,8 @@ struct ReduceWork {
 /// Reductions of rows and maps over them, one after the other.
 struct RowWork {
   std::vector<std::variant<ReduceWork, MapSection>> stages;
-  int64_t rows = 0;
+  Index rows;
+  Index length;
   int64_t rows_per_group = 1;
   int64_t items_per_row = 1;
 };
@@ -63,9 +64,9 @@ struct TransformWork {
   Body finish;   ///< Input: the transformed element. Stores.
   Guard exists;  ///< Where that has a place in the result.
   Matrix matrix;
-  int64_t tiles = 0;
-  Body factors;  ///< Of a term of the direct sum, which variables 2 and 3 count.
-  Shape terms;   ///< Empty if there is no direct sum.
+  Index tiles;
+  Body factors;       ///< Of a term of the direct sum, which variables 2 and 3 count.
+  Coordinates terms;  ///< Empty if there is no direct sum.
   int64_t lanes = 1;
   int64_t items = 1;
 };
@@ -82,7 +83,7 @@ struct ProductWork {
   Body columns;  ///< Of B, N and K.
   Body finish;   ///< Of B, M and N. Input: the sum. Stores.
   Index b, m, n, k;
-  Shape k_loops;  ///< K as nested loops; empty if its size comes at run time.
+  Ints k_loops;  ///< K as nested loops; empty if its size comes at run time.
   Operands operands = Operands::Float32;
   Tile tile;  ///< With two terms to a word, the operands' bodies give their bits, as u16.
   Fetch row_fetch;
@@ -109,8 +110,9 @@ struct AttentionWork {
 
 /// A size or a scalar that is passed at launch and not built in.
 struct RuntimeArgument {
-  Scalar value;
-  bool is_size = false;
+  DType dtype = DType::S64;
+  Size bits;
+  bool is_size = false;  ///< If so, it has the type of the kernel's indices.
 };
 
 /// What a kernel does itself, because its driver lacks it or does it badly.
@@ -131,9 +133,10 @@ struct Kernel {
   bool wide_indices = false;
   Workarounds workarounds;
   double flops = 0;
-  double bytes = 0;    ///< That it must move: of each tensor, no more than all of it.
-  double seconds = 0;  ///< See cautious_seconds().
-  int64_t pieces = 1;  ///< Its groups are launched in so many runs, one after the other.
+  Size bytes;               ///< That it must move: of each tensor, no more than all of it.
+  double seconds = 0;       ///< See cautious_seconds().
+  Size points;              ///< Its flops and seconds are for the hint of this, and grow with it.
+  bool may_be_cut = false;  ///< Its groups may be launched in several runs, one after the other.
 
   std::vector<Body*> bodies();
   std::vector<const Body*> bodies() const;

@@ -16,8 +16,7 @@ bool all_accesses(const Body& body, const std::function<bool(const Step&)>& test
                              [&](const Step& step) { return !step.is_access() || test(step); });
 }
 
-Fetch choose_fetch(const Body& body, int side, int64_t side_size, int64_t k,
-                   int64_t terms_per_word) {
+Fetch choose_fetch(const Body& body, int side, Size side_size, Size k, int64_t terms_per_word) {
   for (const int64_t lanes : {4, 2, 1}) {
     for (const bool along_k : {false, true}) {
       const int variable = along_k ? ProductWork::K : side;
@@ -34,7 +33,7 @@ Fetch choose_fetch(const Body& body, int side, int64_t side_size, int64_t k,
 }
 
 /// How far apart the positions are that read neighbouring elements, if the body transposes; else 0.
-int64_t transposed_row_length(const Body& body, int64_t count) {
+Size transposed_row_length(const Body& body, Size count) {
   for (const Step& step : body.steps) {
     if (step.kind != Step::Kind::Load || is_contiguous(step, 0) || !step.index.mentions(0))
       continue;
@@ -44,9 +43,11 @@ int64_t transposed_row_length(const Body& body, int64_t count) {
       if (atom->kind == Atom::Kind::Remainder && atom->left.terms().size() == 1)
         atom = atom->left.terms()[0].atom.get();
       const bool is_row = atom->kind == Atom::Kind::Quotient && atom->left == Index::axis(0, count);
-      const int64_t length = atom->right.constant();
-      const bool jumps = step.index.range().high >= count / 2;
-      if (term.factor == 1 && is_row && jumps && length >= 16 && count % length == 0) return length;
+      const Size length = atom->right.constant();
+      const bool jumps = step.index.range().high.hint() >= count.hint() / 2;
+      if (term.factor == 1 && is_row && jumps && length.hint() >= 16 &&
+          surely_divides(length, count))
+        return length;
     }
   }
   return 0;
@@ -58,7 +59,7 @@ int64_t map_items(const DeviceProfile& device) {
 
 }  // namespace
 
-int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, int64_t extent,
+int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, Size extent,
                      bool generic, const DeviceProfile& device) {
   if (!device.is_cpu && bodies.front()->cost() > kMostVectorizedCost) return 1;
   if (std::ranges::any_of(bodies,
@@ -71,7 +72,7 @@ int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, int64
         if (step.is_access()) balance += is_vectorizable(step, variable, extent, lanes) ? 1 : -2;
       }
     }
-    if (extent % lanes == 0 && balance >= 0) return lanes;
+    if (surely_divides(lanes, extent) && balance >= 0) return lanes;
   }
   return 1;
 }
@@ -79,23 +80,23 @@ int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, int64
 void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device) {
   work.items = map_items(device);
   for (MapSection& section : work.sections) {
-    const int64_t count = section.count.constant();
+    const Size count = section.count.constant();
     // Too few elements to fill a GPU are better spread over items than over lanes.
-    const bool is_few = count < device.compute_units * device.lanes_per_unit * device.vector_width;
+    const bool is_few =
+        count.hint() < device.compute_units * device.lanes_per_unit * device.vector_width;
     const bool stays_scalar = is_few && (generic || !device.is_cpu);
     if (section.rounds == 1 && !stays_scalar) {
       section.lanes = choose_lanes({&section.body}, 0, count, generic, device);
-      section.row_length = generic ? 0 : transposed_row_length(section.body, count);
-      if (section.row_length > 0) section.lanes = std::gcd(section.row_length, 4);
+      section.row_length = generic ? Size(0) : transposed_row_length(section.body, count);
+      if (section.row_length != 0) section.lanes = std::gcd(section.row_length.divisor(), 4);
     }
   }
 }
 
 void choose_parameters(RowWork& work, const DeviceProfile& device) {
-  const int64_t length = std::get<ReduceWork>(work.stages[0]).terms.constant();
-  const auto lanes_for = [&](const Body& body, int variable, int64_t extent) {
-    return std::gcd(choose_lanes({&body}, variable, extent, false, device),
-                    extent / (variable == 0 ? work.rows : 1));
+  const Size length = work.length.constant();
+  const auto lanes_for = [&](const Body& body, int variable, Size extent) {
+    return std::gcd(choose_lanes({&body}, variable, extent, false, device), length.divisor());
   };
   if (!device.is_cpu) {
     // An item takes about four vectors of a row. A stage's items meet in local memory.
@@ -104,12 +105,12 @@ void choose_parameters(RowWork& work, const DeviceProfile& device) {
       if (const auto* reduction = std::get_if<ReduceWork>(&stage)) bytes += state_bytes(*reduction);
     }
     const int64_t most = std::min(map_items(device), power_below(device.local_bytes / bytes));
-    work.items_per_row = std::min(most, power_above(length / 16));
+    work.items_per_row = std::min(most, power_above(length.hint() / 16));
     work.rows_per_group = std::max<int64_t>(std::min<int64_t>(most, 64) / work.items_per_row, 1);
   }
   for (auto& stage : work.stages) {
     if (auto* map = std::get_if<MapSection>(&stage)) {
-      map->lanes = lanes_for(map->body, 0, map->count.constant());
+      map->lanes = map->count == work.rows ? 1 : lanes_for(map->body, 0, map->count.constant());
     } else {
       auto& reduction = std::get<ReduceWork>(stage);
       reduction.layout = {lanes_for(reduction.element, 1, length), true, work.rows_per_group,
@@ -120,7 +121,8 @@ void choose_parameters(RowWork& work, const DeviceProfile& device) {
 
 void choose_parameters(TransformWork& work, const DeviceProfile& device) {
   // A tile fills a GPU item's registers as it is.
-  work.lanes = device.is_cpu ? choose_lanes({&work.finish}, 0, work.tiles, false, device) : 1;
+  work.lanes =
+      device.is_cpu ? choose_lanes({&work.finish}, 0, work.tiles.constant(), false, device) : 1;
   work.items = device.is_cpu ? 1 : std::min<int64_t>(map_items(device), 128);
 }
 

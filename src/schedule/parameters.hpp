@@ -5,7 +5,7 @@
 namespace anygpu {
 
 /// The widest vector along the variable with which most accesses stay single loads or stores.
-int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, int64_t extent,
+int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, Size extent,
                      bool generic, const DeviceProfile& device);
 
 void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device);

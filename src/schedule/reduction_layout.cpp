@@ -44,16 +44,16 @@ double loads_per_result(const ReduceWork& work, int64_t unrolled_terms) {
 }
 
 /// Blocks the dimension of the results along which most loads are shared, if any are.
-Shape choose_block(ReduceWork work, int64_t unrolled_terms, int64_t most) {
+Ints choose_block(ReduceWork work, int64_t unrolled_terms, int64_t most) {
   const size_t rank = work.result_shape.size();
-  Shape best;
-  work.layout.block = Shape(rank, 1);
+  Ints best;
+  work.layout.block = Ints(rank, 1);
   double least = 0.85 * loads_per_result(work, unrolled_terms);
   for (size_t dim = rank > 0 ? rank - 1 : 0; dim-- > 0;) {
     int64_t size = most;
-    while (size > 1 && work.result_shape[dim] % size != 0) --size;
+    while (size > 1 && !surely_divides(size, work.result_shape[dim])) --size;
     if (size <= 1) continue;
-    work.layout.block = Shape(rank, 1);
+    work.layout.block = Ints(rank, 1);
     work.layout.block[dim] = size;
     if (const double loads = loads_per_result(work, unrolled_terms); loads < least) {
       least = loads;
@@ -63,7 +63,7 @@ Shape choose_block(ReduceWork work, int64_t unrolled_terms, int64_t most) {
   return best;
 }
 
-void nest_loops(ReductionLayout& layout, const Shape& term_shape) {
+void nest_loops(ReductionLayout& layout, const Ints& term_shape) {
   layout.loops = filtered(term_shape, [](int64_t size) { return size > 1; });
   int64_t written = 1;
   for (size_t loop = layout.loops.size(); loop-- > 0; ++layout.unrolled) {
@@ -84,14 +84,14 @@ int64_t state_bytes(const ReduceWork& work) {
 
 bool reduces_rows(const Shape& shape, const Ints& dims) {
   for (size_t dim = shape.size(); dim-- > 0;) {
-    if (shape[dim] > 1) return contains(dims, static_cast<int64_t>(dim));
+    if (shape[dim] != 1) return contains(dims, static_cast<int64_t>(dim));
   }
   return false;
 }
 
 int64_t reduction_part_length(const Shape& shape, const Reduce& op, const DeviceProfile& device) {
-  const int64_t terms = product(pick(shape, op.dims));
-  const int64_t results = product(shape) / terms;
+  const int64_t terms = product(pick(shape, op.dims)).hint();
+  const int64_t results = product(shape).hint() / terms;
   if (op.ordered) return terms;
   const bool rows = reduces_rows(shape, op.dims);
   const int64_t lanes = rows ? 1 : std::min(results, device.vector_width);
@@ -117,14 +117,15 @@ int64_t reduction_part_length(const Shape& shape, const Reduce& op, const Device
 
 ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const Reduce& op,
                               bool generic, const DeviceProfile& device) {
-  const int64_t results = work.results.constant();
-  const int64_t terms = work.terms.constant();
+  const int64_t results = work.results.constant().hint();
+  const int64_t terms = work.terms.constant().hint();
   const int64_t limit = group_limit(device);
   ReductionLayout layout;
   layout.along_rows = reduces_rows(shape, op.dims) && !op.ordered && terms > 8;
   layout.lanes = layout.along_rows
-                     ? choose_lanes({&work.element}, 1, terms, generic, device)
-                     : choose_lanes({&work.element, &work.finish}, 0, results, generic, device);
+                     ? choose_lanes({&work.element}, 1, work.terms.constant(), generic, device)
+                     : choose_lanes({&work.element, &work.finish}, 0, work.results.constant(),
+                                    generic, device);
   // Short sums too few to fill a GPU are better spread over items than over lanes.
   const bool is_few = results < device.compute_units * device.lanes_per_unit * device.vector_width;
   if (is_few && !device.is_cpu && !layout.along_rows && terms <= kMostUnrolled) layout.lanes = 1;
@@ -163,7 +164,9 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
   while (local_bytes() > device.local_bytes) layout.term_items /= 2;
   if (generic || layout.along_rows) return layout;
 
-  if (layout.term_items == 1) nest_loops(layout, work.term_shape);
+  if (layout.term_items == 1 && is_plain(work.term_shape))
+    nest_loops(layout, as_ints(work.term_shape));
+  if (!is_plain(work.result_shape)) return layout;
   int64_t most = std::min<int64_t>(work.result_shape.empty() ? 1 : 4,
                                    64 / item_bytes * (device.is_cpu ? 4 : 1));
   if (layout.term_items > 1) {
@@ -173,14 +176,14 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
   }
   const bool lanes_fit = !work.result_shape.empty() && work.result_shape.back() % layout.lanes == 0;
   if (most > 1 && lanes_fit) {
-    const Shape written = sublist(layout.loops, layout.loops.size() - layout.unrolled);
+    const Ints written = sublist(layout.loops, layout.loops.size() - layout.unrolled);
     layout.block = choose_block(work, product(written), most);
   }
   return layout;
 }
 
 Index position_in_block(const ReduceWork& work, const Index& block, int64_t offset) {
-  const Shape& sizes = work.layout.block;
+  const Shape sizes = as_shape(work.layout.block);
   if (sizes.empty()) return block;
   Shape grid = work.result_shape;
   for (size_t dim = 0; dim < grid.size(); ++dim) grid[dim] /= sizes[dim];

@@ -1,11 +1,12 @@
 #include "schedule/schedule.hpp"
 
-#include <cmath>
+#include "base/error.hpp"
 #include "schedule/describe.hpp"
 #include "schedule/duration.hpp"
 #include "schedule/generalize.hpp"
 #include "schedule/parameters.hpp"
 #include "schedule/reduction_layout.hpp"
+#include "schedule/share_kernels.hpp"
 #include "schedule/storage.hpp"
 
 namespace anygpu {
@@ -24,14 +25,14 @@ bool is_long_loop(const Node& node) {
 /// Whether run-time sizes cost the kernel next to nothing: it is small, or it never divides.
 bool is_cheap_to_generalize(const Kernel& kernel) {
   if (const auto* work = std::get_if<ProductWork>(&kernel.work)) {
-    return (work->b * work->m * work->n * work->k).constant() <= kMostPointsInSmallKernel;
+    return (work->b * work->m * work->n * work->k).constant().hint() <= kMostPointsInSmallKernel;
   }
   if (const auto* work = std::get_if<ReduceWork>(&kernel.work)) {
-    return (work->results * work->terms).constant() <= kMostPointsInSmallKernel;
+    return (work->results * work->terms).constant().hint() <= kMostPointsInSmallKernel;
   }
   const auto* work = std::get_if<MapWork>(&kernel.work);
   return work != nullptr && std::ranges::all_of(work->sections, [](const MapSection& one) {
-           return one.count.constant() <= kMostPointsInSmallKernel ||
+           return one.count.constant().hint() <= kMostPointsInSmallKernel ||
                   std::ranges::all_of(one.body.steps,
                                       [](const Step& s) { return s.index.stride(0).has_value(); });
          });
@@ -46,8 +47,8 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
     return work->layout.lanes;
   }
   if (auto* work = std::get_if<ProductWork>(&kernel.work)) {
-    const ProductSize size{work->b.constant(), work->m.constant(), work->n.constant(),
-                           work->k.constant(), work->operands};
+    const ProductSize size{work->b.constant().hint(), work->m.constant().hint(),
+                           work->n.constant().hint(), work->k.constant().hint(), work->operands};
     choose_parameters(*work,
                       generic && is_cheap_to_generalize(kernel)
                           ? small_tile(device)
@@ -72,17 +73,19 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
   return std::ranges::max(work.sections, {}, &MapSection::lanes).lanes;
 }
 
-/// Cuts a kernel that a watchdog might end. A CPU has none.
-void cut_into_pieces(Kernel& kernel, const DeviceProfile& device) {
+/// Lets a kernel be cut that a watchdog might end.
+void estimate(Kernel& kernel, const Graph& graph, const DeviceProfile& device) {
+  for (const auto& [tensor, bytes] : bytes_asked(kernel))
+    kernel.bytes += std::ranges::min(bytes, graph.bytes(tensor), {}, &Size::hint);
   kernel.seconds = cautious_seconds(kernel, device);
-  if (device.is_cpu || kernel.seconds <= device.seconds_per_submission) return;
-  kernel.pieces = static_cast<int64_t>(
-      std::min(std::ceil(kernel.seconds / device.seconds_per_submission), 1e6));
+  kernel.points = points_of(kernel);
+  const int64_t pieces = pieces_for(kernel.seconds, device);
+  kernel.may_be_cut = pieces > 1;
   if (auto* work = std::get_if<MapWork>(&kernel.work)) {
     const auto is_serial = [&](const MapSection& one) {
-      return one.rounds.constant() >= kernel.pieces;
+      return one.rounds.constant().hint() >= pieces;
     };
-    if (std::ranges::any_of(work->sections, is_serial)) work->turns = kernel.pieces;
+    if (std::ranges::any_of(work->sections, is_serial)) work->turns = pieces;
   }
 }
 
@@ -108,21 +111,25 @@ Task connect(const Graph& graph, const std::vector<Group>& groups) {
   return task;
 }
 
+bool has_room_for_arguments(const Kernel& kernel, const Task& task, const DeviceProfile& device) {
+  if (kernel.arguments.empty()) return true;
+  int64_t bytes = (kPointerBytes + kOffsetBytes) * std::ssize(concat(task.reads, task.writes)) + 8;
+  for (const RuntimeArgument& argument : kernel.arguments) {
+    const bool is_wide = argument.is_size ? kernel.wide_indices : bytes_of(argument.dtype) == 8;
+    bytes = is_wide ? round_up(bytes, 8) + 8 : bytes + 4;
+  }
+  return bytes <= device.max_argument_bytes;
+}
+
 /// The kernel with its sizes as arguments, if its template can take them and the device has room.
 std::optional<Kernel> generic_form(Kernel kernel, const Graph& graph, const Task& task,
                                    const DeviceProfile& device, const ScheduleOptions& options) {
-  if (kernel.pieces > 1 || std::holds_alternative<RowWork>(kernel.work) ||
+  if (kernel.may_be_cut || std::holds_alternative<RowWork>(kernel.work) ||
       std::holds_alternative<TransformWork>(kernel.work) ||
       std::holds_alternative<AttentionWork>(kernel.work))
     return std::nullopt;
   generalize(kernel, parameterize(kernel, graph, task.leader, true, device, options));
-  int64_t bytes = (kPointerBytes + kOffsetBytes) * std::ssize(concat(task.reads, task.writes)) + 8;
-  for (const RuntimeArgument& argument : kernel.arguments) {
-    const bool is_wide =
-        argument.is_size ? kernel.wide_indices : bytes_of(argument.value.dtype) == 8;
-    bytes = is_wide ? round_up(bytes, 8) + 8 : bytes + 4;
-  }
-  return bytes <= device.max_argument_bytes ? std::optional(kernel) : std::nullopt;
+  return has_room_for_arguments(kernel, task, device) ? std::optional(kernel) : std::nullopt;
 }
 
 }  // namespace
@@ -135,7 +142,7 @@ std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const Dev
              options.specialization == Specialization::Never ? Bundling::None : Bundling::Any);
   const bool is_small = options.specialization == Specialization::Automatic &&
                         bundles.size() <= kMostKernelsInSmallProgram;
-  return mapped(bundles, [&](const Bundle& one) {
+  std::vector<Task> tasks = mapped(bundles, [&](const Bundle& one) {
     Task task = connect(graph, one.groups);
     if (task.leader != nullptr && task.leader->is_control()) {
       const bool is_inherited = options.specialization == Specialization::Never ||
@@ -144,19 +151,29 @@ std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const Dev
       return task;
     }
     Kernel kernel = describe_kernel(graph, stored, one, device);
-    for (const auto& [tensor, bytes] : bytes_asked(kernel))
-      kernel.bytes += std::min(bytes, static_cast<double>(graph.bytes(tensor)));
-    cut_into_pieces(kernel, device);
+    estimate(kernel, graph, device);
     if (options.specialization == Specialization::Never ||
         (is_small && is_cheap_to_generalize(kernel))) {
       task.kernel = generic_form(kernel, graph, task, device, options);
     }
     if (!task.kernel) {
       parameterize(kernel, graph, task.leader, false, device, options);
+      pass_symbolic_sizes(kernel);
+      ensure(has_room_for_arguments(kernel, task, device), "a kernel's sizes fit its arguments");
       task.kernel = std::move(kernel);
     }
+    task.kernel->may_be_cut |= !device.is_cpu && !task.kernel->points.is_plain();
     return task;
   });
+  std::vector<Task*> launches;
+  for (Task& task : tasks) {
+    if (task.kernel) launches.push_back(&task);
+  }
+  share_kernels(mapped(launches, [](Task* task) { return &task->kernel.value(); }),
+                [&](size_t i, const Kernel& kernel) {
+                  return has_room_for_arguments(kernel, *launches[i], device);
+                });
+  return tasks;
 }
 
 }  // namespace anygpu

@@ -22,7 +22,7 @@ struct Use {
   bool in_product = false;  ///< A contraction reads each element many times.
 };
 
-double real(int64_t count) { return static_cast<double>(count); }
+double real(Size count) { return static_cast<double>(count.hint()); }
 
 class StorageChooser {
  public:

@@ -207,7 +207,7 @@ Inner inner_for(Operands operands, const DeviceProfile& device) {
 }
 
 ProductSize size_of(const Graph& graph, const MatrixForm& form) {
-  return {form.b.size(), form.m.size(), form.n.size(), form.k.size(),
+  return {form.b.size().hint(), form.m.size().hint(), form.n.size().hint(), form.k.size().hint(),
           operands_of(graph, form.rows, form.columns, form.precision)};
 }
 

@@ -17,7 +17,8 @@ int Tracer::read(Value value, const Coordinates& at, const Guard& guard) {
   Key wanted = key(value, at, guard);
   auto& [tensor, address, bounds] = wanted;
   // A bias under a padded window needs no bounds check, and is then loaded once for all of it.
-  if (stored_[value] && graph_.elements(value) <= kMostReadUnguarded &&
+  if (stored_[value] && graph_.elements(value).is_plain() &&
+      graph_.elements(value) <= kMostReadUnguarded &&
       Guard().within(address, graph_.elements(value)).always()) {
     bounds = {};
   }
@@ -43,9 +44,7 @@ int Tracer::make(Value value, const Coordinates& at, const Guard& guard) {
   const Node& node = graph_.producer(value);
   const DType dtype = graph_.dtype(value);
   if (const auto* op = node.as<Splat>()) return literal(op->value);
-  if (const auto* op = node.as<Iota>()) {
-    return body.add({.kind = Kind::Position, .dtype = dtype, .index = op->value.substitute(at)});
-  }
+  if (const auto* op = node.as<Iota>()) return position(op->value.substitute(at), dtype);
   if (const auto* op = node.as<Elementwise>()) {
     return apply(op->fn, dtype, mapped(node.operands, [&](Value v) { return read(v, at, guard); }));
   }
@@ -76,14 +75,14 @@ IndexMap Tracer::follow(const Node& node, const IndexMap& map, Coordinates at, c
   for (size_t i = 0; i < map.dynamic.size(); ++i) {
     const Range range = map.dynamic[i];
     const int raw = read(node.operands[2 + i], point, guard);
-    if (body.steps[raw].kind == Kind::Literal || range.low == range.high) {
-      at.emplace_back(std::clamp(body.steps[raw].literal.integer(), range.low, range.high));
+    ensure(range.low <= range.high, "an index has somewhere to point");
+    if (range.low.is_plain() && range.high.is_plain() &&
+        (body.steps[raw].kind == Kind::Literal || range.low == range.high)) {
+      at.emplace_back(std::clamp<Size>(body.steps[raw].literal.integer(), range.low, range.high));
       continue;
     }
-    const int above =
-        apply(Fn::Max, DType::S32, {raw, literal(Scalar::of_integer(DType::S32, range.low))});
-    const int within =
-        apply(Fn::Min, DType::S32, {above, literal(Scalar::of_integer(DType::S32, range.high))});
+    const int above = apply(Fn::Max, DType::S32, {raw, position(range.low, DType::S32)});
+    const int within = apply(Fn::Min, DType::S32, {above, position(range.high, DType::S32)});
     body.add({.kind = Kind::Bind, .number = next_variable_, .operands = {within}, .range = range});
     at.push_back(Index::variable(next_variable_++, range));
   }
@@ -107,6 +106,12 @@ std::vector<int> Tracer::call(const Graph& region, const std::vector<int>& argum
 
 int Tracer::literal(Scalar value) {
   return body.add({.kind = Kind::Literal, .dtype = value.dtype, .literal = value});
+}
+
+int Tracer::position(const Index& index, DType dtype) {
+  if (index.is_constant() && index.is_plain())
+    return literal(Scalar::of_integer(dtype, index.constant()));
+  return body.add({.kind = Kind::Position, .dtype = dtype, .index = index});
 }
 
 int Tracer::apply(Fn fn, DType dtype, std::vector<int> operands) {

@@ -34,6 +34,7 @@ class Tracer {
   int make(Value value, const Coordinates& at, const Guard& guard);
   int make_view(const Node& node, const Coordinates& at, const Guard& guard);
   int literal(Scalar value);
+  int position(const Index& index, DType dtype);
   int apply(Fn fn, DType dtype, std::vector<int> operands);
 
   const Graph& graph_;

@@ -22,7 +22,7 @@ Shape Random::shape(int64_t rank, int64_t most_elements) {
   Shape sizes;
   do {
     sizes = mapped(sequence(rank), [&](int64_t) {
-      return choice<int64_t>({1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 64, 100});
+      return choice<Size>({1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 64, 100});
     });
   } while (product(sizes) > most_elements);
   return sizes;
@@ -41,7 +41,7 @@ Shape Random::rows(int64_t most_elements) {
 
 Tensor Random::tensor(const Type& type) {
   return Tensor::from(
-      type, mapped(sequence(type.elements()), [&](int64_t) {
+      {type.dtype, as_shape(as_ints(type.shape))}, mapped(sequence(type.elements()), [&](int64_t) {
         if (is_float(type.dtype)) return static_cast<double>(between(-1000, 1000)) / 1000;
         return static_cast<double>(type.dtype == DType::Pred ? between(0, 1) : between(-3, 20));
       }));

@@ -40,6 +40,9 @@ class Random {
   std::mt19937_64 engine_;
 };
 
+/// Makes some of a shape's sizes symbols.
+using Varying = std::function<Shape(Shape)>;
+
 inline Value f32(Graph& graph, const Shape& shape) {
   return graph.add_parameter({DType::F32, shape});
 }

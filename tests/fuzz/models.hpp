@@ -17,8 +17,9 @@ inline void compile_model(const inference::Model& model) {
   };
   const Values inputs = mapped(model.inputs, [&](const inference::Port& port) {
     const auto dims = port.dims.value_or(std::vector<inference::Dimension>());
-    return trace.graph.add_parameter(
-        {port.dtype, mapped(dims, [](const auto& dim) { return dim.size < 0 ? 4 : dim.size; })});
+    return trace.graph.add_parameter({port.dtype, mapped(dims, [](const auto& dim) {
+                                        return Size(dim.size < 0 ? 4 : dim.size);
+                                      })});
   });
   trace.graph.results = values_of(model.write(trace, exprs_of(trace.graph, inputs)));
   compile({model.name, trace.graph}, known_profile("rx580"));

@@ -247,7 +247,7 @@ class Blocker {
 Values seeds_of(const Graph& graph, int64_t least_bytes) {
   Values seeds;
   for (const Node& node : graph.nodes()) {
-    if (makes_scores(graph, node) && graph.bytes(node.results[0]) >= least_bytes)
+    if (makes_scores(graph, node) && graph.bytes(node.results[0]).hint() >= least_bytes)
       seeds.push_back(node.results[0]);
   }
   return seeds;
@@ -270,8 +270,8 @@ Graph block_attention(Graph graph, const DeviceProfile& device, Favour favour) {
   int64_t total = 0;
   int64_t largest = 0;
   for (const Value seed : seeds_of(graph, least_bytes)) {
-    total += graph.bytes(seed);
-    largest = std::max(largest, graph.bytes(seed));
+    total += graph.bytes(seed).hint();
+    largest = std::max(largest, graph.bytes(seed).hint());
   }
   const bool fits = total <= device.memory_bytes / 2 && largest <= 4 * block_bytes;
   if (total == 0 || (fits && !saves_memory)) return graph;

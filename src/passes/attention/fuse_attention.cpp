@@ -59,11 +59,11 @@ class Fuser {
     return all;
   }
 
-  Shape shape_of_vectors(int side, int64_t length) const {
+  Shape shape_of_vectors(int side, Size length) const {
     return {formula_.points[0], formula_.points[side], length};
   }
 
-  Value vectors(const Access& access, int side, int64_t length) {
+  Value vectors(const Access& access, int side, Size length) {
     const Shape shape = shape_of_vectors(side, length);
     return access.read(graph_, shape, variables(shape, side, ScoreFormula::kInner));
   }
@@ -231,7 +231,8 @@ double seconds_unfused(const Graph& graph, const ScoreFamily& family, const Devi
       const ProductSize size = size_of(graph, matrix_form(graph, *op, node.operands));
       seconds += estimate_seconds(size, choose_tile(size, Splitting::Allowed, device), device);
     } else if (node.is<Reduce>()) {
-      seconds += 2 * static_cast<double>(graph.bytes(family.values[0])) / device.bytes_per_second;
+      seconds +=
+          2 * static_cast<double>(graph.bytes(family.values[0]).hint()) / device.bytes_per_second;
     }
   }
   return seconds;
@@ -241,7 +242,7 @@ double seconds_unfused(const Graph& graph, const ScoreFamily& family, const Devi
 bool stays_quadratic(const Graph& graph, const ScoreFormula& formula) {
   return std::ranges::any_of(formula.given, [&](const auto& entry) {
     return graph.producer(entry.second.value).template is<Elementwise>() &&
-           graph.elements(entry.second.value) >= product(formula.points);
+           graph.elements(entry.second.value).hint() >= product(formula.points).hint();
   });
 }
 
@@ -252,10 +253,10 @@ Replacements fuse(Graph& graph, const ScoreFamily& family, const DeviceProfile& 
   std::optional<ScoreFormula> formula = formula_of(graph, family.values, family.users);
   const auto softmax = formula ? softmax_in(graph, *formula) : std::nullopt;
   if (!formula || !softmax) return {};
-  const bool is_large = graph.bytes(family.values[0]) >= device.memory_bytes / 32;
+  const bool is_large = graph.bytes(family.values[0]).hint() >= device.memory_bytes / 32;
   if (stays_quadratic(graph, *formula) &&
       (fusing == Fusing::ToSaveMemory ||
-       graph.bytes(family.values[0]) > device.max_allocation_bytes))
+       graph.bytes(family.values[0]).hint() > device.max_allocation_bytes))
     return {};
   graph.origin = graph.producer(family.values[0]).origin;
   // To find what a costly mask hides, the schedule may store it.

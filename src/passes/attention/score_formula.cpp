@@ -85,9 +85,9 @@ class FormulaWriter {
     if (address == addresses_.end()) return std::nullopt;
     const Shape shape = graph_.shape(value);
     Coordinates at(shape.size());
-    for (int64_t stride = 1; stride < product(shape);) {
+    for (Size stride = 1; stride != product(shape);) {
       const Ints next = filtered(sequence(std::ssize(shape)), [&](int64_t dim) {
-        return shape[dim] > 1 && address->second.stride(static_cast<int>(dim)) == stride;
+        return shape[dim] != 1 && address->second.stride(static_cast<int>(dim)) == stride;
       });
       if (next.size() != 1) return std::nullopt;
       at[next[0]] = point_ / stride % shape[next[0]];
@@ -135,6 +135,7 @@ class FormulaWriter {
       const Ints free = filtered(kept, [&](int64_t label) { return !contains(labels, label); });
       const Shape widths = pick(graph_.shape(sink.value), positions_in(kept, free));
       sink.width = product(widths);
+      if (!sink.width.is_plain()) return false;
       const Coordinates known =
           concat(*at, unflatten(Index::axis(ScoreFormula::kInner, sink.width), widths));
       sink.vectors = {node.operands[1 - which],
@@ -211,7 +212,7 @@ class FormulaWriter {
   }
 
   bool is_large(Value value) const {
-    return graph_.elements(value) >= formula_.points[1] * formula_.points[2];
+    return graph_.elements(value).hint() >= (formula_.points[1] * formula_.points[2]).hint();
   }
 
   /// Whether the node takes few ops from what is stored. A comparison is small enough to store.
@@ -242,6 +243,7 @@ class FormulaWriter {
                        Access{node.operands[1], pick(known, positions_in(labels, op.rhs))}};
     if (mention(factors[0].at, 2)) std::swap(factors[0], factors[1]);
     is_sound_ &= !mention(factors[0].at, 2) && !mention(factors[1].at, 1);
+    is_sound_ &= summed.size().is_plain();
     note(op, node.results[0]);
     const Value scalar = formula_.scalars.add_parameter({graph_.dtype(node.results[0]), {}});
     formula_.products[scalar] = {factors, summed.size()};

@@ -25,7 +25,7 @@ struct ScoreFormula {
 
   struct Product {
     std::array<Access, 2> factors;  ///< Along sides 1 and 2.
-    int64_t depth = 1;
+    Size depth = 1;
   };
 
   /// A reduction or a product that reads the scores, and sums one side away.
@@ -35,7 +35,7 @@ struct ScoreFormula {
     int over = 0;
     bool is_maximum = false;
     std::optional<Access> vectors;  ///< The other operand of a product.
-    int64_t width = 1;
+    Size width = 1;
     Coordinates placement;  ///< Of the value's elements, in [batch, the other side, width].
   };
 

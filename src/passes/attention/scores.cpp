@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kLongestHead = 256;
 
 std::optional<int64_t> source_dim(const IndexMap& map, const Shape& source, int64_t dim,
-                                  int64_t size) {
+                                  Size size) {
   const auto mentions = [&](const Index& index) { return index.mentions(static_cast<int>(dim)); };
   if (!map.dynamic.empty() || std::ranges::any_of(map.guard.bounds(), mentions))
     return std::nullopt;
@@ -22,7 +22,7 @@ std::optional<int64_t> source_dim(const IndexMap& map, const Shape& source, int6
   return found;
 }
 
-bool keeps_size(const Graph& graph, const Node& node, int64_t elements) {
+bool keeps_size(const Graph& graph, const Node& node, Size elements) {
   return node.is<Elementwise, View>() && graph.elements(node.results[0]) == elements;
 }
 
@@ -67,8 +67,8 @@ bool makes_scores(const Graph& graph, const Node& node) {
   const auto* op = node.as<Contraction>();
   if (op == nullptr) return false;
   const MatrixForm form = matrix_form(graph, *op, node.operands);
-  return form.k.size() <= kLongestHead &&
-         std::min(form.m.size(), form.n.size()) >= 2 * form.k.size();
+  return form.k.size().is_plain() && form.k.size() <= kLongestHead &&
+         std::min(form.m.size().hint(), form.n.size().hint()) >= 2 * form.k.size();
 }
 
 std::vector<ScoreFamily> score_families(const Graph& graph) {

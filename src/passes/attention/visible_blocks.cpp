@@ -72,9 +72,9 @@ VisibleBlocks::VisibleBlocks(Graph& graph, const ScoreFormula& formula, Value ex
   const auto reach = reach_if_monotonic(formula, exponent, keys);
   if (!reach || !vary_along(keys)) return;
   if (vary_along(ScoreFormula::other(keys)))
-    share_ = 0.5 + 0.5 / static_cast<double>(ceil_div(formula.points[keys], kBlock));
+    share_ = 0.5 + 0.5 / static_cast<double>(ceil_div(formula.points[keys].hint(), kBlock));
 
-  const auto is_alike = [&](int64_t count) {
+  const auto is_alike = [&](Size count) {
     Coordinates at = axes_of(formula.points);
     at[0] = Index::axis(0, formula.points[0] / count) * count + Index::axis(3, count);
     return std::ranges::none_of(masks, [&](Value mask) {
@@ -102,19 +102,16 @@ VisibleBlocks::VisibleBlocks(Graph& graph, const ScoreFormula& formula, Value ex
 
 Values VisibleBlocks::span(int over, bool skips) const {
   const int side = ScoreFormula::other(over);
-  const int64_t rows = formula_.points[side];
+  const Size rows = formula_.points[side];
   const Shape shape{formula_.points[0], ceil_div(rows, kBlock)};
-  const int64_t blocks = ceil_div(formula_.points[over], kBlock);
-  if (!is_visible_ || !skips) {
-    return mapped(Ints{0, blocks}, [&](int64_t at) {
-      return splat(graph_, Scalar::of_integer(DType::S32, at), shape);
-    });
-  }
+  const Size blocks = ceil_div(formula_.points[over], kBlock);
+  if (!is_visible_ || !skips)
+    return {iota(graph_, {DType::S32, shape}, 0), iota(graph_, {DType::S32, shape}, blocks)};
   // Both are maxima from zero up, so that they share their passes.
   const Type numbers{DType::S32, is_visible_->shape()};
   const Expr block(graph_, iota(graph_, numbers, axes_of(numbers.shape)[over] / kBlock));
   const Coordinates at = axes_of(shape);
-  const auto all = static_cast<double>(blocks);
+  const Expr all(graph_, iota(graph_, {DType::S32, {}}, blocks));
   const auto most = [&](const Expr& count) {
     const Expr by_row =
         where(*is_visible_, count, 0).reduced(Fn::Max, {over}).reshaped({shape[0] / alike_, rows});

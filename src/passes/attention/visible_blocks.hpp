@@ -23,7 +23,7 @@ class VisibleBlocks {
  private:
   Graph& graph_;
   const ScoreFormula& formula_;
-  int64_t alike_ = 1;  ///< So many neighbours in the batch, as the heads are, have one mask.
+  Size alike_ = 1;  ///< So many neighbours in the batch, as the heads are, have one mask.
   std::optional<Expr> is_visible_;
   std::optional<Expr> is_usual_;  ///< Whether no score is larger than those that were tried.
   double share_ = 1;

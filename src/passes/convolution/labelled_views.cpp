@@ -4,7 +4,7 @@
 
 namespace anygpu {
 
-int64_t Labels::add(int64_t size) {
+int64_t Labels::add(Size size) {
   sizes_.push_back(size);
   return std::ssize(sizes_) - 1;
 }

@@ -8,7 +8,7 @@ namespace anygpu {
 /// variables, and then becomes a view over any list of them.
 class Labels {
  public:
-  int64_t add(int64_t size);
+  int64_t add(Size size);
   Index operator[](int64_t label) const;
   Shape shape(const Ints& labels) const { return pick(sizes_, labels); }
 

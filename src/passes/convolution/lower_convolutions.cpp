@@ -49,7 +49,7 @@ class Lowering {
   void place_features() {
     const Shape filter = pick(graph_.shape(filter_), op_.filter_layout);
     const int64_t groups = op_.feature_groups * op_.batch_groups;
-    const int64_t batch_size = type_.shape[op_.result_layout[0]];
+    const Size batch_size = type_.shape[op_.result_layout[0]];
     const int64_t group = labels_.add(groups);
     const int64_t batch = labels_.add(batch_size);
     const int64_t feature = labels_.add(filter[0] / groups);
@@ -73,8 +73,8 @@ class Lowering {
     Window window = op_.windows[number];
     const int64_t input_dim = op_.input_layout[number + 2];
     const int64_t result_dim = op_.result_layout[number + 2];
-    const int64_t input_size = graph_.shape(input_)[input_dim];
-    int64_t positions = type_.shape[result_dim];
+    const Size input_size = graph_.shape(input_)[input_dim];
+    Size positions = type_.shape[result_dim];
     if (window.size == 1 && window.stride == 1 && window.input_dilation > 1) {
       // One tap commutes with the dilation: spread the result instead.
       paddings_[result_dim] = {.low = window.pad_low, .interior = window.input_dilation - 1};

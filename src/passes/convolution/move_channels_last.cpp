@@ -19,7 +19,7 @@ Ints inverse(const Ints& order) {
 }
 
 bool changes_memory(const Shape& shape, int64_t dim) {
-  return shape[dim] > 1 && product(sublist(shape, dim + 1)) > 1;
+  return shape[dim].hint() > 1 && product(sublist(shape, dim + 1)).hint() > 1;
 }
 
 /// The dimension that is last in the value's source, if the value is such a view.
@@ -92,7 +92,7 @@ std::optional<Values> on_convolution(Graph& graph, const Draft& draft, Convoluti
   const Value result = moved_back(graph, graph.add(op, operands, moved(draft.types[0], 1)), 1);
   // A filter's gradient goes on to meet the filter, and so returns to that layout at once.
   const Shape taps = mapped(op.windows, [](const Window& window) { return window.size; });
-  const bool is_gradient = product(sublist(draft.types[0].shape, 2)) < product(taps);
+  const bool is_gradient = product(sublist(draft.types[0].shape, 2)).hint() < product(taps).hint();
   return Values{is_gradient && changes_memory(draft.types[0].shape, 1) ? stored(graph, result)
                                                                        : result};
 }

@@ -104,16 +104,18 @@ class Rewriter {
     channels_ = is_gradient_ ? result[0] : filter[1];
     features_ = filter[0];
     extent_ = sublist(is_gradient_ ? filter : result, 2);
-    if (std::min(channels_, features_) < kFewestChannels) return std::nullopt;
+    if (std::min(channels_.hint(), features_.hint()) < kFewestChannels) return std::nullopt;
 
-    const int64_t positions = images_ * product(extent_);
-    if (is_gradient_ && !device.is_cpu &&
-        kCyclesPerDirectTerm * static_cast<double>(positions) / device.cycles_per_second >
-            kMostSubmissionsForDirectSum * device.seconds_per_submission)
-      return std::nullopt;
-    const double direct = product_seconds(1, positions, kTaps * kTaps * channels_, device);
+    const int64_t positions = (images_ * product(extent_)).hint();
+    const double direct = product_seconds(1, positions, kTaps * kTaps * channels_.hint(), device);
     const int64_t size = seconds(2, device) < seconds(4, device) ? 2 : 4;
     if (seconds(size, device) > 0.9 * direct) return std::nullopt;
+    const auto most_terms =
+        static_cast<int64_t>(kMostSubmissionsForDirectSum * device.seconds_per_submission *
+                             device.cycles_per_second / kCyclesPerDirectTerm);
+    if (is_gradient_ && !device.is_cpu &&
+        (positions > most_terms || images_ * product(extent_) > most_terms))
+      return std::nullopt;
     return Values{is_gradient_ ? filter_gradient(Algorithm(size)) : forward(Algorithm(size))};
   }
 
@@ -125,19 +127,22 @@ class Rewriter {
 
   double product_seconds(int64_t batch, int64_t positions, int64_t channels,
                          const DeviceProfile& device) const {
-    const ProductSize size = is_gradient_ ? ProductSize{batch, channels, features_, positions}
-                                          : ProductSize{batch, positions, features_, channels};
+    const ProductSize size = is_gradient_
+                                 ? ProductSize{batch, channels, features_.hint(), positions}
+                                 : ProductSize{batch, positions, features_.hint(), channels};
     return estimate_seconds(size, choose_tile(size, Splitting::Allowed, device), device);
   }
 
   double seconds(int64_t size, const DeviceProfile& device) const {
     const int64_t points = (size + 2) * (size + 2);
-    const int64_t tiles = product(grid(size));
-    if (4 * points * tiles * std::max(channels_, features_) > device.max_allocation_bytes)
-      return 1e9;
-    const int64_t moved = (points + size * size) * tiles * (channels_ + features_) +
-                          (points + kTaps * kTaps) * channels_ * features_;
-    return product_seconds(points, tiles, channels_, device) + 3 * device.seconds_per_launch +
+    const int64_t tiles =
+        images_.hint() * ceil_div(extent_[0].hint(), size) * ceil_div(extent_[1].hint(), size);
+    const int64_t channels = channels_.hint();
+    const int64_t features = features_.hint();
+    if (4 * points * tiles * std::max(channels, features) > device.max_allocation_bytes) return 1e9;
+    const int64_t moved = (points + size * size) * tiles * (channels + features) +
+                          (points + kTaps * kTaps) * channels * features;
+    return product_seconds(points, tiles, channels, device) + 3 * device.seconds_per_launch +
            4 * static_cast<double>(moved) / device.bytes_per_second;
   }
 
@@ -149,7 +154,8 @@ class Rewriter {
     map.coordinates[layout[0]] = at[2];
     map.coordinates[layout[1]] = at[5];
     for (size_t dim = 0; dim < 2; ++dim) {
-      const Index position = at[3 + dim] * step + at[dim] - (padded ? op_.windows[dim].pad_low : 0);
+      const Index position =
+          at[3 + dim] * step + at[dim] - (padded ? op_.windows[dim].pad_low : Size(0));
       map.coordinates[layout[2 + dim]] = position;
       map.guard.within(position, whole[layout[2 + dim]]);
     }
@@ -239,9 +245,9 @@ class Rewriter {
   Image filter_;
   // The forward convolution's sizes, whichever direction this is.
   bool is_gradient_ = false;
-  int64_t images_ = 0;
-  int64_t channels_ = 0;
-  int64_t features_ = 0;
+  Size images_ = 0;
+  Size channels_ = 0;
+  Size features_ = 0;
   Shape extent_;
 };
 

@@ -14,7 +14,8 @@ namespace {
 constexpr double kSmall = 6;
 constexpr double kLargest = 1 << 22;
 
-double real(int64_t count) { return static_cast<double>(count); }
+/// No symbol grows beyond its hint.
+double real(Size count) { return static_cast<double>(count.hint()); }
 
 }  // namespace
 
@@ -52,8 +53,8 @@ std::vector<Tensor> Composer::arguments(const Graph& graph) {
 }
 
 Shape Composer::some_shape() {
-  if (real_sizes_) return random_.rows(most_elements_);
-  return random_.shape(random_.between(1, 4), random_.one_in(4) ? most_elements_ : 600);
+  if (real_sizes_) return vary_(random_.rows(most_elements_));
+  return vary_(random_.shape(random_.between(1, 4), random_.one_in(4) ? most_elements_ : 600));
 }
 
 void Composer::grow(Pool& pool, int64_t steps, int depth) {
@@ -77,7 +78,7 @@ void Composer::grow(Pool& pool, int64_t steps, int depth) {
       default: made = {arithmetic(a, fitted(pool, a.x.shape()))};
     }
     for (const Bounded& one : made) {
-      if (one.x.elements() <= most_elements_ && one.x.rank() <= 5)
+      if (one.x.elements().hint() <= most_elements_ && one.x.rank() <= 5)
         pool.push_back(one.x.rank() > 0 ? one : Bounded{one.x.reshaped({1}), one.bound});
     }
   }
@@ -92,8 +93,9 @@ Composer::Bounded Composer::fitted(const Pool& pool, const Shape& shape) {
   const Pool alike = filtered(pool, [&](const Bounded& one) { return one.x.shape() == shape; });
   if (!alike.empty() && !random_.one_in(5)) return recent(alike);
   const auto [x, bound] = recent(pool);
-  const int64_t count = product(shape);
+  const Size count = product(shape);
   if (x.elements() == count) return {x.reshaped(shape), bound};
+  ensure(x.elements() > 0, "there is something to repeat");
   Coordinates axes = axes_of(shape);
   if (!axes.empty() && random_.one_in(2)) axes[random_.between(0, std::ssize(axes) - 1)] = 0;
   const IndexMap tiled{unflatten(flatten(axes, shape) % x.elements(), x.shape())};
@@ -107,8 +109,9 @@ Composer::Bounded Composer::within(const Bounded& a, double bound) {
           kSmall};
 }
 
-Expr Composer::indices(const Pool& pool, const Shape& shape, int64_t count) {
-  return apply(Fn::Abs, {fitted(pool, shape).x}).to(DType::S32) % real(count);
+Expr Composer::indices(const Pool& pool, const Shape& shape, Size count) {
+  const Expr x = apply(Fn::Abs, {fitted(pool, shape).x}).to(DType::S32);
+  return x % x.with(iota(x.graph(), {DType::S32, {}}, count));
 }
 
 Composer::Bounded Composer::arithmetic(const Bounded& a, const Bounded& b) {
@@ -134,7 +137,12 @@ Composer::Bounded Composer::moved(const Bounded& a, const Pool& pool) {
   switch (random_.between(0, 7)) {
     case 0: return {x.reshaped(pick(x.shape(), random_.permutation(x.rank()))), bound};
     case 1: return {x.reversed({dim}), bound};
-    case 2: return {x.sliced(dim, random_.between(0, x.size(dim) - 1), x.size(dim)), bound};
+    case 2:
+      return {x.sliced(dim,
+                       x.size(dim).is_plain() ? Size(random_.between(0, x.size(dim) - 1))
+                                              : x.size(dim) / 2,
+                       x.size(dim)),
+              bound};
     case 3: return {x.with(concatenate(g, {x.value(), other.x.value()}, dim)), larger};
     case 4: return {x.padded(dim, 1, -1), bound};
     case 5: {
@@ -181,15 +189,15 @@ Composer::Bounded Composer::product_with(const Bounded& a, const Pool& pool) {
   const Ints summed =
       random_.one_in(2) ? Ints{rank - 1} : sublist(order, 0, random_.between(1, rank));
   const Ints kept = other_dims(rank, summed);
-  const int64_t width = random_.one_in(2) ? a.x.size(rank - 1) : random_.shape(1, 33)[0];
+  const Size width = random_.one_in(2) ? a.x.size(rank - 1) : random_.shape(1, 33)[0];
   const Shape sizes = concat(a.x.shape(), {width});
   Contraction labels{sequence(rank), concat(summed, {rank}), concat(kept, {rank})};
   if (!kept.empty() && random_.one_in(4)) labels.rhs.push_back(kept[0]);
   for (Ints* list : {&labels.rhs, &labels.result}) {
     if (random_.one_in(3)) *list = pick(*list, random_.permutation(std::ssize(*list)));
   }
-  if (width > 100 || product(pick(sizes, labels.rhs)) > 100 * 9000 ||
-      product(pick(sizes, labels.result)) > 100 * 9000)
+  if (width.hint() > 100 || product(pick(sizes, labels.rhs)).hint() > 100 * 9000 ||
+      product(pick(sizes, labels.result)).hint() > 100 * 9000)
     return a;
   const double terms = real(product(pick(sizes, summed)));
   const auto [x, left] = within(a, std::sqrt(kLargest / terms));
@@ -207,14 +215,14 @@ Composer::Bounded Composer::slid_over(const Bounded& a, const Pool& pool) {
   std::vector<Window> windows(x.rank());
   for (int64_t dim = 1; dim < last; ++dim)
     windows[dim] = {random_.between(1, 3), random_.between(1, 2), 1, 1, random_.between(1, 2)};
-  if (random_.one_in(3) || x.size(last) > 100) {
+  if (random_.one_in(3) || x.size(last).hint() > 100) {
     const Values pooled = reduce_windows(g, {x.value()}, {splat(g, {DType::F32, 0}, {})}, windows,
                                          binary_region(Fn::Add, DType::F32));
     return {x.with(pooled[0]), 27 * bound};
   }
   const Ints layout = concat({0, last}, sublist(sequence(last), 1));
   Convolution how{layout, sequence(x.rank()), layout, sublist(windows, 1, last)};
-  how.feature_groups = random_.one_in(3) ? x.size(last) : 1;
+  how.feature_groups = random_.one_in(3) && x.size(last).is_plain() ? x.size(last).hint() : 1;
   const Shape filter =
       concat({random_.one_in(2) || how.feature_groups > 1 ? x.size(last) : random_.shape(1, 17)[0],
               x.size(last) / how.feature_groups},
@@ -228,18 +236,18 @@ Composer::Bounded Composer::indexed(const Bounded& a, const Pool& pool) {
   const auto [x, bound] = within(a, 2000);
   Graph& g = x.graph();
   if (random_.one_in(2)) {
-    const Shape sizes = mapped(x.shape(), [&](int64_t size) {
-      return random_.one_in(2) ? size : random_.between(1, size);
+    const Shape sizes = mapped(x.shape(), [&](Size size) {
+      return random_.one_in(2) ? size : Size(random_.between(1, size.is_plain() ? size.hint() : 1));
     });
     const Values starts =
-        mapped(x.shape(), [&](int64_t size) { return indices(pool, {}, size).value(); });
+        mapped(x.shape(), [&](Size size) { return indices(pool, {}, size).value(); });
     if (random_.one_in(3)) return {x.with(dynamic_slice(g, x.value(), starts, sizes)), bound};
     const Bounded update = fitted(pool, sizes);
     return {x.with(dynamic_update_slice(g, x.value(), update.x.value(), starts)),
             std::max(bound, update.bound)};
   }
   const int64_t dim = random_.between(0, x.rank() - 1);
-  const int64_t count = random_.one_in(2) ? x.size(dim) : random_.between(1, 9);
+  const Size count = random_.one_in(2) ? x.size(dim) : Size(random_.between(1, 9));
   const Addressing at = Addressing::by_slice(x.shape(), indices(pool, {count}, x.size(dim)), dim,
                                              Negatives::Outside, nullptr);
   if (random_.one_in(2)) return {at.take(x), bound};
@@ -256,7 +264,7 @@ Composer::Pool Composer::scanned(const Pool& pool, int depth) {
   const Expr first = small(recent(pool));
   const Shape shape = first.shape();
   const Shape stack = concat({trips}, shape);
-  if (product(stack) > most_elements_) return {};
+  if (product(stack).hint() > most_elements_) return {};
   const Exprs state{first,
                     small(recent(pool)),
                     small(fitted(pool, shape)),

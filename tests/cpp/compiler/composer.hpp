@@ -11,11 +11,13 @@ class Composer {
  public:
   /// The shapes are small, unless they are to be `real_sizes`. The parameters and the results
   /// have the type `stored`.
-  explicit Composer(uint64_t seed, bool real_sizes = false, DType stored = DType::F32)
+  explicit Composer(uint64_t seed, bool real_sizes = false, DType stored = DType::F32,
+                    Varying vary = std::identity())
       : random_(seed),
         real_sizes_(real_sizes),
         most_elements_(real_sizes ? 300'000 : 9000),
-        stored_(stored) {}
+        stored_(stored),
+        vary_(std::move(vary)) {}
 
   /// Some of its results are written over parameters.
   Program program(int64_t steps);
@@ -33,7 +35,7 @@ class Composer {
   /// Some value of the pool, in that shape.
   Bounded fitted(const Pool& pool, const Shape& shape);
   Bounded within(const Bounded& a, double bound);
-  Expr indices(const Pool& pool, const Shape& shape, int64_t count);
+  Expr indices(const Pool& pool, const Shape& shape, Size count);
   Shape some_shape();
 
   Bounded arithmetic(const Bounded& a, const Bounded& b);
@@ -50,6 +52,7 @@ class Composer {
   bool real_sizes_;
   int64_t most_elements_;
   DType stored_;
+  Varying vary_;
 };
 
 }  // namespace anygpu

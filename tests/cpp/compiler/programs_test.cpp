@@ -1,5 +1,6 @@
 // The whole compiler against the interpreter: passes, fusion, donation and arenas together.
 
+#include "base/system.hpp"
 #include "compiler/composer.hpp"
 
 namespace anygpu {
@@ -27,6 +28,55 @@ TEST_P(RandomPrograms, AgreeWithTheInterpreterExactly) {
         EXPECT_TRUE(are_close(actual[i], expected[i], 0)) << "result " << i;
     }
   }
+}
+
+/// With symbols for two of the sizes. Returns at how many of twelve pairs of values its one plan
+/// ran.
+int64_t run_at_many_sizes(Device& device, uint64_t seed) {
+  const std::vector<Ints> sizes{{10, 3}, {21, 6}, {2, 2}, {4, 4}, {8, 2}, {16, 3},
+                                {5, 6},  {1, 3},  {7, 1}, {1, 1}, {0, 2}, {3, 0}};
+  SCOPED_TRACE(text("seed {}", seed));
+  Symbols symbols;
+  const Shape two{symbols.add({21, 10}, 0), symbols.add({6, 3}, 0) * (seed % 2 == 0 ? 4 : 1)};
+  Random random(seed);
+  Composer composer(seed, false, DType::F32, [&](Shape shape) {
+    for (Size& size : shape) size = std::min<Size>(size, 8);
+    for (const Size symbol : two) {
+      if (!random.one_in(3)) shape[random.between(0, std::ssize(shape) - 1)] = symbol;
+    }
+    return shape;
+  });
+  Program program = composer.program(10);
+  program.symbols = &symbols;
+  const Executable general(device, program,
+                           {.allow_winograd = false, .specialization = Specialization::Always});
+  int64_t served = 0;
+  for (const Ints& values : sizes) {
+    const Binding binding(symbols, values);
+    if (!binding.meets_conditions()) continue;
+    SCOPED_TRACE(join(values, " and "));
+    const Graph graph = bound(program.graph, binding);
+    const std::vector<Tensor> arguments = composer.arguments(graph);
+    const std::vector<Tensor> actual = run_on(device, Executable(general, binding), arguments);
+    const std::vector<Tensor> expected = interpret(graph, arguments);
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_TRUE(are_close(actual[i], expected[i], 0)) << "result " << i;
+    ++served;
+  }
+  return served;
+}
+
+TEST_P(RandomPrograms, ServeManySizesWithOnePlan) {
+  const int rounds = std::stoi(environment("ANYGPU_TEST_ROUNDS").value_or("1"));
+  for (int round = 0; round < rounds; ++round)
+    EXPECT_GE(run_at_many_sizes(device_as(GetParam()), 4 * round + static_cast<int>(GetParam())),
+              1);
+}
+
+TEST(RandomProgram, ServesZeroAndOneWithThatPlanToo) {
+  // Most plans divide by a size somewhere, and so ask that it is not 0.
+  for (const uint64_t seed : {21, 29})
+    EXPECT_GE(run_at_many_sizes(device_as(Target::SmallGpu), seed), 11);
 }
 
 ANYGPU_ON_EVERY_TARGET(RandomPrograms);

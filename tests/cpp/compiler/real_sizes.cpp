@@ -18,7 +18,8 @@ constexpr int64_t kMostMultiplyAdds = 100'000'000;
 
 class CaseMaker {
  public:
-  CaseMaker(DType dtype, uint64_t seed) : dtype_(dtype), seed_(seed), random_(seed) {}
+  CaseMaker(DType dtype, uint64_t seed, Varying vary)
+      : dtype_(dtype), seed_(seed), random_(seed), vary_(std::move(vary)) {}
 
   RealSizedCase make(Workload workload) && {
     constexpr std::array makers{
@@ -38,18 +39,19 @@ class CaseMaker {
   Expr input(const Shape& shape) {
     const auto values = mapped(
         sequence(9), [&](int64_t n) { return Scalar::of(dtype_, static_cast<double>(n - 4) / 4); });
-    Tensor& tensor = made_.arguments.emplace_back(Tensor::zeros({dtype_, shape}));
+    Tensor& tensor = made_.arguments.emplace_back(Tensor::zeros({dtype_, as_shape(hints(shape))}));
     for (int64_t i = 0, count = product(shape); i < count; ++i)
       tensor.set(i, values[random_.between(0, 8)]);
-    return {graph(), graph().add_parameter(tensor.type)};
+    return {graph(), graph().add_parameter({tensor.type.dtype, vary_(tensor.type.shape)})};
   }
   Expr widened(const Shape& shape) { return input(shape).to(computed_as(dtype_)); }
 
   Expr indices(const Shape& shape, int64_t limit) {
-    Tensor& tensor = made_.arguments.emplace_back(Tensor::zeros({DType::S32, shape}));
+    Tensor& tensor =
+        made_.arguments.emplace_back(Tensor::zeros({DType::S32, as_shape(hints(shape))}));
     for (int64_t i = 0, count = product(shape); i < count; ++i)
       tensor.set(i, Scalar::of_integer(DType::S32, random_.between(0, limit - 1)));
-    return {graph(), graph().add_parameter(tensor.type)};
+    return {graph(), graph().add_parameter({tensor.type.dtype, vary_(tensor.type.shape)})};
   }
 
   void give(const Exprs& results) {
@@ -200,6 +202,9 @@ class CaseMaker {
     };
     step.dtype = is_half(dtype_) ? dtype_ : DType::F32;  // Attention in float64 is not fused.
     step.has_dropout = random_.one_in(4);
+    const Shape lengths = vary_({step.queries, step.keys});
+    step.queries = lengths[0];
+    step.keys = lengths[1];
     graph() = step.graph();
     if (step.queries <= 2 || random_.one_in(2)) graph().results.resize(1);
     made_.arguments = random_.arguments(graph());
@@ -235,7 +240,7 @@ class CaseMaker {
   }
 
   Exprs composed() {
-    Composer composer(seed_, true, dtype_);
+    Composer composer(seed_, true, dtype_, vary_);
     made_.program = composer.program(8);
     made_.arguments = composer.arguments(graph());
     made_.options = {.allow_winograd = false};
@@ -245,6 +250,7 @@ class CaseMaker {
   DType dtype_;
   uint64_t seed_;
   Random random_;
+  Varying vary_;
   RealSizedCase made_;
 };
 
@@ -256,8 +262,8 @@ std::ostream& operator<<(std::ostream& out, Workload workload) {
   return out << names.at(static_cast<size_t>(workload));
 }
 
-RealSizedCase real_sized_case(Workload workload, DType dtype, uint64_t seed) {
-  return CaseMaker(dtype, seed).make(workload);
+RealSizedCase real_sized_case(Workload workload, DType dtype, uint64_t seed, Varying vary) {
+  return CaseMaker(dtype, seed, std::move(vary)).make(workload);
 }
 
 }  // namespace anygpu

@@ -28,6 +28,7 @@ struct RealSizedCase {
 };
 
 /// Its tensors are of the float type `dtype`.
-RealSizedCase real_sized_case(Workload workload, DType dtype, uint64_t seed);
+RealSizedCase real_sized_case(Workload workload, DType dtype, uint64_t seed,
+                              Varying vary = std::identity());
 
 }  // namespace anygpu

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/system.hpp"
+#include "compiler/composer.hpp"
 #include "ir/subgraph.hpp"
 
 namespace anygpu {
@@ -43,21 +44,50 @@ TEST_P(RealSizes, AgreeWithTheInterpreter) {
   const DType dtype =
       std::array{DType::F32, DType::F16, DType::F32, DType::BF16, DType::F64}.at(turn % 5);
   Device& device = turn % 3 == 0 ? device_as(Target::Rx580) : own_device();
-  RealSizedCase made = real_sized_case(workload, dtype, 16 * round + static_cast<int>(workload));
+  const uint64_t seed = 16 * round + static_cast<int>(workload);
+  RealSizedCase made = real_sized_case(workload, dtype, seed);
   const Graph& graph = made.program.graph;
-  const std::vector<Tensor> expected =
-      interpret(subgraph(graph, graph.parameters(), graph.results), made.arguments);
-  for (const auto how : {Specialization::Always, Specialization::Never}) {
-    made.options.specialization = how;
-    const std::vector<Tensor> actual =
-        run_on(device, Executable(device, made.program, made.options), made.arguments);
+  const auto interpreted = [&] {
+    return interpret(subgraph(graph, graph.parameters(), graph.results), made.arguments);
+  };
+  std::vector<Tensor> expected = interpreted();
+  const auto check = [&](std::string_view how, const Executable& executable) {
+    const std::vector<Tensor> actual = run_on(device, executable, made.arguments);
     for (size_t i = 0; i < expected.size(); ++i) {
       ASSERT_TRUE(agree(actual[i], expected[i], made.tolerance)) << text(
-          "in result {}, {} for {}, of ({})", i,
-          how == Specialization::Always ? "specialised" : "generic", device.profile().name,
+          "in result {}, {} for {}, of ({})", i, how, device.profile().name,
           join(graph.types(graph.parameters()), ", ", [](const Type& type) { return show(type); }));
     }
+  };
+  made.options.specialization = Specialization::Never;
+  check("generic", Executable(device, made.program, made.options));
+  made.options.specialization = Specialization::Always;
+  check("specialised", Executable(device, made.program, made.options));
+
+  // In turn all sizes are symbols, or every other one.
+  Symbols symbols;
+  Ints values;
+  std::map<int64_t, Size> known{{1, 1}};
+  const auto vary = [&](const Shape& shape) {
+    return mapped(hints(shape), [&](int64_t size) {
+      const int64_t step = size % 8 == 0 ? 4 : 1;
+      if (known.contains(size)) return known[size];
+      if (round % 3 != 0 && (known.size() + round) % 2 == 0) return known[size] = size;
+      return known[size] = step * symbols.add({values.emplace_back(size / step)}, 2);
+    });
+  };
+  Program symbolic = real_sized_case(workload, dtype, seed, vary).program;
+  symbolic.symbols = &symbols;
+  if (workload == Workload::Composed) {
+    // Its choices depend on which sizes are symbols.
+    made.program.graph = bound(symbolic.graph, Binding(symbols, values));
+    made.arguments = Composer(seed).arguments(graph);
+    expected = interpreted();
   }
+  const Executable general(device, symbolic, made.options);
+  const Binding binding(symbols, values);
+  ASSERT_TRUE(binding.meets_conditions());
+  check("symbolic", Executable(general, binding));
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -45,7 +45,8 @@ class Templates : public OnEveryTarget {
       case 1: return reshape(g, x, pick(shape, random_.permutation(rank)));
       case 2: return reverse(g, x, some_dims(rank));
       case 3:
-        return slice(g, x, mapped(shape, [&](int64_t n) { return random_.between(0, n / 2); }),
+        return slice(g, x,
+                     mapped(shape, [&](int64_t n) { return Size(random_.between(0, n / 2)); }),
                      shape, mapped(shape, [&](int64_t) { return random_.between(1, 2); }));
       case 4: return concatenate(g, {x, apply(g, Fn::Neg, {x}), f32(g, shape)}, dim);
       case 5:
@@ -86,11 +87,10 @@ TEST_P(Templates, Maps) {
 
 TEST_P(Templates, Reductions) {
   check(12, [&](Graph& g) {
-    const Shape shape = random_.one_in(3)
-                            ? pick<int64_t>({random_.choice<int64_t>({2500, 4096, 4099}),
-                                             random_.choice<int64_t>({1, 3, 8})},
-                                            random_.permutation(2))
-                            : random_.shape(random_.between(1, 4), 8000);
+    const Shape shape = random_.one_in(3) ? pick<Size>({random_.choice<int64_t>({2500, 4096, 4099}),
+                                                        random_.choice<int64_t>({1, 3, 8})},
+                                                       random_.permutation(2))
+                                          : random_.shape(random_.between(1, 4), 8000);
     // Integers are summed exactly, so one lost term shows.
     const auto dtype = random_.choice<DType>({DType::S32, DType::F32});
     const Value x = convert(g, g.add_parameter({DType::S32, shape}), dtype);

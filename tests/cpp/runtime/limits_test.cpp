@@ -3,6 +3,7 @@
 #include "ops/indexing.hpp"
 #include "ops/sorting.hpp"
 #include "runtime/stats.hpp"
+#include "schedule/duration.hpp"
 #include "support.hpp"
 
 namespace anygpu {
@@ -78,8 +79,10 @@ TEST(Limits, EveryTemplateIsCutIntoPiecesForAWatchdog) {
   const Plan plan = expect_right_on(profile, g);
   for (const Command& command : plan.commands) {
     if (const auto* launch = std::get_if<Launch>(&command.action)) {
-      EXPECT_GT(std::min(launch->pieces, launch->groups), 1) << plan.kernels[launch->kernel].name;
-      EXPECT_LE(launch->seconds / static_cast<double>(launch->pieces), 1e-5);
+      EXPECT_TRUE(launch->may_be_cut && launch->groups > 1) << plan.kernels[launch->kernel].name;
+      EXPECT_LE(
+          launch->cost.seconds / static_cast<double>(pieces_for(launch->cost.seconds, profile)),
+          1e-5);
     }
   }
   EXPECT_GT(stats().kernels_launched - before, 2 * std::ssize(plan.commands));

@@ -113,9 +113,11 @@ TEST(ProgramCache, SpecialisesOneOfManyShapesOnceItIsHot) {
       g.results = {contract(g, g.results[0], square, {{0, 1}, {1, 2}, {0, 2}}, DType::F32)};
     return program;
   };
-  EXPECT_FALSE(takes_sizes(*cache.get(large(16), cache.is_dynamic(7))));
-  EXPECT_FALSE(takes_sizes(*cache.get(large(17), cache.is_dynamic(7))));
-  const auto third = cache.get(large(18), cache.is_dynamic(7));
+  EXPECT_FALSE(takes_sizes(*cache.get(large(16))));
+  EXPECT_TRUE(takes_sizes(*cache.get(large(17))));
+  const int64_t compiled = stats().programs_compiled;
+  const auto third = cache.get(large(18));
+  EXPECT_EQ(stats().programs_compiled, compiled);
   EXPECT_TRUE(takes_sizes(*third));
   int64_t round = 0;
   for (int use = 0; use < 100; ++use) third->count_use(round += 10);

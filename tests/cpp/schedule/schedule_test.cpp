@@ -96,7 +96,7 @@ TEST(Fusion, AMapAndTheKeepingOfItsResultShareALaunch) {
 TEST(Plans, CountOnlyTheBytesThatALaunchAsksFor) {
   Graph g;
   g.results = {apply(g, Fn::Neg, {slice_dim(g, f32(g, {100, 10}), 0, 3, 4)})};
-  EXPECT_EQ(std::get<Launch>(for_rx580(g).commands[0].action).bytes, 80);
+  EXPECT_EQ(std::get<Launch>(for_rx580(g).commands[0].action).cost.bytes, 80);
 }
 
 TEST(Fusion, RepeatsDoNotMultiplyThroughViews) {

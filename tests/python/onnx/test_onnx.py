@@ -85,6 +85,33 @@ def test_plans_are_kept_by_shape_and_work_on_weights_is_done_once(agree):
     assert second < first
 
 
+def test_a_decoder_with_a_cache_soon_needs_no_compile(agree):
+    text = """g (float[1,16] x, float[2,n,8] keys) => (float[1,16] y, float[2,?,8] kept)
+        <int64[3] heads = {2, 1, 8}, int64[2] row = {1, 16}, int64 zero = {0}, int64 one = {1},
+         float low = {-1e9}> {
+        sizes = Shape(keys)
+        position = Gather(sizes, one)
+        place = Gather(table, position)
+        placed = Add(x, place)
+        mixed = MatMul(placed, w)
+        new = Reshape(mixed, heads)
+        kept = Concat<axis = 1>(keys, new)
+        turned = Transpose<perm = [0, 2, 1]>(kept)
+        scores = MatMul(new, turned)
+        count = Add(position, one)
+        all = Range(zero, count, one)
+        is_past = Less(all, position)
+        masked = Where(is_past, scores, low)
+        shares = Softmax(masked)
+        heard = MatMul(shares, kept)
+        y = Reshape(heard, row) }"""
+    model = model_of(text, w=normal(16, 16) / 4, table=normal(128, 16))
+    feeds = [{"x": normal(1, 16), "keys": normal(2, n, 8)} for n in range(1, 111)]
+    agree(model, *feeds[:10])
+    grown = ("programs_loaded", "kernels_built", "kernels_loaded")
+    assert counted("programs_compiled", lambda: agree(model, *feeds[10:]), *grown) == 0
+
+
 def test_sizes_and_branches_that_depend_on_data(agree):
     model = model_of("""g (float[N] x) => (float[?] y) {
         e = Tanh (x)

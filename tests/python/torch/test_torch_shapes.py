@@ -1,8 +1,12 @@
 """Programs whose shapes keep changing. What a new shape costs is counted, not timed."""
 
 import copy
+import resource
+import sys
+from pathlib import Path
 
 import anygpu
+import pytest
 import torch
 import transformers
 from torch import nn
@@ -28,13 +32,13 @@ def on_both(model):
     return {"cpu": model, "ocl": copy.deepcopy(model).to("ocl")}
 
 
-def test_padded_batches_train_as_on_the_cpu_and_soon_need_no_new_kernel():
+def test_padded_batches_train_as_on_the_cpu_and_soon_need_no_compile():
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
     no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
-    config = transformers.BertConfig(vocab_size=50, num_hidden_layers=4, **sizes, **no_dropout)
+    config = transformers.BertConfig(vocab_size=50, num_hidden_layers=2, **sizes, **no_dropout)
     models = on_both(transformers.BertForSequenceClassification(config))
-    optimizers = {name: torch.optim.SGD(one.parameters(), 0.1) for name, one in models.items()}
+    optimizers = {name: torch.optim.SGD(one.parameters(), 0.02) for name, one in models.items()}
 
     def train(lengths):
         for length in lengths:
@@ -50,56 +54,93 @@ def test_padded_batches_train_as_on_the_cpu_and_soon_need_no_new_kernel():
                 losses.append(loss.item())
             assert abs(losses[0] - losses[1]) < 1e-5
 
-    # In the seventeenth step, the segments whose shapes never change get kernels of their own.
-    order = (torch.randperm(32) + 20).tolist()
-    train(order[:18])
-    lengths = order[18:]
-    cost = cost_of(lambda: train(lengths))
+    lengths = (torch.randperm(110) + 5).tolist()
+    train(lengths[:10])
+    cost = cost_of(lambda: train(lengths[10:]))
     assert cost["launches"] > 0
-    assert cost["kernels"] <= 5
-    # The layers share their segments: a new length compiles one layer, not four.
-    assert cost["plans"] <= 25 * len(lengths)
-    assert cost["allocations"] <= 2 * len(lengths)
+    assert cost["plans"] == cost["kernels"] == 0
+    assert cost["allocations"] <= 20
     for ours, theirs in zip(models["ocl"].parameters(), models["cpu"].parameters(), strict=True):
         torch.testing.assert_close(ours.cpu(), theirs)
 
 
-def test_a_growing_cache_compiles_only_attention_for_each_token():
+def test_generating_soon_needs_no_compile():
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=50, num_hidden_layers=3, **sizes)
-    models = on_both(transformers.LlamaForCausalLM(config).eval())
-    caches = {name: transformers.DynamicCache() for name in models}
+    config = transformers.LlamaConfig(vocab_size=50, num_hidden_layers=2, **sizes)
+    models, prompt = (
+        on_both(transformers.LlamaForCausalLM(config).eval()),
+        torch.tensor([[3, 4, 5]]),
+    )
+    after_each_token = []
 
-    @torch.no_grad()
-    def decode(tokens):
-        for token in tokens:
-            theirs, ours = (
-                model(torch.tensor([[token]]).to(name), past_key_values=caches[name]).logits.cpu()
-                for name, model in models.items()
-            )
-            torch.testing.assert_close(ours, theirs)
+    def watch(_ids, scores):
+        after_each_token.append(counts())
+        return scores
 
-    decode(range(25))
-    cost = cost_of(lambda: decode(range(25, 50)))
+    def generate(name, **more):
+        lengths = {"min_new_tokens": 111, "max_new_tokens": 111}
+        details = {"output_logits": True, "return_dict_in_generate": True}
+        outcome = models[name].generate(prompt.to(name), **lengths, **details, **more)
+        return torch.cat([one.cpu() for one in outcome.logits])
+
+    torch.testing.assert_close(generate("ocl", logits_processor=[watch]), generate("cpu"))
+    tenth, last = after_each_token[10], after_each_token[-1]
+    assert last["launches"] > tenth["launches"]
+    assert (last["plans"], last["kernels"]) == (tenth["plans"], tenth["kernels"])
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_is_flat_over_a_thousand_lengths():
+    model = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.GELU()).to("ocl")
+
+    def run(lengths):
+        for n in lengths:
+            model(torch.ones(n, 8).to("ocl")).softmax(0).sum().item()
+
+    run(range(2200, 1000, -1))
+    before = resident_bytes(), anygpu.stats()["bytes_in_use"]
+    cost = cost_of(lambda: run(range(1000, 2, -1)))
     assert cost["launches"] > 0
-    assert cost["kernels"] <= 5
-    assert cost["plans"] <= 2 * 25
+    assert cost["plans"] == 0
+    assert resident_bytes() - before[0] < 8 << 20
+    assert anygpu.stats()["bytes_in_use"] <= before[1]
 
 
-def test_a_shape_that_settles_runs_as_one_program():
-    model = nn.Sequential(*[nn.Linear(8, 8) for _ in range(5)]).to("ocl").requires_grad_(False)
+def test_sizes_that_depend_on_data_soon_need_no_compile():
+    def run(rounds):
+        for _ in range(rounds):
+            x, limit = torch.rand(200, 4), 0.1 + 0.8 * torch.rand(()).item()
+            ours, theirs = (y[y[:, 0] > limit].cumsum(1).mean(0) for y in (x.to("ocl"), x))
+            torch.testing.assert_close(ours.cpu(), theirs)
 
-    def programs_for(rows):
-        before = anygpu.stats()["programs_run"]
-        assert model(torch.ones(rows, 8).to("ocl")).cpu().shape == (rows, 8)
-        return anygpu.stats()["programs_run"] - before
-
-    assert [programs_for(rows) for rows in (3, 4, 5)][-1] == 5
-    assert [programs_for(5) for _ in range(17)][-1] == 1
+    run(10)
+    assert cost_of(lambda: run(10))["plans"] == 0
 
 
-def test_writes_in_segments_reach_every_view_and_spare_the_old_values():
+def test_ops_that_never_repeat_run_in_segments_that_do():
+    layers = on_both(nn.Linear(8, 8).requires_grad_(False))
+
+    def run(rounds):
+        for _ in range(rounds):
+            x, choices = torch.randn(3, 8), torch.randint(3, (12,)).tolist()
+            results = []
+            for name, layer in layers.items():
+                y = x.to(name)
+                for choice in choices:
+                    y = (torch.relu, torch.tanh, torch.sin)[choice](layer(y))
+                results.append(y.cpu())
+            torch.testing.assert_close(results[1], results[0])
+
+    run(20)
+    assert cost_of(lambda: run(30))["plans"] == 0
+
+
+def test_writes_of_changing_shapes_reach_every_view_and_spare_the_old_values():
     for rows in range(3, 9):
         results = []
         for device in ("cpu", "ocl"):

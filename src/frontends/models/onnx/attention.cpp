@@ -110,7 +110,7 @@ Data flex_attention(C call) {
 Data rotary_embedding(C call) {
   const Expr x = split_heads(call, 0, "num_heads").to(computed_as(call.in().dtype()));
   const int64_t asked = call.integer("rotary_embedding_dim", 0);
-  const int64_t half = (asked == 0 ? x.size(3) : asked) / 2;
+  const int64_t half = (asked == 0 ? int64_t{x.size(3)} : asked) / 2;
   const auto angles = [&](size_t input) {
     const Expr all = call.wide(input);
     const Expr own = call.has(3) ? Addressing::by_slice(all.shape(), call.in(3), 0,

@@ -200,7 +200,7 @@ class Iteration {
     }
     for (size_t i = 0; i < rows.size(); ++i) {
       const Shape row = mapped(outputs[i].dims.value_or(std::vector<inference::Dimension>()),
-                               [](const auto& dim) { return std::max<int64_t>(dim.size, 0); });
+                               [](const auto& dim) { return std::max<Size>(dim.size, 0); });
       state.emplace_back(rows[i].empty() ? call_.number(0, outputs[i].dtype, concat({0}, row))
                                          : joined(rows[i], 0));
     }

@@ -213,7 +213,7 @@ class Reader {
   Weight tensor(const Message& proto) {
     const std::string name = proto.string(TensorProto::kName);
     const int64_t code = proto.integer_or_zero(TensorProto::kDataType);
-    const Type type{element(code), proto.integers(TensorProto::kDims)};
+    const Type type{element(code), as_shape(proto.integers(TensorProto::kDims))};
     if (!dtype_of(code)) return std::make_shared<Tensor>(Tensor::zeros({}));
     require(type.rank() <= kLargestRank, "'{}' has more than {} dimensions", name, kLargestRank);
     check_shape(type.shape);

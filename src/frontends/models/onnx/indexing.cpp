@@ -43,7 +43,7 @@ Addressing by_tuple(C call) {
       points.look_up(dim, tuples.sliced(last, entry, entry + 1).reshaped(spread),
                      Negatives::FromEnd, call.index_check());
     } else {
-      points.run_along(dim, entry < 0 ? dim : last + entry - tuples.size(last));
+      points.run_along(dim, entry < 0 ? dim : int64_t{last + entry - tuples.size(last)});
     }
   }
   return points;

@@ -61,7 +61,7 @@ Data layer_normalization(C call) {
 Data group_normalization(C call) {
   const Expr x = call.wide();
   const int64_t groups =
-      call.op.type == "InstanceNormalization" ? x.size(1) : call.positive("num_groups");
+      call.op.type == "InstanceNormalization" ? int64_t{x.size(1)} : call.positive("num_groups");
   const Expr grouped = reshaped(x, concat({x.size(0), groups, -1}, sublist(x.shape(), 2)));
   const Expr unit = standardized(call, grouped, sublist(sequence(grouped.rank()), 2));
   // Before opset 21, the scale and the bias have an element a group.

@@ -30,8 +30,8 @@ Data make_constant(C call) {
 Data constant_of_shape(C call) {
   const Weight value = call.has_attribute("value") ? call.attribute("value").tensor : nullptr;
   require(!value || value->type.elements() == 1, "its value must have one element");
-  return {Expr(call.graph(),
-               splat(call.graph(), value ? value->at(0) : Scalar(), call.known_integers(0)))};
+  return {Expr(call.graph(), splat(call.graph(), value ? value->at(0) : Scalar(),
+                                   as_shape(call.known_integers(0))))};
 }
 
 Data shape_of(C call) {
@@ -41,7 +41,7 @@ Data shape_of(C call) {
     return std::clamp<int64_t>(given < 0 ? given + rank : given, 0, rank);
   };
   const Shape sizes = sublist(call.in().shape(), end("start", 0), end("end", rank));
-  return {int64_constant(call, sizes, {std::ssize(sizes)})};
+  return {int64_constant(call, as_ints(sizes), {std::ssize(sizes)})};
 }
 
 /// Its length alone is asked, so that one plan serves every start.
@@ -58,7 +58,7 @@ Data range(C call) {
 }
 
 Data reshape(C call) {
-  Shape shape = call.list("shape", 1);
+  Shape shape = as_shape(call.list("shape", 1));
   for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
     if (shape[dim] == 0 && !call.flag("allowzero")) shape[dim] = call.in().size(dim);
   }
@@ -92,7 +92,7 @@ Data unsqueeze(C call) {
 }
 
 Data expand(C call) {
-  Shape shape = call.known_integers(1);
+  Shape shape = as_shape(call.known_integers(1));
   const Expr x = with_rank(call.in(), std::ssize(shape));
   shape = concat(Shape(x.rank() - shape.size(), 1), shape);
   for (int64_t dim = 0; dim < x.rank(); ++dim)
@@ -167,7 +167,7 @@ Data split(C call) {
             x.size(dim), count);
   }
   for (int64_t rest = x.size(dim); std::ssize(sizes) < count; rest -= sizes.back())
-    sizes.push_back(std::min(rest, ceil_div(x.size(dim), count)));
+    sizes.push_back(std::min<int64_t>(rest, ceil_div(x.size(dim), count)));
   require(std::reduce(sizes.begin(), sizes.end()) == x.size(dim), "the parts {} do not make {}",
           join(sizes, ","), x.size(dim));
   int64_t start = 0;

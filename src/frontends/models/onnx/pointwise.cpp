@@ -83,7 +83,7 @@ Expr hard_sigmoid(E x, double slope, double middle) {
 }
 
 Data random(C call) {
-  const Shape shape = call.has(0) ? call.in().shape() : call.integers("shape");
+  const Shape shape = call.has(0) ? call.in().shape() : as_shape(call.integers("shape"));
   const DType dtype = call.dtype("dtype", call.has(0) ? call.in().dtype() : DType::F32);
   const Exprs words = call.random_words(shape);
   if (call.op.type == "Bernoulli")

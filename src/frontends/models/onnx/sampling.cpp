@@ -94,7 +94,7 @@ Data grid_sample(C call) {
 
 Data affine_grid(C call) {
   const Expr theta = as_float(call.of_rank(0, 3));
-  const Shape image = sublist(call.known_integers(1), 2);
+  const Shape image = as_shape(sublist(call.known_integers(1), 2));
   const auto count = std::ssize(image);
   require(theta.size(1) == count && theta.size(2) == count + 1, "the matrices do not fit the size");
   const Shape shape = concat(concat({theta.size(0)}, image), {count});

@@ -33,7 +33,7 @@ Expr gathered(const Expr& x, int64_t dim, const Expr& positions) {
 
 /// A row for each dimension.
 Expr coordinates(const Expr& positions, const Shape& shape) {
-  const Ints strides = strides_of(shape);
+  const Shape strides = strides_of(shape);
   return joined(mapped(sequence(std::ssize(shape)),
                        [&](int64_t dim) {
                          return unsqueezed(positions / static_cast<double>(strides[dim]) %
@@ -119,7 +119,7 @@ Data non_max_suppression(C call) {
   const Expr scores = call.of_rank(1, 3).to(DType::F32);
   require(call.of_rank(0, 3).shape() == Shape{scores.size(0), scores.size(2), 4},
           "the boxes do not fit the scores");
-  const int64_t most = std::min(call.known(2, 0), scores.size(2));
+  const int64_t most = std::min<int64_t>(call.known(2, 0), scores.size(2));
   if (most <= 0 || scores.elements() == 0) return {call.number(0, DType::S64, {0, 3})};
   const auto setting = [&](size_t input, double otherwise) {
     return call.has(input) ? call.in(input).reshaped({}) : call.number(otherwise, DType::F32);

@@ -30,7 +30,7 @@ Data split(const Call& call) {
   Exprs parts;
   for (int64_t start = 0; repeats ? start < x.size(dim) : parts.size() < sizes.size();) {
     const int64_t limit =
-        repeats ? std::min(start + sizes[0], x.size(dim)) : start + sizes[parts.size()];
+        repeats ? std::min<int64_t>(start + sizes[0], x.size(dim)) : start + sizes[parts.size()];
     const Expr one = x.sliced(dim, std::exchange(start, limit), limit);
     parts.push_back(call.has(1) || call.flag("keepdims", true) ? one : squeezed(one, dim));
   }

@@ -61,7 +61,7 @@ Data transposed_convolution(C call) {
 struct Pooling {
   explicit Pooling(C call) : windows(2) {
     const Shape input = spatial(call.in());
-    windows = concat(windows, windows_of(call, input, call.integers("kernel_shape")));
+    windows = concat(windows, windows_of(call, input, as_shape(call.integers("kernel_shape"))));
     for (int64_t dim = 0; dim < call.in().rank(); ++dim) {
       Window& window = windows[dim];
       const int64_t size = call.in().size(dim);
@@ -113,11 +113,12 @@ Data lp_pool(C call) {
 Data unpool(C call) {
   const Expr x = call.in();
   Shape shape = sublist(x.shape(), 0, 2);
-  for (const Window& window : windows_of(call, spatial(x), call.integers("kernel_shape"))) {
+  for (const Window& window :
+       windows_of(call, spatial(x), as_shape(call.integers("kernel_shape")))) {
     shape.push_back((x.shape()[shape.size()] - 1) * window.stride + window.size - window.pad_low -
                     window.pad_high);
   }
-  if (call.has(2)) shape = call.known_integers(2);
+  if (call.has(2)) shape = as_shape(call.known_integers(2));
   check_shape(shape);
   const Expr zeros = call.number(0, x.dtype(), {product(shape)});
   const auto points =
@@ -128,8 +129,8 @@ Data unpool(C call) {
 /// The sum, for each tap, of its columns spread over the image.
 Data col2im(C call) {
   const Expr columns = call.of_rank(0, 3).to(computed_as(call.in().dtype()));
-  const Shape image = call.known_integers(1);
-  const Shape taps = call.known_integers(2);
+  const Shape image = as_shape(call.known_integers(1));
+  const Shape taps = as_shape(call.known_integers(2));
   check_shape(concat(image, taps));
   const std::vector<Window> windows = windows_of(call, image, taps);
   const Shape places = mapped(sequence(std::ssize(image)),
@@ -167,7 +168,7 @@ Data causal_convolution(C call) {
 std::vector<Window> windows_of(C call, const Shape& input, const Shape& taps) {
   const size_t count = input.size();
   require(taps.size() == count, "the window needs {} dimensions", count);
-  require(call.integers("kernel_shape", taps) == taps,
+  require(call.integers("kernel_shape", as_ints(taps)) == as_ints(taps),
           "'kernel_shape' is not that of the weights, [{}]", join(taps, ","));
   const Ints strides = call.integers_for("strides", count, 1);
   const Ints dilations = call.integers_for("dilations", count, 1);
@@ -178,7 +179,7 @@ std::vector<Window> windows_of(C call, const Shape& input, const Shape& taps) {
   require(rule == "NOTSET" || edges == Ints(2 * count, 0), "it has both 'pads' and 'auto_pad'");
   return mapped(sequence(std::ssize(input)), [&](int64_t i) {
     Window window{taps[i], strides.at(i), edges.at(i), edges.at(count + i), 1, dilations.at(i)};
-    require(std::min({window.size, window.stride, window.dilation}) > 0,
+    require(std::min<int64_t>({window.size, window.stride, window.dilation}) > 0,
             "sizes, strides and dilations must be positive");
     check_window(window);
     if (rule.starts_with("SAME"))

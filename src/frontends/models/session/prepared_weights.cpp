@@ -38,12 +38,12 @@ std::vector<Argument> PreparedWeights::get(Handle& handle,
   const Ints missing = filtered(sequence(std::ssize(handle.entries)),
                                 [&](int64_t i) { return !handle.entries[i]->buffer.memory; });
   if (!missing.empty()) {
-    Program program{
+    const Program program{
         text("the weights of {}", name_),
         subgraph(*preparation, preparation->parameters(), pick(preparation->results, missing))};
     Outcome outcome =
         device_.programs()
-            .get(std::move(program), is_dynamic)
+            .get(program, [&] { return is_dynamic; })
             ->run(mapped(weights, [](const Buffer* buffer) { return Argument{buffer}; }));
     for (size_t i = 0; i < missing.size(); ++i)
       computed_.emplace_back(handle.entries[missing[i]])->buffer = std::move(outcome.results[i]);

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/hash.hpp"
 #include "ir/subgraph.hpp"
 
 namespace anygpu::inference {
@@ -53,8 +54,7 @@ void Session::check(const std::vector<Buffer>& inputs) const {
 }
 
 std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const Held& held,
-                                                    const Values& wanted, const Values& live,
-                                                    bool is_dynamic) {
+                                                    const Values& wanted, const Values& live) {
   const Graph& graph = trace.graph;
   auto stage = std::make_unique<Stage>();
   stage->wanted = wanted;
@@ -85,11 +85,11 @@ std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const He
 
   const Values parameters =
       concat(mapped(weights, [](const auto& entry) { return entry.first; }), stage->takes);
-  stage->program = running_ =
-      device_.programs().get({.name = model_.name,
-                              .graph = subgraph(graph, parameters, stage->gives),
-                              .fixed = static_cast<int>(weights.size())},
-                             is_dynamic);
+  stage->program = running_ = device_.programs().get(
+      {.name = model_.name,
+       .graph = subgraph(graph, parameters, stage->gives),
+       .fixed = static_cast<int>(weights.size())},
+      [&] { return device_.programs().has_many_forms(mix(family_, held.size())); });
   return stage;
 }
 
@@ -142,14 +142,13 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
   for (; is_known && !(*place)->is_last; is_known = take_up(*place)) advance();
 
   if (!is_known) {
-    const bool is_dynamic = device_.programs().is_dynamic(family_);
     Trace trace;
     size_t asked = 0;
     trace.ask = [&](Value value, const Values& live) {
       require(asked < kMostQuestions, "more than {} shapes or conditions depend on data",
               kMostQuestions);
       if (asked == answers.size()) {
-        *place = make_stage(trace, held, {value}, live, is_dynamic);
+        *place = make_stage(trace, held, {value}, live);
         advance();
       }
       return answers[asked++];
@@ -158,7 +157,7 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
         mapped(inputs, [&](const Buffer& input) { return trace.graph.add_parameter(input.type); });
     Values wanted = values_of(model_.write(trace, exprs_of(trace.graph, parameters)));
     if (trace.fault) wanted.push_back(trace.fault->value());
-    *place = make_stage(trace, held, wanted, {}, is_dynamic);
+    *place = make_stage(trace, held, wanted, {});
     (*place)->is_last = true;
     if (trace.fault) (*place)->faults = trace.faults;
   }

@@ -29,7 +29,7 @@ class Session {
 
   void check(const std::vector<Buffer>& inputs) const;
   std::unique_ptr<Stage> make_stage(const Trace& trace, const Held& held, const Values& wanted,
-                                    const Values& live, bool is_dynamic);
+                                    const Values& live);
   /// Whether the stage is there and the cache still has its program, which is then held.
   bool take_up(const std::unique_ptr<Stage>& stage);
   void run_stage(Stage& stage, Held& held);

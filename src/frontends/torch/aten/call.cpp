@@ -27,14 +27,15 @@ std::optional<Ints> dense_order(const Layout& layout) {
   const bool is_whole =
       layout.offset == 0 &&
       product(layout.sizes) * bytes_of(dtype_named(layout.dtype)) == layout.storage_bytes;
-  const bool is_dense = layout.storage_bytes == 0 || pick(layout.strides, by_stride) ==
-                                                         strides_of(pick(layout.sizes, by_stride));
+  const bool is_dense =
+      layout.storage_bytes == 0 || pick(layout.strides, by_stride) ==
+                                       as_ints(strides_of(pick(as_shape(layout.sizes), by_stride)));
   return is_whole && is_dense ? std::optional(order) : std::nullopt;
 }
 
 Type storage_type(const Layout& layout) {
   const DType dtype = dtype_named(layout.dtype);
-  if (const auto order = dense_order(layout)) return {dtype, pick(layout.sizes, *order)};
+  if (const auto order = dense_order(layout)) return {dtype, pick(as_shape(layout.sizes), *order)};
   return {dtype, {layout.storage_bytes / bytes_of(dtype)}};
 }
 
@@ -61,7 +62,7 @@ Expr Call::storage(const Layout& layout) {
 
 std::pair<IndexMap, Values> Call::addresses(const Layout& layout, const Shape& storage) {
   Index address;
-  const Coordinates axes = axes_of(layout.sizes);
+  const Coordinates axes = axes_of(as_shape(layout.sizes));
   for (size_t dim = 0; dim < axes.size(); ++dim)
     address = address + axes[dim] * layout.strides[dim];
   const int64_t room = product(storage) - 1 - address.range().high;
@@ -73,12 +74,12 @@ std::pair<IndexMap, Values> Call::addresses(const Layout& layout, const Shape& s
                      std::countr_zero(static_cast<uint64_t>(layout.offset));
   address = address + Index::variable(static_cast<int>(axes.size()), range) * layout.offset;
   return {{unflatten(address, storage), {}, {range}},
-          {broadcast(graph_, steps.value(), layout.sizes)}};
+          {broadcast(graph_, steps.value(), as_shape(layout.sizes))}};
 }
 
 Expr Call::read(const Layout& layout) {
   if (product(layout.sizes) == 0)
-    return {graph_, splat(graph_, {dtype_named(layout.dtype)}, layout.sizes)};
+    return {graph_, splat(graph_, {dtype_named(layout.dtype)}, as_shape(layout.sizes))};
   const Expr whole = storage(layout);
   if (const auto order = dense_order(layout)) {
     if (std::ranges::is_sorted(*order)) return whole;
@@ -86,7 +87,8 @@ Expr Call::read(const Layout& layout) {
                                    [&](int64_t dim) { return int64_t{position_of(*order, dim)}; }));
   }
   const auto [map, indices] = addresses(layout, whole.shape());
-  return whole.with(view(graph_, whole.value(), layout.sizes, map, std::nullopt, indices));
+  return whole.with(
+      view(graph_, whole.value(), as_shape(layout.sizes), map, std::nullopt, indices));
 }
 
 Expr Call::write(const Layout& layout, const Expr& value) {
@@ -176,7 +178,7 @@ std::string Call::word(const std::string& argument) const {
 }
 
 Type Call::result(size_t number) const {
-  return {dtype_named(call_.results.at(number).dtype), call_.results[number].sizes};
+  return {dtype_named(call_.results.at(number).dtype), as_shape(call_.results[number].sizes)};
 }
 
 DType Call::common_dtype() const {

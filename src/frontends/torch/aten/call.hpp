@@ -27,7 +27,7 @@ class Call {
   /// A list's entry is empty where it is None.
   std::vector<std::optional<Expr>> tensors(const std::string& argument);
   Shape shape(const std::string& argument = "self") const {
-    return call_.tensors.at(argument).at(0).sizes;
+    return as_shape(call_.tensors.at(argument).at(0).sizes);
   }
   /// A tensor or a number, in that type, and with as many dimensions as the first result.
   Expr operand(const std::string& argument, DType dtype);

@@ -104,7 +104,7 @@ struct Pooling {
     }
     return window_counts(like, windows, mapped(sequence(std::ssize(input)), [&](int64_t dim) {
                            const int64_t margin =
-                               call.flag("count_include_pad") ? windows[dim].pad_low : 0;
+                               call.flag("count_include_pad") ? windows[dim].pad_low : Size(0);
                            return Range{-margin, input[dim] - 1 + margin};
                          }));
   }

@@ -1,14 +1,20 @@
 #include "frontends/torch/recorder/functions.hpp"
 
-#include "ir/printer.hpp"
+#include "base/hash.hpp"
+#include "base/text.hpp"
 
 namespace anygpu::lazy {
 
 FunctionPtr Functions::intern(Function function) {
-  const size_t hash = std::hash<std::string>()(function.name + show(function.graph));
+  function.form = form_of(function.graph);
+  function.form.digest =
+      digest(text("{} {} {}", function.name, function.numbers, function.form.digest));
+  function.form_hash = std::hash<std::string>()(function.form.digest);
+  const Ints& numbers = function.form.numbers;
+  const uint64_t hash = std::accumulate(numbers.begin(), numbers.end(), function.form_hash, mix);
   for (auto [entry, last] = functions_.equal_range(hash); entry != last; ++entry) {
     FunctionPtr known = entry->second.lock();
-    if (known && known->numbers == function.numbers && same_structure(known->graph, function.graph))
+    if (known && known->form.digest == function.form.digest && known->form.numbers == numbers)
       return known;
   }
   function.id = ++next_id_;

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "ir/graph.hpp"
+#include "ir/form.hpp"
 
 namespace anygpu::lazy {
 
@@ -16,7 +16,9 @@ struct Function {
   int64_t draws = 0;
   /// If so, the last tensor and the last result are the recorder's fault code (s32).
   bool checks = false;
-  int64_t id = 0;  ///< The same for equal functions.
+  int64_t id = 0;          ///< The same for equal functions.
+  Form form;               ///< Of the graph.
+  uint64_t form_hash = 0;  ///< The same for functions that differ in their form's numbers alone.
 };
 
 using FunctionPtr = std::shared_ptr<const Function>;
@@ -27,7 +29,7 @@ class Functions {
   FunctionPtr intern(Function function);
 
  private:
-  std::multimap<size_t, std::weak_ptr<const Function>> functions_;
+  std::multimap<uint64_t, std::weak_ptr<const Function>> functions_;
   int64_t next_id_ = 0;
 };
 

@@ -1,9 +1,6 @@
 #include "frontends/torch/recorder/programs.hpp"
 
-#include <numeric>
 #include <set>
-
-#include "base/hash.hpp"
 
 namespace anygpu::lazy {
 namespace {
@@ -12,6 +9,9 @@ namespace {
 constexpr size_t kMostRemembered = 4096;
 /// A program's first step, its later ones and its evaluation share their layers, and all recur.
 constexpr int64_t kMostTapesWithOneLayer = 6;
+
+/// A form that has come so often is likely to come again.
+constexpr int64_t kRunsInSegments = 8;
 
 /// `find` gives the buffer of a place.
 std::vector<Argument> arguments_for(const Work& work, const auto& find) {
@@ -34,24 +34,30 @@ std::shared_ptr<CachedProgram> Programs::known(const Work& work) const {
   return found == known_.end() ? nullptr : found->second.lock();
 }
 
-std::shared_ptr<CachedProgram> Programs::program_for(const Work& work, bool is_dynamic) {
-  if (auto found = known(work)) return found;
-  auto program = device_.programs().get(work.program(), is_dynamic);
-  known_[work.key()] = program;
+std::shared_ptr<CachedProgram> Programs::remember(const Work& work,
+                                                  std::shared_ptr<CachedProgram> program) {
+  if (program) known_[work.key()] = program;
   erase_expired(known_, next_cleanup_);
   return program;
 }
 
-/// Of a tape that has not been seen: whether its ops came with other shapes, or most of its
-/// segments in other tapes, as those of a mixture of experts do.
-bool Programs::is_changing(const Work& work, uint64_t family) {
+std::shared_ptr<CachedProgram> Programs::program_for(const Work& work, bool is_one_of_many) {
+  if (auto found = known(work)) return found;
+  const auto write = [&](std::span<const Size> numbers) { return work.program(numbers); };
+  return remember(work, device_.programs().get(work.form(), write, [&] { return is_one_of_many; }));
+}
+
+/// Of a form that has not been seen: whether its ops came in other forms, or most of its segments
+/// in other tapes, as those of a mixture of experts do.
+bool Programs::is_changing(const Work& work) {
   if (segment_uses_.size() > kMostRemembered) segment_uses_.clear();
   const auto segments = mapped(cut_into_segments(work.steps()), family_of);
   for (const uint64_t segment : std::set(segments.begin(), segments.end()))
     ++segment_uses_[segment];
   const auto usual = std::ranges::count_if(
       segments, [&](uint64_t segment) { return segment_uses_[segment] > kMostTapesWithOneLayer; });
-  return device_.programs().is_dynamic(family) || 2 * usual > std::ssize(segments);
+  return device_.programs().has_many_forms(family_of(work.steps())) ||
+         2 * usual > std::ssize(segments);
 }
 
 std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& wanted) {
@@ -59,29 +65,30 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
   Work work(tape.steps_for(wanted), wanted);
   work.overwrite_inputs(tape);
   if (const auto program = known(work)) return run_whole(tape, work, *program);
+  const Form form = work.form();
+  if (const auto program = remember(work, device_.programs().find(form)))
+    return run_whole(tape, work, *program);
 
-  const uint64_t ops = family_of(work.steps());
-  if (families_.size() > kMostRemembered) families_.clear();
-  Family& family = families_[ops];
-  if (family.changing.size() > kMostRemembered) family.changing.clear();
-  const uint64_t shape = std::accumulate(work.key().begin(), work.key().end(), uint64_t{0}, mix);
-  const bool is_dynamic = (family.changing.contains(shape) || is_changing(work, ops)) &&
-                          !family.changing[shape].is_hot_after_use(++family.runs);
+  if (forms_.size() > kMostRemembered) forms_.clear();
+  const auto [entry, is_new] = forms_.try_emplace(form.digest);
+  History& history = entry->second;
+  if (is_new) history.is_rare = is_changing(work);
+  if (++history.runs > kRunsInSegments) history.is_rare = false;
   // Segments overwrite no input, so they cannot undo a write either, and they need more memory.
-  if (is_dynamic && !family.needs_whole && !work.has_vetoes() && !tape.is_in_pieces) {
+  if (history.is_rare && !history.needs_whole && !work.has_vetoes() && !tape.is_in_pieces) {
     try {
       return run_in_segments(tape, work);
     } catch (const Error& error) {
       if (error.fault() != Fault::OutOfMemory) throw;
-      family.needs_whole = true;
+      history.needs_whole = true;
     }
   }
-  return run_whole(tape, work, *program_for(work, is_dynamic));
+  return run_whole(tape, work, *program_for(work, history.is_rare));
 }
 
 std::vector<Buffer> Programs::run_whole(const Tape& tape, const Work& work,
                                         CachedProgram& program) {
-  if (program.is_dynamic()) program.count_use(++rounds_);
+  program.count_use();
   try {
     const auto find = [&](int place) -> Buffer& { return tape.places[place].input->buffer; };
     return program.run(arguments_for(work, find)).results;

@@ -8,9 +8,9 @@
 
 namespace anygpu::lazy {
 
-/// Runs tapes. One that is likely to come again is compiled whole, once. Where shapes or ops keep
-/// changing, a tape runs in segments until it has turned out hot: few of those are new each time,
-/// and their kernels take sizes as arguments.
+/// Runs tapes. One whose form is likely to come again is compiled whole: for its first shape, and
+/// then for all. Where the ops keep changing, a tape runs in segments until its form has come a few
+/// times: few of those are new each time.
 class Programs {
  public:
   explicit Programs(Device& device) : device_(device) {}
@@ -21,25 +21,26 @@ class Programs {
   std::vector<Buffer> run(const Tape& tape, const std::vector<int>& wanted);
 
  private:
-  /// What is known of the ops of a tape, whatever its shapes.
-  struct Family {
+  /// What is known of a form.
+  struct History {
+    bool is_rare = false;
+    bool needs_whole = false;  ///< Its segments did not fit into memory.
     int64_t runs = 0;
-    bool needs_whole = false;                     ///< Its segments did not fit into memory.
-    std::unordered_map<uint64_t, Heat> changing;  ///< Its shapes that are not compiled whole.
   };
 
-  bool is_changing(const Work& work, uint64_t family);
+  bool is_changing(const Work& work);
   std::shared_ptr<CachedProgram> known(const Work& work) const;
-  std::shared_ptr<CachedProgram> program_for(const Work& work, bool is_dynamic);
+  std::shared_ptr<CachedProgram> remember(const Work& work, std::shared_ptr<CachedProgram> program);
+  std::shared_ptr<CachedProgram> program_for(const Work& work, bool is_one_of_many);
   std::vector<Buffer> run_whole(const Tape& tape, const Work& work, CachedProgram& program);
   std::vector<Buffer> run_in_segments(const Tape& tape, const Work& work);
 
   Device& device_;
   std::map<Ints, std::weak_ptr<CachedProgram>> known_;  ///< By Work::key().
   size_t next_cleanup_ = 0;  ///< At so many, those that the cache has let go are removed.
-  std::unordered_map<uint64_t, Family> families_;
+  std::unordered_map<std::string, History> forms_;
   std::unordered_map<uint64_t, int64_t> segment_uses_;  ///< By family: in how many new tapes.
-  int64_t rounds_ = 0;                                  ///< Runs of dynamic tapes.
+  int64_t rounds_ = 0;                                  ///< Runs in segments.
 };
 
 }  // namespace anygpu::lazy

@@ -1,7 +1,10 @@
 #include "frontends/torch/recorder/work.hpp"
 
+#include <deque>
 #include <unordered_set>
 
+#include "base/archive.hpp"
+#include "base/hash.hpp"
 #include "ops/build.hpp"
 #include "ops/reinterpret.hpp"
 
@@ -42,6 +45,7 @@ void Work::overwrite_inputs(const Tape& tape) {
     if (step.veto >= 0 || (is_free && tape.is_in_pieces)) {
       const Graph& graph = step.function->graph;
       add_input(old, graph.type(graph.results[place - step.first_result]));
+      seen_like_.emplace_back(old, place);
     }
     if (step.veto >= 0) {
       add_input(step.veto, {DType::S32, {}});
@@ -56,14 +60,51 @@ void Work::overwrite_inputs(const Tape& tape) {
   }
 }
 
-Program Work::program() const {
+Form Work::form() const {
+  Form form;
+  std::string rest;
+  auto wiring = key_.begin();
+  for (const Tape::Step* step : steps_) {
+    const Form& own = step->function->form;
+    form.numbers.insert(form.numbers.end(), own.numbers.begin(), own.numbers.end());
+    form.roles.insert(form.roles.end(), own.roles.begin(), own.roles.end());
+    rest += own.digest;
+    rest.append(reinterpret_cast<const char*>(&*wiring + 1),
+                step->operands.size() * sizeof(int64_t));
+    wiring += 1 + std::ssize(step->operands);
+  }
+  form.digest = digest(rest + archived(Ints(wiring, key_.end())));
+  return form;
+}
+
+Program Work::program(std::span<const Size> numbers) const {
+  std::deque<Graph> symbolic;
+  std::unordered_map<int, Type>
+      types;  // By place, as the first step that reads or makes it sees it.
+  const auto callees = mapped(steps_, [&](const Tape::Step* step) {
+    const Graph* callee = &step->function->graph;
+    const size_t count = step->function->form.numbers.size();
+    if (std::ranges::all_of(numbers.first(count), &Size::is_plain)) {
+      numbers = numbers.subspan(count);
+    } else {
+      callee = &symbolic.emplace_back(with_numbers(*callee, numbers));
+    }
+    for (size_t i = 0; i < step->operands.size(); ++i)
+      types.emplace(step->operands[i], callee->type(callee->parameters()[i]));
+    for (int i = 0; i < std::ssize(callee->results); ++i)
+      types.emplace(step->first_result + i, callee->type(callee->results[i]));
+    return callee;
+  });
+  for (const auto [place, like] : seen_like_) types.emplace(place, types.at(like));
+
   Program program{"torch"};
   Graph& graph = program.graph;
   std::unordered_map<int, Value> values;
-  for (const auto& [place, type] : inputs_) values[place] = graph.add_parameter(type);
+  for (const auto& [place, type] : inputs_)
+    values[place] = graph.add_parameter(types.emplace(place, type).first->second);
   int position = 0;  // By it, the profiler charges a kernel to the call that recorded it.
   for (const Tape::Step* step : steps_) {
-    const Graph& callee = step->function->graph;
+    const Graph& callee = *callees[position];
     graph.origin = std::make_shared<std::string>(text("{} #{}", step->function->name, position++));
     Values arguments;
     for (const int operand : step->operands) {

@@ -25,10 +25,13 @@ class Work {
   /// For each result, the input whose memory it may take, or -1.
   const std::vector<int>& donors() const { return donors_; }
   bool has_vetoes() const { return !vetoes_.empty(); }
-  /// Equal for works that are the same program.
+  /// Equal for works that are the same program. It is quicker to make than the form.
   const Ints& key() const { return key_; }
 
-  Program program() const;
+  /// That of its functions together.
+  Form form() const;
+  /// With these for the form's numbers.
+  Program program(std::span<const Size> numbers) const;
 
  private:
   void add_input(int place, const Type& type);
@@ -37,8 +40,9 @@ class Work {
   std::vector<std::pair<int, Type>> inputs_;
   std::vector<int> results_;
   std::vector<int> donors_;
-  std::vector<std::array<int, 3>> vetoes_;  ///< A result, the input it replaces, and the code.
-  std::unordered_map<int, int> numbers_;    ///< By place, in the order in which they turn up.
+  std::vector<std::array<int, 3>> vetoes_;      ///< A result, the input it replaces, and the code.
+  std::vector<std::pair<int, int>> seen_like_;  ///< An input that no step need read, and its heir.
+  std::unordered_map<int, int> numbers_;        ///< By place, in the order in which they turn up.
   Ints key_;
 };
 

@@ -52,7 +52,7 @@ std::vector<Type> leaves_of(const Message& shape, int depth) {
     return leaves;
   }
   const Type type{element_of(code).dtype,
-                  code == kToken ? Shape{0} : shape.integers(ShapeProto::kDimensions)};
+                  code == kToken ? Shape{0} : as_shape(shape.integers(ShapeProto::kDimensions))};
   require(type.rank() <= kLargestRank, "a tensor has more than {} dimensions", kLargestRank);
   check_shape(type.shape);
   return {type};

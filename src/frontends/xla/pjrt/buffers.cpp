@@ -67,7 +67,7 @@ void pack(const char* from, char*& to, const Shape& shape, const Ints& strides, 
 
 void upload(abi::Client_BufferFromHostBuffer& call) {
   abi::Upload& asked = call.answer;
-  const Type type = type_of(asked.type, to_ints(asked.dims));
+  const Type type = type_of(asked.type, as_shape(to_ints(asked.dims)));
   require_row_major(asked.device_layout, type);
   const Ints strides = to_ints(asked.byte_strides);
   Shape outer = strides.empty() || type.elements() == 0 ? Shape() : type.shape;
@@ -76,7 +76,7 @@ void upload(abi::Client_BufferFromHostBuffer& call) {
        outer.pop_back()) {
     run *= outer.back();
   }
-  std::string packed(outer.empty() ? 0 : type.bytes(), '\0');
+  std::string packed(outer.empty() ? Size(0) : type.bytes(), '\0');
   if (char* to = packed.data(); !outer.empty()) pack(asked.data, to, outer, strides, 0, run);
 
   DeviceHandle* place = asked.memory != nullptr ? asked.memory->place : asked.device;
@@ -117,7 +117,7 @@ void serve_buffers(abi::Api& api) {
   serve<abi::Client_BufferFromHostBuffer>(api, [](auto& call) { upload(call); });
   serve<abi::Buffer_ToHostBuffer>(api, [](auto& call) { download(call); });
   serve_destructors<abi::Buffer_Destroy>(api);
-  const auto dimensions = [](Buffer& buffer) { return as_list(buffer.contents.type.shape); };
+  const auto dimensions = [](Buffer& buffer) { return as_list(buffer.dimensions); };
   answer<abi::Buffer_Dimensions>(api, dimensions);
   answer<abi::Buffer_UnpaddedDimensions>(api, dimensions);
   answer<abi::Buffer_DynamicDimensionIndices>(

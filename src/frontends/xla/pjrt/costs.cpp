@@ -33,7 +33,7 @@ double count_flops(const Graph& graph, const Node& node) {
 
 double bytes_accessed(const Plan& plan, const Commands& commands) {
   const Overloaded of_action{
-      [](const Launch& launch) { return launch.bytes; },
+      [](const Launch& launch) { return static_cast<double>(launch.cost.bytes); },
       [&](const Copy& copy) { return 2 * static_cast<double>(plan.slots[copy.from].type.bytes()); },
       [](const CallHost& /*call*/) { return 0.0; },
       [&](const Repeat& loop) {

@@ -139,7 +139,7 @@ void drop_padding(Device& device, const std::vector<hlo::Padded>& padded,
     Program cut{"cut"};
     cut.graph.results = {slice_dim(cut.graph, cut.graph.add_parameter(buffer.type), dim, 0, size)};
     if (product(sublist(buffer.type.shape, 0, dim)) > 1)
-      buffer = device.programs().get(cut, true)->run({{&buffer}}).results[0];
+      buffer = device.programs().get(cut)->run({{&buffer}}).results[0];
     buffer.type.shape[dim] = size;
   }
   results.resize(count);
@@ -155,6 +155,7 @@ Outcome run(const Compiled& compiled, std::span<Buffer* const> buffers,
   };
   try {
     if (compiled.is_guarded) stop_if_interrupted();
+    compiled.program->count_use();
     Outcome outcome = compiled.program->run(arguments);
     drop_donations();
     if (compiled.is_guarded) postpone_interrupts();

@@ -59,6 +59,7 @@ struct Buffer {
   DeviceHandle* place;
   anygpu::Buffer contents;  ///< Has no memory once it is deleted or donated.
   Ints minor_to_major;
+  Ints dimensions = as_ints(contents.type.shape);
 
   const anygpu::Buffer& alive() const;
 };

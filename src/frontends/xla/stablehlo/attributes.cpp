@@ -124,7 +124,7 @@ Type decode_type(const Module& module, uint64_t type) {
   if (code != kRankedTensor) fail(Fault::Unsupported, "only tensors of known shape are supported");
   Shape shape(in.count());
   require(std::ssize(shape) <= kLargestRank, "a tensor has more than {} dimensions", kLargestRank);
-  for (int64_t& size : shape) size = in.signed_varint();
+  for (Size& size : shape) size = in.signed_varint();
   check_shape(shape);
   return {decode_element(module, in.varint()), shape};
 }

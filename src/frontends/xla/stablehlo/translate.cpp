@@ -69,8 +69,9 @@ Values make_convolution(const Call& call) {
       layout("kernel_output_feature_dimension", "kernel_input_feature_dimension",
              "kernel_spatial_dimensions"),
       layout("output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions"),
-      windows_of(pick(filter, taps), call.integers("window_strides"), call.integers("padding"),
-                 call.integers("lhs_dilation"), call.integers("rhs_dilation")),
+      windows_of(as_ints(pick(filter, taps)), call.integers("window_strides"),
+                 call.integers("padding"), call.integers("lhs_dilation"),
+                 call.integers("rhs_dilation")),
       call.integer("feature_group_count"),
       call.integer("batch_group_count"),
       precision_of(call),
@@ -240,8 +241,8 @@ const std::map<std::string_view, Translator>& translators() {
        }},
       {"slice",
        [](const Call& c) {
-         return Values{slice(c.graph, c.operand(0), c.integers("start_indices"),
-                             c.integers("limit_indices"), c.integers("strides"))};
+         return Values{slice(c.graph, c.operand(0), as_shape(c.integers("start_indices")),
+                             as_shape(c.integers("limit_indices")), c.integers("strides"))};
        }},
       {"sort",
        [](const Call& c) {

@@ -7,8 +7,8 @@ namespace anygpu {
 /// Attention over two heads, as a framework spells it, with the gradients of queries, keys and
 /// values. Those three are the first parameters.
 struct AttentionStep {
-  int64_t queries = 64;
-  int64_t keys = 64;
+  Size queries = 64;
+  Size keys = 64;
   int64_t width = 4;
   /// Makes the exponents of the scores, which are [head, query, key].
   std::function<Expr(const Expr&)> mask = [](const Expr& scores) { return scores; };

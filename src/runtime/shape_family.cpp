@@ -1,0 +1,70 @@
+#include "runtime/shape_family.hpp"
+
+#include "base/log.hpp"
+
+namespace anygpu {
+namespace {
+
+constexpr size_t kMostExamples = 8;
+constexpr size_t kMostPrograms = 4;
+/// So many compiles in a row may serve no shape but their own.
+constexpr int64_t kMostTries = 5;
+
+}  // namespace
+
+Program Instance::program() const {
+  Program plain = symbolic->program;
+  plain.graph = bound(plain.graph, binding);
+  plain.symbols = nullptr;
+  return plain;
+}
+
+std::optional<Instance> ShapeFamily::find(const Ints& numbers) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& program : programs_) {
+    if (std::optional<Binding> binding = program->fit.bind(numbers)) {
+      tries_ = std::max<int64_t>(tries_ - 1, 0);
+      return Instance{program, std::move(*binding)};
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Instance> ShapeFamily::learn(const Form& form, const ProgramWriter& write) {
+  std::unique_lock lock(mutex_);
+  std::erase(examples_, form.numbers);
+  if (examples_.size() == kMostExamples) examples_.erase(examples_.begin());
+  examples_.push_back(form.numbers);
+  if (examples_.size() == 1 || tries_ == kMostTries) return std::nullopt;
+  const auto made = std::make_shared<SymbolicProgram>(examples_, form.roles);
+  lock.unlock();
+
+  const std::optional<Binding> binding =
+      compile(*made, write) ? made->fit.bind(form.numbers) : std::nullopt;
+  lock.lock();
+  tries_ = std::min(tries_ + 1, kMostTries);
+  if (!binding) return std::nullopt;
+  programs_.push_front(made);
+  if (programs_.size() > kMostPrograms) programs_.pop_back();
+  return Instance{made, *binding};
+}
+
+bool ShapeFamily::compile(SymbolicProgram& made, const ProgramWriter& write) try {
+  made.program = write(made.fit.formulas());
+  made.program.symbols = &made.fit.symbols();
+  const SlowNotice notice(
+      text("compiling {} for changing shapes; later runs use the cache", made.program.name));
+  made.executable.emplace(device_, made.program, requested_strategy());
+  if (debugging("sizes"))
+    say(text("{} serves the shapes with:\n{}", made.program.name, made.fit.symbols().conditions()));
+  return true;
+} catch (const Error& error) {
+  // A pass may need two sizes to be equal that only happen to be so, or a kernel too many
+  // arguments.
+  if (error.fault() == Fault::Interrupted) throw;
+  if (debugging("sizes"))
+    say(text("{} is compiled for one shape: {}", made.program.name, error.what()));
+  return false;
+}
+
+}  // namespace anygpu
