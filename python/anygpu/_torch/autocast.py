@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from anygpu._torch import hooks
-from anygpu._torch.tensors import is_ours, map_tensors, tensors_in
+from anygpu._torch.tensors import is_ours, tensors_in
 
 _NARROW = """
     addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_transpose1d
@@ -26,15 +26,20 @@ _WIDEST = (
 
 
 def _is_cast(tensor: Any) -> bool:
-    return is_ours(tensor) and tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.is_floating_point() and tensor.dtype != torch.float64 and is_ours(tensor)
+
+
+def _cast(value: Any, dtype: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.to(dtype) if value.dtype != dtype and _is_cast(value) else value
+    return [_cast(item, dtype) for item in value] if type(value) in (list, tuple) else value
 
 
 def _run_in(op: Any, dtype: Any, /, *arguments: Any, **options: Any) -> Any:
     with hooks.without_autocast():
-        arguments, options = map_tensors(
-            lambda t: t.to(dtype) if _is_cast(t) else t, (arguments, options)
-        )
-        return op(*arguments, **options)
+        for name, value in options.items():
+            options[name] = _cast(value, dtype)
+        return op(*[_cast(value, dtype) for value in arguments], **options)
 
 
 def _run(op: Any, kind: str, *arguments: Any, **options: Any) -> Any:

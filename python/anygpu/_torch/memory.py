@@ -1,5 +1,7 @@
 """The ops that move bytes between the host and the device, or change a tensor's storage."""
 
+import ctypes
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +24,15 @@ from anygpu._torch.tensors import (
 
 aten = torch.ops.aten
 _Function = Callable[..., Any]
+# To read all of such a storage takes less time than to launch a kernel that copies a part.
+_SMALL_STORAGE = 4096
+_ELEMENTS = {
+    torch.bool: struct.Struct("?"),
+    torch.int32: struct.Struct("i"),
+    torch.int64: struct.Struct("q"),
+    torch.float32: struct.Struct("f"),
+    torch.float64: struct.Struct("d"),
+}
 VIEWS = [
     getattr(aten, name).default
     for name in (
@@ -33,7 +44,8 @@ VIEWS = [
 
 def _upload(source: Any, dtype: Any) -> Any:
     """The narrower type crosses the bus, unless the device lacks it."""
-    source = source.detach().cpu().resolve_conj().resolve_neg()
+    if not source.is_cpu or source.requires_grad or source.is_conj() or source.is_neg():
+        source = source.detach().cpu().resolve_conj().resolve_neg()
     if dtype.itemsize < source.itemsize or source.dtype not in DTYPES:
         source = source.to(dtype)
     if not is_whole(source):
@@ -47,11 +59,30 @@ def _upload(source: Any, dtype: Any) -> Any:
 
 def _download(source: Any) -> Any:
     source = resolved(source)
-    if not is_whole(source) or _core.cell_bytes(cell_of(source)) != source.nbytes:
+    cell = cell_of(source)
+    size = _core.cell_bytes(cell)
+    if size != source.nbytes or not is_whole(source):
+        if size <= _SMALL_STORAGE and size >= bytes_spanned(source) > 0:
+            whole = torch.empty(-(-size // source.itemsize), dtype=source.dtype, device="cpu")
+            _core.download(cell, whole.data_ptr())
+            return whole.as_strided(source.shape, source.stride(), source.storage_offset()).clone()
         source = source.clone()
     copy = torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device="cpu")
     _core.download(cell_of(source), copy.data_ptr())
     return copy
+
+
+def _item(source: Any) -> Any:
+    """Without a tensor on the CPU, where that is possible."""
+    cell, element = cell_of(source), _ELEMENTS.get(source.dtype)
+    size = _core.cell_bytes(cell)
+    if element and size <= _SMALL_STORAGE and source.numel() == 1 and not source.is_neg():
+        start = source.storage_offset() * element.size
+        if start + element.size <= size:
+            content = ctypes.create_string_buffer(_SMALL_STORAGE)
+            _core.download(cell, ctypes.addressof(content))
+            return element.unpack_from(content, start)[0]
+    return _download(source).item()
 
 
 def _shares(target: Any, source: Any) -> bool:
@@ -180,7 +211,7 @@ def kernels(lowered: dict[Any, _Function]) -> dict[Any, _Function]:
         **{op: _with_device_checked(lowered[op]) for op in makers},
         aten.copy_.default: _copy(lowered[aten.copy_.default]),
         aten._to_copy.default: _to_copy(lowered[aten._to_copy.default]),
-        aten._local_scalar_dense.default: lambda tensor: _download(tensor).item(),
+        aten._local_scalar_dense.default: _item,
         aten._lazy_clone.default: torch.clone,
         aten.resize_.default: _resize,
         aten.set_.default: lambda tensor: _set_to(tensor, tensor.new_empty(0)),
