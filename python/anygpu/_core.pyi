@@ -40,6 +40,7 @@ class Blank:
     def __init__(self, type_code: int, bits: int, sizes: Any, strides: Any, /) -> None: ...
 
 class Op:
+    has_forms: bool
     def set_numeric(self, defaults: dict[int, float | None], /) -> None: ...
 
 class Operator:
@@ -52,6 +53,32 @@ class Entry:
     def __init__(
         self, recipe: Recipe, blanks: list[Blank], results: list[int] | None, /
     ) -> None: ...
+    def run(self, call: Call, /) -> Any: ...
+
+class Description:
+    def __init__(
+        self,
+        name: str,
+        integers: dict[str, list[int]],
+        words: dict[str, str],
+        numbers: dict[str, tuple[float, int]],
+        common_dtype: str,
+        cells: int,
+        /,
+    ) -> None: ...
+
+class FormResult:
+    def __init__(self, dtype: str, blank: Blank, inner: Any, /) -> None: ...
+
+class Form:
+    def __init__(
+        self,
+        description: Description,
+        tensors: dict[str, list[int]],
+        dtypes: list[str],
+        results: list[FormResult],
+        /,
+    ) -> None: ...
 
 class Call:
     key: bytes
@@ -59,13 +86,14 @@ class Call:
     tensors: list[Any]
     cells: list[int]
     numbers: list[float]
-    variables: dict[int, tuple[int, int]]
-    offsets: dict[int, tuple[int, int]]
+    variables: dict[int, int]
     def __init__(
         self, op: Op, arguments: Any, options: Any, positions: dict[str, int], settings: Any, /
     ) -> None: ...
     def find(self) -> Any: ...
     def remember(self, entry: Entry, depends_on_numbers: bool, /) -> None: ...
+    def remember_form(self, form: Form, /) -> None: ...
+    def layouts(self, dtypes: list[str], /) -> list[Layout]: ...
     def apply(self, entry: Entry, /) -> list[Any]: ...
 
 class Capture:
@@ -93,16 +121,11 @@ class Layout:
     ) -> None: ...
 
 def lower(
-    name: str,
-    tensors: dict[str, list[Layout]],
-    integers: dict[str, list[int]],
-    words: dict[str, str],
-    numbers: dict[str, tuple[float, int]],
-    common_dtype: str,
-    results: list[Layout],
-    cells: int,
-    /,
+    description: Description, tensors: dict[str, list[Layout]], results: list[Layout], /
 ) -> tuple[Recipe | None, bool]: ...
+def shrunk(
+    sizes: Any, strides: Any, all_sizes: list[int], /
+) -> tuple[list[int], list[int]] | None: ...
 def device_count() -> int: ...
 def start_recorder(device: int, /) -> dict[str, Any]: ...
 def lowered_ops() -> list[str]: ...

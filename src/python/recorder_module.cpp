@@ -44,15 +44,25 @@ void bind_lazy(nb::module_& module) {
       .def(nb::init<std::string, std::vector<int64_t>, std::vector<int64_t>, int64_t, int64_t, int,
                     int>());
 
-  module.def("lower", [](const std::string& name, const decltype(Description::tensors)& tensors,
-                         const decltype(Description::integers)& integers,
-                         const decltype(Description::words)& words,
-                         const decltype(Description::numbers)& numbers,
-                         const std::string& common_dtype, const std::vector<Layout>& results,
-                         int cells) {
-    const auto lowered = result_between_signals([&] {
-      return bridge::lower({name, tensors, integers, words, numbers, common_dtype, results, cells});
-    });
+  nb::class_<Description>(module, "Description")
+      .def("__init__",
+           [](Description* made, std::string name, decltype(Description::integers) integers,
+              decltype(Description::words) words, decltype(Description::numbers) numbers,
+              std::string common_dtype, int cells) {
+             new (made) Description{std::move(name),
+                                    {},
+                                    std::move(integers),
+                                    std::move(words),
+                                    std::move(numbers),
+                                    std::move(common_dtype),
+                                    {},
+                                    cells};
+           });
+  module.def("lower", [](Description description, decltype(Description::tensors) tensors,
+                         std::vector<Layout> results) {
+    description.tensors = std::move(tensors);
+    description.results = std::move(results);
+    const auto lowered = result_between_signals([&] { return bridge::lower(description); });
     return std::pair(wrapped(lowered.recipe), lowered.depends_on_numbers);
   });
   module.def("device_count", &bridge::device_count);

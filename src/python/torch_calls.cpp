@@ -11,11 +11,12 @@
 #include <utility>
 
 #include "python/recorder_signals.hpp"
-#include "python/torch_signatures.hpp"
+#include "python/torch_forms.hpp"
 
 namespace nb = nanobind;
 using anygpu::lazy::Cell;
 using anygpu::lazy::Number;
+using Words = std::vector<int64_t>;
 
 namespace {
 
@@ -38,6 +39,11 @@ struct Torch {
 Torch& torch() {
   static Torch objects;
   return objects;
+}
+
+/// Unlike `isinstance`, it asks no metaclass.
+bool is_of(nb::handle value, nb::handle type) {
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
 }
 
 int64_t identity_of(nb::handle object) { return std::bit_cast<intptr_t>(object.ptr()); }
@@ -75,7 +81,7 @@ class Call {
 
   nb::object find() {
     const nb::object entry = signature_.find();
-    if (!entry.is_valid()) return nb::none();
+    if (!entry.is_valid()) return from_form();
     if (has_short_cut(entry)) missed_->remember(entry, signature_.depends_on_numbers());
     return entry;
   }
@@ -96,12 +102,22 @@ class Call {
     return made;
   }
 
-  /// The numbers that are arguments, or else offsets, by Signature::Source::position.
-  std::map<int, std::pair<int64_t, size_t>> sources(bool of_offsets) const {
-    std::map<int, std::pair<int64_t, size_t>> found;
+  /// What the op returns, for an entry whose results are whole tensors.
+  nb::object run(const Entry& entry) const {
+    const nb::object all = tensors + apply(entry);
+    nb::list results;
+    for (const int number : entry.results.value())
+      results.append(number == Entry::kNone ? nb::none() : nb::object(all[number]));
+    if (results.size() > 1) return nb::tuple(results);
+    return results.size() == 1 ? nb::object(results[0]) : nb::none();
+  }
+
+  /// Where the arguments at these positions are among the numbers.
+  std::map<int, size_t> variables() const {
+    std::map<int, size_t> found;
     for (size_t number = 0; number < signature_.sources().size(); ++number) {
       const auto [position, divisor] = signature_.sources()[number];
-      if ((divisor != 0) == of_offsets) found[position] = {divisor, number};
+      if (divisor == 0) found[position] = number;
     }
     return found;
   }
@@ -113,13 +129,24 @@ class Call {
   nb::list cells;  ///< By their addresses.
 
  private:
+  nb::object from_form() {
+    const auto pattern = signature_.op().has_forms ? signature_.pattern() : std::nullopt;
+    const nb::object form = pattern ? find_form(*pattern) : nb::object();
+    if (!form.is_valid()) return nb::none();
+    auto lowered = lower(nb::cast<const Form&>(form), signature_, pattern->sizes);
+    if (!lowered) return nb::none();
+    nb::object entry = nb::cast(std::move(lowered->first));
+    remember(entry, lowered->second);
+    ++call_counts.from_forms;
+    return entry;
+  }
+
   bool has_short_cut(nb::handle entry) const {
     return missed_ && nb::cast<const Entry&>(entry).results;
   }
 
   void add(nb::handle value, int position) {
-    if (PyObject_TypeCheck(value.ptr(),
-                           reinterpret_cast<PyTypeObject*>(torch().tensor_type.ptr())) != 0) {
+    if (is_of(value, torch().tensor_type)) {
       add_tensor(value);
       return;
     }
@@ -131,7 +158,7 @@ class Call {
     } else if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value)) {
       signature_.add_word(static_cast<int64_t>(nb::len(value)));
       for (const nb::handle item : value) add(item, -1);
-    } else if (PyComplex_Check(value.ptr()) || nb::isinstance(value, torch().generator_type)) {
+    } else if (PyComplex_Check(value.ptr()) || is_of(value, torch().generator_type)) {
       is_plain = false;
     } else {
       signature_.add_word(nb::hash(value));
@@ -201,10 +228,12 @@ void bind_torch_calls(nb::module_& module) {
   module.def("call_counts", [] {
     return std::map<std::string, int64_t>{{"short_cuts", call_counts.short_cuts},
                                           {"python_calls", call_counts.python_calls},
+                                          {"from_forms", call_counts.from_forms},
                                           {"signatures", call_counts.signatures}};
   });
   nb::class_<Op>(module, "Op")
       .def(nb::init<>())
+      .def_rw("has_forms", &Op::has_forms)
       .def("set_numeric", [](Op& op, const std::map<size_t, std::optional<Number>>& defaults) {
         for (const auto& [position, usual] : defaults) {
           op.formals.resize(std::max(op.formals.size(), position + 1));
@@ -218,7 +247,17 @@ void bind_torch_calls(nb::module_& module) {
              std::optional<std::vector<int>> results) {
             new (entry) Entry{recipe.steps, std::move(blanks), std::move(results)};
           },
-          nb::arg(), nb::arg(), nb::arg().none());
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def("run", [](const Entry& entry, const Call& call) { return call.run(entry); });
+  nb::class_<Form::Result>(module, "FormResult")
+      .def(nb::init<std::string, Blank, std::vector<std::vector<int>>>());
+  nb::class_<Form>(module, "Form")
+      .def(nb::init<anygpu::aten::Description, decltype(Form::tensors), decltype(Form::dtypes),
+                    decltype(Form::results)>());
+  module.def("shrunk", [](Words sizes, Words strides, const Words& all_sizes) {
+    return shrink(sizes, strides, all_sizes) ? std::optional(std::pair(sizes, strides))
+                                             : std::nullopt;
+  });
   nb::class_<Call>(module, "Call")
       .def(nb::init<const Op&, const nb::tuple&, const nb::dict&, const nb::dict&,
                     const nb::tuple&>())
@@ -227,8 +266,15 @@ void bind_torch_calls(nb::module_& module) {
       .def("apply", &Call::apply)
       .def_prop_ro("key", &Call::key)
       .def_prop_ro("numbers", [](const Call& call) { return call.signature().numbers(); })
-      .def_prop_ro("variables", [](const Call& call) { return call.sources(false); })
-      .def_prop_ro("offsets", [](const Call& call) { return call.sources(true); })
+      .def_prop_ro("variables", &Call::variables)
+      .def("layouts",
+           [](const Call& call, const std::vector<std::string>& dtypes) {
+             return layouts_of(call.signature(), dtypes);
+           })
+      .def("remember_form",
+           [](const Call& call, nb::handle form) {
+             if (const auto pattern = call.signature().pattern()) remember_form(*pattern, form);
+           })
       .def_ro("is_plain", &Call::is_plain)
       .def_ro("tensors", &Call::tensors)
       .def_ro("cells", &Call::cells);

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <list>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -37,7 +38,7 @@ class Table {
   }
 
   void add(Words key, nb::handle entry) {
-    constexpr size_t most = 8192;
+    constexpr size_t most = 16384;
     if (places_.contains(key)) return;
     rows_.push_front({{key.begin(), key.end()}, nb::borrow(entry)});
     places_.emplace(rows_.front().key, rows_.begin());
@@ -111,6 +112,7 @@ void Signature::start(const Op& op, Reader reader) {
   op_ = &op;
   numbers_are_fixed_ = fixes_numbers;
   key_.assign({numbers_are_fixed_ ? 1 : 0, op.id, static_cast<int64_t>(reader)});
+  starts_.clear();
   cells_.clear();
   numbers_.clear();
   sources_.clear();
@@ -139,7 +141,7 @@ void Signature::add_tensor(const Tensor& tensor) {
   const auto number = std::ssize(cells_);
   add_word(mark);
   add_word(tensor.dtype);
-  const size_t start = key_.size();
+  const size_t start = starts_.emplace_back(key_.size());
   add_word(tensor.cell->bytes);
   add_word(std::ssize(tensor.sizes));
   for (const int64_t size : tensor.sizes) add_word(size);
@@ -163,6 +165,68 @@ void Signature::add_tensor(const Tensor& tensor) {
   };
   add_first_with([](const Cell* cell) -> const void* { return cell; });
   add_first_with([](const Cell* cell) -> const void* { return cell->content.get(); });
+}
+
+Signature::Tensor Signature::tensor(size_t number) const {
+  const size_t start = starts_[number];
+  const auto rank = static_cast<size_t>(key_[start + 1]);
+  const Words layout = Words(key_).subspan(start + 2);
+  return {cells_[number], key_[start - 1], layout.first(rank), layout.subspan(rank, rank),
+          layout[2 * rank]};
+}
+
+int Signature::first_with_cell_of(size_t number) const {
+  return static_cast<int>(key_[starts_[number] + 2 * tensor(number).sizes.size() + 3]);
+}
+
+std::optional<Signature::Pattern> Signature::pattern() const {
+  Pattern pattern{key_, {0, 1}};
+  std::vector<int64_t>& all = pattern.sizes;
+  for (size_t number = 0; number < cells_.size(); ++number)
+    std::ranges::copy(tensor(number).sizes, std::back_inserter(all));
+  std::ranges::sort(all);
+  all.erase(std::unique(all.begin(), all.end()), all.end());
+  for (const size_t start : starts_) {
+    const auto rank = static_cast<size_t>(key_[start + 1]);
+    const std::span layout = std::span(pattern.key).subspan(start + 2);
+    if (!shrink(layout.first(rank), layout.subspan(rank, rank), all)) return std::nullopt;
+    pattern.key[start] = 0;
+    layout[2 * rank] = layout[2 * rank] < 0 ? -1 : 0;
+  }
+  pattern.key[2] = -1;  // In place of the reader.
+  return pattern;
+}
+
+nb::object find_form(const Signature::Pattern& pattern) { return table.find(pattern.key); }
+
+void remember_form(const Signature::Pattern& pattern, nb::handle form) {
+  table.add(pattern.key, form);
+}
+
+bool shrink(std::span<int64_t> sizes, std::span<int64_t> strides, Words all_sizes) {
+  const auto small_size = [&](int64_t size) {
+    return std::ranges::lower_bound(all_sizes, size) - all_sizes.begin();
+  };
+  std::vector<std::pair<int64_t, int64_t>> steps;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (sizes[dim] > 1 && strides[dim] > 0) steps.emplace_back(strides[dim], sizes[dim]);
+  }
+  std::ranges::sort(steps);
+  std::map<int64_t, int64_t> small{{0, 0}, {1, 1}};
+  for (const auto [stride, size] : steps) {
+    const auto [end, small_end] = *small.rbegin();
+    if (stride < end) return false;
+    const int64_t small_stride = stride == end ? small_end : 2 * small_end + 1;
+    small[stride] = small_stride;
+    small[stride * size] = small_stride * small_size(size);
+  }
+  for (int64_t& size : sizes) size = small_size(size);
+  for (int64_t& stride : strides) {
+    if (stride < 0) return false;
+    const auto [below, small_below] = *std::prev(small.upper_bound(stride));
+    stride = small_below + (stride == below ? 0 : 1);
+  }
+  return true;
 }
 
 std::vector<int64_t> Signature::key_with_numbers() const {

@@ -24,6 +24,7 @@ struct Op {
   int64_t id = ++count;
   /// By position. Empty until the op's first call.
   std::vector<std::optional<Numeric>> formals;
+  bool has_forms = false;
 };
 
 /// What serves all calls of one signature.
@@ -53,6 +54,11 @@ class Signature {
     int64_t divisor = 0;  ///< Of all offsets that share the key.
     bool operator==(const Source&) const = default;
   };
+  /// What calls share if their tensors have the same stand-ins.
+  struct Pattern {
+    std::vector<int64_t> key;
+    std::vector<int64_t> sizes;  ///< 0, 1 and all sizes of the tensors, in order.
+  };
   /// Each spells arguments in its own way, so they share no keys.
   enum class Reader { Python, Dispatcher };
 
@@ -73,6 +79,12 @@ class Signature {
   /// Of the last entry that was found.
   bool depends_on_numbers() const { return depends_on_numbers_; }
 
+  /// Nothing if a tensor's elements overlap.
+  std::optional<Pattern> pattern() const;
+
+  /// Its offset holds only if it is not among the numbers.
+  Tensor tensor(size_t number) const;
+  int first_with_cell_of(size_t number) const;
   const Op& op() const { return *op_; }
   std::span<const int64_t> arguments() const { return std::span(key_).subspan(1); }
   const anygpu::bridge::Cells& cells() const { return cells_; }
@@ -86,11 +98,21 @@ class Signature {
   bool numbers_are_fixed_ = false;
   bool depends_on_numbers_ = false;
   std::vector<int64_t> key_;
+  std::vector<size_t> starts_;  ///< Of each tensor's words in the key.
   anygpu::bridge::Cells cells_;
   std::vector<anygpu::lazy::Number> numbers_;
   std::vector<Source> sources_;
   std::unordered_map<const void*, int64_t> first_;  ///< Only of a call with many tensors.
 };
+
+/// A Form, or null.
+nanobind::object find_form(const Signature::Pattern& pattern);
+void remember_form(const Signature::Pattern& pattern, nanobind::handle form);
+
+/// Makes a tensor's layout that of its stand-in: each size becomes its position in `all_sizes`, and
+/// the strides keep their order and their gaps. False if elements overlap.
+bool shrink(std::span<int64_t> sizes, std::span<int64_t> strides,
+            std::span<const int64_t> all_sizes);
 
 /// While the dispatcher has Python carry out a call that it could read: its signature.
 extern thread_local Signature* missed_signature;
@@ -98,6 +120,7 @@ extern thread_local Signature* missed_signature;
 struct CallCounts {
   int64_t short_cuts = 0;    ///< Calls that were recorded without Python.
   int64_t python_calls = 0;  ///< Those whose signature Python read.
+  int64_t from_forms = 0;    ///< Those that were new, and that Python did not work out.
   int64_t signatures = 0;    ///< In the table.
 };
 inline CallCounts call_counts;

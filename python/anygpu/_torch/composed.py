@@ -75,7 +75,7 @@ class Composed(Kernel):
 
     def _without_views(self, call: Call, outcome: Any) -> Any:
         """A new tensor must share its storage with no other."""
-        written = [tensor for tensor in call.tensors if any(a.is_write for a in self.arguments)]
+        written = call.tensors if hooks.schema(self.op).is_mutable else []
         cells = list(call.cells)
 
         def own(result: Any) -> Any:

@@ -11,7 +11,14 @@ from typing import Any
 import torch
 
 from anygpu._torch import hooks, stand_ins
-from anygpu._torch.tensors import Given, Shape, map_tensors, map_values, memory_format_of
+from anygpu._torch.tensors import (
+    Given,
+    Shape,
+    map_tensors,
+    map_values,
+    memory_format_of,
+    tensors_in,
+)
 
 aten = torch.ops.aten
 _META = torch.device("meta")
@@ -60,6 +67,21 @@ def _arange(*bounds: Any, dtype: Any = None, **_options: Any) -> Shape | None:
     count = len(range(*bounds))
     is_usual = count and dtype in (None, torch.int32, torch.int64, torch.float32)
     return Shape(dtype or torch.int64, [count], [1]) if is_usual else None
+
+
+def _blank(
+    size: list[int], *, dtype: Any = None, layout: Any = None, memory_format: Any = None,
+    **_options: Any,
+) -> Shape | None:  # fmt: skip
+    is_plain = layout in (None, torch.strided) and memory_format in (None, torch.contiguous_format)
+    if not is_plain or min(size, default=0) < 0:
+        return None
+    return _dense(dtype or torch.get_default_dtype(), size, torch.contiguous_format)
+
+
+def _full(size: list[int], value: Any, *, dtype: Any = None, **options: Any) -> Shape | None:
+    dtype = dtype or {bool: torch.bool, int: torch.int64}.get(type(value))
+    return _blank(size, dtype=dtype, **options)
 
 
 def _format_of_convolution(x: Any, weight: Any) -> Any:
@@ -114,6 +136,8 @@ def _max_pool(
 
 # Each gives None for a call that is wrong or unusual.
 _RULES: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((aten.empty.memory_format, aten.zeros.default, aten.ones.default), _blank),
+    aten.full.default: _full,
     aten.cat.default: _cat,
     aten.constant_pad_nd.default: _pad,
     aten.convolution.default: _convolution,
@@ -179,12 +203,13 @@ def from_meta_kernel(op: Any, arguments: Any, options: Any) -> Any:
     return map_tensors(describe, _META_KERNELS.get(op, op)(*given, **chosen))
 
 
-def results_of(op: Any, name: str, tensors: list[Any], arguments: Any, options: Any) -> Any:
-    """What the op returns, with a Shape for each new tensor, and Given for one that it writes."""
-    if op in _RULES:
-        found = _RULES[op](*arguments, **options)
+def results_of(op: Any, small: Any, arguments: Any, options: Any) -> Any:
+    """What the op returns, with a Shape for each new tensor, and Given for one that it writes.
+    `small` is what stand_ins.results_of has found."""
+    if small is not None:
+        found = stand_ins.enlarged(small, tensors_in((arguments, options)))
     else:
-        found = stand_ins.results_of(op, name, tensors, arguments, options)
+        found = _RULES[op](*arguments, **options) if op in _RULES else None
     if found is None or (type(found) is Shape and math.prod(found.sizes) >= 2**56):
         return from_meta_kernel(op, arguments, options)
     return found

@@ -124,13 +124,54 @@ def test_torchscript_keeps_its_own_values_on_the_stack():
 def test_the_table_is_bounded_and_keeps_what_is_in_use():
     x, sizes = torch.ones(3).to("ocl"), []
     x + x, x + x
-    for size in range(10000):
+    for size in range(18000):
         torch.empty(size, device="ocl")
         if size % 500 == 0:
             sizes.append(_core.call_counts()["signatures"])
             with without_python():
                 x + x
     assert sizes[-1] == sizes[-2]
+
+
+def at_any_length(x, y, weight, places):
+    across = y.transpose(1, 2)
+    return [
+        x + y[:, :1],
+        across * 2.5,
+        across.double(),
+        x[:, :, 1:] > y[:, :, :-1],
+        x.clone().mul_(y),
+        x @ across,
+        x @ weight,
+        *across.max(1),
+        x.sum((0, 2), keepdim=True),
+        across.softmax(-1),
+        x[:, places],
+        torch.cat([x, y], 1),
+    ]
+
+
+def test_new_lengths_are_lowered_from_forms_with_the_layouts_of_the_cpu(all_on_device):
+    for length in (9, 10, 11, 4, 1, 0):
+        x, y = torch.randn(2, 3, length, 5)
+        given = x.clone(), y.clone(), torch.randn(5, 4), torch.arange(length).flip(0)
+        moved, before = [one.to("ocl") for one in given], _core.call_counts()["from_forms"]
+        found, expected = at_any_length(*moved), at_any_length(*given)
+        assert [one.stride() for one in found] == [one.stride() for one in expected] or length == 0
+        if length == 11:
+            assert _core.call_counts()["from_forms"] - before >= len(expected) - 2
+            torch.testing.assert_close(found, expected, check_device=False)
+        assert [(a.shape, a.dtype) for a in found] == [(a.shape, a.dtype) for a in expected]
+
+
+def test_a_form_serves_no_call_that_is_wrong():
+    for length in (6, 7):
+        x = torch.ones(length, 3).to("ocl")
+        x @ torch.ones(3, length + 2).to("ocl"), x[:2].add_(x[-2:])
+    with pytest.raises(RuntimeError):
+        x @ torch.ones(4, 9).to("ocl")
+    with pytest.raises(RuntimeError, match="single memory location"):
+        x[:2].add_(x[1:3])
 
 
 WITHOUT_A_SYMBOL = """

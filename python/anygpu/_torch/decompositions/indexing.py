@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from anygpu._torch import hooks, shapes
+from anygpu._torch import hooks, shapes, stand_ins
 from anygpu._torch.decompositions.table import (
     WRAPPERS,
     Function,
@@ -15,7 +15,7 @@ from anygpu._torch.decompositions.table import (
     count_to,
     defines,
 )
-from anygpu._torch.tensors import DEVICE, tensors_in
+from anygpu._torch.tensors import DEVICE
 
 
 def _first_false(test: Function, length: int, shape: Any, like: Tensor) -> Tensor:
@@ -148,9 +148,8 @@ def _index_put(kernel: Function, _all: Any) -> Function:
             return fill(mask, values.reshape(()))
         arrays = _as_arrays(x, indices)
         if values.dim():
-            given = x, arrays
-            taken = shapes.results_of(aten.index.Tensor, "index", tensors_in(given), given, {})
-            shape = taken.sizes
+            small = stand_ins.results_of(aten.index.Tensor, "index", (x, arrays), {})
+            shape = shapes.results_of(aten.index.Tensor, small, (x, arrays), {}).sizes
             # This raises if they do not fit.
             values.reshape(values.shape[max(values.dim() - len(shape), 0) :]).expand(shape)
         return kernel(x, arrays, values, accumulate, *rest)
