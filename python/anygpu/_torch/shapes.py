@@ -65,7 +65,7 @@ def _arange(*bounds: Any, dtype: Any = None, **_options: Any) -> Shape | None:
     if any(type(n) is not int or abs(n) > 2**53 for n in bounds) or bounds[2:] == (0,):
         return None
     count = len(range(*bounds))
-    is_usual = count and dtype in (None, torch.int32, torch.int64, torch.float32)
+    is_usual = count and dtype in (None, torch.int32, torch.int64, torch.float32, torch.float64)
     return Shape(dtype or torch.int64, [count], [1]) if is_usual else None
 
 
@@ -82,6 +82,14 @@ def _blank(
 def _full(size: list[int], value: Any, *, dtype: Any = None, **options: Any) -> Shape | None:
     dtype = dtype or {bool: torch.bool, int: torch.int64}.get(type(value))
     return _blank(size, dtype=dtype, **options)
+
+
+def _uniform(x: Any, low: float = 0, high: float = 1, **_options: Any) -> Given | None:
+    return Given(0) if x.is_floating_point() and low <= high else None
+
+
+def _normal(x: Any, _mean: float = 0, std: float = 1, **_options: Any) -> Given | None:
+    return Given(0) if x.is_floating_point() and std >= 0 else None
 
 
 def _format_of_convolution(x: Any, weight: Any) -> Any:
@@ -138,6 +146,8 @@ def _max_pool(
 _RULES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((aten.empty.memory_format, aten.zeros.default, aten.ones.default), _blank),
     aten.full.default: _full,
+    aten.uniform_.default: _uniform,
+    aten.normal_.default: _normal,
     aten.cat.default: _cat,
     aten.constant_pad_nd.default: _pad,
     aten.convolution.default: _convolution,

@@ -298,3 +298,36 @@ def test_bench_times_and_checks_a_model(command):
 def test_the_example_learns(python, root):
     done = python(root / "examples/torch_mnist.py", "--examples", "4000", "--epochs", "1")
     assert float(done.stdout.split()[-1]) > 0.55
+
+
+LATE_IMPORTS = """
+import signal, sys, torch
+from torch import nn
+
+model = nn.Sequential(
+    nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.SiLU(),
+    nn.MaxPool2d(2), nn.LayerNorm(3), nn.Linear(3, 2),
+)
+with torch.no_grad():
+    x = model.to("ocl").eval()(torch.randn(1, 3, 8, 8, device="ocl"))
+    nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True).isnan()
+assert "sympy" not in sys.modules and "torch._dynamo" not in sys.modules
+
+
+class Interrupter:
+    def find_spec(self, name, *_):
+        if name == "sympy.core.add":
+            signal.raise_signal(signal.SIGINT)
+
+
+sys.meta_path.insert(0, Interrupter())
+try:
+    nn.functional.group_norm(x, 2)
+except KeyboardInterrupt:
+    assert "sympy.core.add" in sys.modules
+    print(nn.functional.group_norm(x, 2).shape)
+"""
+
+
+def test_usual_layers_import_no_sympy_and_ctrl_c_does_not_break_its_import(python):
+    assert python("-c", LATE_IMPORTS).stdout.strip() == "torch.Size([1, 4, 3, 2])"

@@ -12,6 +12,7 @@ from anygpu._torch.decompositions import (  # noqa: F401
     resampling,
     special,
     synchronized,
+    usual,
 )
 from anygpu._torch.decompositions.table import DIFFERENTIATED, OWN, WRAPPERS
 
