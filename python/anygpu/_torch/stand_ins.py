@@ -59,7 +59,8 @@ def _run(
         if kind is torch.Tensor:
             dtype, sizes, strides = value
             span = 1 + sum(max(n - 1, 0) * step for n, step in zip(sizes, strides, strict=True))
-            return torch.full([span], fill, dtype=dtype, device=_CPU).as_strided(sizes, strides)
+            number = 1 + 1j if dtype.is_complex else fill  # Only such a one fits no real type.
+            return torch.full([span], number, dtype=dtype, device=_CPU).as_strided(sizes, strides)
         return [make(*item) for item in value] if kind is list else value
 
     try:

@@ -94,6 +94,10 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 @defines("masked_scatter_")
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    if mask.dtype != torch.bool:
+        raise RuntimeError(
+            f"masked_scatter_ only supports boolean masks, but got mask with dtype {mask.dtype}"
+        )
     mask = mask.expand(x.shape)
     is_enough = mask.sum() <= source.numel()
     aten._assert_async.msg(
