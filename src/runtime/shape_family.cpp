@@ -7,8 +7,15 @@ namespace {
 
 constexpr size_t kMostExamples = 8;
 constexpr size_t kMostPrograms = 4;
-/// So many compiles in a row may serve no shape but their own.
-constexpr int64_t kMostTries = 5;
+/// So many compiles in a row may serve no shape but their own. After that, every so many shapes get
+/// another try.
+constexpr int64_t kMostTries = 8;
+
+void add_example(std::vector<Ints>& examples, const Ints& numbers) {
+  std::erase(examples, numbers);
+  if (examples.size() == kMostExamples) examples.erase(examples.begin());
+  examples.push_back(numbers);
+}
 
 }  // namespace
 
@@ -23,7 +30,8 @@ std::optional<Instance> ShapeFamily::find(const Ints& numbers) {
   const std::scoped_lock lock(mutex_);
   for (const auto& program : programs_) {
     if (std::optional<Binding> binding = program->fit.bind(numbers)) {
-      tries_ = std::max<int64_t>(tries_ - 1, 0);
+      tries_ = std::clamp<int64_t>(tries_ - 1, 0, kMostTries);
+      add_example(examples_, numbers);
       return Instance{program, std::move(*binding)};
     }
   }
@@ -32,18 +40,15 @@ std::optional<Instance> ShapeFamily::find(const Ints& numbers) {
 
 std::optional<Instance> ShapeFamily::learn(const Form& form, const ProgramWriter& write) {
   std::unique_lock lock(mutex_);
-  std::erase(examples_, form.numbers);
-  if (examples_.size() == kMostExamples) examples_.erase(examples_.begin());
-  examples_.push_back(form.numbers);
-  if (examples_.size() == 1 || tries_ == kMostTries) return std::nullopt;
+  add_example(examples_, form.numbers);
+  if (examples_.size() == 1 || (++tries_ > kMostTries && tries_ % kMostTries != 0)) return std::nullopt;
   const auto made = std::make_shared<SymbolicProgram>(examples_, form.roles);
   lock.unlock();
 
   const std::optional<Binding> binding =
       compile(*made, write) ? made->fit.bind(form.numbers) : std::nullopt;
-  lock.lock();
-  tries_ = std::min(tries_ + 1, kMostTries);
   if (!binding) return std::nullopt;
+  lock.lock();
   programs_.push_front(made);
   if (programs_.size() > kMostPrograms) programs_.pop_back();
   return Instance{made, *binding};

@@ -17,6 +17,7 @@ constexpr int64_t kItemsPerOperation = 1024;
 constexpr int64_t kMostElements = int64_t{1} << 40;
 /// Enough for arithmetic on shapes.
 constexpr int64_t kLargestFolded = 64;
+constexpr int kMostFoldedSteps = 512;
 constexpr int64_t kLargestAsked = 4096;
 
 /// With those of the function's call in the place of references.
@@ -64,6 +65,20 @@ Data write(const Operation& op, Scope& scope) try {
        "its inputs or attributes do not have the ranks or lengths that it needs");
 }
 
+/// Such results are folded at once, which keeps arithmetic on shapes short. Positions and masks are
+/// not: as constants they would give each length a form of its own.
+bool may_be_sizes(const Expr& x) {
+  if (x.elements() == 1) return true;
+  if (x.rank() > 1 || x.elements() > kLargestFolded || is_float(x.dtype())) return false;
+  bool counts = false;
+  int steps = 0;
+  ancestors(x.graph(), {x.value()}, [&](Value value) {
+    counts |= x.graph().producer(value).is<Iota>();
+    return counts || ++steps > kMostFoldedSteps;
+  });
+  return !counts;
+}
+
 Data walk(Scope scope, const Body& body, const Data& arguments) {
   require(scope.depth <= kDeepestNesting, "functions and graphs are nested more than {} deep",
           kDeepestNesting);
@@ -84,7 +99,7 @@ Data walk(Scope scope, const Body& body, const Data& arguments) {
         if (op.outputs[i].empty()) continue;
         if (i >= results.size()) fail(Fault::Unsupported, "it has no output number {}", i);
         Datum& result = scope.names[op.outputs[i]] = results[i];
-        if (result.tensor) result.tensor = scope.folded(*result.tensor);
+        if (result.tensor && may_be_sizes(*result.tensor)) result.tensor = scope.folded(*result.tensor);
         if (result.sequence) scope.import.count(std::ssize(*result.sequence) / kItemsPerOperation);
       }
       scope.import.count(1 + (std::ssize(scope.graph.nodes()) - nodes_before) / kNodesPerOperation);
@@ -156,7 +171,7 @@ Expr Scope::folded(const Expr& x) const {
   bool is_constant = true;
   int steps = 0;
   ancestors(graph, {x.value()}, [&](Value value) {
-    return !(is_constant = is_constant && !is_too_much(value) && ++steps < 512);
+    return !(is_constant = is_constant && !is_too_much(value) && ++steps < kMostFoldedSteps);
   });
   return is_constant ? x.with(constant(graph, interpret(subgraph(graph, {}, {x.value()}), {})[0]))
                      : x;

@@ -10,8 +10,9 @@ constexpr size_t kMostRemembered = 4096;
 /// A program's first step, its later ones and its evaluation share their layers, and all recur.
 constexpr int64_t kMostTapesWithOneLayer = 6;
 
-/// A form that has come so often is likely to come again.
-constexpr int64_t kRunsInSegments = 8;
+/// A form may be compiled whole so often in a row. After that, and from the start if it is one of
+/// many, it is compiled whole only once in so many runs.
+constexpr int64_t kMostMisses = 8;
 
 /// `find` gives the buffer of a place.
 std::vector<Argument> arguments_for(const Work& work, const auto& find) {
@@ -66,16 +67,20 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
   work.overwrite_inputs(tape);
   if (const auto program = known(work)) return run_whole(tape, work, *program);
   const Form form = work.form();
-  if (const auto program = remember(work, device_.programs().find(form)))
-    return run_whole(tape, work, *program);
-
   if (forms_.size() > kMostRemembered) forms_.clear();
   const auto [entry, is_new] = forms_.try_emplace(form.digest);
   History& history = entry->second;
-  if (is_new) history.is_rare = is_changing(work);
-  if (++history.runs > kRunsInSegments) history.is_rare = false;
+  if (const auto program = remember(work, device_.programs().find(form))) {
+    history.misses = std::clamp<int64_t>(history.misses - 1, 0, kMostMisses);
+    return run_whole(tape, work, *program);
+  }
+
+  if (is_new && is_changing(work)) history.misses = kMostMisses;
+  const bool is_rare = ++history.misses > kMostMisses && history.misses % kMostMisses != 0;
+  if (history.misses == 2 * kMostMisses && std::exchange(history.is_untried, false)) history.misses = 0;
+  if (!is_rare) history.is_untried = false;
   // Segments overwrite no input, so they cannot undo a write either, and they need more memory.
-  if (history.is_rare && !history.needs_whole && !work.has_vetoes() && !tape.is_in_pieces) {
+  if (is_rare && !history.needs_whole && !work.has_vetoes() && !tape.is_in_pieces) {
     try {
       return run_in_segments(tape, work);
     } catch (const Error& error) {
@@ -83,7 +88,7 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
       history.needs_whole = true;
     }
   }
-  return run_whole(tape, work, *program_for(work, history.is_rare));
+  return run_whole(tape, work, *program_for(work, is_rare));
 }
 
 std::vector<Buffer> Programs::run_whole(const Tape& tape, const Work& work,
