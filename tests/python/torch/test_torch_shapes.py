@@ -136,7 +136,7 @@ def test_ops_that_never_repeat_run_in_segments_that_do():
                 results.append(y.cpu())
             torch.testing.assert_close(results[1], results[0])
 
-    run(20)
+    run(40)
     assert cost_of(lambda: run(30))["plans"] == 0
 
 

@@ -2,6 +2,7 @@
 
 #include "base/hash.hpp"
 #include "ops/random_bits.hpp"
+#include "ops/sizes.hpp"
 
 namespace anygpu::onnx {
 namespace {
@@ -35,6 +36,17 @@ Ints Call::known_integers(size_t input) const {
     const Scalar one = tensor.at(i);
     return bounded((is_float(one.dtype) ? Scalar::of(DType::S64, one.real()) : one).integer());
   });
+}
+
+Shape Call::known_sizes(size_t input) const {
+  const std::optional<Shape> sizes = elements_of(in(input));
+  if (!sizes) return as_shape(known_integers(input));
+  return mapped(*sizes, [](Size size) { return size.is_plain() ? Size(bounded(size)) : size; });
+}
+
+Size Call::known_size(const Expr& scalar) const {
+  const std::optional<Shape> sizes = elements_of(scalar);
+  return sizes && sizes->size() == 1 ? sizes->front() : Size(known(scalar));
 }
 
 std::vector<double> Call::known_reals(size_t input) const {
@@ -199,7 +211,7 @@ Expr reshaped(const Expr& x, Shape shape) {
   if (const size_t open = position_of(shape, -1); open < shape.size()) {
     shape[open] = 1;
     check_shape(shape);
-    shape[open] = x.elements() / std::max<int64_t>(product(shape), 1);
+    shape[open] = x.elements() / std::max<Size>(product(shape), 1);
   }
   return x.reshaped(shape);
 }

@@ -27,6 +27,9 @@ struct Call {
 
   /// An input's numbers, which the graph is then bound to. Sizes are cut to what an int32 holds.
   Ints known_integers(size_t input) const;
+  /// The same, but symbolic sizes stay so.
+  Shape known_sizes(size_t input) const;
+  Size known_size(const Expr& scalar) const;
   std::vector<double> known_reals(size_t input) const;
   int64_t known(size_t input, int64_t otherwise) const {
     if (!has(input)) return otherwise;
@@ -56,6 +59,9 @@ struct Call {
   /// An attribute in early opsets, and an input in later ones.
   Ints list(std::string_view name, size_t input) const {
     return has(input) ? known_integers(input) : integers(name);
+  }
+  Shape sizes(std::string_view name, size_t input) const {
+    return has(input) ? known_sizes(input) : as_shape(integers(name));
   }
   int64_t axis(int64_t rank, int64_t otherwise) const;
 

@@ -12,7 +12,7 @@ Data gather(C call) {
   if (call.in(1).rank() == 0 && call.graph().splat_value(call.in(1).value())) {
     const int64_t given = call.known(1, 0);
     require(given >= -x.size(dim) && given < x.size(dim), "the index {} is out of range", given);
-    const int64_t at = from_front(given, x.size(dim));
+    const Size at = given < 0 ? given + x.size(dim) : Size(given);
     return {squeezed(x.sliced(dim, at, at + 1), dim)};
   }
   return {Addressing::by_slice(x.shape(), call.in(1), dim, Negatives::FromEnd, call.index_check())

@@ -1,17 +1,11 @@
 // Making tensors, and moving their elements by fixed rules.
 #include "frontends/models/onnx/call.hpp"
+#include "ops/sizes.hpp"
 
 namespace anygpu::onnx {
 namespace {
 
 using C = const Call&;
-
-Expr int64_constant(C call, const Ints& numbers, const Shape& shape) {
-  Tensor tensor = Tensor::zeros({DType::S64, shape});
-  for (int64_t i = 0; i < std::ssize(numbers); ++i)
-    tensor.set(i, Scalar::of_integer(DType::S64, numbers[i]));
-  return {call.graph(), constant(call.graph(), tensor)};
-}
 
 Data make_constant(C call) {
   require(call.attributes.size() == 1, "it needs one value");
@@ -22,7 +16,8 @@ Data make_constant(C call) {
     return is_list ? Shape{count} : Shape{};
   };
   if (name.starts_with("value_int"))
-    return {int64_constant(call, value.integers, shape(std::ssize(value.integers)))};
+    return {tensor_of(call.graph(), as_shape(value.integers),
+                      {DType::S64, shape(std::ssize(value.integers))})};
   if (!name.starts_with("value_float")) fail(Fault::Unsupported, "'{}' is not supported", name);
   return {call.table({DType::F32, shape(std::ssize(value.reals))}, value.reals)};
 }
@@ -30,8 +25,8 @@ Data make_constant(C call) {
 Data constant_of_shape(C call) {
   const Weight value = call.has_attribute("value") ? call.attribute("value").tensor : nullptr;
   require(!value || value->type.elements() == 1, "its value must have one element");
-  return {Expr(call.graph(), splat(call.graph(), value ? value->at(0) : Scalar(),
-                                   as_shape(call.known_integers(0))))};
+  return {Expr(call.graph(),
+               splat(call.graph(), value ? value->at(0) : Scalar(), call.known_sizes(0)))};
 }
 
 Data shape_of(C call) {
@@ -41,7 +36,7 @@ Data shape_of(C call) {
     return std::clamp<int64_t>(given < 0 ? given + rank : given, 0, rank);
   };
   const Shape sizes = sublist(call.in().shape(), end("start", 0), end("end", rank));
-  return {int64_constant(call, as_ints(sizes), {std::ssize(sizes)})};
+  return {tensor_of(call.graph(), sizes, {DType::S64, {std::ssize(sizes)}})};
 }
 
 /// Its length alone is asked, so that one plan serves every start.
@@ -51,16 +46,17 @@ Data range(C call) {
   const Expr span = call.wide(1).reshaped({}) - start;
   const Expr steps = is_float(span.dtype()) ? apply(Fn::Ceil, {span / step})
                                             : (span + step - apply(Fn::Sign, {step})) / step;
-  const int64_t count = call.known(where(equal(step, 0), -1, larger(steps, 0)).to(DType::S64));
+  const Size count = call.known_size(where(equal(step, 0), -1, larger(steps, 0)).to(DType::S64));
   require(count >= 0, "its step is zero");
   return {call.narrow(start +
                       call.number(0, DType::S32, {count}).positions(0).to(start.dtype()) * step)};
 }
 
 Data reshape(C call) {
-  Shape shape = as_shape(call.list("shape", 1));
+  Shape shape = call.sizes("shape", 1);
   for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
-    if (shape[dim] == 0 && !call.flag("allowzero")) shape[dim] = call.in().size(dim);
+    if (shape[dim] >= 0 && shape[dim] <= 0 && !call.flag("allowzero"))
+      shape[dim] = call.in().size(dim);
   }
   return {reshaped(call.in(), shape)};
 }
@@ -76,9 +72,10 @@ Data flatten(C call) {
 Data squeeze(C call) {
   const Expr x = call.in();
   const bool names_them = call.has(1) || call.has_attribute("axes");
-  const Ints dims =
-      names_them ? from_front(call.list("axes", 1), x.rank())
-                 : filtered(sequence(x.rank()), [&](int64_t dim) { return x.size(dim) == 1; });
+  const Ints dims = names_them ? from_front(call.list("axes", 1), x.rank())
+                               : filtered(sequence(x.rank()), [&](int64_t dim) {
+                                   return x.size(dim) >= 1 && x.size(dim) <= 1;
+                                 });
   require(pick(x.shape(), dims) == Shape(dims.size(), 1), "an axis that it drops is not of size 1");
   return {x.reshaped(pick(x.shape(), other_dims(x.rank(), dims)))};
 }
@@ -92,7 +89,7 @@ Data unsqueeze(C call) {
 }
 
 Data expand(C call) {
-  Shape shape = as_shape(call.known_integers(1));
+  Shape shape = call.known_sizes(1);
   const Expr x = with_rank(call.in(), std::ssize(shape));
   shape = concat(Shape(x.rank() - shape.size(), 1), shape);
   for (int64_t dim = 0; dim < x.rank(); ++dim)
@@ -101,7 +98,7 @@ Data expand(C call) {
 }
 
 /// A dimension of a new size, whose positions come from the old ones by a formula.
-Expr remapped(const Expr& x, int64_t dim, int64_t size,
+Expr remapped(const Expr& x, int64_t dim, Size size,
               const std::function<Index(const Index&)>& source) {
   Shape shape = x.shape();
   shape.at(dim) = size;
@@ -114,10 +111,10 @@ Expr remapped(const Expr& x, int64_t dim, int64_t size,
 
 Data tile(C call) {
   Expr x = call.in();
-  const Ints times = call.known_integers(1);
+  const Shape times = call.known_sizes(1);
   require(std::ssize(times) == x.rank(), "it needs {} repeats, and has {}", x.rank(), times.size());
   for (int64_t dim = 0; dim < x.rank(); ++dim) {
-    const int64_t size = x.size(dim);
+    const Size size = x.size(dim);
     check_shape({size, times.at(dim)});
     x = remapped(x, dim, size * times[dim], [&](const Index& at) { return at % size; });
   }
@@ -126,8 +123,8 @@ Data tile(C call) {
 
 Data slice(C call) {
   Expr x = call.in();
-  const Ints starts = call.list("starts", 1);
-  const Ints ends = call.list("ends", 2);
+  const Shape starts = call.sizes("starts", 1);
+  const Shape ends = call.sizes("ends", 2);
   const bool has_axes = call.has(3) || call.has_attribute("axes");
   const Ints dims =
       from_front(has_axes ? call.list("axes", 3) : sequence(std::ssize(starts)), x.rank());
@@ -136,15 +133,15 @@ Data slice(C call) {
       ends.size() == starts.size() && dims.size() == starts.size() && steps.size() == starts.size(),
       "its starts, ends, axes and steps differ in length");
   for (size_t i = 0; i < starts.size(); ++i) {
-    const int64_t size = x.size(dims.at(i));
+    const Size size = x.size(dims.at(i));
     const int64_t step = steps.at(i);
     require(step != 0, "a step is zero");
-    const auto inside = [&](int64_t at, int64_t least) {
+    const auto inside = [&](Size at, Size least) {
       return std::min(std::max(at < 0 ? at + size : at, least), step > 0 ? size : size - 1);
     };
-    const int64_t first = inside(starts[i], 0);
-    const int64_t span = step > 0 ? inside(ends.at(i), 0) - first : first - inside(ends.at(i), -1);
-    x = remapped(x, dims[i], std::max<int64_t>(ceil_div(span, std::abs(step)), 0),
+    const Size first = inside(starts[i], 0);
+    const Size span = step > 0 ? inside(ends.at(i), 0) - first : first - inside(ends.at(i), -1);
+    x = remapped(x, dims[i], std::max<Size>(ceil_div(span, std::abs(step)), 0),
                  [&](const Index& at) { return at * step + first; });
   }
   return {x};
@@ -271,7 +268,8 @@ Lowerings movement_lowerings() {
       {"Constant", make_constant},
       {"ConstantOfShape", constant_of_shape},
       {"Shape", shape_of},
-      {"Size", [](C c) { return Data{int64_constant(c, {c.in().elements()}, {})}; }},
+      {"Size",
+       [](C c) { return Data{tensor_of(c.graph(), {c.in().elements()}, {DType::S64, {}})}; }},
       {"Range", range},
       {"EyeLike",
        [](C c) {

@@ -4,8 +4,10 @@
 #include "frontends/models/onnx/float16.hpp"
 #include "frontends/models/onnx/schema.hpp"
 #include "frontends/models/onnx/validate.hpp"
+#include "ir/form.hpp"
 #include "ir/interpreter.hpp"
 #include "ir/subgraph.hpp"
+#include "ops/sizes.hpp"
 
 namespace anygpu::onnx {
 namespace {
@@ -69,14 +71,29 @@ Data write(const Operation& op, Scope& scope) try {
 /// not: as constants they would give each length a form of its own.
 bool may_be_sizes(const Expr& x) {
   if (x.elements() == 1) return true;
-  if (x.rank() > 1 || x.elements() > kLargestFolded || is_float(x.dtype())) return false;
+  if (x.rank() > 1 || !x.elements().is_plain() || x.elements() > kLargestFolded ||
+      is_float(x.dtype()))
+    return false;
   bool counts = false;
   int steps = 0;
   ancestors(x.graph(), {x.value()}, [&](Value value) {
-    counts |= x.graph().producer(value).is<Iota>();
+    counts |= x.graph().producer(value).is<Iota>() && x.graph().elements(value) != 1;
     return counts || ++steps > kMostFoldedSteps;
   });
   return !counts;
+}
+
+Expr shortened(const Scope& scope, const Expr& x) {
+  if (x.graph().producer(x.value()).is<Splat, Constant>() || !may_be_sizes(x)) return x;
+  if (const std::optional<Shape> sizes = elements_of(x))
+    return tensor_of(x.graph(), *sizes, x.graph().type(x.value()));
+  bool is_symbolic = false;
+  int steps = 0;
+  ancestors(x.graph(), {x.value()}, [&](Value value) {
+    is_symbolic |= !is_plain(x.graph().shape(value)) || !is_plain(x.graph().producer(value).op);
+    return is_symbolic || ++steps > kMostFoldedSteps;
+  });
+  return is_symbolic ? x : scope.folded(x);
 }
 
 Data walk(Scope scope, const Body& body, const Data& arguments) {
@@ -99,7 +116,7 @@ Data walk(Scope scope, const Body& body, const Data& arguments) {
         if (op.outputs[i].empty()) continue;
         if (i >= results.size()) fail(Fault::Unsupported, "it has no output number {}", i);
         Datum& result = scope.names[op.outputs[i]] = results[i];
-        if (result.tensor && may_be_sizes(*result.tensor)) result.tensor = scope.folded(*result.tensor);
+        if (result.tensor) result.tensor = shortened(scope, *result.tensor);
         if (result.sequence) scope.import.count(std::ssize(*result.sequence) / kItemsPerOperation);
       }
       scope.import.count(1 + (std::ssize(scope.graph.nodes()) - nodes_before) / kNodesPerOperation);

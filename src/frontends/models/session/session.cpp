@@ -10,6 +10,7 @@ namespace {
 
 /// With more, all are traced again. Their programs stay in the cache.
 constexpr int64_t kMostStages = 4096;
+constexpr size_t kMostInstances = 128;
 /// In one run.
 constexpr size_t kMostQuestions = 4096;
 
@@ -19,14 +20,19 @@ constexpr size_t kMostQuestions = 4096;
 struct Session::Stage {
   std::weak_ptr<CachedProgram> program;  ///< None if it gives nothing.
   std::vector<const Buffer*> weights;
-  PreparedWeights::Handle prepared;
+  std::shared_ptr<PreparedWeights::Handle> prepared = std::make_shared<PreparedWeights::Handle>();
   Values takes;
   Values gives;
   Values wanted;  ///< The one that the host reads, or in the last stage the outputs.
   Value seed = -1;
   bool is_last = false;
   std::vector<std::string> faults;  ///< If there are any, the last that is wanted is the code.
-  std::map<std::string, std::unique_ptr<Stage>> next;
+  std::map<std::string, std::shared_ptr<Stage>> next;
+
+  void make_last(const Trace& trace) {
+    is_last = true;
+    if (trace.fault) faults = trace.faults;
+  }
 };
 
 Session::Session(Device& device, Model model)
@@ -53,10 +59,12 @@ void Session::check(const std::vector<Buffer>& inputs) const {
   }
 }
 
-std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const Held& held,
-                                                    const Values& wanted, const Values& live) {
+std::pair<std::shared_ptr<Session::Stage>, Program> Session::cut_stage(const Trace& trace,
+                                                                       const Held& held,
+                                                                       const Values& wanted,
+                                                                       const Values& live) {
   const Graph& graph = trace.graph;
-  auto stage = std::make_unique<Stage>();
+  auto stage = std::make_shared<Stage>();
   stage->wanted = wanted;
   const auto is_held = [&](Value value) { return held.contains(value); };
   const Values needed = ancestors(graph, wanted, is_held);
@@ -81,19 +89,73 @@ std::unique_ptr<Session::Stage> Session::make_stage(const Trace& trace, const He
     if (!is_held(value)) add_once(stage->gives, value);
   }
   ++stages_;
-  if (stage->gives.empty()) return stage;
-
   const Values parameters =
       concat(mapped(weights, [](const auto& entry) { return entry.first; }), stage->takes);
-  stage->program = running_ = device_.programs().get(
-      {.name = model_.name,
-       .graph = subgraph(graph, parameters, stage->gives),
-       .fixed = static_cast<int>(weights.size())},
-      [&] { return device_.programs().has_many_forms(mix(family_, held.size())); });
+  Program program{.name = model_.name,
+                  .graph = subgraph(graph, parameters, stage->gives),
+                  .fixed = static_cast<int>(weights.size())};
+  return {std::move(stage), std::move(program)};
+}
+
+std::shared_ptr<Session::Stage> Session::make_stage(const Trace& trace, const Held& held,
+                                                    const Values& wanted, const Values& live) {
+  auto [stage, program] = cut_stage(trace, held, wanted, live);
+  const auto is_one_of_many = [&] {
+    return device_.programs().has_many_forms(mix(family_, held.size()));
+  };
+  if (!stage->gives.empty())
+    stage->program = running_ = device_.programs().get(program, is_one_of_many);
+  return std::move(stage);
+}
+
+Values Session::write_model(Trace& trace, const std::vector<Type>& inputs) const {
+  const Values parameters =
+      mapped(inputs, [&](const Type& type) { return trace.graph.add_parameter(type); });
+  Values wanted = values_of(model_.write(trace, exprs_of(trace.graph, parameters)));
+  if (trace.fault) wanted.push_back(trace.fault->value());
+  return wanted;
+}
+
+std::shared_ptr<Session::Stage> Session::symbolic_stage(const Held& inputs) {
+  Form form;
+  Ints kind;
+  for (const auto& [number, input] : inputs) {
+    form.numbers = concat(form.numbers, as_ints(input.type.shape));
+    for (const int64_t size : input.type.shape) kind.push_back(std::min<int64_t>(size, 2));
+    kind.push_back(-1);
+  }
+  form.roles.assign(form.numbers.size(), Role::Extent);
+  const auto write = [&](std::span<const Size> sizes) {
+    const Symbols* symbols = std::ranges::find_if_not(sizes, &Size::is_plain)->formula()->owner;
+    const std::vector<Type> types = mapped(inputs, [&](const auto& entry) {
+      const Type& type = entry.second.type;
+      const auto own =
+          std::exchange(sizes, sizes.subspan(type.shape.size())).first(type.shape.size());
+      return Type{type.dtype, {own.begin(), own.end()}};
+    });
+    Trace trace;
+    trace.ask = [](Value /*value*/, const Values& /*live*/) -> Tensor {
+      fail(Fault::Unsupported, "a size depends on data");
+    };
+    auto [stage, program] = cut_stage(trace, inputs, write_model(trace, types), {});
+    require(!stage->gives.empty(), "it computes nothing");
+    stage->make_last(trace);
+    symbolic_stages_[symbols] = std::move(stage);
+    return std::move(program);
+  };
+  ShapeFamily& family = families_.try_emplace(kind, device_).first->second;
+  std::optional<Instance> instance = family.find(form.numbers);
+  if (!instance) instance = family.learn(form, write);
+  if (!instance) return nullptr;
+  auto stage = std::make_shared<Stage>(*symbolic_stages_.at(instance->symbolic->program.symbols));
+  stage->program = running_ =
+      instances_.emplace_back(std::make_shared<CachedProgram>(device_, *instance));
+  if (instances_.size() > kMostInstances) instances_.pop_front();
+  ++stages_;
   return stage;
 }
 
-bool Session::take_up(const std::unique_ptr<Stage>& stage) {
+bool Session::take_up(const std::shared_ptr<Stage>& stage) {
   running_ = stage ? stage->program.lock() : nullptr;
   return running_ || (stage && stage->gives.empty());
 }
@@ -109,7 +171,7 @@ void Session::run_stage(Stage& stage, Held& held) {
       concat(stage.weights,
              mapped(stage.takes, [&](Value value) { return &std::as_const(held).at(value); }));
   const Preparer prepared = [&](const std::shared_ptr<const Graph>& preparation) {
-    return prepared_.get(stage.prepared, preparation, stage.weights, program->is_dynamic());
+    return prepared_.get(*stage.prepared, preparation, stage.weights, program->is_dynamic());
   };
   program->count_use(runs_);
   Outcome outcome = program->run(
@@ -130,7 +192,7 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
   Held held;
   for (int i = 0; i < std::ssize(inputs); ++i) held[i] = inputs[i];
   std::vector<Tensor> answers;
-  std::unique_ptr<Stage>* place =
+  std::shared_ptr<Stage>* place =
       &first_stages_[mapped(inputs, [](const Buffer& input) { return input.type.shape; })];
   const auto advance = [&] {
     Stage& stage = **place;
@@ -141,6 +203,12 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
   bool is_known = take_up(*place);
   for (; is_known && !(*place)->is_last; is_known = take_up(*place)) advance();
 
+  if (!is_known && answers.empty()) {
+    if (std::shared_ptr<Stage> stage = symbolic_stage(held)) {
+      *place = std::move(stage);
+      is_known = true;
+    }
+  }
   if (!is_known) {
     Trace trace;
     size_t asked = 0;
@@ -153,13 +221,10 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
       }
       return answers[asked++];
     };
-    const Values parameters =
-        mapped(inputs, [&](const Buffer& input) { return trace.graph.add_parameter(input.type); });
-    Values wanted = values_of(model_.write(trace, exprs_of(trace.graph, parameters)));
-    if (trace.fault) wanted.push_back(trace.fault->value());
+    const Values wanted =
+        write_model(trace, mapped(inputs, [](const Buffer& input) { return input.type; }));
     *place = make_stage(trace, held, wanted, {});
-    (*place)->is_last = true;
-    if (trace.fault) (*place)->faults = trace.faults;
+    (*place)->make_last(trace);
   }
 
   Stage& last = **place;

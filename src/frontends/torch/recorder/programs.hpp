@@ -23,9 +23,9 @@ class Programs {
  private:
   /// What is known of a form.
   struct History {
-    bool is_untried = true;  ///< It has only run in segments.
+    bool is_untried = true;    ///< It has only run in segments.
     bool needs_whole = false;  ///< Its segments did not fit into memory.
-    int64_t misses = 0;  ///< Runs that no plan served, less those that one did.
+    int64_t misses = 0;        ///< Runs that no plan served, less those that one did.
   };
 
   bool is_changing(const Work& work);
