@@ -27,7 +27,8 @@ uint64_t hash_of(Words words) {
   return anygpu::mix(sum, words.size());
 }
 
-/// The most recently used entries.
+/// The most recently used entries. It grows only when one that it has dropped is needed again, so
+/// lengths that never repeat take little memory.
 class Table {
  public:
   nb::object find(Words key) {
@@ -38,12 +39,16 @@ class Table {
   }
 
   void add(Words key, nb::handle entry) {
-    constexpr size_t most = 16384;
+    constexpr size_t most = 32768;
     if (places_.contains(key)) return;
+    const uint64_t hash = hash_of(key);
+    if (dropped_[hash % dropped_.size()] == hash) room_ = std::min(room_ + 1, most);
     rows_.push_front({{key.begin(), key.end()}, nb::borrow(entry)});
     places_.emplace(rows_.front().key, rows_.begin());
     nb::object dropped;  // Python may run when it goes, and use the table.
-    if (rows_.size() > most) {
+    if (rows_.size() > room_) {
+      const uint64_t oldest = hash_of(rows_.back().key);
+      dropped_[oldest % dropped_.size()] = oldest;
       dropped = std::move(rows_.back().entry);
       places_.erase(rows_.back().key);
       rows_.pop_back();
@@ -63,12 +68,17 @@ class Table {
     bool operator()(Words a, Words b) const { return std::ranges::equal(a, b); }
   };
 
+  size_t room_ = 4096;
+  std::vector<uint64_t> dropped_ = std::vector<uint64_t>(65536);  ///< Hashes of keys.
   std::list<Row> rows_;
   std::unordered_map<Words, std::list<Row>::iterator, Hash, Equal> places_;
 };
 
 /// Never destroyed, since Python is gone by then.
-Table& table = *new Table;
+Table& table() {
+  static Table& entries = *new Table;
+  return entries;
+}
 
 /// Whether tensors of that layout keep turning up at new offsets, as batches of a data set do.
 bool offset_varies(Words layout, int64_t offset) {
@@ -197,10 +207,10 @@ std::optional<Signature::Pattern> Signature::pattern() const {
   return pattern;
 }
 
-nb::object find_form(const Signature::Pattern& pattern) { return table.find(pattern.key); }
+nb::object find_form(const Signature::Pattern& pattern) { return table().find(pattern.key); }
 
 void remember_form(const Signature::Pattern& pattern, nb::handle form) {
-  table.add(pattern.key, form);
+  table().add(pattern.key, form);
 }
 
 bool shrink(std::span<int64_t> sizes, std::span<int64_t> strides, Words all_sizes) {
@@ -239,13 +249,13 @@ std::vector<int64_t> Signature::key_with_numbers() const {
 }
 
 nb::object Signature::find() {
-  nb::object entry = table.find(key_);
+  nb::object entry = table().find(key_);
   depends_on_numbers_ = !entry.is_valid() && !numbers_.empty();
-  return depends_on_numbers_ ? table.find(key_with_numbers()) : entry;
+  return depends_on_numbers_ ? table().find(key_with_numbers()) : entry;
 }
 
 void Signature::remember(nb::handle entry, bool depends_on_numbers) {
-  table.add(depends_on_numbers && !numbers_.empty() ? key_with_numbers() : key_, entry);
+  table().add(depends_on_numbers && !numbers_.empty() ? key_with_numbers() : key_, entry);
 }
 
 bool Signature::has_operands_of(const Signature& other) const {

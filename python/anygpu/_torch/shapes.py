@@ -183,9 +183,21 @@ def _meta_typed_product(plain: Any, *arguments: Any, **scales: Any) -> Any:
     return plain(*(x.to(a.dtype) for x in added), a, b, **scales).to(dtype)
 
 
-# In place of meta kernels that are missing, or that differ between versions.
+def _meta_index_put(op: Any, x: Any, indices: list[Any], values: Any, *rest: Any) -> Any:
+    if values.dim():
+        shape = aten.index(x, indices).shape
+        # This raises if they do not fit.
+        values.reshape(values.shape[max(values.dim() - len(shape), 0) :]).expand(shape)
+    return op(x, indices, values, *rest)
+
+
+# In place of meta kernels that are missing, check too little, or differ between versions.
 _META_KERNELS: dict[Any, Callable[..., Any]] = {
     aten.geqrf.default: _meta_geqrf,
+    **{
+        op.default: functools.partial(_meta_index_put, op.default)
+        for op in (aten.index_put, aten.index_put_, aten._index_put_impl_, aten._unsafe_index_put)
+    },
     aten.convolution.default: _meta_convolution,
     aten.convolution_backward.default: _meta_convolution_backward,
     **{

@@ -121,16 +121,21 @@ def test_torchscript_keeps_its_own_values_on_the_stack():
     torch.testing.assert_close(found, [unit.f(x, y)] * 4, check_device=False)
 
 
-def test_the_table_is_bounded_and_keeps_what_is_in_use():
-    x, sizes = torch.ones(3).to("ocl"), []
+def test_the_table_keeps_what_is_in_use_and_grows_only_for_what_comes_back():
+    def signatures_after(sizes):
+        for size in sizes:
+            torch.empty(size, 1, 1, device="ocl")
+            if size % 500 == 0:
+                with without_python():
+                    x + x
+        return _core.call_counts()["signatures"]
+
+    x = torch.ones(3).to("ocl")
     x + x, x + x
-    for size in range(18000):
-        torch.empty(size, device="ocl")
-        if size % 500 == 0:
-            sizes.append(_core.call_counts()["signatures"])
-            with without_python():
-                x + x
-    assert sizes[-1] == sizes[-2]
+    filled = _core.call_counts()["signatures"] + 4500
+    full = signatures_after(range(filled))
+    assert signatures_after(range(filled, filled + 200)) == full
+    assert signatures_after(range(200)) > full + 150
 
 
 def at_any_length(x, y, weight, places):

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from anygpu._torch import hooks, shapes, stand_ins
+from anygpu._torch import hooks
 from anygpu._torch.decompositions.table import (
     WRAPPERS,
     Function,
@@ -150,13 +150,7 @@ def _index_put(kernel: Function, _all: Any) -> Function:
             mask = mask.to(x.device, torch.bool).reshape(*mask.shape, *[1] * (x.dim() - mask.dim()))
             fill = x.masked_fill_ if hooks.schema(kernel.op).is_mutable else x.masked_fill  # type: ignore[attr-defined]
             return fill(mask, values.reshape(()))
-        arrays = _as_arrays(x, indices)
-        if values.dim():
-            small = stand_ins.results_of(aten.index.Tensor, "index", (x, arrays), {})
-            shape = shapes.results_of(aten.index.Tensor, small, (x, arrays), {}).sizes
-            # This raises if they do not fit.
-            values.reshape(values.shape[max(values.dim() - len(shape), 0) :]).expand(shape)
-        return kernel(x, arrays, values, accumulate, *rest)
+        return kernel(x, _as_arrays(x, indices), values, accumulate, *rest)
 
     return put
 

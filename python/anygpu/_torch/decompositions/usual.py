@@ -1,6 +1,7 @@
 """The usual cases of the ops that nearly every model has. PyTorch's decompositions take the others.
 They are several times slower to record, and their first use imports SymPy or Dynamo."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -101,3 +102,35 @@ def layer_norm(x: Tensor, shape: list[int], weight: Tensor, bias: Tensor, eps: f
     result = (wide - mean) * scale
     result = result if weight is None else result * weight
     return (result if bias is None else result + bias).to(x.dtype), mean, scale
+
+
+@_defines_for_floats(aten.native_layer_norm_backward.default)
+def layer_norm_backward(
+    back: Tensor, x: Tensor, shape: list[int], mean: Tensor, scale: Tensor, weight: Tensor,
+    bias: Tensor, wanted: list[bool],
+) -> Any:  # fmt: skip
+    outer, inner = list(range(x.dim() - len(shape))), list(range(-len(shape), 0))
+    if x.itemsize < 4 or not outer or not x.numel() or not mean.dim() == scale.dim() == x.dim():
+        return None
+    back, count = back.contiguous(), math.prod(shape)
+    unit = (x.contiguous() - mean) * scale
+    of_x = None
+    if wanted[0]:
+        slope = back if weight is None else back * weight
+        along_unit = unit * (slope * unit).sum(inner, True)
+        of_x = scale / count * (slope * count - slope.sum(inner, True) - along_unit)
+    of_weight = (back * unit).sum(outer) if wanted[1] and weight is not None else None
+    return of_x, of_weight, back.sum(outer) if wanted[2] and bias is not None else None
+
+
+@defines(aten.embedding_dense_backward.default)
+def embedding_backward(
+    back: Tensor, indices: Tensor, count: int, padding: int, by_frequency: bool
+) -> Tensor:
+    if by_frequency or back.dim() != indices.dim() + 1 or not count:
+        theirs = hooks.decomposition_of(aten.embedding_dense_backward.default)
+        return theirs(back, indices, count, padding, by_frequency)
+    rows, places = widened(back), indices.clamp(0, count - 1)
+    rows = rows.masked_fill(((places != indices) | (indices == padding))[..., None], 0)
+    totals = rows.new_zeros(count, back.shape[-1])
+    return aten._unsafe_index_put.default(totals, [places], rows, True).to(back.dtype)

@@ -243,7 +243,10 @@ void Recorder::flush() {
   ++reads_;
   const bool has_run = !tape_.is_in_pieces && run_whole();
   errors_.tape_has_run(has_run ? std::vector<Loss>() : run_in_pieces(tape_, programs_));
-  tape_ = Tape{tape_.number + 1};
+  ++tape_.number;
+  tape_.places.clear();
+  tape_.steps.clear();
+  tape_.is_in_pieces = false;
   uploaded_ = 0;
   cuts_.restart();
 }
