@@ -43,8 +43,6 @@ class ShapeFamily {
   int64_t next_round() { return ++rounds_; }
 
  private:
-  bool compile(SymbolicProgram& made, const ProgramWriter& write);
-
   Device& device_;
   std::atomic<int64_t> rounds_ = 0;
   std::mutex mutex_;  ///< Guards all below.
