@@ -180,4 +180,13 @@ std::optional<Binding> Fit::bind(const Ints& numbers) const {
   return binding;
 }
 
+std::optional<Ints> Fit::complete(const Ints& first) const {
+  const auto is_later = [&](const Source& source) { return source.position >= first.size(); };
+  if (first.size() > formulas_.size() || std::ranges::any_of(sources_, is_later))
+    return std::nullopt;
+  const std::optional<Binding> binding = bind(first);
+  if (!binding) return std::nullopt;
+  return mapped(formulas_, [&](Size formula) { return (*binding)(formula); });
+}
+
 }  // namespace anygpu

@@ -18,6 +18,8 @@ class Fit {
 
   /// The values that give just these numbers, if there are any and they meet the conditions.
   std::optional<Binding> bind(const Ints& numbers) const;
+  /// Likewise for the first of the numbers, if the values can be read from those: all the numbers.
+  std::optional<Ints> complete(const Ints& first) const;
 
  private:
   class Finder;

@@ -126,6 +126,7 @@ Record stats() {
           {"programs_compiled", counts.programs_compiled.load()},
           {"programs_loaded", counts.programs_loaded.load()},
           {"programs_run", counts.programs_run.load()},
+          {"head_starts", counts.head_starts.load()},
           {"host_fallbacks", counts.host_fallbacks.load()},
           {"bytes_uploaded", counts.bytes_uploaded.load()},
           {"bytes_downloaded", counts.bytes_downloaded.load()},

@@ -12,6 +12,9 @@ int64_t size_class(int64_t bytes) {
   return round_up(std::max<int64_t>(bytes, 1), std::max<int64_t>(power_below(bytes) / 16, 256));
 }
 
+/// While less is in use, memory may be spent on speed.
+int64_t plenty_of(const DeviceProfile& device) { return device.memory_bytes / 4 * 3; }
+
 }  // namespace
 
 Allocator::Block Allocator::allocate(int64_t bytes, Fit fit) {
@@ -21,8 +24,7 @@ Allocator::Block Allocator::allocate(int64_t bytes, Fit fit) {
   }
   int64_t size = std::min(size_class(bytes), device_.max_allocation_bytes);
   const std::scoped_lock lock(mutex_);
-  // Up to twice the size, while memory is plentiful.
-  if (fit == Fit::Loose && in_use_ + 2 * size < device_.memory_bytes / 4 * 3) {
+  if (fit == Fit::Loose && in_use_ + 2 * size < plenty_of(device_)) {
     const auto spare = spares_.lower_bound(size);
     if (spare != spares_.end() && spare->first <= 2 * size) size = spare->first;
   }
@@ -74,6 +76,10 @@ void Allocator::shrink_cache_to(int64_t bytes) {
     spare_bytes_ -= oldest->first;
     spares_.erase(oldest);
   }
+}
+
+bool Allocator::is_plentiful(int64_t bytes) const {
+  return bytes_in_use() + bytes < plenty_of(device_);
 }
 
 int64_t Allocator::bytes_in_use() const {

@@ -24,6 +24,8 @@ class Allocator {
   enum class Fit : uint8_t { Exact, Loose };
 
   Block allocate(int64_t bytes, Fit fit = Fit::Exact);
+  /// Whether a quarter of the memory would still be free with so many more bytes in use.
+  bool is_plentiful(int64_t bytes) const;
   int64_t bytes_in_use() const;
   int64_t peak_bytes() const;
   /// In use, or kept for reuse.

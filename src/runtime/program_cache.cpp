@@ -155,6 +155,12 @@ void CachedProgram::specialize() {
       });
 }
 
+std::unique_ptr<HeadStart> CachedProgram::head_start() const {
+  const std::shared_ptr<const Executable> now = executable();
+  return std::make_unique<HeadStart>(
+      device_, std::shared_ptr<const LoadedPlan>(now, &now->loaded()), fit());
+}
+
 Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions options,
                            const Preparer& prepare) {
   backend::refuse_forked_child();
@@ -164,7 +170,7 @@ Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions op
   if (!untuned_.empty() && device_.tuner().earn(seconds_per_run_)) tune_one();
   const std::shared_ptr<const Executable> executable = executable_;
   lock.unlock();
-  if (is_dynamic_) options.fit = Allocator::Fit::Loose;
+  options.fit = fit();
   try {
     if (!prepare) return executable->run(arguments, options);
     return executable->run(concat(arguments, prepare(executable->plan().preparation)), options);
@@ -209,7 +215,7 @@ std::shared_ptr<CachedProgram> ProgramCache::obtain(const Form& form, const Prog
   std::shared_ptr<CachedProgram> found = entries_[key].program.lock();
   std::weak_ptr<ShapeFamily>& known = families_[form.digest].shapes;
   std::shared_ptr<ShapeFamily> family = known.lock();
-  if (!family) known = family = std::make_shared<ShapeFamily>(device_);
+  if (!family) known = family = std::make_shared<ShapeFamily>(device_, form.digest);
   lock.unlock();
 
   std::optional<Instance> instance = found ? std::nullopt : family->find(form.numbers);

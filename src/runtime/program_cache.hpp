@@ -32,6 +32,9 @@ class CachedProgram {
   /// See Heat. Without a round, each use of a program of its form is one.
   void count_use(std::optional<int64_t> round = std::nullopt);
 
+  ShapeFamily& family() const { return *family_; }
+  std::unique_ptr<HeadStart> head_start() const;
+
   /// See run_plan(). Any thread may call it.
   Outcome run(const std::vector<Argument>& arguments, RunOptions options = {},
               const Preparer& prepare = nullptr);
@@ -41,6 +44,7 @@ class CachedProgram {
 
   const Program& program();
   Strategy strategy() const;
+  Allocator::Fit fit() const { return is_dynamic_ ? Allocator::Fit::Loose : Allocator::Fit::Exact; }
   void start();
   void plan_tuning();
   void specialize();

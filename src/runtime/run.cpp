@@ -18,15 +18,60 @@ constexpr std::chrono::milliseconds kTimeBetweenPauses(100);
 /// One execution of a plan.
 class Run {
  public:
-  Run(Device& device, const LoadedPlan& loaded, RunOptions options)
-      : options_(options),
+  Run(Device& device, const LoadedPlan& loaded, Allocator::Fit fit)
+      : options_{.fit = fit},
         loaded_(loaded),
         plan_(loaded.plan),
         device_(device),
         context_(*device.context_),
-        lock_(device.run_mutex_) {}
+        arenas_(plan_.arena_bytes.size()),
+        memory_(plan_.slots.size()),
+        numbers_(plan_.slots.size()),
+        offsets_(mapped(plan_.slots, [](const Slot& slot) { return slot.offset; })),
+        is_given_(plan_.is_donated.size()),
+        lock_(device.run_mutex_, std::defer_lock) {}
 
-  Outcome run(const std::vector<Argument>& arguments) {
+  bool give(size_t number, const Argument& argument) {
+    if (number >= is_given_.size()) return false;
+    const Slot& slot = plan_.slots[number];
+    if (const Buffer* buffer = argument.buffer) {
+      if (buffer->device != &device_ || buffer->type.bytes() != slot.type.bytes()) return false;
+      memory_[number] = buffer->memory;
+    } else if (slot.kind == Slot::Kind::Argument) {
+      memory_[number] = memory_of(argument, slot);
+    }
+    numbers_[number] = argument.number.bits;
+    is_given_[number] = true;
+    return true;
+  }
+
+  void run_ahead() {
+    lock_.lock();
+    const size_t first = next_command_;
+    for (; next_command_ < plan_.commands.size(); ++next_command_) {
+      const auto* launch = std::get_if<Launch>(&plan_.commands[next_command_].action);
+      if (launch == nullptr || !may_run_ahead(*launch)) break;
+      for (const int slot : launch->buffers) provide(slot);
+      execute(*launch);
+    }
+    if (next_command_ > first) context_.flush();
+    lock_.unlock();
+  }
+
+  bool was_given(const std::vector<Argument>& arguments) const {
+    if (arguments.size() != is_given_.size()) return false;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Buffer* buffer = arguments[i].buffer;
+      if (is_given_[i] && (numbers_[i] != arguments[i].number.bits ||
+                           (buffer != nullptr && buffer->memory != memory_[i])))
+        return false;
+    }
+    return true;
+  }
+
+  Outcome run(const std::vector<Argument>& arguments, RunOptions options) {
+    options_ = options;
+    lock_.lock();
     try {
       bind(arguments);
     } catch (const Error& error) {
@@ -35,7 +80,7 @@ class Run {
     }
     Outcome outcome;
     try {
-      for (size_t i = 0; i < plan_.commands.size(); ++i) {
+      for (size_t i = next_command_; i < plan_.commands.size(); ++i) {
         can_stop_ = i < loaded_.stopping.point_of_no_return;
         execute(plan_.commands[i]);
       }
@@ -62,29 +107,54 @@ class Run {
     std::string bytes;
   };
 
+  bool may_run_ahead(const Launch& launch) const {
+    const auto is_argument = [&](size_t slot) { return slot < is_given_.size(); };
+    const auto is_missing = [&](size_t slot) { return is_argument(slot) && !is_given_[slot]; };
+    if (std::ranges::any_of(launch.writes, is_argument) ||
+        std::ranges::any_of(launch.buffers, is_missing) ||
+        std::ranges::any_of(launch.numbers, is_missing))
+      return false;
+    // The program may still free memory, or need some, before the run is due.
+    int64_t bytes = 0;
+    for (const int number : launch.buffers) {
+      const Slot& slot = plan_.slots[number];
+      if (slot.kind == Slot::Kind::Temporary && !arenas_[slot.number])
+        bytes += plan_.arena_bytes[slot.number];
+      if (slot.kind == Slot::Kind::Result && !memory_[number]) bytes += slot.type.bytes();
+    }
+    return bytes == 0 || device_.allocator_.is_plentiful(bytes);
+  }
+
+  void provide_arena(size_t number) {
+    if (!arenas_[number])
+      arenas_[number] = device_.allocator_.allocate(plan_.arena_bytes[number], options_.fit);
+  }
+
+  /// Gives memory to a slot that is no argument.
+  void provide(size_t number) {
+    const Slot& slot = plan_.slots[number];
+    Allocator::Block& memory = memory_[number];
+    if (memory) return;
+    if (slot.kind == Slot::Kind::Constant) {
+      memory = loaded_.constants[slot.number].memory;
+    } else if (slot.kind == Slot::Kind::Result) {
+      memory = device_.allocator_.allocate(slot.type.bytes(), options_.fit);
+    } else if (slot.kind == Slot::Kind::Temporary) {
+      provide_arena(slot.number);
+      memory = arenas_[slot.number];
+    }
+  }
+
   void bind(const std::vector<Argument>& arguments) {
     require(arguments.size() == plan_.is_donated.size(), "{} takes {} arguments, not {}",
             loaded_.name, plan_.is_donated.size(), arguments.size());
-    const auto arenas = mapped(plan_.arena_bytes, [&](int64_t bytes) {
-      return device_.allocator_.allocate(bytes, options_.fit);
-    });
-    memory_.reserve(plan_.slots.size());
-    numbers_.resize(plan_.slots.size());
-    offsets_ = mapped(plan_.slots, [](const Slot& slot) { return slot.offset; });
-    for (size_t i = 0; i < arguments.size(); ++i) numbers_[i] = arguments[i].number.bits;
-    for (const Slot& slot : plan_.slots) {
-      switch (slot.kind) {
-        case Slot::Kind::Argument:
-          memory_.push_back(memory_of(arguments[slot.number], slot));
-          break;
-        case Slot::Kind::Number: memory_.emplace_back(); break;
-        case Slot::Kind::Constant: memory_.push_back(loaded_.constants[slot.number].memory); break;
-        case Slot::Kind::Result:
-          memory_.push_back(device_.allocator_.allocate(slot.type.bytes(), options_.fit));
-          break;
-        case Slot::Kind::Temporary: memory_.push_back(arenas[slot.number]); break;
-      }
+    for (size_t i = 0; i < arenas_.size(); ++i) provide_arena(i);
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      numbers_[i] = arguments[i].number.bits;
+      if (plan_.slots[i].kind == Slot::Kind::Argument)
+        memory_[i] = memory_of(arguments[i], plan_.slots[i]);
     }
+    for (size_t i = arguments.size(); i < plan_.slots.size(); ++i) provide(i);
     // Its owners should be the caller's buffer and this one slot.
     const auto is_ours = [&](size_t i) {
       return arguments[i].may_donate && memory_[i].use_count() == 2;
@@ -273,9 +343,12 @@ class Run {
   const Plan& plan_;
   Device& device_;
   backend::Context& context_;
+  std::vector<Allocator::Block> arenas_;
   std::vector<Allocator::Block> memory_;  ///< By slot.
   std::vector<uint64_t> numbers_;         ///< Likewise.
   Ints offsets_;
+  std::vector<bool> is_given_;  ///< By argument: before the run was due.
+  size_t next_command_ = 0;     ///< Those before it have run ahead.
   std::vector<backend::Argument> arguments_;  ///< Of the latest launch.
   std::unique_lock<std::mutex> lock_;
   std::vector<Backup> backups_;  ///< For those whose copy found no room on the device.
@@ -297,7 +370,26 @@ LoadedPlan load_plan(Device& device, std::string name, std::vector<Type> result_
 
 Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments,
                  RunOptions options) {
-  return Run(device, loaded, options).run(arguments);
+  if (HeadStart* start = options.head_start) {
+    const std::unique_ptr<Run> begun = std::move(start->run_);
+    if (begun && start->loaded_.get() == &loaded && begun->was_given(arguments)) {
+      start->was_used_ = true;
+      ++stats().head_starts;
+      return begun->run(arguments, options);
+    }
+  }
+  return Run(device, loaded, options.fit).run(arguments, options);
 }
+
+HeadStart::HeadStart(Device& device, std::shared_ptr<const LoadedPlan> loaded, Allocator::Fit fit)
+    : loaded_(std::move(loaded)), run_(std::make_unique<Run>(device, *loaded_, fit)) {}
+
+HeadStart::~HeadStart() = default;
+
+bool HeadStart::give(size_t number, const Argument& argument) {
+  return run_->give(number, argument);
+}
+
+void HeadStart::advance() { run_->run_ahead(); }
 
 }  // namespace anygpu

@@ -47,6 +47,11 @@ Program Instance::program() const {
   return plain;
 }
 
+std::optional<Ints> ShapeFamily::complete(const Ints& first) {
+  const std::scoped_lock lock(mutex_);
+  return programs_.empty() ? std::nullopt : programs_.front()->fit.complete(first);
+}
+
 std::optional<Instance> ShapeFamily::find(const Ints& numbers) {
   const std::scoped_lock lock(mutex_);
   for (const auto& program : programs_) {

@@ -33,8 +33,11 @@ struct Instance {
 /// which serve further ones without a compile. Any thread may use it.
 class ShapeFamily {
  public:
-  explicit ShapeFamily(Device& device) : device_(device) {}
+  explicit ShapeFamily(Device& device, std::string digest = "") : device_(device), digest_(std::move(digest)) {}
 
+  const std::string& digest() const { return digest_; }
+  /// Guesses all numbers of a shape from the first ones, if those are enough.
+  std::optional<Ints> complete(const Ints& first);
   std::optional<Instance> find(const Ints& numbers);
   /// Learns of a shape that it did not find, and compiles a symbolic program for it and its like.
   /// Nothing if it is the first, or if such programs have kept missing the next shape.
@@ -44,6 +47,7 @@ class ShapeFamily {
 
  private:
   Device& device_;
+  std::string digest_;
   std::atomic<int64_t> rounds_ = 0;
   std::mutex mutex_;  ///< Guards all below.
   std::vector<Ints> examples_;

@@ -61,20 +61,21 @@ bool Programs::is_changing(const Work& work) {
          2 * usual > std::ssize(segments);
 }
 
-std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& wanted) {
+std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& wanted, Forecast* forecast) {
   if (wanted.empty()) return {};
   Work work(tape.steps_for(wanted), wanted);
   work.overwrite_inputs(tape);
-  if (const auto program = known(work)) return run_whole(tape, work, *program);
+  if (const auto program = known(work)) return run_whole(tape, work, program, forecast);
   const Form form = work.form();
   if (forms_.size() > kMostRemembered) forms_.clear();
   const auto [entry, is_new] = forms_.try_emplace(form.digest);
   History& history = entry->second;
   if (const auto program = remember(work, device_.programs().find(form))) {
     history.misses = std::clamp<int64_t>(history.misses - 1, 0, kMostMisses);
-    return run_whole(tape, work, *program);
+    return run_whole(tape, work, program, forecast);
   }
 
+  if (forecast != nullptr) forecast->finish();
   if (is_new && is_changing(work)) history.misses = kMostMisses;
   const bool is_rare = ++history.misses > kMostMisses && history.misses % kMostMisses != 0;
   if (history.misses == 2 * kMostMisses && std::exchange(history.is_untried, false))
@@ -89,15 +90,17 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
       history.needs_whole = true;
     }
   }
-  return run_whole(tape, work, *program_for(work, is_rare));
+  return run_whole(tape, work, program_for(work, is_rare), forecast);
 }
 
 std::vector<Buffer> Programs::run_whole(const Tape& tape, const Work& work,
-                                        CachedProgram& program) {
-  program.count_use();
+                                        const std::shared_ptr<CachedProgram>& program, Forecast* forecast) {
+  program->count_use();
+  const RunOptions options{.head_start = forecast != nullptr ? forecast->head_start() : nullptr};
+  std::vector<Buffer> results;
   try {
     const auto find = [&](int place) -> Buffer& { return tape.places[place].input->buffer; };
-    return program.run(arguments_for(work, find)).results;
+    results = program->run(arguments_for(work, find), options).results;
   } catch (const BrokenRun& error) {
     const auto failure = std::make_shared<Failure>(Failure{error});
     for (const int donor : work.donors()) {
@@ -105,11 +108,13 @@ std::vector<Buffer> Programs::run_whole(const Tape& tape, const Work& work,
     }
     throw;
   }
+  if (forecast != nullptr) forecast->learn(tape, work, program);
+  return results;
 }
 
 std::vector<Buffer> Programs::run_in_segments(const Tape& tape, const Work& work) {
   std::vector<Steps> cut = cut_into_segments(work.steps());
-  if (cut.size() == 1) return run_whole(tape, work, *program_for(work, true));
+  if (cut.size() == 1) return run_whole(tape, work, program_for(work, true), nullptr);
   const std::vector<Segment> segments = connect(std::move(cut), work.results());
   std::unordered_map<int, Buffer> made;
   const auto find = [&](int place) -> Buffer& {

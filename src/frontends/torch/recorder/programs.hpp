@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 
+#include "frontends/torch/recorder/forecast.hpp"
 #include "frontends/torch/recorder/segments.hpp"
 #include "runtime/program_cache.hpp"
 
@@ -17,8 +18,9 @@ class Programs {
 
   /// Computes the wanted places, and leaves out the steps that they do not need. An input that only
   /// the tape holds may be overwritten by what replaces it. After an error the inputs are intact,
-  /// or else hold it as their failure.
-  std::vector<Buffer> run(const Tape& tape, const std::vector<int>& wanted);
+  /// or else hold it as their failure. A forecast that has followed the tape learns from the run.
+  std::vector<Buffer> run(const Tape& tape, const std::vector<int>& wanted,
+                          Forecast* forecast = nullptr);
 
  private:
   /// What is known of a form.
@@ -32,7 +34,7 @@ class Programs {
   std::shared_ptr<CachedProgram> known(const Work& work) const;
   std::shared_ptr<CachedProgram> remember(const Work& work, std::shared_ptr<CachedProgram> program);
   std::shared_ptr<CachedProgram> program_for(const Work& work, bool is_one_of_many);
-  std::vector<Buffer> run_whole(const Tape& tape, const Work& work, CachedProgram& program);
+  std::vector<Buffer> run_whole(const Tape& tape, const Work& work, const std::shared_ptr<CachedProgram>& program, Forecast* forecast);
   std::vector<Buffer> run_in_segments(const Tape& tape, const Work& work);
 
   Device& device_;

@@ -68,6 +68,7 @@ std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> c
   backend::refuse_forked_child();
   // Before the op and not after it, when the caller has let go of the last one's operands.
   if (cuts_.is_due() && captures == 0) flush();
+  if (!timeline_) forecast_.follow(tape_);
   std::vector<ContentPtr> contents;
   contents.reserve(cells.size() + recipe.steps.size() + recipe.results.size());
   for (const Cell* cell : cells) contents.push_back(cell->content);
@@ -227,12 +228,13 @@ EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
 bool Recorder::run_whole() try {
   const std::vector<int> held = tape_.held_places();
   const int64_t start_ns = Timeline::now();
-  std::vector<Buffer> buffers = programs_.run(tape_, held);
+  std::vector<Buffer> buffers = programs_.run(tape_, held, &forecast_);
   if (timeline_) timeline_->add_run(start_ns, tape_.steps_for(held));
   for (size_t i = 0; i < held.size(); ++i)
     tape_.places[held[i]].made.lock()->buffer = std::move(buffers[i]);
   return true;
 } catch (const std::exception& error) {
+  forecast_.finish();
   const auto* ours = dynamic_cast<const Error*>(&error);
   if (ours != nullptr && ours->fault() == Fault::Interrupted) throw;
   return false;
@@ -242,6 +244,7 @@ void Recorder::flush() {
   if (backend::is_forked_child()) return;  // The tape is the parent's.
   ++reads_;
   const bool has_run = !tape_.is_in_pieces && run_whole();
+  forecast_.finish();
   errors_.tape_has_run(has_run ? std::vector<Loss>() : run_in_pieces(tape_, programs_));
   ++tape_.number;
   tape_.places.clear();
