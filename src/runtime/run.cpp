@@ -49,10 +49,13 @@ class Run {
     lock_.lock();
     const size_t first = next_command_;
     for (; next_command_ < plan_.commands.size(); ++next_command_) {
-      const auto* launch = std::get_if<Launch>(&plan_.commands[next_command_].action);
-      if (launch == nullptr || !may_run_ahead(*launch)) break;
-      for (const int slot : launch->buffers) provide(slot);
-      execute(*launch);
+      const Command& command = plan_.commands[next_command_];
+      const auto* launch = std::get_if<Launch>(&command.action);
+      const auto* copy = std::get_if<Copy>(&command.action);
+      if (launch != nullptr ? !gets_ready(launch->buffers, launch->numbers, launch->writes)
+                            : copy == nullptr || !gets_ready({copy->from, copy->to}, {}, {copy->to}))
+        break;
+      execute(command);
     }
     if (next_command_ > first) context_.flush();
     lock_.unlock();
@@ -107,22 +110,26 @@ class Run {
     std::string bytes;
   };
 
-  bool may_run_ahead(const Launch& launch) const {
+  /// Whether a command with these slots may run ahead. If so, they have their memory.
+  bool gets_ready(const std::vector<int>& buffers, const std::vector<int>& numbers,
+                  const std::vector<int>& writes) {
     const auto is_argument = [&](size_t slot) { return slot < is_given_.size(); };
     const auto is_missing = [&](size_t slot) { return is_argument(slot) && !is_given_[slot]; };
-    if (std::ranges::any_of(launch.writes, is_argument) ||
-        std::ranges::any_of(launch.buffers, is_missing) ||
-        std::ranges::any_of(launch.numbers, is_missing))
+    if (std::ranges::any_of(writes, is_argument) ||
+        std::ranges::any_of(buffers, is_missing) ||
+        std::ranges::any_of(numbers, is_missing))
       return false;
     // The program may still free memory, or need some, before the run is due.
     int64_t bytes = 0;
-    for (const int number : launch.buffers) {
+    for (const int number : buffers) {
       const Slot& slot = plan_.slots[number];
       if (slot.kind == Slot::Kind::Temporary && !arenas_[slot.number])
         bytes += plan_.arena_bytes[slot.number];
       if (slot.kind == Slot::Kind::Result && !memory_[number]) bytes += slot.type.bytes();
     }
-    return bytes == 0 || device_.allocator_.is_plentiful(bytes);
+    if (bytes > 0 && !device_.allocator_.is_plentiful(bytes)) return false;
+    for (const int slot : buffers) provide(slot);
+    return true;
   }
 
   void provide_arena(size_t number) {

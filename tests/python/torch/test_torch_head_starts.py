@@ -1,11 +1,14 @@
 """The device begins a step that it knows while Python still records it."""
 
+import itertools
+
 import anygpu
 import pytest
 import torch
 from torch import nn
 
 LAYERS = 48
+TESTS = itertools.count()
 
 
 def count(name):
@@ -14,8 +17,11 @@ def count(name):
 
 @pytest.fixture
 def weights():
+    """In each test the steps begin otherwise, so that none is expected from an earlier one."""
     torch.manual_seed(0)
-    return [torch.randn(8, 8) / 2 for _ in range(LAYERS)]
+    found = [torch.randn(8, 8) / 2 for _ in range(LAYERS)]
+    number = next(TESTS)
+    return [weight.T if number >> layer & 1 else weight for layer, weight in enumerate(found)]
 
 
 def forward(x, weights, scale=1.0, last=torch.tanh):

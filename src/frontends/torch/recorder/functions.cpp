@@ -17,6 +17,10 @@ FunctionPtr Functions::intern(Function function) {
     if (known && known->form.digest == function.form.digest && known->form.numbers == numbers)
       return known;
   }
+  function.is_layer = std::ranges::any_of(function.graph.nodes(), [](const Node& node) {
+    const auto* product = node.as<Contraction>();
+    return node.is<Convolution>() || (product != nullptr && product->result.size() == 2);
+  });
   function.id = ++next_id_;
   if (next_id_ % 4096 == 0)
     std::erase_if(functions_, [](const auto& entry) { return entry.second.expired(); });

@@ -16,6 +16,9 @@ struct Function {
   int64_t draws = 0;
   /// If so, the last tensor and the last result are the recorder's fault code (s32).
   bool checks = false;
+  /// It has a convolution or a matrix product. A batch of products is none: attention must stay
+  /// whole, to be computed in blocks where its scores do not fit.
+  bool is_layer = false;
   int64_t id = 0;          ///< The same for equal functions.
   Form form;               ///< Of the graph.
   uint64_t form_hash = 0;  ///< The same for functions that differ in their form's numbers alone.

@@ -14,15 +14,6 @@ constexpr size_t kLongest = 128;
 
 uint64_t kind_of(const Tape::Step* step) { return std::hash<std::string>()(step->function->name); }
 
-/// Little is fused into a layer's operands, so a cut before one costs least. A batch of products is
-/// none: attention must stay whole, to be computed in blocks where its scores do not fit.
-bool is_layer(const Tape::Step* step) {
-  return std::ranges::any_of(step->function->graph.nodes(), [](const Node& node) {
-    const auto* product = node.as<Contraction>();
-    return node.is<Convolution>() || (product != nullptr && product->result.size() == 2);
-  });
-}
-
 }  // namespace
 
 uint64_t family_of(const Steps& steps) {
@@ -35,7 +26,8 @@ std::vector<Steps> cut_into_segments(const Steps& steps) {
   std::vector<Steps> segments;
   for (size_t i = 0; i < steps.size(); ++i) {
     const size_t length = segments.empty() ? kLongest : segments.back().size();
-    if (length == kLongest || is_layer(steps[i]) ||
+    // Little is fused into a layer's operands, so a cut before one costs least.
+    if (length == kLongest || steps[i]->function->is_layer ||
         (length >= kShortest && family_of(sublist(steps, i - 3, i + 1)) % kShortest == 0))
       segments.emplace_back();
     segments.back().push_back(steps[i]);

@@ -32,6 +32,11 @@ void Work::add_input(int place, const Type& type) {
 }
 
 void Work::overwrite_inputs(const Tape& tape) {
+  // A head start ends at the first write to an input, and layers update their statistics early.
+  constexpr int64_t smallest_among_layers = int64_t{16} << 10;
+  const bool has_layers =
+      std::ranges::any_of(steps_, [](const Tape::Step* step) { return step->function->is_layer; });
+  const int64_t smallest = has_layers && !tape.is_in_pieces ? smallest_among_layers : 0;
   std::unordered_set<int> taken;
   for (const int place : results_) {
     int old = tape.places[place].replaces;
@@ -40,7 +45,9 @@ void Work::overwrite_inputs(const Tape& tape) {
     if (old < 0 || tape.places[old].failure) continue;
 
     const Tape::Step& step = tape.maker_of(place);
-    const bool is_free = !taken.contains(old) && tape.places[old].input.use_count() == 1;
+    const ContentPtr& input = tape.places[old].input;
+    const bool is_free =
+        !taken.contains(old) && input.use_count() == 1 && input->buffer.type.bytes() >= smallest;
     // Where memory is short, even what no step reads gives up its room.
     if (step.veto >= 0 || (is_free && tape.is_in_pieces)) {
       const Graph& graph = step.function->graph;
