@@ -1,5 +1,8 @@
 #include "ir/fit.hpp"
 
+#include <bit>
+#include <cmath>
+
 namespace anygpu {
 namespace {
 
@@ -12,6 +15,10 @@ constexpr int64_t kVectorWidth = 4;
 /// extents, and below this extent they matter little.
 constexpr int64_t kMostGrowth = 8;
 constexpr int64_t kSmallExtent = 256;
+/// Of all the layers of a network together.
+constexpr int64_t kLongestStride = 64;
+/// So seldom a formula for a rounded extent may fit all examples by chance.
+constexpr double kLeastOdds = 200;
 /// Makes a number positive whose sign changes.
 constexpr int64_t kShift = int64_t{1} << 20;
 
@@ -25,6 +32,17 @@ int64_t gcd_of(const Column& column) {
 
 Column scaled_down(const Column& column, int64_t scale, int64_t offset = 0) {
   return mapped(column, [&](int64_t value) { return (value - offset) / scale; });
+}
+
+/// Whether one extent is about a power of two times the other, and not by one formula: what strides
+/// leave of sizes that they do not divide.
+bool are_rounded_alike(const Column& large, const Column& small) {
+  const int64_t near = std::bit_floor(static_cast<uint64_t>(3 * large[0] / (2 * small[0] + 1)));
+  if (near < 2 || near > kLongestStride) return false;
+  Column rests;
+  for (size_t i = 0; i < large.size(); ++i) rests.push_back(large[i] - near * small[i]);
+  return !is_constant(rests) &&
+         std::ranges::all_of(rests, [&](int64_t rest) { return std::abs(rest) < 2 * near; });
 }
 
 size_t largest_of(const std::vector<Ints>& examples, const std::vector<Role>& roles) {
@@ -50,19 +68,40 @@ class Fit::Finder {
       return fit_.symbols_.add(column, std::nullopt);
     }
     std::optional<Size> found = as_product(column, 0, kHighestDegree);
+    // Among a network's many rounded sizes, some are exact multiples by chance.
+    if (role == Role::Extent && is_rounded(column)) {
+      if (found && may_be_chance(*found)) found.reset();
+      return known_.emplace_back(found ? *found : new_symbol(column, role, position, 1));
+    }
     // The last place along a dimension.
     if (const auto next = found || role == Role::Extent
                               ? std::nullopt
                               : as_product(scaled_down(column, 1, -1), 0, kHighestDegree))
       found = *next - 1;
     if (!found) found = as_line(column, role);
-    if (!found) found = new_symbol(column, role, position);
+    if (!found) {
+      const int64_t scale =
+          role == Role::Extent ? scale_of(column) : std::gcd(gcd_of(column), kVectorWidth);
+      found = new_symbol(column, role, position, scale);
+    }
     known_.push_back(*found);
     return *found;
   }
 
  private:
   static const Column& column_of(Size size) { return size.formula()->examples; }
+
+  bool is_rounded(const Column& extent) const {
+    return std::ranges::any_of(extents_, [&](const Column& other) {
+      return are_rounded_alike(extent, other) || are_rounded_alike(other, extent);
+    });
+  }
+
+  static bool may_be_chance(Size multiple) {
+    const Polynomial::Terms& terms = multiple.formula()->polynomial.terms();
+    return terms.rbegin()->first.size() == 1 &&
+           std::pow(multiple.divisor(), column_of(multiple).size()) < kLeastOdds;
+  }
 
   /// A constant times some of the factors from `first` on.
   std::optional<Size> as_product(const Column& column, size_t first, int degree) const {
@@ -112,10 +151,9 @@ class Fit::Finder {
     return gcd_of(extent) / shared * (shared % kVectorWidth == 0 ? kVectorWidth : 1);
   }
 
-  Size new_symbol(const Column& column, Role role, size_t position) {
+  Size new_symbol(const Column& column, Role role, size_t position, int64_t scale) {
     const auto [low, high] = std::ranges::minmax(column);
-    Source source{position,
-                  role == Role::Extent ? scale_of(column) : std::gcd(gcd_of(column), kVectorWidth)};
+    Source source{position, scale};
     if (low < 0)
       source = high <= 0 ? Source{position, -source.scale} : Source{position, 1, low - kShift};
     fit_.sources_.push_back(source);

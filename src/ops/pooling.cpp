@@ -16,6 +16,13 @@ struct Unfolded {
   IndexMap map;
 };
 
+/// Whether the last padded window hangs over the end depends on the size's remainder. A guard on this
+/// axis has the bound either way, so all sizes have one form. A kernel drops it if it can.
+Index guarded_axis(size_t dim, const Shape& shape, const Window& window) {
+  const int64_t slack = window.stride > 1 && window.pad_low > 0 ? window.stride : 0;
+  return Index::axis(static_cast<int>(dim), shape[dim] + slack);
+}
+
 Unfolded unfold(const Shape& input, const std::vector<Window>& windows) {
   const size_t rank = input.size();
   require(windows.size() == rank, "a window needs a size for every dimension");
@@ -29,10 +36,12 @@ Unfolded unfold(const Shape& input, const std::vector<Window>& windows) {
   const Coordinates axes = axes_of(unfolded.shape);
   for (size_t dim = 0; dim < rank; ++dim) {
     const Window& window = windows[dim];
-    const Index at =
-        axes[rank + dim] * window.stride + axes[dim] * window.dilation - window.pad_low;
-    unfolded.map.coordinates.push_back(
-        spread_element(at, input[dim], window.input_dilation, unfolded.map.guard));
+    const auto at = [&](const Index& place) {
+      return place * window.stride + axes[dim] * window.dilation - window.pad_low;
+    };
+    unfolded.map.coordinates.push_back(at(axes[rank + dim]) / window.input_dilation);
+    spread_element(at(guarded_axis(rank + dim, unfolded.shape, window)), input[dim],
+                   window.input_dilation, unfolded.map.guard);
   }
   return unfolded;
 }
@@ -55,7 +64,8 @@ Covering cover(const Shape& input, const Shape& pooled, const std::vector<Window
     const Index at = axes[input.size() + dim] + window.pad_low;
     covering.map.coordinates.push_back(at / window.stride - axes[dim]);
     covering.offsets.push_back(at % window.stride + axes[dim] * window.stride);
-    covering.map.guard.within(covering.map.coordinates.back(), pooled[dim])
+    const Index guarded = guarded_axis(input.size() + dim, covering.shape, window) + window.pad_low;
+    covering.map.guard.within(guarded / window.stride - axes[dim], pooled[dim])
         .below(covering.offsets.back(), reach(window));
   }
   return covering;
