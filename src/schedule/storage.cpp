@@ -14,6 +14,7 @@ constexpr size_t kMostCopiedInputs = 5;
 constexpr int kDeepestChain = 400;
 /// Statistics and the like are smaller, and ride along with the kernels that make them.
 constexpr double kFewestLaunchBound = 4096;
+constexpr double kSmallestPickedMatrix = 4096;
 
 /// One way in which a kernel asks for a value.
 struct Use {
@@ -47,8 +48,20 @@ class StorageChooser {
     const auto* op = node.as<View>();
     if (op == nullptr) return node.is<Splat, Iota>();
     const Node& fill = graph_.producer(node.operands[1]);
-    return op->map.dynamic.empty() &&
+    return std::all_of(node.operands.begin() + 2, node.operands.end(),
+                       [&](Value index) { return picks_matrices(index); }) &&
            (fill.is<Splat>() || (fill.is<View>() && graph_.elements(fill.operands[0]) == 1));
+  }
+
+  /// Whether a dynamic index is a short list that is spread over whole matrices, as one that gives
+  /// each block of rows an expert's weights is.
+  bool picks_matrices(Value index) const {
+    const Node& node = graph_.producer(index);
+    const Shape& shape = graph_.shape(index);
+    if (!node.is<View>() || node.operands.size() > 2 || shape.size() < 3) return false;
+    const double picks = real(graph_.elements(node.operands[0]));
+    return picks > 1 && picks == real(shape[0]) &&
+           real(graph_.elements(index)) >= kSmallestPickedMatrix * picks;
   }
 
   bool moves(const Node& node) const { return node.is<View>() && !is_reshape(graph_, node); }
