@@ -133,8 +133,9 @@ anygpu_error* anygpu_tensor_create(anygpu_device* device, int32_t type, const in
     anygpu::check_shape(whole.shape);
     require(bytes == whole.bytes(), "{} has {} bytes, not {}", show(whole), whole.bytes(), bytes);
     anygpu_tensor*& made = given(tensor, "tensor");
-    made = new anygpu_tensor{
-        device_of(device).upload(whole, list(static_cast<const char*>(data), bytes, "data"))};
+    // It is a model's input, whose size may well be another next time.
+    made = new anygpu_tensor{device_of(device).upload(
+        whole, list(static_cast<const char*>(data), bytes, "data"), anygpu::Allocator::Fit::Loose)};
   });
 }
 

@@ -16,8 +16,8 @@ struct Unfolded {
   IndexMap map;
 };
 
-/// Whether the last padded window hangs over the end depends on the size's remainder. A guard on this
-/// axis has the bound either way, so all sizes have one form. A kernel drops it if it can.
+/// Whether the last padded window hangs over the end depends on the size's remainder. A guard on
+/// this axis has the bound either way, so all sizes have one form. A kernel drops it if it can.
 Index guarded_axis(size_t dim, const Shape& shape, const Window& window) {
   const int64_t slack = window.stride > 1 && window.pad_low > 0 ? window.stride : 0;
   return Index::axis(static_cast<int>(dim), shape[dim] + slack);

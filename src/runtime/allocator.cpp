@@ -7,6 +7,8 @@
 namespace anygpu {
 namespace {
 
+constexpr int64_t kLargestRoomy = int64_t{16} << 20;
+
 /// Sixteen sizes to a doubling: near sizes share blocks, and at most 6% is wasted.
 int64_t size_class(int64_t bytes) {
   return round_up(std::max<int64_t>(bytes, 1), std::max<int64_t>(power_below(bytes) / 16, 256));
@@ -26,7 +28,11 @@ Allocator::Block Allocator::allocate(int64_t bytes, Fit fit) {
   const std::scoped_lock lock(mutex_);
   if (fit == Fit::Loose && in_use_ + 2 * size < plenty_of(device_)) {
     const auto spare = spares_.lower_bound(size);
-    if (spare != spares_.end() && spare->first <= 2 * size) size = spare->first;
+    // A new block leaves room to grow, as a cache of keys does with each token.
+    const int64_t roomy = round_up(size, power_below(size) / 2);
+    size = spare != spares_.end() && spare->first <= 2 * size ? spare->first
+           : size <= kLargestRoomy ? std::min(roomy, device_.max_allocation_bytes)
+                                   : size;
   }
   Owned memory = obtain(size);
   in_use_ += size;

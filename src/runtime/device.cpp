@@ -18,11 +18,11 @@ Device::Device(backend::DeviceInfo info, const DeviceOptions& options)
 
 Device::~Device() = default;
 
-Buffer Device::upload(const Type& type, std::span<const char> bytes) {
+Buffer Device::upload(const Type& type, std::span<const char> bytes, Allocator::Fit fit) {
   backend::refuse_forked_child();
   ensure(std::ssize(bytes) == type.bytes(), "an upload has its tensor's size");
   try {
-    Buffer buffer{type, allocator_.allocate(type.bytes()), nullptr, this};
+    Buffer buffer{type, allocator_.allocate(type.bytes(), fit), nullptr, this};
     buffer.ready = uploader_.upload(*buffer.memory, bytes);
     return buffer;
   } catch (const Error& error) {

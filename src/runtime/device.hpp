@@ -64,7 +64,8 @@ class Device {
   ProgramCache& programs() { return *programs_; }
   Tuner& tuner() { return tuner_; }
 
-  Buffer upload(const Type& type, std::span<const char> bytes);
+  Buffer upload(const Type& type, std::span<const char> bytes,
+                Allocator::Fit fit = Allocator::Fit::Exact);
   /// `bytes` must stay until the event completes.
   EventPtr download(const Buffer& buffer, std::span<char> bytes);
   Tensor download(const Buffer& buffer);

@@ -157,8 +157,8 @@ void CachedProgram::specialize() {
 
 std::unique_ptr<HeadStart> CachedProgram::head_start() const {
   const std::shared_ptr<const Executable> now = executable();
-  return std::make_unique<HeadStart>(
-      device_, std::shared_ptr<const LoadedPlan>(now, &now->loaded()), fit());
+  return std::make_unique<HeadStart>(device_,
+                                     std::shared_ptr<const LoadedPlan>(now, &now->loaded()), fit());
 }
 
 Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions options,

@@ -52,8 +52,9 @@ class Run {
       const Command& command = plan_.commands[next_command_];
       const auto* launch = std::get_if<Launch>(&command.action);
       const auto* copy = std::get_if<Copy>(&command.action);
-      if (launch != nullptr ? !gets_ready(launch->buffers, launch->numbers, launch->writes)
-                            : copy == nullptr || !gets_ready({copy->from, copy->to}, {}, {copy->to}))
+      if (launch != nullptr
+              ? !gets_ready(launch->buffers, launch->numbers, launch->writes)
+              : copy == nullptr || !gets_ready({copy->from, copy->to}, {}, {copy->to}))
         break;
       execute(command);
     }
@@ -115,8 +116,7 @@ class Run {
                   const std::vector<int>& writes) {
     const auto is_argument = [&](size_t slot) { return slot < is_given_.size(); };
     const auto is_missing = [&](size_t slot) { return is_argument(slot) && !is_given_[slot]; };
-    if (std::ranges::any_of(writes, is_argument) ||
-        std::ranges::any_of(buffers, is_missing) ||
+    if (std::ranges::any_of(writes, is_argument) || std::ranges::any_of(buffers, is_missing) ||
         std::ranges::any_of(numbers, is_missing))
       return false;
     // The program may still free memory, or need some, before the run is due.
@@ -354,8 +354,8 @@ class Run {
   std::vector<Allocator::Block> memory_;  ///< By slot.
   std::vector<uint64_t> numbers_;         ///< Likewise.
   Ints offsets_;
-  std::vector<bool> is_given_;  ///< By argument: before the run was due.
-  size_t next_command_ = 0;     ///< Those before it have run ahead.
+  std::vector<bool> is_given_;                ///< By argument: before the run was due.
+  size_t next_command_ = 0;                   ///< Those before it have run ahead.
   std::vector<backend::Argument> arguments_;  ///< Of the latest launch.
   std::unique_lock<std::mutex> lock_;
   std::vector<Backup> backups_;  ///< For those whose copy found no room on the device.

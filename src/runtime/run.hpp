@@ -68,8 +68,8 @@ class HeadStart {
 
   /// False if it does not have the size that the plan asks for.
   bool give(size_t number, const Argument& argument);
-  /// Queues the next launches, as far as their arguments are given and memory is plentiful. After an
-  /// error it must be dropped.
+  /// Queues the next launches, as far as their arguments are given and memory is plentiful. After
+  /// an error it must be dropped.
   void advance();
   bool was_used() const { return was_used_; }
 

@@ -33,7 +33,8 @@ struct Instance {
 /// which serve further ones without a compile. Any thread may use it.
 class ShapeFamily {
  public:
-  explicit ShapeFamily(Device& device, std::string digest = "") : device_(device), digest_(std::move(digest)) {}
+  explicit ShapeFamily(Device& device, std::string digest = "")
+      : device_(device), digest_(std::move(digest)) {}
 
   const std::string& digest() const { return digest_; }
   /// Guesses all numbers of a shape from the first ones, if those are enough.

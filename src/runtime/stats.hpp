@@ -17,7 +17,7 @@ struct Stats {
   std::atomic<int64_t> programs_compiled = 0;
   std::atomic<int64_t> programs_loaded = 0;  ///< As plans, from the disk cache.
   std::atomic<int64_t> programs_run = 0;
-  std::atomic<int64_t> head_starts = 0;  ///< Runs that began while PyTorch still recorded them.
+  std::atomic<int64_t> head_starts = 0;     ///< Runs that began while PyTorch still recorded them.
   std::atomic<int64_t> host_fallbacks = 0;  ///< PyTorch's ops that went through the CPU.
   std::atomic<int64_t> bytes_uploaded = 0;
   std::atomic<int64_t> bytes_downloaded = 0;

@@ -57,7 +57,9 @@ def _each_summed_apart(left: Tensor, right: Tensor, ends: Tensor) -> Tensor:
     # Each block's product is stored, so there are at most two blocks for each group.
     blocks = _Blocks(ends, len(right), -(-len(right) // (16 * len(ends))) * 16)
     factors = blocks.spread(left.T).mT, blocks.spread(right)
-    parts = torch.bmm(*factors, out_dtype=torch.float32) if left.itemsize < 4 else torch.bmm(*factors)
+    parts = (
+        torch.bmm(*factors, out_dtype=torch.float32) if left.itemsize < 4 else torch.bmm(*factors)
+    )
     sums = parts.new_zeros(len(ends), *parts.shape[1:])
     return aten._unsafe_index_put(sums, [blocks.group], parts, True).to(left.dtype)
 

@@ -183,7 +183,7 @@ Data concatenate(C call) {
 
 Data padded(C call) {
   Expr x = call.in();
-  const Ints edges = call.list("pads", 1);
+  const Shape edges = call.sizes("pads", 1);
   const Ints dims = call.has(3) ? from_front(call.known_integers(3), x.rank()) : sequence(x.rank());
   require(edges.size() == 2 * dims.size(), "it needs two pads for each axis");
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});

@@ -87,13 +87,7 @@ Expr shortened(const Scope& scope, const Expr& x) {
   if (x.graph().producer(x.value()).is<Splat, Constant>() || !may_be_sizes(x)) return x;
   if (const std::optional<Shape> sizes = elements_of(x))
     return tensor_of(x.graph(), *sizes, x.graph().type(x.value()));
-  bool is_symbolic = false;
-  int steps = 0;
-  ancestors(x.graph(), {x.value()}, [&](Value value) {
-    is_symbolic |= !is_plain(x.graph().shape(value)) || !is_plain(x.graph().producer(value).op);
-    return is_symbolic || ++steps > kMostFoldedSteps;
-  });
-  return is_symbolic ? x : scope.folded(x);
+  return scope.folded(x);
 }
 
 Data walk(Scope scope, const Body& body, const Data& arguments) {
@@ -182,7 +176,8 @@ Expr Scope::folded(const Expr& x) const {
   const auto is_too_much = [&](Value value) {
     const Node& node = graph.producer(value);
     return !node.is<Splat, Constant, Iota, Elementwise, View, Reduce>() ||
-           is_encoded(graph.dtype(value)) || graph.elements(value) > kLargestFolded;
+           is_encoded(graph.dtype(value)) || !is_plain(graph.shape(value)) || !is_plain(node.op) ||
+           graph.elements(value) > kLargestFolded;
   };
   if (graph.producer(x.value()).is<Splat, Constant>()) return x;
   bool is_constant = true;

@@ -203,7 +203,7 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
   bool is_known = take_up(*place);
   for (; is_known && !(*place)->is_last; is_known = take_up(*place)) advance();
 
-  if (!is_known && answers.empty()) {
+  if (!is_known && !asks_) {
     if (std::shared_ptr<Stage> stage = symbolic_stage(held)) {
       *place = std::move(stage);
       is_known = true;
@@ -215,6 +215,7 @@ std::vector<Buffer> Session::run(const std::vector<Buffer>& inputs) {
     trace.ask = [&](Value value, const Values& live) {
       require(asked < kMostQuestions, "more than {} shapes or conditions depend on data",
               kMostQuestions);
+      asks_ = true;
       if (asked == answers.size()) {
         *place = make_stage(trace, held, {value}, live);
         advance();

@@ -52,6 +52,7 @@ class Session {
   std::map<Ints, ShapeFamily> families_;
   std::map<const Symbols*, std::shared_ptr<Stage>> symbolic_stages_;
   std::deque<std::shared_ptr<CachedProgram>> instances_;  ///< The latest.
+  bool asks_ = false;  ///< Whether a size or a branch has depended on data.
   int64_t stages_ = 0;
   int64_t runs_ = 0;
   std::shared_ptr<CachedProgram> running_;  ///< Of the stage that is next to run.

@@ -6,8 +6,8 @@
 namespace anygpu::lazy {
 
 /// Has the device work while Python records. Where the last tapes that began as this one does were
-/// all of one form, that form's plan gets a head start. It is the plan of the whole tape, so nothing
-/// more is compiled or stored, and the results have the same bits.
+/// all of one form, that form's plan gets a head start. It is the plan of the whole tape, so
+/// nothing more is compiled or stored, and the results have the same bits.
 class Forecast {
  public:
   explicit Forecast(Device& device) : device_(device) {}
@@ -45,7 +45,7 @@ class Forecast {
 
   /// On the present tape.
   struct Progress {
-    size_t steps = 0;     ///< That were looked at.
+    size_t steps = 0;      ///< That were looked at.
     Past* past = nullptr;  ///< Null once the tape is unlike it.
     bool has_same_sizes = true;
     Ints numbers;   ///< Of the form, so far.

@@ -61,7 +61,8 @@ bool Programs::is_changing(const Work& work) {
          2 * usual > std::ssize(segments);
 }
 
-std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& wanted, Forecast* forecast) {
+std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& wanted,
+                                  Forecast* forecast) {
   if (wanted.empty()) return {};
   Work work(tape.steps_for(wanted), wanted);
   work.overwrite_inputs(tape);
@@ -94,7 +95,8 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
 }
 
 std::vector<Buffer> Programs::run_whole(const Tape& tape, const Work& work,
-                                        const std::shared_ptr<CachedProgram>& program, Forecast* forecast) {
+                                        const std::shared_ptr<CachedProgram>& program,
+                                        Forecast* forecast) {
   program->count_use();
   const RunOptions options{.head_start = forecast != nullptr ? forecast->head_start() : nullptr};
   std::vector<Buffer> results;

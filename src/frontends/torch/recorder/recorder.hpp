@@ -17,7 +17,8 @@ Scalar as_scalar(const Number& number, DType dtype);
 /// another. After an interrupt, a call has changed nothing that shows, and may be repeated.
 class Recorder {
  public:
-  explicit Recorder(Device& device) : device_(device), programs_(device), forecast_(device), errors_(device) {}
+  explicit Recorder(Device& device)
+      : device_(device), programs_(device), forecast_(device), errors_(device) {}
 
   Device& device() const { return device_; }
 
