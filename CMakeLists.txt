@@ -75,7 +75,7 @@ if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
   find_package(nanobind CONFIG REQUIRED)
   file(GLOB torch_sources CONFIGURE_DEPENDS src/python/torch_*.cpp)
-  nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS src/python/module.cpp
+  nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS src/python/module.cpp
     src/python/model_module.cpp src/python/recorder_module.cpp ${torch_sources})
   target_include_directories(_core PRIVATE src)
   target_link_libraries(_core PRIVATE anygpu)

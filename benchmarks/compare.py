@@ -103,9 +103,10 @@ def main() -> int:
     ours, peer = "cold" if options.cold else "untuned", options.peer
     on_peer = {"JAX_PLATFORMS": ",".join(dict.fromkeys([peer, "cpu"]))}
     untuned = {"JAX_PLATFORMS": "ocl,cpu", "ANYGPU_TUNE": "off"}
+    empty_caches = caches_in(Path(tempfile.mkdtemp(dir=folder))) if options.cold else {}
     sides = {
         "untuned": untuned,
-        "cold": untuned | (caches_in(Path(tempfile.mkdtemp(dir=folder))) if options.cold else {}),
+        "cold": untuned | {"ANYGPU_TUNE": "auto"} | empty_caches,
         "tuned": untuned | {"ANYGPU_TUNE": "now"},
         "cpu": {"JAX_PLATFORMS": "cpu"},
         "tf32": on_peer | {"JAX_DEFAULT_MATMUL_PRECISION": "default"},

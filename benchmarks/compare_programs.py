@@ -39,7 +39,9 @@ class ProgramResults(Results):
 
     def command(self, task: Task) -> tuple[list[str], Settings]:
         (row,), side = task.rows, task.side
-        defaults = {"ANYGPU_TUNE": "off", "OMP_NUM_THREADS": "2", "YOLO_OFFLINE": "true"}
+        defaults = {"OMP_NUM_THREADS": "2", "YOLO_OFFLINE": "true"}
+        # A first call is timed as users get it, where generic kernels may stand in.
+        defaults |= {} if side in FIRST_SIDES else {"ANYGPU_TUNE": "off"}
         # Many warm up at once.
         defaults |= {"ANYGPU_BUILDERS": "3"} if side == "ours" and (os.cpu_count() or 1) > 2 else {}
         settings = {name: value for name, value in defaults.items() if name not in os.environ}

@@ -203,6 +203,12 @@ int64_t Builders::workers() const {
   return present_;
 }
 
+double Builders::seconds_for(int64_t bytes) const {
+  const std::scoped_lock lock(mutex_);
+  return static_cast<double>(bytes) /
+         static_cast<double>(bytes_per_second_ * (options_.threads + workers_allowed()));
+}
+
 int64_t Builders::workers_allowed() const {
   return Clock::now() < last_refusal_ + std::chrono::seconds(1) ? present_ : most_workers_;
 }

@@ -69,6 +69,8 @@ class Builders {
 
   const BuilderOptions& options() const { return options_; }
   int64_t workers() const;
+  /// A guess at the time that all builders take for so much source.
+  double seconds_for(int64_t bytes) const;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -47,7 +47,7 @@ int64_t allowed_group_size(const LoadedPlan& loaded, int64_t assumed) {
 }  // namespace
 
 Executable::Executable(Device& device, const Program& program, Strategy strategy, Purpose purpose,
-                       std::optional<DeviceProfile> profile)
+                       std::optional<DeviceProfile> profile, std::optional<Plan> planned)
     : device_(device) {
   backend::refuse_forked_child();
   if (!profile) profile = device.trusted_profile();
@@ -55,9 +55,13 @@ Executable::Executable(Device& device, const Program& program, Strategy strategy
   std::atomic<int64_t>& built = is_work ? stats().kernels_built : stats().tuning_kernels_built;
   // The profile loses something each time round, so a tile that was asked for may no longer do.
   for (;; strategy.choose_tile = nullptr) {
-    Plan plan = is_work || purpose == Purpose::Tuned
+    if (!planned) {
+      planned = is_work || purpose == Purpose::Tuned
                     ? device.plans().plan_for(program, *profile, strategy)
                     : compile(program, *profile, strategy);
+    }
+    Plan plan = std::move(*planned);
+    planned.reset();
     if (!program.is_quiet && (debugging("kernels") || debugging("plan")))
       show_if_asked(program.name, plan, *device.info().backend);
     const auto build_meanwhile = [&] { device.library().get(plan.kernels, built); };

@@ -15,9 +15,11 @@ enum class Purpose : uint8_t {
 /// A program, compiled by one strategy and built for a device. It never changes.
 class Executable {
  public:
-  /// For the device's trusted profile, unless another is given.
+  /// For the device's trusted profile, unless another is given. `planned` is what they compile to,
+  /// if the caller has that already.
   Executable(Device& device, const Program& program, Strategy strategy = {},
-             Purpose purpose = Purpose::Work, std::optional<DeviceProfile> profile = std::nullopt);
+             Purpose purpose = Purpose::Work, std::optional<DeviceProfile> profile = std::nullopt,
+             std::optional<Plan> planned = std::nullopt);
 
   /// That of a symbolic program, at those sizes. It shares the kernels and the constants.
   Executable(const Executable& symbolic, const Binding& binding);

@@ -165,6 +165,18 @@ KernelLibrary::~KernelLibrary() = default;
 
 void KernelLibrary::dismiss_workers() { builders_->dismiss_workers(); }
 
+double KernelLibrary::seconds_to_build(const std::vector<NamedKernel>& kernels) {
+  // A sample, since printing takes time too. A prime does not keep step with a network's layers.
+  constexpr size_t step = 7;
+  const std::string identity = info_.identity();
+  int64_t bytes = 0;
+  for (size_t i = step / 2; i < kernels.size(); i += step) {
+    const backend::Source source = info_.backend->print(kernels[i]);
+    if (!cache_.get(identity + source.name)) bytes += std::ssize(source.text);
+  }
+  return step * builders_->seconds_for(bytes);
+}
+
 std::vector<BuiltKernelPtr> KernelLibrary::get(const std::vector<NamedKernel>& kernels,
                                                std::atomic<int64_t>& built) {
   const auto in_memory = [&](const NamedKernel& kernel, const std::string& printed_name) {

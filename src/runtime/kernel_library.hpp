@@ -62,6 +62,9 @@ class KernelLibrary {
   std::vector<BuiltKernelPtr> get(const std::vector<NamedKernel>& kernels,
                                   std::atomic<int64_t>& built);
 
+  /// A guess at how long get() would build.
+  double seconds_to_build(const std::vector<NamedKernel>& kernels);
+
   /// Ends the worker processes, to have their share of the device's memory.
   void dismiss_workers();
   Builders& builders() { return *builders_; }

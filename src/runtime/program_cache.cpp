@@ -3,6 +3,7 @@
 #include "base/archive.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
+#include "runtime/stand_in.hpp"
 #include "runtime/stats.hpp"
 
 namespace anygpu {
@@ -75,7 +76,15 @@ void CachedProgram::start() {
   {
     const SlowNotice notice(text("compiling {} for {}; later runs use the cache", program().name,
                                  device_.profile().name));
-    executable_ = std::make_shared<Executable>(device_, program_, strategy());
+    const DeviceProfile profile = device_.trusted_profile();
+    Plan plan = device_.plans().plan_for(program_, profile, strategy());
+    auto stand_in = executable_ || is_dynamic_
+                        ? std::nullopt
+                        : stand_in_for(plan, program_, strategy(), profile, device_);
+    uses_of_stand_in_ = stand_in ? 0 : -1;
+    if (stand_in) is_dynamic_ = true;
+    executable_ = std::make_shared<Executable>(device_, program_, strategy(), Purpose::Work,
+                                               profile, std::move(stand_in ? *stand_in : plan));
   }
   if (!is_dynamic_) plan_tuning();
 }
@@ -107,6 +116,12 @@ void CachedProgram::tune_one() {
 
 bool CachedProgram::use_less_memory(const Executable& tried) {
   const std::scoped_lock lock(mutex_);
+  if (is_dynamic_ && uses_of_stand_in_ >= 0) {
+    is_dynamic_ = false;
+    specialized_ = nullptr;
+    start();
+    return true;
+  }
   const int64_t too_much = tried.plan().temporary_bytes();
   if (!is_short_of_memory_ && may_use_less_memory_) {
     const Strategy thrifty = strategy().for_less_memory();
@@ -131,10 +146,13 @@ void CachedProgram::count_use(std::optional<int64_t> round) {
   if (!round) round = family_->next_round();
   const std::scoped_lock lock(mutex_);
   if (!is_dynamic_ || is_short_of_memory_) return;
-  if (!specialized_ && heat_.is_hot_after_use(*round)) specialize();
+  // A program that runs once needs no kernels of its own.
+  const bool has_repeated = uses_of_stand_in_ >= 0 && ++uses_of_stand_in_ > 1;
+  if (!specialized_ && (has_repeated || heat_.is_hot_after_use(*round))) specialize();
   if (specialized_ && specialized_->is_ready && specialized_->executable) {
     executable_ = std::exchange(specialized_, nullptr)->executable;
     is_dynamic_ = false;
+    if (debugging("builds")) say(text("{} changes to kernels of its own", program_.name));
     plan_tuning();
   }
 }

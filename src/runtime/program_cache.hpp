@@ -18,7 +18,7 @@ using Preparer = std::function<std::vector<Argument>(const std::shared_ptr<const
 
 /// A program with the executable that suits it now. It runs on the cost model's tiles at once, and
 /// changes to a new executable when the tuner is through with its products, when memory is short,
-/// or when it is dynamic, one of many shapes, and has turned out hot.
+/// or when its kernels are generic or symbolic and it has turned out hot.
 class CachedProgram {
  public:
   /// A dynamic one gets kernels that take all their numbers as arguments.
@@ -60,6 +60,7 @@ class CachedProgram {
   mutable std::mutex mutex_;  ///< Guards all below.
   Program program_;
   std::optional<Instance> instance_;  ///< Stands for the program until that is needed.
+  int64_t uses_of_stand_in_ = -1;     ///< Negative unless it runs on one.
   bool is_short_of_memory_ = false;
   bool may_use_less_memory_ = true;
   Heat heat_;

@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import json
 import math
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -62,6 +63,8 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
+    # Neither a stand-in's kernels nor the tuner's pauses are to be timed.
+    os.environ.setdefault("ANYGPU_TUNE", "keep")
     subject: Subject = importlib.import_module(f"{__name__}.{options.framework}").subject(options)
     agreements = subject.check()
     batches = math.ceil(options.examples / options.batch_size)
