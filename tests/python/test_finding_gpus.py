@@ -1,5 +1,6 @@
 """With no variable set, the best device is found and chosen."""
 
+import importlib.metadata
 import json
 import os
 
@@ -68,3 +69,14 @@ def test_an_apu_under_mesa_has_half_of_the_hosts_memory_and_comes_second(install
     listed = json.loads(command("devices", "--json").stdout)
     half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") // 2
     assert {row["name"]: row["memory_bytes"] for row in listed} == {names[0]: half, names[1]: 2**29}
+
+
+def test_children_see_all_drivers_under_a_loader_that_cuts_its_list_short(install_driver, python):
+    """NVIDIA's does. Its wheel is among the tests' requirements."""
+    loader = importlib.metadata.distribution("nvidia-cuda-opencl-cu12").locate_file(
+        "nvidia/cuda_opencl/lib"
+    )
+    listed = f"{install_driver(fault='empty').path}:{install_driver().path}"
+    program = "import anygpu, os; assert anygpu.devices(); os.system('echo $OCL_ICD_FILENAMES')"
+    done = python("-c", program, OCL_ICD_FILENAMES=listed, LD_LIBRARY_PATH=loader)
+    assert done.stdout.strip() == listed

@@ -76,11 +76,15 @@ Drivers load_drivers() {
   for (const char* name : kLoaders) {
     if (drivers.loader == nullptr) drivers.loader = load_library(name);
   }
+  // NVIDIA's loader cuts this list short where it lies, and child processes would miss drivers.
+  const std::optional<std::string> named = environment("OCL_ICD_FILENAMES");
   if (drivers.loader != nullptr)
     add_platforms(find_symbol(drivers.loader, "clGetPlatformIDs"), drivers.platforms);
+  if (named && named != environment("OCL_ICD_FILENAMES"))
+    set_environment("OCL_ICD_FILENAMES", named->c_str());
   drivers.registered = drivers.platforms.size();
   // Whoever tells the loader which drivers to use wants no others.
-  if (environment("OCL_ICD_VENDORS") || environment("OCL_ICD_FILENAMES")) return drivers;
+  if (environment("OCL_ICD_VENDORS") || named) return drivers;
   for (const char* name : kDrivers) {
     void* library = load_library(name);
     void* symbol =
