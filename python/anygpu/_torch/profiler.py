@@ -128,10 +128,16 @@ def install(as_cuda: bool) -> None:
             create(self, *given, use_device=use_device, **named)
 
     profile.__init__ = init
-    ours = {torch.profiler.ProfilerActivity.PrivateUse1}
-    torch.autograd._supported_activities = lambda: (
-        supported() | ours if startup.is_initialized() else supported()
-    )
+
+    def activities() -> Any:
+        """A profile shows one device, and CUDA would come first even if it is not in use."""
+        if not startup.is_initialized():
+            return supported()
+        kinds = torch.profiler.ProfilerActivity
+        unused = set() if as_cuda or torch.cuda.is_initialized() else {kinds.CUDA}
+        return supported() - unused | {kinds.PrivateUse1}
+
+    torch.autograd._supported_activities = activities
 
     @_around("_start_trace")
     def start(self: Any, theirs: Callable[[], None]) -> None:
