@@ -161,6 +161,10 @@ class CaseMaker {
                 channels / how.groups, taps, taps};
     } while (product(image) / image[1] * std::max(image[1], filter[0]) > kMostElements ||
              product(image) / image[1] * product(filter) > 4 * kMostMultiplyAdds);
+    // The number of groups is part of a convolution's form.
+    vary_ = [vary = vary_, groups = how.groups](const Shape& shape) {
+      return mapped(shape, [&](Size size) { return size == groups ? size : vary({size})[0]; });
+    };
     const bool has_channels_last = random_.one_in(2);
     const auto picture = [&](const Shape& shape, bool may_overflow) {
       const Expr x = has_channels_last

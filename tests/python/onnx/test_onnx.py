@@ -40,11 +40,9 @@ def new_plans(function):
 
 @pytest.fixture
 def agree(on_device):
-    def check(model, *feeds):
-        ours, theirs = (
-            kind(model.SerializeToString())
-            for kind in (InferenceSession, onnxruntime.InferenceSession)
-        )
+    def check(model, *feeds, session=None):
+        ours = session or InferenceSession(model.SerializeToString())
+        theirs = onnxruntime.InferenceSession(model.SerializeToString())
         for feed in feeds:
             with on_device():
                 found = ours.run(None, feed)
@@ -107,9 +105,12 @@ def test_a_decoder_with_a_cache_soon_needs_no_compile(agree):
         y = Reshape(heard, row) }"""
     model = model_of(text, w=normal(16, 16) / 4, table=normal(128, 16))
     feeds = [{"x": normal(1, 16), "keys": normal(2, n, 8)} for n in range(1, 111)]
-    agree(model, *feeds[:10])
+    session = agree(model, *feeds[:10])
     grown = ("programs_loaded", "kernels_built", "kernels_loaded")
-    assert counted("programs_compiled", lambda: agree(model, *feeds[10:]), *grown) == 0
+    assert (
+        counted("programs_compiled", lambda: agree(model, *feeds[10:], session=session), *grown)
+        == 0
+    )
 
 
 def test_sizes_and_branches_that_depend_on_data(agree):

@@ -132,6 +132,7 @@ def test_a_decomposed_op_follows_the_precision_of_products():
 def test_the_functions_of_torch_accelerator():
     accelerator = torch.accelerator
     accelerator.set_device_index(accelerator.current_device_index())
+    accelerator.synchronize()
     accelerator.empty_cache()
     accelerator.reset_peak_memory_stats()
     accelerator.reset_accumulated_memory_stats()
