@@ -17,6 +17,7 @@ constexpr int64_t kMostGrowth = 8;
 constexpr int64_t kSmallExtent = 256;
 /// Of all the layers of a network together.
 constexpr int64_t kLongestStride = 64;
+constexpr int64_t kSmallestRounded = 8;
 /// So seldom a formula for a rounded extent may fit all examples by chance.
 constexpr double kLeastOdds = 200;
 /// Makes a number positive whose sign changes.
@@ -37,12 +38,19 @@ Column scaled_down(const Column& column, int64_t scale, int64_t offset = 0) {
 /// Whether one extent is about a power of two times the other, and not by one formula: what strides
 /// leave of sizes that they do not divide.
 bool are_rounded_alike(const Column& large, const Column& small) {
-  const int64_t near = std::bit_floor(static_cast<uint64_t>(3 * large[0] / (2 * small[0] + 1)));
-  if (near < 2 || near > kLongestStride) return false;
-  Column rests;
-  for (size_t i = 0; i < large.size(); ++i) rests.push_back(large[i] - near * small[i]);
-  return !is_constant(rests) &&
-         std::ranges::all_of(rests, [&](int64_t rest) { return std::abs(rest) < 2 * near; });
+  const auto near = static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(3 * large[0] / (2 * small[0] + 1))));
+  const auto [least, most] = std::ranges::minmax_element(small);
+  // Among very small numbers any two are near.
+  if (near < 2 || near > kLongestStride || *most < kSmallestRounded) return false;
+  const auto rests = [&](int64_t times) {
+    return mapped(sequence(std::ssize(large)),
+                  [&](int64_t i) { return large[i] - times * small[i]; });
+  };
+  const int64_t slope =
+      (large[most - small.begin()] - large[least - small.begin()]) / (*most - *least);
+  return !is_constant(rests(slope)) &&
+         std::ranges::all_of(rests(near), [&](int64_t rest) { return std::abs(rest) < 2 * near; });
 }
 
 size_t largest_of(const std::vector<Ints>& examples, const std::vector<Role>& roles) {
@@ -204,6 +212,16 @@ Fit::Fit(const std::vector<Ints>& examples, const std::vector<Role>& roles)
     const auto& [role, positions] = entry->second;
     const Size formula = finder.formula_for(entry->first.second, role, positions[0]);
     for (const size_t position : positions) formulas_[position] = formula;
+  }
+  // Each symbol is read as early as it can be, for complete().
+  for (size_t position = 0; position < formulas_.size(); ++position) {
+    if (formulas_[position].is_plain()) continue;
+    const Polynomial& formula = formulas_[position].formula()->polynomial;
+    const auto& [symbols, scale] = *formula.terms().rbegin();
+    const bool is_line =
+        symbols.size() == 1 && formula.terms().size() == (formula.constant() == 0 ? 1U : 2U);
+    if (is_line && position < sources_[symbols[0]].position)
+      sources_[symbols[0]] = {position, scale, formula.constant()};
   }
 }
 

@@ -90,6 +90,36 @@ def test_generating_soon_needs_no_compile():
     assert (last["plans"], last["kernels"]) == (tenth["plans"], tenth["kernels"])
 
 
+def test_a_cache_that_grows_from_one_token_has_head_starts():
+    layers = [torch.eye(4).to("ocl") for _ in range(32)]
+    caches, tokens = [torch.ones(1, 4).to("ocl")] * 32, torch.ones(2).to("ocl")
+    before = anygpu.stats()["head_starts"]
+    for _ in range(8):
+        x = tokens[-1:].expand(1, 4)
+        for number, weight in enumerate(layers):
+            caches[number] = torch.cat([caches[number], x @ weight])
+            x = caches[number].mean(0, keepdim=True)
+        tokens = torch.cat([tokens, x[0, :1]])
+        assert tokens.cpu().eq(1).all()
+    assert anygpu.stats()["head_starts"] >= before + 2
+
+
+def test_pictures_of_any_size_soon_need_no_compile():
+    torch.manual_seed(0)
+    halving = [nn.Conv2d(4, 4, 3, 2, 1), nn.MaxPool2d(3, 2, 1), nn.Conv2d(4, 4, 3, 2, 1)]
+    models = on_both(nn.Sequential(*halving).requires_grad_(False))
+
+    def run(count):
+        for _ in range(count):
+            x = torch.rand(1, 4, *torch.randint(40, 120, (2,)).tolist())
+            torch.testing.assert_close(models["ocl"](x.to("ocl")).cpu(), models["cpu"](x))
+
+    run(10)
+    cost = cost_of(lambda: run(30))
+    assert cost["launches"] > 0
+    assert cost["plans"] == 0
+
+
 def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 

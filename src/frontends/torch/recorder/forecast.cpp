@@ -110,7 +110,8 @@ void Forecast::learn(const Tape& tape, const Work& work,
                      const std::shared_ptr<CachedProgram>& program) {
   finish();
   if (tape.steps.size() < 2 * kStepsBetweenLooks) return;
-  if (pasts_.size() > kMostPasts) pasts_.clear();
+  if (pasts_.size() > kMostPasts)
+    pasts_.erase(std::ranges::min_element(pasts_, {}, [](auto& one) { return one.second.tape; }));
   Past& past = pasts_[beginning_of(tape, kStepsBetweenLooks)];
   const bool is_like =
       past.form == program->family().digest() && past.steps.size() == tape.steps.size();
@@ -118,6 +119,7 @@ void Forecast::learn(const Tape& tape, const Work& work,
   past.form = program->family().digest();
   past.had_same_sizes = past.program.lock() == program;
   past.program = program;
+  past.tape = tape.number;
 
   past.steps = mapped(tape.steps, [](const Tape::Step& step) {
     return Past::Step{step.function->form_hash, step.function->id};

@@ -41,6 +41,7 @@ class Forecast {
     bool had_same_sizes = false;  ///< As the tape before it.
     int64_t streak = 0;           ///< So many tapes in a row had this form.
     int64_t streak_needed = kLeastStreak;
+    int64_t tape = 0;  ///< Its number.
   };
 
   /// On the present tape.
