@@ -31,3 +31,10 @@ def test_one_plan_sorts_short_lines_of_any_length():
         return new_programs()
 
     assert run([201, 150, 7]) == run([3, 20, 40, 100, 300, 900])
+
+
+@pytest.mark.parametrize("shape", [(1,), (7, 9), (4000,)])
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_nonzero_finds_few_elements_and_many(shape, share):
+    mask = torch.rand(shape) < share
+    assert torch.equal(mask.to("ocl").nonzero().cpu(), mask.nonzero())

@@ -17,6 +17,8 @@ from anygpu._torch.decompositions.table import (
 )
 from anygpu._torch.tensors import DEVICE
 
+_MOST_PAIRS = 2**22
+
 
 def _first_false(test: Function, length: int, shape: Any, like: Tensor) -> Tensor:
     """Bisects: `test` of a tensor of positions is true up to some position, and then false. It
@@ -71,7 +73,12 @@ def nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     if x.dim() == 0 or x.numel() == 0:
         return x.new_full((size, x.dim()), fill_value, dtype=torch.int64)
     totals = (x != 0).reshape(-1).cumsum(0, dtype=torch.int32)
-    flat = torch.searchsorted(totals, count_to(size, x, torch.int32), right=True)
+    wanted = count_to(size, x, torch.int32)
+    # Bisection takes more ops to record, and their number changes with the length.
+    if size * len(totals) <= _MOST_PAIRS:
+        flat = (totals <= wanted[:, None]).sum(1)
+    else:
+        flat = torch.searchsorted(totals, wanted, right=True)
     places = [
         flat.div(math.prod(x.shape[d + 1 :]), rounding_mode="trunc").fmod(n)
         for d, n in enumerate(x.shape)
