@@ -79,7 +79,10 @@ class Walker {
   }
   void visit(Splat& op) {
     const std::optional<Scalar> bits = bits_of(op.value);
-    if (!bits) return rest(op);
+    if (!bits) {
+      rest(op);
+      return;
+    }
     const Size now = change_(bits->integer(), Role::Bits);
     if (!now.is_plain() || now != bits->integer()) bits_ = now;
   }

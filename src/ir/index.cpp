@@ -10,7 +10,6 @@ namespace anygpu {
 namespace {
 
 using Kind = Atom::Kind;
-using anygpu::compare;
 
 /// Ranges stop growing here, far beyond any real index, so that their sums cannot overflow.
 constexpr int64_t kUnbounded = int64_t{1} << 57;

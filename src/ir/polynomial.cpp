@@ -5,7 +5,8 @@
 namespace anygpu {
 
 void Polynomial::add(const Monomial& symbols, int64_t coefficient) {
-  if ((terms_[symbols] += coefficient) == 0) terms_.erase(symbols);
+  const int64_t sum = terms_[symbols] += coefficient;
+  if (sum == 0) terms_.erase(symbols);
 }
 
 int64_t Polynomial::constant() const {

@@ -65,7 +65,7 @@ Placement place_indexed(Graph& graph, Value tensor, Value indices, const Shape& 
   Placement placement{slices, graph.shape(tensor)};
   const int64_t rank = std::ssize(placement.tensor);
   Shape index_shape = graph.shape(indices);
-  if (how.vector_dim == std::ssize(index_shape)) index_shape.push_back(1);
+  if (how.vector_dim == std::ssize(index_shape)) index_shape.emplace_back(1);
   const Ints taken_once = concat(how.collapsed_dims, how.batch_dims);
   check_dims(taken_once, rank);
   check_dims(concat(how.indexed_dims, how.batch_dims), rank);

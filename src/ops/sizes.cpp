@@ -22,14 +22,14 @@ std::optional<Size> computed(Fn fn, DType from, DType to, const Shape& in) {
   if (fn == Fn::Select) return a != 0 ? in[1] : b;
   // No arithmetic with a stand-in for "no end" may overflow.
   if (fn == Fn::Min || fn == Fn::Max) {
-    if (const Size far = a.is_plain() ? a : b;
-        far.is_plain() && (far > INT32_MAX || far < INT32_MIN))
-      return (far > 0) == (fn == Fn::Max) ? far : (a.is_plain() ? b : a);
+    const auto [far, other] = a.is_plain() ? std::pair(a, b) : std::pair(b, a);
+    if (far.is_plain() && (far > INT32_MAX || far < INT32_MIN))
+      return (far > 0) == (fn == Fn::Max) ? far : other;
   }
   if (std::ranges::any_of(hints(in), [](int64_t n) { return n > INT32_MAX || n < INT32_MIN; }))
     return std::nullopt;
   switch (fn) {
-    case Fn::Convert: return to == DType::Pred ? Size(a > 0 || a < 0) : a;
+    case Fn::Convert: return to == DType::Pred ? Size(static_cast<int64_t>(a > 0 || a < 0)) : a;
     case Fn::Neg: return -a;
     case Fn::Abs: return a < 0 ? -a : a;
     case Fn::Add: return a + b;

@@ -80,7 +80,7 @@ class Call {
   }
 
   nb::object find() {
-    const nb::object entry = signature_.find();
+    nb::object entry = signature_.find();
     if (!entry.is_valid()) return from_form();
     if (has_short_cut(entry)) missed_->remember(entry, signature_.depends_on_numbers());
     return entry;

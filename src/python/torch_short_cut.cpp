@@ -109,7 +109,10 @@ int matmul_op = 0;
 KernelFunction::Boxed call_python = nullptr;
 /// By its kernel's functor: an op, and how many arguments it has. Never destroyed, as PyTorch may
 /// call at any time.
-auto& ops = *new std::unordered_map<const void*, std::pair<const Op*, int64_t>>;
+auto& ops() {
+  static auto& all = *new std::unordered_map<const void*, std::pair<const Op*, int64_t>>;
+  return all;
+}
 
 template <class T>
 T got(int32_t (*get)(const Tensor*, T*), const Tensor& tensor) {
@@ -267,7 +270,7 @@ void call_op(KernelFunction::Functor* functor, const void* handle, uint64_t keys
   std::optional<Signature> missed;
   if (Py_IsInitialized() != 0) {
     const WithGil locked;  // It guards the recorder, and PyTorch takes it to let go of a tensor.
-    const auto [op, count] = ops.at(functor);
+    const auto [op, count] = ops().at(functor);
     if (took_short_cut(*op, count, *stack, missed)) return;
   }
   const Missing missing(missed ? &*missed : nullptr);
@@ -369,7 +372,7 @@ void bind_torch_short_cut(nb::module_& module) {
            [](const Operator& op, nb::pointer_and_handle<Op> ours, int64_t arguments) {
              if (op.kernel().boxed != call_python) return;
              ours.h.inc_ref();
-             ops[op.kernel().functor] = {ours.p, arguments};
+             ops()[op.kernel().functor] = {ours.p, arguments};
              op.replace_boxed(call_op);
            })
       .def("use_kernel_of", [](const Operator& op, uint16_t key) {

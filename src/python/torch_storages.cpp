@@ -21,7 +21,11 @@ struct Storage {
 };
 
 /// By address. Never destroyed, since tensors may outlive this module.
-auto& storages = *new std::unordered_map<uintptr_t, Storage>;
+auto& storages() {
+  static auto& all = *new std::unordered_map<uintptr_t, Storage>;
+  return all;
+}
+
 nb::handle from_dlpack;
 
 /// No process has memory up here, so a read of one ends the process and never gives wrong numbers.
@@ -39,7 +43,7 @@ uintptr_t next_address(size_t bytes) {
 void release(ExchangedTensor* exchanged) {
   if (Py_IsInitialized() == 0) return;
   const WithGil locked;
-  storages.erase(uintptr_t{exchanged->data});
+  storages().erase(exchanged->data);
 }
 
 Cell& existing_cell(uintptr_t address) {
@@ -51,13 +55,13 @@ Cell& existing_cell(uintptr_t address) {
 }  // namespace
 
 Cell* cell_at(uintptr_t address) {
-  const auto found = storages.find(address);
-  return found == storages.end() ? nullptr : &found->second.cell;
+  const auto found = storages().find(address);
+  return found == storages().end() ? nullptr : &found->second.cell;
 }
 
 ExchangedTensor* exchange(const Blank& blank, Cell cell) {
-  auto place = storages.try_emplace(next_address(cell.bytes));
-  while (!place.second) place = storages.try_emplace(next_address(cell.bytes));
+  auto place = storages().try_emplace(next_address(cell.bytes));
+  while (!place.second) place = storages().try_emplace(next_address(cell.bytes));
   auto& [address, storage] = *place.first;
   storage = {std::move(cell),
              {.data = address,

@@ -28,11 +28,12 @@ Allocator::Block Allocator::allocate(int64_t bytes, Fit fit) {
   const std::scoped_lock lock(mutex_);
   if (fit == Fit::Loose && in_use_ + 2 * size < plenty_of(device_)) {
     const auto spare = spares_.lower_bound(size);
-    // A new block leaves room to grow, as a cache of keys does with each token.
-    const int64_t roomy = round_up(size, power_below(size) / 2);
-    size = spare != spares_.end() && spare->first <= 2 * size ? spare->first
-           : size <= kLargestRoomy ? std::min(roomy, device_.max_allocation_bytes)
-                                   : size;
+    if (spare != spares_.end() && spare->first <= 2 * size) {
+      size = spare->first;
+    } else if (size <= kLargestRoomy) {
+      // A new block leaves room to grow, as a cache of keys does with each token.
+      size = std::min(round_up(size, power_below(size) / 2), device_.max_allocation_bytes);
+    }
   }
   Owned memory = obtain(size);
   in_use_ += size;

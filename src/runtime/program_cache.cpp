@@ -147,8 +147,8 @@ void CachedProgram::count_use(std::optional<int64_t> round) {
   const std::scoped_lock lock(mutex_);
   if (!is_dynamic_ || is_short_of_memory_) return;
   // A program that runs once needs no kernels of its own.
-  const bool has_repeated = uses_of_stand_in_ >= 0 && ++uses_of_stand_in_ > 1;
-  if (!specialized_ && (has_repeated || heat_.is_hot_after_use(*round))) specialize();
+  if (uses_of_stand_in_ >= 0) ++uses_of_stand_in_;
+  if (!specialized_ && (uses_of_stand_in_ > 1 || heat_.is_hot_after_use(*round))) specialize();
   if (specialized_ && specialized_->is_ready && specialized_->executable) {
     executable_ = std::exchange(specialized_, nullptr)->executable;
     is_dynamic_ = false;

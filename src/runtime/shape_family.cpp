@@ -67,8 +67,9 @@ std::optional<Instance> ShapeFamily::find(const Ints& numbers) {
 std::optional<Instance> ShapeFamily::learn(const Form& form, const ProgramWriter& write) {
   std::unique_lock lock(mutex_);
   add_example(examples_, form.numbers);
-  if (examples_.size() == 1 || (++tries_ > kMostTries && tries_ % kMostTries != 0))
-    return std::nullopt;
+  if (examples_.size() == 1) return std::nullopt;
+  ++tries_;
+  if (tries_ > kMostTries && tries_ % kMostTries != 0) return std::nullopt;
   const std::vector<Ints> examples = examples_;
   lock.unlock();
 

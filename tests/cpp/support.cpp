@@ -80,7 +80,7 @@ Value random_convolution(Graph& graph, Random& random) {
         positions < 1 || positions > 24 / (rank - 2))
       continue;
     how.windows.push_back(window);
-    input.push_back(size);
+    input.emplace_back(size);
     filter.push_back(window.size);
   }
   const auto laid_out = [&](const Shape& sizes, const Ints& layout) {

@@ -26,14 +26,17 @@ void Forecast::look_at(const Tape& tape) try {
       now.past = &found->second;
   }
   if (now.past == nullptr) return;
-  if (!goes_on_as_expected(tape, first)) return give_up();
-  if (!now.start) {
+  const bool is_expected = goes_on_as_expected(tape, first);
+  if (is_expected && !now.start) {
     const std::shared_ptr<CachedProgram> program = expected_program();
     if (!program) return;
     now.start = program->head_start();
   }
-  if (!give_arguments(tape)) return give_up();
-  now.start->advance();
+  if (is_expected && give_arguments(tape)) {
+    now.start->advance();
+  } else {
+    give_up();
+  }
 } catch (const Error& error) {
   // The run itself meets any other error again.
   give_up();

@@ -78,7 +78,8 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
 
   if (forecast != nullptr) forecast->finish();
   if (is_new && is_changing(work)) history.misses = kMostMisses;
-  const bool is_rare = ++history.misses > kMostMisses && history.misses % kMostMisses != 0;
+  ++history.misses;
+  const bool is_rare = history.misses > kMostMisses && history.misses % kMostMisses != 0;
   if (history.misses == 2 * kMostMisses && std::exchange(history.is_untried, false))
     history.misses = 0;
   if (!is_rare) history.is_untried = false;

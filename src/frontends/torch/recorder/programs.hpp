@@ -34,8 +34,9 @@ class Programs {
   std::shared_ptr<CachedProgram> known(const Work& work) const;
   std::shared_ptr<CachedProgram> remember(const Work& work, std::shared_ptr<CachedProgram> program);
   std::shared_ptr<CachedProgram> program_for(const Work& work, bool is_one_of_many);
-  std::vector<Buffer> run_whole(const Tape& tape, const Work& work,
-                                const std::shared_ptr<CachedProgram>& program, Forecast* forecast);
+  static std::vector<Buffer> run_whole(const Tape& tape, const Work& work,
+                                       const std::shared_ptr<CachedProgram>& program,
+                                       Forecast* forecast);
   std::vector<Buffer> run_in_segments(const Tape& tape, const Work& work);
 
   Device& device_;
