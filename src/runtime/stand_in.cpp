@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "base/log.hpp"
+
 namespace anygpu {
 namespace {
 
@@ -36,8 +38,11 @@ std::optional<Plan> stand_in_for(const Plan& plan, const Program& program, const
   Plan generic = device.plans().plan_for(program, profile, strategy.for_dynamic_shapes());
   const bool fits = generic.temporary_bytes() <= plan.temporary_bytes() ||
                     device.allocator().is_plentiful(generic.temporary_bytes());
-  if (!fits || device.library().seconds_to_build(generic.kernels) > kMostShareOfWait * wait)
-    return std::nullopt;
+  const double generic_wait = device.library().seconds_to_build(generic.kernels);
+  if (debugging("builds"))
+    say(text("{}: {} kernels of its own would take {:.1f} s to build, {} generic ones {:.1f} s",
+             program.name, plan.kernels.size(), wait, generic.kernels.size(), generic_wait));
+  if (!fits || generic_wait > kMostShareOfWait * wait) return std::nullopt;
   return generic;
 }
 

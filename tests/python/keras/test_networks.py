@@ -46,6 +46,7 @@ def test_one_corrupted_convolution_fails_the_check(name, monkeypatch):
 
 
 def test_one_corrupted_convolution_fails_anygpu_bench(monkeypatch, capsys):
+    monkeypatch.setenv("ANYGPU_TUNE", "keep")  # Else the command sets it for all later tests.
     arguments = ["bench", "keras", "mnist_cnn", "--train", "--batch-size", "32", "--examples", "32"]
     assert main(arguments) == 0
     assert "correctness: PASS" in capsys.readouterr().out

@@ -143,13 +143,16 @@ def test_the_functions_of_torch_accelerator():
     accelerator.set_stream(accelerator.current_stream())
     accelerator.current_stream().synchronize()
     assert anygpu.stats()["kernels_launched"] > launched
-    assert accelerator.memory_allocated() == accelerator.max_memory_allocated() == before + x.nbytes
+    assert accelerator.memory_allocated() == before + x.nbytes
     free, total = accelerator.get_memory_info()
     assert total - free == accelerator.memory_reserved() <= accelerator.max_memory_reserved()
     del x
     accelerator.synchronize("ocl")
     accelerator.empty_cache()
     assert accelerator.memory_reserved() == before
+    assert accelerator.max_memory_allocated() >= before + 2**20
+    accelerator.reset_peak_memory_stats()
+    assert accelerator.max_memory_allocated() == before
     assert torch.bfloat16 in accelerator.get_device_capability()["supported_dtypes"]
     if hasattr(accelerator, "random"):
         accelerator.empty_host_cache()

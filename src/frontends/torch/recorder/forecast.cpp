@@ -109,6 +109,12 @@ void Forecast::finish() {
   progress_ = {};
 }
 
+void Forecast::learn_irregular(const Tape& tape) {
+  if (tape.steps.size() < kStepsBetweenLooks) return;
+  const auto found = pasts_.find(beginning_of(tape, kStepsBetweenLooks));
+  if (found != pasts_.end()) found->second.streak = 0;
+}
+
 void Forecast::learn(const Tape& tape, const Work& work,
                      const std::shared_ptr<CachedProgram>& program) {
   finish();

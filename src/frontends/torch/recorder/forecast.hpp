@@ -20,6 +20,8 @@ class Forecast {
   HeadStart* head_start() const { return progress_.start.get(); }
   /// The tape has run as this program.
   void learn(const Tape& tape, const Work& work, const std::shared_ptr<CachedProgram>& program);
+  /// The tape runs as several programs, which ends a streak.
+  void learn_irregular(const Tape& tape);
   /// Ends the head start, and counts it as a miss unless it was used. A new tape may then begin.
   void finish();
 

@@ -85,6 +85,7 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
   if (!is_rare) history.is_untried = false;
   // Segments overwrite no input, so they cannot undo a write either, and they need more memory.
   if (is_rare && !history.needs_whole && !work.has_vetoes() && !tape.is_in_pieces) {
+    if (forecast != nullptr) forecast->learn_irregular(tape);
     try {
       return run_in_segments(tape, work);
     } catch (const Error& error) {
