@@ -51,6 +51,7 @@ void bind_launches(Commands& commands, const Binding& binding) {
                             static_cast<double>(std::max<int64_t>(cost.points.hint(), 1));
       launch->cost = {cost.flops * growth, binding(cost.bytes), cost.seconds * growth, points};
     } else if (auto* loop = std::get_if<Repeat>(&command.action)) {
+      if (loop->trips) loop->trips = binding(*loop->trips);
       bind_launches(loop->condition, binding);
       bind_launches(loop->body, binding);
     } else if (auto* choice = std::get_if<Choose>(&command.action)) {
@@ -73,6 +74,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const Strategy
   if (has_room) passes.run("flatten_branches", flatten_branches, device);
   passes.run("simplify", simplify, strategy.fold_constants);
   passes.run("widen_scatters", widen_scatters);
+  passes.run("sort_scatters", sort_scatters, device);
   passes.run("analyze_loops", analyze_loops);
   if (has_room) passes.run("hoist_products", hoist_products, device);
   if (has_room) passes.run("batch_trips", batch_trips, device);

@@ -48,7 +48,7 @@ using Commands = std::vector<Command>;
 
 /// Runs the body `trips` times, or else while the condition leaves true in slot `flag`.
 struct Repeat {
-  std::optional<int64_t> trips;
+  std::optional<Size> trips;
   Commands condition;
   int flag = 0;
   Commands body;

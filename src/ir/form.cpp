@@ -96,7 +96,10 @@ class Walker {
       rest(value);
     }
   }
-  void visit(std::optional<int64_t>& number) { rest(number); }
+  void visit(std::optional<Size>& size) {
+    rest(size.has_value());
+    if (size) visit(*size);
+  }
 
  private:
   Index changed(const Index& index) {

@@ -178,7 +178,7 @@ struct Scatter {
 /// Regions: the condition and the body, each over all operands. With `trips`, the condition is
 /// known to hold exactly that often and is never run.
 struct Loop {
-  std::optional<int64_t> trips;
+  std::optional<Size> trips;
   bool operator==(const Loop&) const = default;
 };
 

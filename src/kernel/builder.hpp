@@ -86,6 +86,13 @@ class Builder {
   enum class Fence : uint8_t { Local, Global };
   void barrier(Fence fence = Fence::Local);
 
+  /// What the bodies of a LoopWork refer to.
+  struct Frame {
+    Index group;
+    Index trip;
+    std::vector<int> arrays;
+  } frame;
+
   KernelCode take_code() { return std::move(code_); }
   /// The slots of the global memories, in order.
   const std::vector<int>& slots() const { return slots_; }

@@ -41,7 +41,9 @@ class BodyEmitter {
       case Kind::Test: return test(place(step.guard));
       case Kind::Apply: return emit_function(b_, step.fn, last_operand.dtype, step.dtype, operands);
       case Kind::Position: return position(place(step.index), step.dtype);
+      case Kind::LocalLoad:
       case Kind::Load: return from_memory(b_, load(step), step.dtype);
+      case Kind::LocalStore:
       case Kind::Store: store(step, to_memory(b_, operands[0], step.dtype)); break;
       case Kind::Bind: bound_[step.number] = b_.as_index(operands[0], step.range); break;
       case Kind::OnlyIf: break;
@@ -54,6 +56,8 @@ class BodyEmitter {
     return index.substitute([&](const Atom& variable) {
       if (variable.variable >= kFirstArgument) return b_.argument_index(variable);
       if (variable.variable >= kFirstDynamic) return bound_.at(variable.variable);
+      if (variable.variable == LoopWork::kGroup) return b_.frame.group;
+      if (variable.variable == LoopWork::kTrip) return b_.frame.trip;
       return site_.axes.at(variable.variable);
     });
   }
@@ -104,8 +108,13 @@ class BodyEmitter {
     return by_lane([&](int64_t lane) { return scalar(in_lane(index, lane)); });
   }
 
+  int memory_of(const Step& step) {
+    return step.is_local() ? b_.frame.arrays.at(step.number)
+                           : b_.tensor(step.number, memory_type(b_, step.dtype));
+  }
+
   Reg load(const Step& step) {
-    const int memory = b_.tensor(step.number, memory_type(b_, step.dtype));
+    const int memory = memory_of(step);
     const Index address = place(step.index);
     const Guard guard = place(step.guard).also(site_.guard);
     if (const auto common = same_in_all_lanes(guard)) {
@@ -119,7 +128,7 @@ class BodyEmitter {
   }
 
   void store(const Step& step, Reg value) {
-    const int memory = b_.tensor(step.number, memory_type(b_, step.dtype));
+    const int memory = memory_of(step);
     const Index address = place(step.index);
     const Guard guard = place(step.guard).also(site_.guard);
     if (const auto common = same_in_all_lanes(guard); common && lane_stride(address) == 1) {

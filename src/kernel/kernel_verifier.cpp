@@ -19,6 +19,7 @@ struct Facts {
 struct Stretch {
   Reg first = -1;
   Reg last = -1;
+  bool has_load = false;
 };
 
 class Verifier {
@@ -108,7 +109,7 @@ class Verifier {
                                 access.type.lanes * bytes_of(memory.dtype) <= kLocalAlignment)),
            "an aligned access is aligned");
     Stretch& stretch = accesses_[access.number];
-    stretch = {stretch.first < 0 ? reg : stretch.first, reg};
+    stretch = {stretch.first < 0 ? reg : stretch.first, reg, stretch.has_load || !stores};
   }
 
   /// An access in a loop comes both before and after all else in it.
@@ -117,7 +118,7 @@ class Verifier {
     blocks_.pop_back();
     if (code_.instructions[start].code != Code::For) return;
     for (Stretch& stretch : accesses_) {
-      if (stretch.last > start) stretch = {std::min(stretch.first, start), end};
+      if (stretch.last > start) stretch = {std::min(stretch.first, start), end, stretch.has_load};
     }
   }
 
@@ -128,7 +129,8 @@ class Verifier {
     });
     const bool is_fenced = std::ranges::any_of(
         crossed, [&](Reg barrier) { return code_.instructions[barrier].number == 1; });
-    ensure(!memory.written || crossed.empty() || (memory.is_shared && is_fenced),
+    ensure(!memory.written || !accesses.has_load || crossed.empty() ||
+               (memory.is_shared && is_fenced),
            "global memory that crosses a barrier is shared and fenced");
     for (const Memory& other : code_.memories) {
       ensure(memory.pool < 0 || other.pool != memory.pool ||

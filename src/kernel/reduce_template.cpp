@@ -14,11 +14,12 @@ class ReduceTemplate {
   ReduceTemplate(Builder& builder, const ReduceWork& work)
       : b_(builder), work_(work), layout_(work.layout) {}
 
-  void emit() {
+  void emit(const std::optional<Index>& given_group) {
     const int64_t block_size = product(layout_.block);
     const int64_t result_lanes = layout_.along_rows ? 1 : layout_.lanes;
     const Index vectors = b_.size(work_.results) / (block_size * result_lanes);
-    const Index group = b_.group_id(ceil_div(vectors, layout_.result_items));
+    const Index group =
+        given_group ? *given_group : b_.group_id(ceil_div(vectors, layout_.result_items));
     item_ = b_.item_id(layout_.result_items * layout_.term_items);
     term_item_ = layout_.along_rows ? item_ % layout_.term_items : item_ / layout_.result_items;
     const Index vector =
@@ -162,6 +163,12 @@ class ReduceTemplate {
 
 }  // namespace
 
-void emit_kernel(Builder& builder, const ReduceWork& work) { ReduceTemplate(builder, work).emit(); }
+void emit_kernel(Builder& builder, const ReduceWork& work) {
+  ReduceTemplate(builder, work).emit(std::nullopt);
+}
+
+void emit_reduction(Builder& builder, const ReduceWork& work, const Index& group) {
+  ReduceTemplate(builder, work).emit(group);
+}
 
 }  // namespace anygpu

@@ -21,9 +21,9 @@ Values loop_while(Graph& graph, const Values& state, const LoopRegion& condition
   return graph.add(Loop{}, state, types, std::move(regions));
 }
 
-Values counted_loop(Graph& graph, int64_t trips, const Values& state, const Trip& trip) {
+Values counted_loop(Graph& graph, Size trips, const Values& state, const Trip& trip) {
   const auto condition = [&](Graph& region, const Values& in) {
-    const Value limit = splat(region, Scalar::of_integer(DType::S32, trips), {});
+    const Value limit = iota(region, {DType::S32, {}}, trips);
     return Values{apply(region, Fn::Lt, {in[0], limit})};
   };
   const auto body = [&](Graph& region, const Values& in) {
@@ -41,7 +41,13 @@ bool is_counter(const Graph& graph, Value start, const Graph& body, size_t numbe
          body.splat_value(step.operands[1]) == Scalar{DType::S32, 1};
 }
 
-bool fills_by_rows(const Graph& body, size_t number, Value counter, int64_t trips) {
+int64_t count_uses(const Graph& graph, Value value) {
+  int64_t count = std::ranges::count(graph.results, value);
+  for (const Node& user : graph.nodes()) count += std::ranges::count(user.operands, value);
+  return count;
+}
+
+bool fills_by_rows(const Graph& body, size_t number, Value counter, Size trips) {
   const Value stack = body.parameters()[number];
   const Value next = body.results[number];
   const Node& node = body.producer(next);
@@ -55,14 +61,10 @@ bool fills_by_rows(const Graph& body, size_t number, Value counter, int64_t trip
   at[0] = Index::variable(static_cast<int>(row.size()), {0, trips - 1});
   const Node& position = body.producer(node.operands[2]);
   const auto* spread = position.as<View>();
-  const auto reads = [&](Value value) {
-    int64_t count = std::ranges::count(body.results, value);
-    for (const Node& user : body.nodes()) count += std::ranges::count(user.operands, value);
-    return count;
-  };
   return body.shape(stack)[0] == trips && body.shape(node.operands[1]) == row &&
          op->map.coordinates == at && spread != nullptr && spread->map.guard.always() &&
-         position.operands[0] == counter && reads(stack) == 1 && reads(next) == 1;
+         position.operands[0] == counter && count_uses(body, stack) == 1 &&
+         count_uses(body, next) == 1;
 }
 
 std::optional<Values> apply_region(Graph& graph, const Graph& region, const Values& arguments) {

@@ -9,7 +9,7 @@ namespace anygpu {
 using Trip = std::function<Values(Graph&, Value counter, const Values& state)>;
 
 /// Appends a loop whose counter runs from 0 to `trips - 1`, and returns the last state.
-Values counted_loop(Graph& graph, int64_t trips, const Values& state, const Trip& trip);
+Values counted_loop(Graph& graph, Size trips, const Values& state, const Trip& trip);
 
 /// Writes a region of a loop from the state.
 using LoopRegion = std::function<Values(Graph&, const Values& state)>;
@@ -21,9 +21,12 @@ Values loop_while(Graph& graph, const Values& state, const LoopRegion& condition
 /// Whether a loop's state with that number starts as an s32 zero, and grows by one in each trip.
 bool is_counter(const Graph& graph, Value start, const Graph& body, size_t number);
 
+/// As an operand and as a result.
+int64_t count_uses(const Graph& graph, Value value);
+
 /// Whether the trips write all of the state with that number, a row each, and never read it. What
 /// it starts with then does not matter.
-bool fills_by_rows(const Graph& body, size_t number, Value counter, int64_t trips);
+bool fills_by_rows(const Graph& body, size_t number, Value counter, Size trips);
 
 /// Runs a region of scalars on tensors of one shape, element by element. Nothing if the region
 /// has more than arithmetic in it.

@@ -124,7 +124,7 @@ Expr joined(const Exprs& parts, int64_t dim) {
   return parts.at(0).with(concatenate(parts[0].graph(), values_of(parts), dim));
 }
 
-Exprs repeat(int64_t trips, const Exprs& state,
+Exprs repeat(Size trips, const Exprs& state,
              const std::function<Exprs(const Expr&, const Exprs&)>& trip) {
   if (trips <= 0) return state;
   Graph& graph = state.at(0).graph();

@@ -38,6 +38,8 @@ class Expr {
   Expr positions(int64_t dim) const;
   /// A tensor of this type, with the number everywhere.
   Expr filled(double number) const { return with(splat_like(*graph_, value_, number)); }
+  /// The same for a size, which may be symbolic.
+  Expr filled_with(Size size) const { return with(iota(*graph_, graph_->type(value_), size)); }
   /// Another value of the same graph.
   Expr with(Value value) const { return {*graph_, value}; }
 
@@ -96,7 +98,7 @@ DType computed_as(DType dtype);
 Expr joined(const Exprs& parts, int64_t dim);
 
 /// counted_loop() and loop_while() of ops/control.hpp.
-Exprs repeat(int64_t trips, const Exprs& state,
+Exprs repeat(Size trips, const Exprs& state,
              const std::function<Exprs(const Expr& counter, const Exprs& state)>& trip);
 Exprs repeat_while(const Exprs& state, const std::function<Expr(const Exprs&)>& goes_on,
                    const std::function<Exprs(const Exprs&)>& trip);

@@ -67,18 +67,6 @@ Expr largest_entry(const Expr& matrix) { return magnitude(matrix).reduced(Fn::Ma
 
 Expr no_sweeps(const Expr& like) { return like.with(splat(like.graph(), {DType::S32, 0}, {})); }
 
-/// A row in order, and where each element came from.
-Exprs sorted(const Expr& row, Fn before) {
-  Graph region;
-  const Values keys{region.add_parameter({row.dtype(), {}}),
-                    region.add_parameter({row.dtype(), {}})};
-  region.add_parameter({DType::S32, {}});
-  region.add_parameter({DType::S32, {}});
-  region.results = {apply(region, Fn::Lt, before == Fn::Min ? keys : Values{keys[1], keys[0]})};
-  const Values both{row.value(), row.positions(2).spread(row.shape()).value()};
-  return exprs_of(row.graph(), sort(row.graph(), both, 2, region));
-}
-
 /// Turns the columns until they are orthogonal. Any further matrices are turned along with them.
 Exprs orthogonalize(const Exprs& matrices) {
   const double tolerance =
@@ -118,7 +106,7 @@ Exprs decompose_tall(const Expr& matrix, bool with_vectors) {
   Exprs matrices{matrix / scale};
   if (with_vectors) matrices.push_back(identity_like(matrix.sliced(1, 0, matrix.size(2))));
   matrices = orthogonalize(matrices);
-  const Exprs order = sorted(root(squared_magnitude(matrices[0]).reduced(Fn::Add, {1})), Fn::Max);
+  const Exprs order = sorted(root(squared_magnitude(matrices[0]).reduced(Fn::Add, {1})), 2, true);
   const auto unless_infinite = [&](const Expr& x) { return where(is_finite(largest), x, kNan); };
   return concat({unless_infinite(order[0] * scale)}, mapped(matrices, [&](const Expr& turned) {
                   return unless_infinite(turned.taken(2, order[1]));
@@ -153,7 +141,7 @@ Exprs hermitian_eigenvectors(const Expr& matrix) {
       [&](const Exprs& state) {
         return concat({state[0] + 1}, repeat(matrix.size(2), sublist(state, 1), round));
       });
-  const Exprs order = sorted(real_part(diagonal_of(done[1])), Fn::Min);
+  const Exprs order = sorted(real_part(diagonal_of(done[1])), 2, false);
   const Expr is_sound = is_finite(largest_entry(whole));
   return {where(is_sound, done[2].taken(2, order[1]), kNan), where(is_sound, order[0], kNan)};
 }

@@ -22,9 +22,6 @@ Expr scalar_parameter(Graph& region, DType dtype) {
   return {region, region.add_parameter({dtype, {}})};
 }
 
-/// With NaN as the largest.
-Expr is_less(const Expr& a, const Expr& b) { return (a < b) | (is_nan(b) & !is_nan(a)); }
-
 Ints with_first_two_swapped(size_t rank) {
   return concat({1, 0}, sublist(sequence(static_cast<int64_t>(rank)), 2));
 }
@@ -166,17 +163,6 @@ Exprs extreme(const Expr& x, Fn max_or_min, int64_t dim) {
   const Values pairs{x.value(), x.positions(dim).spread(x.shape()).value()};
   return exprs_of(graph, reduce(graph, pairs, extreme_starts(graph, max_or_min, x.dtype()), {{dim}},
                                 extreme_region(max_or_min, x.dtype())));
-}
-
-Exprs sorted(const Expr& x, int64_t dim, bool descending) {
-  Graph before;
-  const Expr a = scalar_parameter(before, x.dtype());
-  const Expr b = scalar_parameter(before, x.dtype());
-  for (int i = 0; i < 2; ++i) scalar_parameter(before, DType::S32);
-  before.results = {(descending ? is_less(b, a) : is_less(a, b)).value()};
-  return exprs_of(
-      x.graph(),
-      sort(x.graph(), {x.value(), x.positions(dim).spread(x.shape()).value()}, dim, before));
 }
 
 Expr PlainConvolution::forward(const Expr& input, const Expr& filter) const {

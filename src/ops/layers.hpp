@@ -42,9 +42,6 @@ Values extreme_starts(Graph& graph, Fn max_or_min, DType dtype);
 /// That value and its position along a dimension, which is dropped.
 Exprs extreme(const Expr& x, Fn max_or_min, int64_t dim);
 
-/// Stable, with NaN as the largest. Gives the values and their first positions (s32).
-Exprs sorted(const Expr& x, int64_t dim, bool descending);
-
 /// A convolution with the channels first, of [batch, channels, …] by [features, channels of a
 /// group, …]. Its gradients are convolutions too.
 struct PlainConvolution {

@@ -9,36 +9,42 @@
 namespace anygpu {
 namespace {
 
-/// Larger triangles are halved, so that matrix products do most of the work.
-constexpr int64_t kMostColumnsInLoop = 64;
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+/// A loop takes a square that fits into local memory. Larger triangles are halved, so that matrix
+/// products do most of the work.
+int64_t most_columns_in_loop(const Expr& matrix) { return bytes_of(matrix.dtype()) > 4 ? 32 : 64; }
 
 Expr block(const Expr& matrix, int64_t top, int64_t bottom, int64_t left, int64_t right) {
   return matrix.sliced(1, top, bottom).sliced(2, left, right);
 }
 
+Expr transposed(const Expr& matrix) { return matrix.transposed({0, 2, 1}); }
+
 Expr solve_lower(const Expr& matrix, const Expr& b, Diagonal diagonal) {
   const int64_t size = matrix.size(1);
-  if (size > kMostColumnsInLoop) {
+  if (size > most_columns_in_loop(matrix)) {
     const int64_t half = power_below(size - 1);
     const Expr top = solve_lower(block(matrix, 0, half, 0, half), b.sliced(1, 0, half), diagonal);
     const Expr rest =
         b.sliced(1, half, size) - matrix_product(block(matrix, half, size, 0, half), top);
     return joined({top, solve_lower(block(matrix, half, size, half, size), rest, diagonal)}, 1);
   }
-  return repeat(size, {b, matrix}, [&](const Expr& j, const Exprs& state) {
+  // Transposed, the right-hand sides are a batch, and a trip reads neighbouring elements.
+  const auto eliminate = [&](const Expr& j, const Exprs& state) {
     const Expr& x = state[0];
-    const Expr column = state[1].taken(2, j);
-    const Expr row =
-        diagonal == Diagonal::Ones ? x.taken(1, j) : x.taken(1, j) / column.taken(1, j);
-    const Expr i = x.positions(1);
-    return Exprs{where(i > j, x - column * row, where(equal(i, j), row, x))};
-  })[0];
+    const Expr column = state[1].taken(1, j);
+    const Expr known =
+        diagonal == Diagonal::Ones ? x.taken(2, j) : x.taken(2, j) / column.taken(2, j);
+    const Expr i = x.positions(2);
+    return Exprs{where(i > j, x - column * known, where(equal(i, j), known, x))};
+  };
+  return transposed(repeat(size, {transposed(b), transposed(matrix)}, eliminate)[0]);
 }
 
 Expr factor_lower(const Expr& matrix) {
   const int64_t size = matrix.size(1);
-  if (size > kMostColumnsInLoop) {
+  if (size > most_columns_in_loop(matrix)) {
     const int64_t half = power_below(size - 1);
     const Expr top = factor_lower(block(matrix, 0, half, 0, half));
     const Expr side =
@@ -132,25 +138,6 @@ Expr householder_product(const Expr& reflectors, const Expr& factors) {
     return Exprs{Reflection{vector, conjugate(state[2].taken(2, j)), vector}.reflect(state[0])};
   };
   return repeat(steps, {identity_like(reflectors), reflectors, factors}, last_first)[0];
-}
-
-Exprs pivoted_lu(const Expr& matrix) {
-  const Expr no_swaps = real_part(diagonal_of(matrix)).filled(0).to(DType::S32);
-  return repeat(no_swaps.size(2), {matrix, no_swaps}, [](const Expr& j, const Exprs& state) {
-    const Expr i = state[0].positions(1);
-    const Expr k = state[0].positions(2);
-    const Expr candidates = state[0].taken(2, j);
-    const Expr sizes =
-        where(i < j, -1, magnitude(real_part(candidates)) + magnitude(imag_part(candidates)));
-    const Expr best =
-        where(sizes < sizes.reduced(Fn::Max, {1}), INT32_MAX, larger(i, j)).reduced(Fn::Min, {1});
-    const Expr a = state[0].taken(1, where(equal(i, j), best, where(equal(i, best), j, i)));
-    const Expr row = a.taken(1, j);
-    const Expr pivot = row.taken(2, j);
-    const Expr factors = a.taken(2, j) / where(equal(pivot, 0), 1, pivot);
-    return Exprs{where((i > j) & (k >= j), where(equal(k, j), factors, a - factors * row), a),
-                 where(equal(state[1].positions(2), j), best, state[1])};
-  });
 }
 
 Expr cholesky_so_far(const Expr& matrix) {

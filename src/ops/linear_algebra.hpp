@@ -38,10 +38,6 @@ Expr cholesky(const Expr& matrix);
 /// The same, but where it fails the diagonal is not positive from that column on.
 Expr cholesky_so_far(const Expr& matrix);
 
-/// As LAPACK's getrf: U on and above the diagonal with L below it, and as a row (s32, from 0) the
-/// row that each one was swapped with.
-Exprs pivoted_lu(const Expr& matrix);
-
 enum class Triangle : uint8_t { Lower, Upper };
 enum class Diagonal : uint8_t { Given, Ones };
 /// The x with matrix x = b. Reads only the triangle.

@@ -1,120 +1,217 @@
 #include "ops/sorting.hpp"
 
+#include <cmath>
+
 #include "base/error.hpp"
 #include "ir/verifier.hpp"
-#include "ops/build.hpp"
+#include "ops/bitonic.hpp"
 #include "ops/control.hpp"
-#include "ops/indexing.hpp"
 #include "ops/movement.hpp"
 
-// A bitonic network in which every exchange puts the lesser element first, so that a partner beyond
-// the end needs no padding. It is a loop of one kernel, whatever the length. Short lines are sorted
-// by counting instead, which takes three launches, and has one form for all lengths.
+// Everything here finds the order of lines, [lines, length], and elements are then gathered by it.
+// Short lines are sorted by counting, which has one form for all lengths. Where a number of 32 bits
+// decides, it is packed into one key with the element's position.
 
 namespace anygpu {
 namespace {
 
-/// So many comparisons take less time than the launches of a network's stages.
+/// So many comparisons take less time than a network's stages.
 constexpr int64_t kMostPairs = int64_t{1} << 22;
+/// A line that is no longer is sorted in one pass.
+constexpr int64_t kShortLine = 1024;
+constexpr int64_t kLongestLine = int64_t{1} << 30;
 
-/// In each stage, position i meets position i xor mask.
-std::vector<double> partner_masks(int64_t length) {
-  std::vector<double> masks;
-  for (int64_t run = 1; run < length; run *= 2) {
-    masks.push_back(static_cast<double>(2 * run - 1));
-    for (int64_t gap = run / 2; gap > 0; gap /= 2) masks.push_back(static_cast<double>(gap));
-  }
-  return masks;
-}
-
-Value taken_along(Graph& graph, Value tensor, int64_t dim, Value positions) {
-  const Shape shape = graph.shape(tensor);
-  IndexMap map{axes_of(shape), {}, {{0, shape[dim] - 1}}};
-  map.coordinates[dim] = Index::variable(static_cast<int>(shape.size()), map.dynamic[0]);
-  return view(graph, tensor, shape, map, std::nullopt, {positions});
-}
+/// Whether one element goes before another. It need not be an order.
+using Comparator = std::function<Expr(const Exprs& first, const Exprs& second)>;
 
 /// The last of each holds the elements' first positions, which settle ties.
-Value comes_first(Graph& graph, const Values& ours, const Values& theirs, const Graph& before) {
-  const auto precedes = [&](const Values& first, const Values& second) {
-    Values arguments;
-    for (size_t i = 0; i + 1 < first.size(); ++i)
-      arguments = concat(arguments, {first[i], second[i]});
-    const std::optional<Values> verdict = apply_region(graph, before, arguments);
-    if (!verdict) fail(Fault::Unsupported, "a comparator may hold only arithmetic");
-    return verdict->at(0);
-  };
-  const Value ahead = precedes(ours, theirs);
-  const Value is_decided = apply(graph, Fn::Xor, {ahead, precedes(theirs, ours)});
-  return apply(graph, Fn::Select,
-               {is_decided, ahead, apply(graph, Fn::Lt, {ours.back(), theirs.back()})});
+Expr comes_first(const Exprs& ours, const Exprs& theirs, const Comparator& before) {
+  const Expr ahead = before(ours, theirs);
+  return where(ahead ^ before(theirs, ours), ahead, ours.back() < theirs.back());
 }
+
+bool is_short(const Expr& lines) { return lines.elements() <= kMostPairs / lines.size(1).hint(); }
 
 /// Each element's place is the number of those that come before it.
-Values sort_by_counting(Graph& graph, const Values& operands, int64_t dim, const Graph& before) {
-  const Shape shape = graph.shape(operands[0]);
-  const Shape pairs = concat(shape, {shape[dim]});
-  const Ints last{std::ssize(shape)};
-  const Coordinates ours = sublist(axes_of(pairs), 0, shape.size());
-  Coordinates theirs = ours;
-  theirs[dim] = axes_of(pairs).back();
-  const auto at = [&](const Coordinates& place, const Values& tensors) {
-    return concat(mapped(tensors, [&](Value v) { return view(graph, v, pairs, {place}); }),
-                  {iota(graph, {DType::S32, pairs}, place[dim])});
+Expr order_by_counting(const Exprs& lines, const Comparator& before) {
+  const Shape shape = lines[0].shape();
+  const auto along = [&](int64_t dim, const Exprs& tensors) {
+    const Shape one{shape[0], dim == 1 ? shape[1] : Size(1), dim == 2 ? shape[1] : Size(1)};
+    const Shape pairs = concat(shape, {shape[1]});
+    const Exprs spread = mapped(tensors, [&](const Expr& x) { return x.reshaped(one).spread(pairs); });
+    return concat(spread, {spread[0].positions(dim).spread(pairs)});
   };
-  const auto ranks = [&](const Values& tensors, const Graph& order) {
-    const Value is_earlier = comes_first(graph, at(theirs, tensors), at(ours, tensors), order);
-    return sum(graph, convert(graph, is_earlier, DType::S32), last);
+  const auto total = [&](const Expr& terms) { return terms.reduced(Fn::Add, {2}).reshaped(shape); };
+  const auto ranks = [&](const Exprs& tensors, const Comparator& order) {
+    return total(comes_first(along(2, tensors), along(1, tensors), order).to(DType::S32));
   };
   // Under a comparator that is no order, as with NaNs, counts may be equal. Their ranks never are.
-  const Value place = ranks({ranks(operands, before)}, binary_region(Fn::Lt, DType::S32));
-  const Values other = at(theirs, {place});
-  const Value is_here = apply(graph, Fn::Eq, {other[0], at(ours, {})[0]});
-  const Value source = sum(
-      graph, apply(graph, Fn::Select, {is_here, other[1], splat_like(graph, other[1], 0)}), last);
-  return mapped(operands, [&](Value v) { return taken_along(graph, v, dim, source); });
+  const Expr place =
+      ranks({ranks(lines, before)}, [](const Exprs& a, const Exprs& b) { return a[0] < b[0]; });
+  const Exprs other = along(2, {place});
+  return total(where(equal(other[0], other[0].positions(1)), other[1], 0));
 }
 
-/// `tensors` are as for comes_first().
-Values exchange(Graph& graph, const Values& tensors, Value mask, int64_t dim, const Graph& before) {
-  const Shape shape = graph.shape(tensors[0]);
-  const Value position = iota(graph, {DType::S32, shape}, axes_of(shape)[dim]);
-  const Value partner = apply(graph, Fn::Xor, {position, broadcast(graph, mask, shape)});
-  const Values theirs =
-      mapped(tensors, [&](Value v) { return taken_along(graph, v, dim, partner); });
+Expr order_by_comparing(const Exprs& lines, const Comparator& before) {
+  if (is_short(lines[0])) return order_by_counting(lines, before);
+  const Size length = lines[0].size(1);
+  const Exprs padded = mapped(
+      lines, [&](const Expr& x) { return x.padded(1, 0, bitonic_length(length) - length); });
+  const auto precedes = [&](const Exprs& ours, const Exprs& theirs) {
+    const Expr is_real = larger(ours.back(), theirs.back()) < ours.back().filled_with(length);
+    return where(is_real, comes_first(ours, theirs, before), ours.back() < theirs.back());
+  };
+  return bitonic_sort(concat(padded, {padded[0].positions(1).spread(padded[0].shape())}), precedes)
+      .back()
+      .sliced(1, 0, length);
+}
 
-  const Value is_lesser = comes_first(graph, tensors, theirs, before);
-  const Value misplaced =
-      apply(graph, Fn::Xor, {is_lesser, apply(graph, Fn::Lt, {position, partner})});
-  const Value exists =
-      apply(graph, Fn::Lt, {partner, splat_like(graph, partner, static_cast<double>(shape[dim]))});
-  const Value swaps = apply(graph, Fn::And, {misplaced, exists});
-  return mapped(sequence(std::ssize(tensors)), [&](int64_t i) {
-    return apply(graph, Fn::Select, {swaps, theirs[i], tensors[i]});
+/// A u32 that grows with the number.
+Expr key_of(const Expr& x) {
+  constexpr double half = 0x1p31;
+  if (is_signed(x.dtype())) return x.to(DType::S32).bits_as(DType::U32) ^ half;
+  if (!is_float(x.dtype())) return x.to(DType::U32);
+  const Expr bits = x.to(DType::F32).bits_as(DType::U32);
+  const Expr size = bits & (half - 1);
+  return where(size > 0x7f800000, UINT32_MAX, where(bits < half, half + size, half - size));
+}
+
+Expr position_in(const Expr& packed) { return (packed & INT32_MAX).to(DType::S32); }
+
+Expr with_largest_up_to(const Expr& packed, Size length) {
+  const Value largest = splat(packed.graph(), Scalar::of(DType::U64, INFINITY), {});
+  return packed.with(pad(packed.graph(), packed.value(), {{}, {0, length - packed.size(1)}}, largest));
+}
+
+Expr sorted_keys(const Expr& packed) {
+  return bitonic_sort({with_largest_up_to(packed, bitonic_length(packed.size(1)))},
+                      [](const Exprs& a, const Exprs& b) { return a[0] < b[0]; })[0];
+}
+
+/// They lie in the `count` blocks whose least keys are the smallest. Each of the keys that are given
+/// is the least of `span` elements.
+Expr smallest_keys(const Expr& packed, Size count, int64_t span = 1) {
+  const Size lines = packed.size(0);
+  const Size length = packed.size(1);
+  const int64_t block = std::clamp<int64_t>(power_below(kShortLine / count.hint()), 4, 32);
+  if (length <= kShortLine || length < 3 * count * block)
+    return sorted_keys(packed).sliced(1, 0, count);
+  const Size blocks = ceil_div(length, block);
+  const Expr cut = with_largest_up_to(packed, blocks * block).reshaped({lines, blocks, block});
+  const Expr best =
+      smallest_keys(cut.reduced(Fn::Min, {2}).reshaped({lines, blocks}), count, span * block);
+  const Expr chosen = position_in(best) >> std::countr_zero(static_cast<uint64_t>(span * block));
+  const Expr candidates = cut.taken(1, chosen.reshaped({lines, count, 1}));
+  return sorted_keys(candidates.reshaped({lines, count * block})).sliced(1, 0, count);
+}
+
+Expr order_of_lines(const Expr& lines, bool descending, Size count) {
+  if (bytes_of(lines.dtype()) > 4 || is_short(lines)) {
+    return order_by_comparing({lines}, [=](const Exprs& a, const Exprs& b) {
+             return descending ? is_less(b[0], a[0]) : is_less(a[0], b[0]);
+           }).sliced(1, 0, count);
+  }
+  const Expr key = descending ? !key_of(lines) : key_of(lines);
+  return position_in(
+      smallest_keys((key.to(DType::U64) << 32) | lines.positions(1).to(DType::U64), count));
+}
+
+/// Hands the tensors to `order` as lines, and lays its result out as they were.
+Expr along_lines(const Exprs& tensors, int64_t dim, const std::function<Expr(const Exprs&)>& order) {
+  const Shape shape = tensors[0].shape();
+  if (shape[dim] > kLongestLine) fail(Fault::Unsupported, "cannot sort over 2^30 elements");
+  const Ints others = other_dims(std::ssize(shape), {dim});
+  const Ints moved = concat(others, {dim});
+  const Expr found = order(mapped(tensors, [&](const Expr& x) {
+    return x.transposed(moved).reshaped({product(pick(shape, others)), shape[dim]});
+  }));
+  return found.reshaped(concat(pick(shape, others), {found.size(1)}))
+      .transposed(mapped(sequence(std::ssize(shape)),
+                         [&](int64_t one) { return int64_t{position_of(moved, one)}; }));
+}
+
+Exprs applied(const Graph& region, const Exprs& arguments) {
+  Graph& graph = arguments[0].graph();
+  const std::optional<Values> results = apply_region(graph, region, values_of(arguments));
+  if (!results) fail(Fault::Unsupported, "a comparator may hold only arithmetic");
+  return exprs_of(graph, *results);
+}
+
+/// Whether `second` is made of the parameters of one side just as `first` is of the other's.
+bool mirrors(const Graph& region, Value first, Value second, int side, int& budget) {
+  const Node& a = region.producer(first);
+  const Node& b = region.producer(second);
+  if (const auto* parameter = a.as<Parameter>())
+    return parameter->number % 2 == side && b.op == Op(Parameter{parameter->number ^ 1});
+  return --budget > 0 && a.op == b.op && region.type(first) == region.type(second) &&
+         std::ranges::all_of(sequence(std::ssize(a.operands)), [&](int64_t i) {
+           return mirrors(region, a.operands[i], b.operands[i], side, budget);
+         });
+}
+
+/// Most comparators are key(a) < key(b), or the reverse. Nothing for any other.
+std::optional<Expr> order_by_key(const Exprs& operands, int64_t dim, const Graph& before) {
+  const Node& verdict = before.producer(before.results.at(0));
+  for (const int side : {0, 1}) {
+    int budget = 1000;
+    if (!verdict.is(Fn::Lt) || !mirrors(before, verdict.operands[0], verdict.operands[1], side, budget))
+      continue;
+    Graph keying = before;
+    keying.results = {verdict.operands[0]};
+    Exprs arguments;
+    for (const Expr& operand : operands) arguments.insert(arguments.end(), 2, operand);
+    return order_of(applied(keying, arguments)[0], dim, side == 1, operands[0].size(dim));
+  }
+  return std::nullopt;
+}
+
+/// Only what the comparator reads goes through the sort.
+Expr order_by_region(const Exprs& operands, int64_t dim, const Graph& before) {
+  const Values& parameters = before.parameters();
+  const Ints read = filtered(sequence(std::ssize(operands)), [&](int64_t i) {
+    return i == 0 || count_uses(before, parameters[2 * i]) + count_uses(before, parameters[2 * i + 1]) > 0;
   });
+  const auto comparator = [&](const Exprs& first, const Exprs& second) {
+    Exprs arguments;
+    for (const int64_t i : sequence(std::ssize(operands))) {
+      for (const Exprs* side : {&first, &second}) {
+        const Expr zeros = first[0].with(splat(first[0].graph(), {operands[i].dtype()}, first[0].shape()));
+        arguments.push_back(contains(read, i) ? side->at(position_of(read, i)) : zeros);
+      }
+    }
+    return applied(before, arguments).at(0);
+  };
+  return along_lines(pick(operands, read), dim,
+                     [&](const Exprs& lines) { return order_by_comparing(lines, comparator); });
 }
 
 }  // namespace
 
+Expr is_less(const Expr& a, const Expr& b) { return (a < b) | (is_nan(b) & !is_nan(a)); }
+
+Expr order_of(const Expr& x, int64_t dim, bool descending, Size count) {
+  if (x.size(dim) < 2 || x.elements() == 0 || count == 0)
+    return x.positions(dim).spread(x.shape()).sliced(dim, 0, count);
+  return along_lines({x.to(computed_as(x.dtype()))}, dim,
+                     [&](const Exprs& lines) { return order_of_lines(lines[0], descending, count); });
+}
+
+Exprs sorted(const Expr& x, int64_t dim, bool descending, std::optional<Size> count) {
+  const Expr order = order_of(x, dim, descending, count.value_or(x.size(dim)));
+  return {order.elements() == 0 ? x.sliced(dim, 0, order.size(dim)) : x.taken(dim, order), order};
+}
+
 Values sort(Graph& graph, const Values& operands, int64_t dim, const Graph& before) {
   require(!operands.empty(), "there is nothing to sort");
-  const Shape shape = graph.shape(operands[0]);
-  if (dim < 0) dim += std::ssize(shape);
-  check_dims({dim}, std::ssize(shape));
-  if (shape[dim] > INT32_MAX) fail(Fault::Unsupported, "cannot sort a dimension of 2^31 or more");
-  if (shape[dim] < 2 || product(shape) == 0) return operands;
-  if (product(shape) <= kMostPairs / shape[dim])
-    return sort_by_counting(graph, operands, dim, before);
-  const std::vector<double> masks = partner_masks(shape[dim]);
-  const Values state =
-      concat(operands, {iota(graph, {DType::S32, shape}, axes_of(shape)[dim]),
-                        constant(graph, Tensor::from({DType::S32, {std::ssize(masks)}}, masks))});
-  const Values sorted = counted_loop(
-      graph, std::ssize(masks), state, [&](Graph& body, Value stage, const Values& in) {
-        const Value mask = reshape(body, dynamic_slice(body, in.back(), {stage}, {1}), {});
-        return exchange(body, sublist(in, 0, in.size() - 1), mask, dim, before);
-      });
-  return sublist(sorted, 0, operands.size());
+  require(before.parameters().size() == 2 * operands.size(),
+          "a comparator takes two elements of each tensor");
+  const Exprs tensors = exprs_of(graph, operands);
+  if (dim < 0) dim += tensors[0].rank();
+  check_dims({dim}, tensors[0].rank());
+  if (tensors[0].size(dim) < 2 || tensors[0].elements() == 0) return operands;
+  const std::optional<Expr> by_key = order_by_key(tensors, dim, before);
+  const Expr order = by_key ? *by_key : order_by_region(tensors, dim, before);
+  return mapped(tensors, [&](const Expr& x) { return x.taken(dim, order).value(); });
 }
 
 }  // namespace anygpu

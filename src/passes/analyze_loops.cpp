@@ -9,15 +9,24 @@ bool is_invariant(const Graph& body, size_t number) {
   return body.results[number] == body.parameters()[number];
 }
 
+/// A scalar's value, if it is a whole number or a symbolic size.
+std::optional<Size> number_in(const Graph& graph, Value value) {
+  if (const std::optional<Scalar> scalar = graph.splat_value(value)) return scalar->integer();
+  const Node& node = graph.producer(value);
+  const auto* op = node.as<Iota>();
+  if (op != nullptr && op->value.is_constant()) return op->value.constant();
+  return std::nullopt;
+}
+
 /// Recognises `for (i = start; i < limit; i += 1)`.
-std::optional<int64_t> count_trips(const Graph& graph, const Draft& loop) {
+std::optional<Size> count_trips(const Graph& graph, const Draft& loop) {
   const Graph& condition = loop.regions[0];
   const Graph& body = loop.regions[1];
   const auto fixed = [&](const Graph& region, Value value) {
     const auto* parameter = region.producer(value).as<Parameter>();
     return parameter != nullptr && is_invariant(body, parameter->number)
-               ? graph.splat_value(loop.operands[parameter->number])
-               : region.splat_value(value);
+               ? number_in(graph, loop.operands[parameter->number])
+               : number_in(region, value);
   };
   if (std::ranges::any_of(condition.nodes(), &Node::has_effect)) return std::nullopt;
   const Node& test = condition.producer(condition.results[0]);
@@ -28,12 +37,13 @@ std::optional<int64_t> count_trips(const Graph& graph, const Draft& loop) {
   if (!step.is(Fn::Add) || step.operands[0] != body.parameters()[counter->number]) {
     return std::nullopt;
   }
-  const auto start = graph.splat_value(loop.operands[counter->number]);
+  const auto start = number_in(graph, loop.operands[counter->number]);
   const auto limit = fixed(condition, test.operands[1]);
   const auto stride = fixed(body, step.operands[1]);
-  if (!start || !limit || !stride || stride->integer() != 1) return std::nullopt;
-  if (limit->real() - start->real() > 0x1p53) return std::nullopt;
-  return start->integer() < limit->integer() ? limit->integer() - start->integer() : 0;
+  if (!start || !limit || !stride || *stride != 1) return std::nullopt;
+  if (static_cast<double>(limit->hint()) - static_cast<double>(start->hint()) > 0x1p53)
+    return std::nullopt;
+  return *start < *limit ? *limit - *start : Size(0);
 }
 
 /// The states that change or are read. One always stays, since a node needs a result.

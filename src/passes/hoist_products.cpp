@@ -21,7 +21,7 @@ enum class Known : uint8_t { Always, ByCounter, InItsTrip };
 /// A value's *stack* holds what it is in each trip, along a new first dimension.
 class Hoister {
  public:
-  Hoister(Graph& outer, const Draft& loop, int64_t trips, size_t counter,
+  Hoister(Graph& outer, const Draft& loop, Size trips, size_t counter,
           const DeviceProfile& device)
       : outer_(outer),
         loop_(loop),
@@ -81,7 +81,7 @@ class Hoister {
 
   /// A product that fills the device in every trip gains nothing.
   bool is_short(const Node& product) const {
-    const auto size = [&](Value value) { return static_cast<double>(old_.elements(value)); };
+    const auto size = [&](Value value) { return static_cast<double>(old_.elements(value).hint()); };
     const double terms =
         std::sqrt(size(product.operands[0]) * size(product.operands[1]) * size(product.results[0]));
     return terms / device_.operations_per_second() < 20 * device_.seconds_per_launch;
@@ -89,9 +89,9 @@ class Hoister {
 
   bool take_room(const Values& values) {
     int64_t bytes = 0;
-    for (const Value value : values) bytes += old_.bytes(value);
-    if (bytes > room_ / trips_) return false;
-    room_ -= bytes * trips_;
+    for (const Value value : values) bytes += old_.bytes(value).hint();
+    if (bytes > room_ / trips_.hint()) return false;
+    room_ -= bytes * trips_.hint();
     return true;
   }
 
@@ -240,7 +240,7 @@ class Hoister {
   Graph& outer_;
   const Draft& loop_;
   const Graph& old_;
-  int64_t trips_;
+  Size trips_;
   size_t counter_;
   const DeviceProfile& device_;
   int64_t room_;  ///< Bytes that stacks may still take.
@@ -261,7 +261,7 @@ Graph hoist_products(Graph graph, const DeviceProfile& device) {
   if (!has_loops(graph)) return graph;
   const auto rule = [&](Graph& out, const Draft& draft) -> std::optional<Values> {
     const auto* op = draft.as<Loop>();
-    if (op == nullptr || op->trips.value_or(0) < kFewestTrips) return std::nullopt;
+    if (op == nullptr || op->trips.value_or(0).hint() < kFewestTrips) return std::nullopt;
     for (size_t i = 0; i < draft.operands.size(); ++i) {
       if (is_counter(out, draft.operands[i], draft.regions[1], i))
         return Hoister(out, draft, op->trips.value_or(0), i, device).rewrite();

@@ -24,7 +24,7 @@ void collect(const Graph& graph, int64_t repeats, std::map<ProductSize, Isolated
     const auto* loop = node.as<Loop>();
     for (const Graph& region : node.regions) {
       collect(region,
-              repeats * std::min<int64_t>(loop != nullptr ? loop->trips.value_or(1) : 1, 1000),
+              repeats * std::min<int64_t>(loop != nullptr ? loop->trips.value_or(1).hint() : 1, 1000),
               found);
     }
     const auto* op = node.as<Contraction>();

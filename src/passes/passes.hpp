@@ -25,6 +25,10 @@ Graph simplify(Graph graph, bool fold_constants);
 /// float32. One that updates a tensor stays as it is: it may touch few of its elements.
 Graph widen_scatters(Graph graph);
 
+/// A scatter applies the updates that may meet one after the other. Where they are many, they are
+/// sorted by their targets instead, so that the time follows their number whatever the indices are.
+Graph sort_scatters(Graph graph, const DeviceProfile& device);
+
 /// Finds the loops that count up to a constant, so that they run without reading their condition
 /// back. What a loop never changes is read from before it, and dropped if it never reads it either.
 Graph analyze_loops(Graph graph);

@@ -94,6 +94,17 @@ struct CheckMaker {
     return check;
   }
 
+  Check operator()(const Variant::LocalLoop& /*variant*/) const {
+    return make_check(name, {kLocalLoops}, 0, [](const Input& input) {
+      // One state is read across items, one changes in place, and both meet in a reduction.
+      const Exprs state{input(DType::F32, {3, 300}), input(DType::F32, {3, 300})};
+      return repeat(5, state, [](const Expr& trip, const Exprs& now) {
+        const Expr turned = now[0].taken(1, (now[0].positions(1) * 7 + trip) % 300);
+        return Exprs{turned - now[1], now[1] + (now[0] + now[1]).reduced(Fn::Max, {1})};
+      });
+    });
+  }
+
   Check operator()(const Variant::Winograd& /*variant*/) const {
     return make_check(name, {kWinograd}, 1e-4, [](const Input& input) {
       const Expr x = input(DType::F32, {3, 3, 100});
@@ -179,6 +190,7 @@ Check check_for(const Variant& variant, const DeviceProfile& device) {
 std::vector<Variant> usual_variants(const DeviceProfile& device) {
   auto variants = mapped(std::array{DType::S8, DType::S64, DType::F16, DType::F64},
                          [](DType dtype) { return Variant{Variant::Arithmetic{dtype}}; });
+  if (!device.avoids(kLocalLoops)) variants.push_back({Variant::LocalLoop{}});
   if (!device.avoids(kWinograd)) variants.push_back({Variant::Winograd{}});
   for (const Operands operands : {Operands::Float32, Operands::Float16, Operands::BFloat16,
                                   Operands::TensorFloat32, Operands::LooseFloat16}) {

@@ -19,14 +19,15 @@ int Body::cost() const {
   int total = 0;
   for (const Step& step : steps) {
     if (step.kind == Step::Kind::Apply) total += anygpu::cost(step.fn);
-    if (step.is_access()) total += 1;
+    if (step.is_access() || step.is_local()) total += 1;
   }
   return total;
 }
 
 void Body::transform(const std::function<Index(const Index&)>& change) {
   for (Step& step : steps) {
-    if (step.is_access() || step.kind == Step::Kind::Position) step.index = change(step.index);
+    if (step.is_access() || step.is_local() || step.kind == Step::Kind::Position)
+      step.index = change(step.index);
     step.guard = step.guard.transform(change);
   }
 }

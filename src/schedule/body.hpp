@@ -22,6 +22,8 @@ struct Step {
     Bind,      ///< Gives variable `number` its operand's value, which lies in `range`.
     Load,      ///< Element `index` of tensor `number` if `guard` holds, else zero.
     Store,     ///< Writes its operand likewise.
+    LocalLoad,   ///< As Load, from array `number` of a LoopWork.
+    LocalStore,  ///< Likewise.
     OnlyIf,    ///< Ends the body unless `guard` holds. Not for vectors.
   };
   Kind kind = Kind::Literal;
@@ -39,6 +41,7 @@ struct Step {
     return kind == Kind::Position && index.is_constant() && !index.is_plain();
   }
   bool is_access() const { return kind == Kind::Load || kind == Kind::Store; }
+  bool is_local() const { return kind == Kind::LocalLoad || kind == Kind::LocalStore; }
 };
 
 /// What fused ops do at one point of a kernel's axes. It says nothing of items, groups or vectors:

@@ -97,7 +97,8 @@ class Describer {
             .result_shape = graph_.shape(nodes[0].results[0]),
             .term_shape = pick(shape, dims),
             .results = group.elements,
-            .terms = product(pick(shape, dims))};
+            .terms = product(pick(shape, dims)),
+            .is_ordered = std::get<Reduce>(nodes[0].op).ordered};
   }
 
   ProductWork contraction(const Group& group) const {
@@ -362,10 +363,14 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
     kernel.work = describer.maps(bundle, device);
     if (!node.is<Scatter>()) kernel.name = "map";
   }
+  complete(kernel, device);
+  return kernel;
+}
+
+void complete(Kernel& kernel, const DeviceProfile& device) {
   kernel.name = name_after_ops(kernel.name, kernel.bodies());
   kernel.wide_indices = needs_wide_indices(kernel);
   kernel.workarounds = workarounds_for(device);
-  return kernel;
 }
 
 }  // namespace anygpu

@@ -10,4 +10,7 @@ namespace anygpu {
 Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, const Bundle& bundle,
                        const DeviceProfile& device);
 
+/// Works out what follows from the bodies: the rest of the name, and the width of the indices.
+void complete(Kernel& kernel, const DeviceProfile& device);
+
 }  // namespace anygpu

@@ -33,6 +33,7 @@ class Estimator {
     for (const auto& stage : work.stages) seconds += std::visit(*this, stage);
     return seconds;
   }
+  double operator()(const LoopWork& work) const { return work.seconds; }
   double operator()(const TransformWork& work) const {
     const double side = count(std::max(std::ssize(work.matrix), std::ssize(work.matrix[0])));
     return count(work.tiles) * side * side * (once(work.element) + once(work.finish));
@@ -97,6 +98,7 @@ Size points_of(const Kernel& kernel) {
                           },
                           [](const ReduceWork& work) { return work.results * work.terms; },
                           [](const RowWork& work) { return work.rows * work.length; },
+                          [](const LoopWork& work) { return work.groups * work.trips; },
                           [](const TransformWork& work) { return work.tiles; },
                           of_product,
                           [&](const AttentionWork& work) { return of_product(work.products[0]); }};
@@ -105,9 +107,10 @@ Size points_of(const Kernel& kernel) {
 
 std::map<Value, Size> bytes_asked(const Kernel& kernel) {
   std::map<Value, Size> bytes;
+  Size repeats = 1;
   const auto add = [&](const Body& body, const Index& points) {
     for (const Step& step : body.steps) {
-      if (step.is_access()) bytes[step.number] += points.constant() * bytes_of(step.dtype);
+      if (step.is_access()) bytes[step.number] += repeats * points.constant() * bytes_of(step.dtype);
     }
   };
   const Overloaded stage{[&](const MapSection& map) { add(map.body, map.count * map.rounds); },
@@ -123,6 +126,12 @@ std::map<Value, Size> bytes_asked(const Kernel& kernel) {
   std::visit(Overloaded{[&](const MapWork& work) { std::ranges::for_each(work.sections, stage); },
                         [&](const ReduceWork& work) { stage(work); },
                         [&](const RowWork& work) {
+                          for (const auto& one : work.stages) std::visit(stage, one);
+                        },
+                        [&](const LoopWork& work) {
+                          repeats = work.groups.constant();
+                          std::ranges::for_each(concat(work.before, work.after), stage);
+                          repeats *= work.trips;
                           for (const auto& one : work.stages) std::visit(stage, one);
                         },
                         [&](const TransformWork& work) {

@@ -38,6 +38,7 @@ class Generalizer {
     indices({&work.rows, &work.length});
     for (auto& stage : work.stages) std::visit(*this, stage);
   }
+  void operator()(LoopWork& work) { indices({&work.groups}); }
   void operator()(TransformWork& work) {
     indices({&work.tiles});
     for (Index& extent : work.terms) indices({&extent});

@@ -3,7 +3,6 @@
 #include <map>
 #include <numeric>
 
-#include "schedule/storage.hpp"
 #include "schedule/tracer.hpp"
 
 namespace anygpu {
@@ -28,8 +27,8 @@ struct OpenGroup : Group {
 class Grouper {
  public:
   Grouper(const Graph& graph, const std::vector<bool>& stored, const Aliases& aliases,
-          const DeviceProfile& device)
-      : graph_(graph), stored_(stored), device_(device) {
+          const DeviceProfile& device, const FusedOperands& fused)
+      : graph_(graph), stored_(stored), device_(device), fused_(fused) {
     for (size_t i = 0; i < aliases.size(); ++i) {
       if (aliases[i] >= 0) overwritten_[graph.results[i]] = graph.parameters()[aliases[i]];
     }
@@ -85,7 +84,7 @@ class Grouper {
       unit.leaders = {number};
       for (size_t i = 0; i < node.operands.size(); ++i) {
         const Value operand = node.operands[i];
-        if (node.is_control() || (node.is<Scatter>() && i == 0)) {
+        if (takes_whole(node, i, fused_)) {
           add_once(unit.reads, operand);
         } else {
           tracer.read(operand, axes_of(graph_.shape(operand)));
@@ -273,6 +272,7 @@ class Grouper {
   const Graph& graph_;
   const std::vector<bool>& stored_;
   const DeviceProfile& device_;
+  const FusedOperands& fused_;
   std::map<Value, Value> overwritten_;
   std::vector<OpenGroup> groups_;
   std::map<std::tuple<Ints, Ints, DType>, int> last_short_;
@@ -283,8 +283,9 @@ class Grouper {
 }  // namespace
 
 std::vector<Group> form_groups(const Graph& graph, const std::vector<bool>& stored,
-                               const Aliases& aliases, const DeviceProfile& device) {
-  return Grouper(graph, stored, aliases, device).form();
+                               const Aliases& aliases, const DeviceProfile& device,
+                               const FusedOperands& fused) {
+  return Grouper(graph, stored, aliases, device, fused).form();
 }
 
 }  // namespace anygpu

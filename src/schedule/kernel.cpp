@@ -9,6 +9,10 @@ void collect(Work& work, std::vector<Pointer>& bodies) {
     std::visit([&](auto& kind) { collect(kind, bodies); }, work);
   } else if constexpr (requires { work.sections; }) {
     for (auto& section : work.sections) collect(section, bodies);
+  } else if constexpr (requires { work.trips; }) {
+    for (auto& section : work.before) collect(section, bodies);
+    for (auto& stage : work.stages) collect(stage, bodies);
+    for (auto& section : work.after) collect(section, bodies);
   } else if constexpr (requires { work.stages; }) {
     for (auto& stage : work.stages) collect(stage, bodies);
   } else if constexpr (requires { work.body; }) {
@@ -26,18 +30,18 @@ void collect(Work& work, std::vector<Pointer>& bodies) {
   }
 }
 
+template <class Pointer, class Work>
+std::vector<Pointer> all_of(Work& work) {
+  std::vector<Pointer> all;
+  collect(work, all);
+  return all;
+}
+
 }  // namespace
 
-std::vector<Body*> Kernel::bodies() {
-  std::vector<Body*> all;
-  collect(work, all);
-  return all;
-}
-
-std::vector<const Body*> Kernel::bodies() const {
-  std::vector<const Body*> all;
-  collect(work, all);
-  return all;
-}
+std::vector<Body*> Kernel::bodies() { return all_of<Body*>(work); }
+std::vector<const Body*> Kernel::bodies() const { return all_of<const Body*>(work); }
+std::vector<Body*> bodies_of(Stage& stage) { return all_of<Body*>(stage); }
+std::vector<const Body*> bodies_of(const Stage& stage) { return all_of<const Body*>(stage); }
 
 }  // namespace anygpu

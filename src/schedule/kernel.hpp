@@ -47,15 +47,42 @@ struct ReduceWork {
   Index results;
   Index terms;
   ReductionLayout layout;
+  bool is_ordered = false;  ///< One item must take all terms of a result.
 };
+
+using Stage = std::variant<ReduceWork, MapSection>;
 
 /// Reductions of rows and maps over them, one after the other.
 struct RowWork {
-  std::vector<std::variant<ReduceWork, MapSection>> stages;
+  std::vector<Stage> stages;
   Index rows;
   Index length;
   int64_t rows_per_group = 1;
   int64_t items_per_row = 1;
+};
+
+/// All trips of a loop. Each group keeps its part of the state in local memory, and a stage's
+/// variable 0 counts the positions of that part.
+struct LoopWork {
+  /// Further variables of all bodies. The trip is 0 before the loop, and `trips` after it.
+  static constexpr int kGroup = 4;
+  static constexpr int kTrip = 5;
+  static constexpr int64_t kMostTrips = kNarrowLimit / 2;
+  static Index trip() { return Index::variable(kTrip, {0, kMostTrips}); }
+
+  struct Array {
+    DType dtype;
+    int64_t elements;
+  };
+
+  std::vector<Array> arrays;
+  std::vector<MapSection> before;
+  std::vector<Stage> stages;
+  std::vector<MapSection> after;
+  Index groups;
+  Size trips;  ///< The kernel's first argument, so that loops of all lengths are alike.
+  int64_t items = 1;
+  double seconds = 0;  ///< Expected of all groups together.
 };
 
 /// Variable 0 counts tiles, and variable 1 the elements of one, before or after.
@@ -126,7 +153,8 @@ struct Workarounds {
 
 /// One launch: what to compute, and the parameters of the template that computes it.
 struct Kernel {
-  std::variant<MapWork, ReduceWork, RowWork, TransformWork, ProductWork, AttentionWork> work;
+  std::variant<MapWork, ReduceWork, RowWork, LoopWork, TransformWork, ProductWork, AttentionWork>
+      work;
   std::vector<RuntimeArgument> arguments;
   std::string name;
   Origin origin;
@@ -141,5 +169,8 @@ struct Kernel {
   std::vector<Body*> bodies();
   std::vector<const Body*> bodies() const;
 };
+
+std::vector<Body*> bodies_of(Stage& stage);
+std::vector<const Body*> bodies_of(const Stage& stage);
 
 }  // namespace anygpu

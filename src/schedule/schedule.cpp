@@ -4,6 +4,7 @@
 #include "schedule/describe.hpp"
 #include "schedule/duration.hpp"
 #include "schedule/generalize.hpp"
+#include "schedule/loops/local_loop.hpp"
 #include "schedule/parameters.hpp"
 #include "schedule/reduction_layout.hpp"
 #include "schedule/share_kernels.hpp"
@@ -19,7 +20,7 @@ constexpr int64_t kMostTripsInSmallProgram = 64;
 
 bool is_long_loop(const Node& node) {
   const auto* loop = node.as<Loop>();
-  return loop != nullptr && loop->trips.value_or(0) > kMostTripsInSmallProgram;
+  return loop != nullptr && loop->trips.value_or(0).hint() > kMostTripsInSmallProgram;
 }
 
 /// Whether run-time sizes cost the kernel next to nothing: it is small, or it never divides.
@@ -60,6 +61,7 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
     choose_parameters(*work, device);
     return 1;
   }
+  if (std::holds_alternative<LoopWork>(kernel.work)) return 1;
   if (auto* work = std::get_if<TransformWork>(&kernel.work)) {
     choose_parameters(*work, device);
     return 1;
@@ -111,6 +113,21 @@ Task connect(const Graph& graph, const std::vector<Group>& groups) {
   return task;
 }
 
+/// A stack is changed in place, as a scatter's target is. The kernel overwrites nothing else.
+void connect_stacks(Task& task, const LocalLoop& loop, const Group& group) {
+  const Node& node = *task.leader;
+  for (const auto& [number, role] : loop.stacks()) add_once(task.writes, node.results[number]);
+  task.may_overwrite.assign(task.writes.size(), {});
+  task.targets.assign(task.writes.size(), -1);
+  for (const auto& [number, role] : loop.stacks()) {
+    if (role == Role::FilledStack) continue;
+    const int write = position_of(task.writes, node.results[number]);
+    const Value target = task.targets[write] = node.operands[number];
+    if (std::ranges::count(node.operands, target) == 1 && !contains(group.scattered_reads, target))
+      task.may_overwrite[write] = {target};
+  }
+}
+
 bool has_room_for_arguments(const Kernel& kernel, const Task& task, const DeviceProfile& device) {
   if (kernel.arguments.empty()) return true;
   int64_t bytes = (kPointerBytes + kOffsetBytes) * std::ssize(concat(task.reads, task.writes)) + 8;
@@ -125,6 +142,7 @@ bool has_room_for_arguments(const Kernel& kernel, const Task& task, const Device
 std::optional<Kernel> generic_form(Kernel kernel, const Graph& graph, const Task& task,
                                    const DeviceProfile& device, const ScheduleOptions& options) {
   if (kernel.may_be_cut || std::holds_alternative<RowWork>(kernel.work) ||
+      std::holds_alternative<LoopWork>(kernel.work) ||
       std::holds_alternative<TransformWork>(kernel.work) ||
       std::holds_alternative<AttentionWork>(kernel.work))
     return std::nullopt;
@@ -136,21 +154,29 @@ std::optional<Kernel> generic_form(Kernel kernel, const Graph& graph, const Task
 
 std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const DeviceProfile& device,
                            const ScheduleOptions& options) {
-  const std::vector<bool> stored = choose_stored(graph, device);
+  const std::map<const Node*, LocalLoop> loops = find_local_loops(graph, device);
+  FusedOperands fused;
+  for (const auto& [node, loop] : loops) fused[node] = loop.fused_operands();
+  const std::vector<bool> stored = choose_stored(graph, device, fused);
   const std::vector<Bundle> bundles =
-      bundle(graph, stored, form_groups(graph, stored, aliases, device), device,
+      bundle(graph, stored, form_groups(graph, stored, aliases, device, fused), device,
              options.specialization == Specialization::Never ? Bundling::None : Bundling::Any);
   const bool is_small = options.specialization == Specialization::Automatic &&
                         bundles.size() <= kMostKernelsInSmallProgram;
   std::vector<Task> tasks = mapped(bundles, [&](const Bundle& one) {
     Task task = connect(graph, one.groups);
-    if (task.leader != nullptr && task.leader->is_control()) {
+    const auto loop = loops.find(task.leader);
+    if (loop != loops.end()) {
+      connect_stacks(task, loop->second, one.groups[0]);
+    } else if (task.leader != nullptr && task.leader->is_control()) {
       const bool is_inherited = options.specialization == Specialization::Never ||
                                 (is_small && !is_long_loop(*task.leader));
       task.of_regions = is_inherited ? options.specialization : Specialization::Always;
       return task;
     }
-    Kernel kernel = describe_kernel(graph, stored, one, device);
+    Kernel kernel = loop != loops.end()
+                        ? loop->second.describe(graph, *task.leader, stored, task.writes, device)
+                        : describe_kernel(graph, stored, one, device);
     estimate(kernel, graph, device);
     if (options.specialization == Specialization::Never ||
         (is_small && is_cheap_to_generalize(kernel))) {

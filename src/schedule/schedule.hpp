@@ -17,7 +17,7 @@ struct ScheduleOptions {
   TileChooser choose_tile;
 };
 
-/// A kernel, or a loop, branch or host call.
+/// A kernel, or a loop, branch or host call that the host carries out.
 struct Task {
   std::optional<Kernel> kernel;
   const Node* leader = nullptr;  ///< Null for a map.

@@ -27,8 +27,8 @@ double real(Size count) { return static_cast<double>(count.hint()); }
 
 class StorageChooser {
  public:
-  StorageChooser(const Graph& graph, const DeviceProfile& device)
-      : graph_(graph), device_(device) {}
+  StorageChooser(const Graph& graph, const DeviceProfile& device, const FusedOperands& fused)
+      : graph_(graph), device_(device), fused_(fused) {}
 
   std::vector<bool> choose() {
     for (const Value result : graph_.results) stored_[result] = true;
@@ -82,7 +82,7 @@ class StorageChooser {
       // A transform's direct sum is so rare that nothing is stored for its sake.
       for (size_t i = 0; i < (node.is<Transform>() ? 1 : node.operands.size()); ++i) {
         const Value operand = node.operands[i];
-        if (node.is_control() || (node.is<Scatter>() && i == 0)) stored_[operand] = true;
+        if (takes_whole(node, i, fused_)) stored_[operand] = true;
         const bool in_product = node.is<Contraction, FlashAttention>();
         add_use(operand,
                 {mix(number, in_product ? i : 0), real(graph_.elements(operand)), in_product});
@@ -113,7 +113,7 @@ class StorageChooser {
     gather_inputs(node, value);
     // Storing the operand that reads most brings a kernel back under the limits.
     while (inputs_[value].size() > most_inputs || depth_[value] > kDeepestChain) {
-      if (node.is_control() || !store_largest_operand(node)) break;
+      if (!store_largest_operand(node)) break;
       gather_inputs(node, value);
     }
     if (!stored_[value] && is_shared_[value]) stored_[value] = !is_cheaper_to_repeat(value);
@@ -122,7 +122,7 @@ class StorageChooser {
   void gather_inputs(const Node& node, Value value) {
     inputs_[value].clear();
     depth_[value] = 0;
-    if (node.is_control()) return;
+    if (node.is_control() && !fused_.contains(&node)) return;
     for (const Value operand : node.operands) {
       if (graph_.splat_value(operand)) continue;
       for (const Value input : stored_[operand] ? Values{operand} : inputs_[operand]) {
@@ -203,6 +203,7 @@ class StorageChooser {
 
   const Graph& graph_;
   const DeviceProfile& device_;
+  const FusedOperands& fused_;
   size_t count_ = graph_.value_count();
   std::vector<bool> stored_ = std::vector<bool>(count_);
   std::vector<bool> is_shared_ = std::vector<bool>(count_);
@@ -217,8 +218,15 @@ bool is_pointwise(const Node& node) {
   return node.is<Splat, Iota, Elementwise, View, Materialize>();
 }
 
-std::vector<bool> choose_stored(const Graph& graph, const DeviceProfile& device) {
-  return StorageChooser(graph, device).choose();
+bool takes_whole(const Node& node, size_t operand, const FusedOperands& fused) {
+  if (!node.is_control()) return node.is<Scatter>() && operand == 0;
+  const auto loop = fused.find(&node);
+  return loop == fused.end() || !contains(loop->second, static_cast<int64_t>(operand));
+}
+
+std::vector<bool> choose_stored(const Graph& graph, const DeviceProfile& device,
+                                const FusedOperands& fused) {
+  return StorageChooser(graph, device, fused).choose();
 }
 
 }  // namespace anygpu

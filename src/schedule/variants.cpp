@@ -29,6 +29,7 @@ std::string Variant::name() const {
       [](const Product& one) {
         return text("{} product in {}", word_for(one.operands), one.tile.variant());
       },
+      [](const LocalLoop& /*one*/) -> std::string { return "loop"; },
       [](const Winograd& /*one*/) -> std::string { return "transform"; },
       [](const Attention& one) {
         return text("{} {} of {} to {}", word_for(one.size.operands),
@@ -53,6 +54,7 @@ std::vector<Variant> variants_of(const Kernel& kernel) {
     variants.push_back(
         {Variant::Product{work->tile, is_plain ? Operands::Float32 : work->operands}});
   }
+  if (std::holds_alternative<LoopWork>(kernel.work)) variants.push_back({Variant::LocalLoop{}});
   if (std::holds_alternative<TransformWork>(kernel.work)) variants.push_back({Variant::Winograd{}});
   if (const auto* work = std::get_if<AttentionWork>(&kernel.work))
     variants.push_back({Variant::Attention{size_of_attention(*work), work->op.is_softmax}});

@@ -16,13 +16,14 @@ struct Variant {
     Tile tile;
     Operands operands;
   };
+  struct LocalLoop {};
   struct Winograd {};
   struct Attention {
     AttentionSize size;
     bool is_softmax;
   };
 
-  std::variant<Arithmetic, Product, Winograd, Attention> form;
+  std::variant<Arithmetic, Product, LocalLoop, Winograd, Attention> form;
 
   /// "float16 product in staged blocks of 8x4". Variants of one name are one.
   std::string name() const;

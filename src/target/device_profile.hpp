@@ -64,6 +64,7 @@ struct DeviceProfile {
 /// What `avoided` may hold, beside the variants of tiles.
 constexpr const char* kHalfConversions = "the driver's conversions of float16";
 constexpr const char* kSubgroups = "subgroup operations";
+constexpr const char* kLocalLoops = "loops in one kernel";
 constexpr const char* kWinograd = "Winograd's algorithm";
 constexpr const char* kFusedAttention = "fused attention";
 

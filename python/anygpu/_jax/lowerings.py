@@ -53,6 +53,15 @@ def _eig(
     return [values] + [left] * compute_left_eigenvectors + [right] * compute_right_eigenvectors
 
 
+def _lu(matrix: Any) -> list[Any]:
+    rows, columns = matrix.shape[-2:]
+    if not matrix.size:
+        order = lax.broadcasted_iota("int32", matrix.shape[:-1], matrix.ndim - 2)
+        return [matrix, order[..., : min(rows, columns)], order]
+    swaps, order = ((min(rows, columns),), "int32"), ((rows,), "int32")
+    return _call("lu", matrix, ((rows, columns), matrix.dtype), swaps, order)
+
+
 def _approx_top_k(
     context: Any, operand: Any, *, reduction_dimension: int, is_max_k: bool, **_: Any
 ) -> Any:
@@ -107,6 +116,7 @@ def register(platform: str) -> None:
     rules = {
         linalg.eig_p: mlir.lower_fun(_eig),
         linalg.eigh_p: mlir.lower_fun(_eigh),
+        linalg.lu_p: mlir.lower_fun(_lu),
         linalg.svd_p: mlir.lower_fun(_svd),
         ann.approx_top_k_p: _approx_top_k,
         checkify.check_p: checkify.check_lowering_rule,

@@ -117,10 +117,16 @@ def _library(namespace: str) -> Any:
     return _libraries[namespace]
 
 
-def define(signature: str) -> Any:
-    """An op of our own, with no results."""
-    _libraries["anygpu"] = torch.library.Library("anygpu", "DEF")
-    return getattr(torch.ops.anygpu, _libraries["anygpu"].define(f"{signature} -> ()")).default
+def define(schema: str) -> Any:
+    """An op of our own."""
+    if "anygpu" not in _libraries:
+        _libraries["anygpu"] = torch.library.Library("anygpu", "DEF")
+    return getattr(torch.ops.anygpu, _libraries["anygpu"].define(schema)).default
+
+
+def in_other_ops(op: Any, *arguments: Any) -> Any:
+    """PyTorch's own kernel of a composite op, and not its decomposition in Python."""
+    return op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *arguments)
 
 
 def address_of(bound: Any) -> int:

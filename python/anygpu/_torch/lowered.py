@@ -16,7 +16,7 @@ from anygpu._torch.refusals import is_pointwise, refuse_misfits, refuse_overlap
 from anygpu._torch.tensors import DTYPES, Given, Shape, blank_like, map_values
 
 _PROMOTED = ("self", "other", "exponent", "min", "max", "end", "weight", "tensor1", "tensor2")
-_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "recur", "recur_backward")
 _ABSENT = _core.Layout("", [], [], 0, 0, -1, -1)
 
 

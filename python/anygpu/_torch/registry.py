@@ -19,6 +19,8 @@ from anygpu._torch import (
     hooks,
     layouts,
     memory,
+    own_ops,
+    recurrent,
     short_cut,
     storages,
     training,
@@ -134,6 +136,9 @@ def _kernels() -> dict[Any, _Function]:
             kernels[op] = into_outs(op, functional)
         else:
             kernels[op] = in_place(op, functional)
+    for op in own_ops.ALL:
+        name = op.overloadpacket.__name__
+        kernels[op] = Lowered(op, name, functools.partial(through_the_host, op))
     return kernels
 
 
@@ -172,6 +177,7 @@ def register_all() -> None:
         hooks.implement(aten._has_compatible_shallow_copy_type.default, _shallow_copy_fits, key)
     layouts.register(transformer.NESTED_KERNELS)
     attention.register()
+    recurrent.register()
     autocast.register()
     distributed.register()
     storages.register()

@@ -33,7 +33,9 @@ _SYMBOLS = {
 
 def _passes_the_test() -> bool:
     """Calls an op of our own with one value of each kind."""
-    op = hooks.define("test(Tensor x, int? none, float a, int b, bool c, int[] d, str e, Device f)")
+    op = hooks.define(
+        "test(Tensor x, int? none, float a, int b, bool c, int[] d, str e, Device f) -> ()"
+    )
     for key in ("CPU", hooks.KEY):
         hooks.implement(op, lambda *_: None, key)
 

@@ -19,8 +19,40 @@ def test_ties_and_nans_fall_as_on_the_cpu(shape, dim, descending):
     theirs = x.sort(dim=dim, descending=descending, stable=True)
     torch.testing.assert_close(ours.values.cpu(), theirs.values, rtol=0, atol=0, equal_nan=True)
     assert torch.equal(ours.indices.cpu(), theirs.indices)
-    launches = anygpu.stats()["kernels_launched"] - before
-    assert 0 < launches <= 5 or shape[dim] > 1000
+    assert 0 < anygpu.stats()["kernels_launched"] - before <= 6
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int8, torch.int32, torch.int64, torch.float64])
+@pytest.mark.parametrize("shape", [(150_000,), (700, 100)])
+def test_long_lines_and_many_short_ones_of_every_width(shape, dtype):
+    x = (100 * torch.randn(shape)).to(dtype)
+    if dtype.is_floating_point:
+        x[x.abs() < 1], x[x > 250] = -0.0, torch.nan
+    for descending in (False, True):
+        order = x.to("ocl").argsort(descending=descending, stable=True)
+        assert torch.equal(order.cpu(), x.argsort(descending=descending, stable=True))
+
+
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "k", "dim"), [((2, 128_256), 50, 1), ((30_001, 2), 1000, 0), ((5000,), 2, 0), ((9,), 9, 0)]
+)
+def test_top_k_takes_the_first_of_equals(shape, k, dim, largest):
+    x = (20 * torch.randn(shape)).round()
+    x.view(-1)[[3, -1]] = torch.nan
+    ours = x.to("ocl").topk(k, dim, largest)
+    theirs = x.sort(dim=dim, descending=largest, stable=True)
+    assert torch.equal(ours.indices.cpu(), theirs.indices.narrow(dim, 0, k))
+    torch.testing.assert_close(ours.values.cpu(), x.topk(k, dim, largest).values, equal_nan=True)
+
+
+def test_top_k_reads_its_input_about_once():
+    x = torch.randn(4, 128_256).to("ocl")
+    torch.ocl.synchronize()
+    before = anygpu.stats()
+    x.topk(50).indices.cpu()
+    assert 0 < anygpu.stats()["kernels_launched"] - before["kernels_launched"] <= 8
+    assert anygpu.stats()["bytes_touched"] - before["bytes_touched"] < 2 * x.nbytes
 
 
 def test_one_plan_sorts_short_lines_of_any_length():

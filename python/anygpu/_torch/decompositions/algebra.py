@@ -8,6 +8,7 @@ from torch.linalg import solve_triangular
 
 from anygpu._torch import hooks
 from anygpu._torch.decompositions.table import Tensor, aten, count_to, defines, widened
+from anygpu._torch.own_ops import order_of_rows
 
 
 def _identity(size: int, like: Tensor) -> Tensor:
@@ -94,15 +95,6 @@ def vdot(a: Tensor, b: Tensor) -> Tensor:
     return dot(a.conj(), b)
 
 
-def _row_order(pivots: Tensor, rows: int) -> Tensor:
-    """For each row of L U, the row of the matrix that it is."""
-    order = count_to(rows, pivots, torch.int32).expand(*pivots.shape[:-1], rows)
-    for row in reversed(range(pivots.shape[-1])):
-        other = pivots[..., row, None] - 1
-        order = torch.where(order == row, other, torch.where(order == other, row, order))
-    return order.long()
-
-
 @defines("lu_unpack")
 def lu_unpack(
     factors: Tensor, pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
@@ -111,7 +103,7 @@ def lu_unpack(
     permutation = lower = upper = factors.new_empty(0)
     if unpack_pivots:
         permutation = (
-            _row_order(pivots, rows)[..., None, :] == count_to(rows, pivots)[:, None]
+            order_of_rows(pivots, rows)[..., None, :] == count_to(rows, pivots)[:, None]
         ).to(factors.dtype)
     if unpack_data:
         lower, upper = (
@@ -134,7 +126,7 @@ def lu_solve(
         return lu_solve(factors, pivots, b.mH, adjoint=not adjoint).mH
     _require_square(factors)
     shape = *torch.broadcast_shapes(factors.shape[:-2], b.shape[:-2]), *b.shape[-2:]
-    order = _row_order(pivots, factors.shape[-1])
+    order = order_of_rows(pivots, factors.shape[-1])
     if adjoint:
         halfway = solve_triangular(factors.mH, b, upper=False)
         return solve_triangular(factors.mH, halfway, upper=True, unitriangular=True).gather(

@@ -260,18 +260,6 @@ def _unique_dim_consecutive(x: Tensor, dim: int, *wanted: bool) -> tuple[Tensor,
     return unique_consecutive(x, dim=dim)
 
 
-@defines("topk")
-def topk(
-    x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> tuple[Tensor, ...]:
-    if not 0 <= k <= (x.shape[dim] if x.dim() else 1):
-        raise RuntimeError("selected index k out of range")
-    if k == 1 and largest:
-        return tuple(x.max(dim, keepdim=True))
-    found = x.sort(dim=dim, descending=largest, stable=True)
-    return tuple(one.narrow(dim, 0, k) if x.dim() else one for one in found)
-
-
 def _at_rank(x: Tensor, dim: int, keepdim: bool, rank_of: Function) -> tuple[Tensor, ...]:
     """The value and position at the rank that the function picks from the sorted lines."""
     if x.dim() == 0:

@@ -1,10 +1,8 @@
 """Losses."""
 
-import math
 from typing import Any
 
 import torch
-from torch.nn.functional import pad
 
 from anygpu._torch import hooks
 from anygpu._torch.decompositions.table import (
@@ -101,50 +99,3 @@ def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[T
     gaps = torch.where((gaps > 0) & counts[..., None] & ~is_target[:, None], gaps, 0)
     losses = gaps.sum((1, 2)).view(x.shape[:-1]) / rows.shape[1]
     return reduced_loss(losses, reduction).to(x.dtype), is_target.to(x.dtype).view(target.shape)
-
-
-def _ctc_loss(
-    logs: Tensor,
-    targets: Tensor,
-    lengths: Any,
-    target_lengths: Any,
-    blank: int = 0,
-    zero_infinity: bool = False,
-) -> tuple[Tensor, Tensor]:
-    lengths, counts = (
-        torch.as_tensor(given, dtype=torch.int64).to(logs.device)
-        for given in (lengths, target_lengths)
-    )
-    targets, longest = targets.to(logs.device, torch.int64), int(max(target_lengths))
-    at = count_to(2 * longest + 1, logs)
-    starts = (
-        counts.cumsum(0) - counts
-        if targets.dim() == 1
-        else count_to(len(counts), logs) * targets.shape[1]
-    )
-    letters = aten._unsafe_index(pad(targets.reshape(-1), (0, 1)), [starts[:, None] + at // 2])
-    labels = torch.where((at % 2 == 1) & (at < 2 * counts[:, None]), letters, blank)
-    may_skip = labels != pad(labels, (2, 0), value=blank)[:, :-2]
-    # A large finite number stands for no path, since infinities would give the gradient NaN.
-    none = -1e30
-    paths = torch.where(at == 0, 0.0, none).to(logs.dtype).expand(labels.shape)
-    # At each step, only some places can be reached from the start and still lead to the end.
-    steps = count_to(len(logs), logs)[:, None, None]
-    left = 2 * counts[:, None] - at
-    is_open = (at <= 2 * steps + 1) & (left >= 0) & (left < 2 * (lengths[:, None] - steps))
-    rows = torch.where(is_open, logs.gather(2, labels.expand(len(logs), -1, -1)), none)
-    for step, row in enumerate(rows.clamp(min=none).unbind(0)):
-        padded = pad(paths, (2, 0), value=none)
-        ways = torch.stack([paths, padded[:, 1:-1], torch.where(may_skip, padded[:, :-2], none)])
-        paths = torch.where((step < lengths)[:, None], ways.logsumexp(0) + row, paths)
-    ends = (at == 2 * counts[:, None]) | (at == 2 * counts[:, None] - 1)
-    loss = -torch.where(ends, paths, none).logsumexp(1)
-    # PyTorch's gradient is that of logits before a softmax, which adds the probabilities.
-    is_read = (count_to(len(logs), logs)[:, None] < lengths)[..., None] & logs.exp().isfinite()
-    shares = torch.where(is_read, logs, none).exp()
-    loss = loss + (shares - shares.detach()).sum((0, 2))
-    return torch.where(loss >= -none / 2, math.inf, loss), paths.detach()
-
-
-differentiates("_ctc_loss")(_ctc_loss)
-differentiates("_ctc_loss.Tensor")(_ctc_loss)

@@ -5,6 +5,7 @@
 #include "ops/complex.hpp"
 #include "ops/fourier.hpp"
 #include "ops/linear_algebra.hpp"
+#include "ops/lu.hpp"
 
 namespace anygpu::onnx {
 namespace {

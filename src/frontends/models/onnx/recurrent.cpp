@@ -100,7 +100,7 @@ struct Cell {
 /// Gives all hidden states as [steps, batch, width], and then the last states.
 Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
                     Exprs (Cell::*step)() const, const std::vector<Activation>& activations) {
-  const int64_t steps = x.size(0);
+  const Size steps = x.size(0);
   const int64_t width = call.of_rank(2, 3).size(2);
   const int64_t gates = call.in(2).size(1);
   require(call.integer("hidden_size", width) == width,
@@ -116,9 +116,9 @@ Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
   const Expr inputs = contracted(x, "tbi", own(1, {gates, x.size(2)}), "gi", "tbg") +
                       unsqueezed(biases.sliced(1, 0, gates), 0);
   const Expr lengths = call.has(4) ? along(call.of_length(4, x.size(1)), 0, 2)
-                                   : call.number(static_cast<double>(steps), DType::S32, {1, 1});
+                                   : call.number(0, DType::S32, {1, 1});
   if (call.has(4))
-    call.refuse_where((lengths < 0) | (lengths > static_cast<double>(steps)),
+    call.refuse_where((lengths < 0) | (lengths > lengths.filled_with(steps)),
                       "a length is out of range");
   Exprs state{call.number(0, x.dtype(), {steps, x.size(1), width})};
   const size_t count = step == &Cell::long_term ? 3 : 2;
@@ -129,7 +129,7 @@ Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
   return sublist(repeat(steps, concat(state, fixed),
                         [&](const Expr& counter, const Exprs& all) {
                           const Expr at =
-                              is_reversed ? static_cast<double>(steps - 1) - counter : counter;
+                              is_reversed ? counter.filled_with(steps - 1) - counter : counter;
                           const Cell cell{call,
                                           activations,
                                           sublist(all, 1, count),

@@ -1,4 +1,5 @@
 #include "frontends/models/onnx/call.hpp"
+#include "ops/sorting.hpp"
 
 namespace anygpu::onnx {
 namespace {
@@ -82,9 +83,9 @@ Data top_k(C call) {
   const Exprs found = count == 1 && x.size(dim) > 0
                           ? mapped(extreme(x, is_largest ? Fn::Max : Fn::Min, dim),
                                    [&](E one) { return unsqueezed(one, dim); })
-                          : sorted(x, dim, is_largest);
-  return {call.narrow(found[0].sliced(dim, 0, count)),
-          found[1].sliced(dim, 0, count).to(DType::S64)};
+                          : sorted(x, dim, is_largest, count);
+  return {call.narrow(found[0]),
+          found[1].to(DType::S64)};
 }
 
 }  // namespace

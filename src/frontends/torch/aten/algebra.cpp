@@ -3,6 +3,7 @@
 #include "ops/fourier.hpp"
 #include "ops/jacobi.hpp"
 #include "ops/linear_algebra.hpp"
+#include "ops/lu.hpp"
 #include "ops/schur.hpp"
 
 // Products, factorisations and Fourier transforms.
@@ -144,6 +145,13 @@ Lowerings algebra_lowerings() {
       {"linalg_cholesky_ex", cholesky_factor},
       {"linalg_solve_triangular", triangular_solution},
       {"linalg_lu_factor_ex", lu_factors},
+      {"order_of_rows",
+       [](Call& c) {
+         const Expr swaps = c.tensor("pivots").to(DType::S32) - 1;
+         const Size rows = c.result().shape.back();
+         const Shape shape{c.result().elements() / rows, 1, swaps.shape().back()};
+         return Exprs{order_of_rows(swaps.reshaped(shape), rows)};
+       }},
       {"linalg_qr", qr_factors},
       {"geqrf", [](Call& c) { return householder_qr(matrices(c, "self")); }},
       {"linalg_householder_product", reflectors_product},

@@ -96,5 +96,6 @@ Lowerings reduction_lowerings();
 Lowerings movement_lowerings();
 Lowerings window_lowerings();
 Lowerings algebra_lowerings();
+Lowerings sequence_lowerings();
 
 }  // namespace anygpu::aten

@@ -3,6 +3,7 @@
 #include "ops/complex.hpp"
 #include "ops/layers.hpp"
 #include "ops/scanning.hpp"
+#include "ops/sorting.hpp"
 
 namespace anygpu::aten {
 namespace {
@@ -106,6 +107,14 @@ Lowering along_dim(Formula formula) {
   };
 }
 
+Exprs top_k(Call& call) {
+  const Expr x = terms(call);
+  const int64_t dim = call.dim(x.rank());
+  const bool is_largest = call.flag("largest");
+  if (call.integer("k") == 1 && is_largest) return extreme(x, Fn::Max, dim);
+  return sorted(x, dim, is_largest, call.integer("k"));
+}
+
 Exprs softmax_gradient(Call& call) {
   const Expr back = at_least_a_vector(call.wide("grad_output"));
   const Expr y = at_least_a_vector(call.wide("output")).to(back.dtype());
@@ -149,6 +158,7 @@ Lowerings reduction_lowerings() {
          const Expr x = terms(c);
          return sorted(x, c.dim(std::ssize(x.shape())), c.flag("descending"));
        }},
+      {"topk", top_k},
       {"_softmax", along_dim(softmax)},
       {"_log_softmax", along_dim(log_softmax)},
       {"_safe_softmax", along_dim(masked_softmax)},

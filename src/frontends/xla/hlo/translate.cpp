@@ -5,6 +5,7 @@
 #include "frontends/xla/hlo/fields.hpp"
 #include "ops/control.hpp"
 #include "ops/layers.hpp"
+#include "ops/sorting.hpp"
 #include "ops/movement.hpp"
 #include "ops/scanning.hpp"
 
@@ -179,11 +180,10 @@ std::string stablehlo_name(std::string_view opcode) {
 Values top_k(const Call& call, bool is_largest) {
   const Expr x(call.graph, call.operand(0));
   require(x.rank() > 0 && call.result().rank() == x.rank(), "it needs a vector");
-  const Exprs all = sorted(x.to(computed_as(x.dtype())), x.rank() - 1, is_largest);
+  require(call.result().shape.back() <= x.shape().back(), "k is too large");
+  const Exprs all = sorted(x.to(computed_as(x.dtype())), x.rank() - 1, is_largest, call.result().shape.back());
   return mapped(sequence(2), [&](int64_t i) {
-    return all[i]
-        .sliced(x.rank() - 1, 0, call.result().shape.back())
-        .to(stablehlo::entry(call.results, i).dtype)
+    return all[i].to(stablehlo::entry(call.results, i).dtype)
         .value();
   });
 }

@@ -137,6 +137,7 @@ class Importer {
     if (call.name == "call") return inlined("callee");
     if (call.name == "composite") {
       call.name = call.attribute("name").string();
+      if (auto made = translate_numerics(call, call.name)) return *made;
       const std::optional<Value> known =
           call.name.starts_with("chlo.") ? translate_elementwise(call) : std::nullopt;
       return known ? Values{*known} : inlined("decomposition");

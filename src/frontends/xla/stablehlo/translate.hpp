@@ -32,6 +32,9 @@ std::optional<Values> translate(const Call& call);
 /// The part of `translate` for arithmetic.
 std::optional<Value> translate_elementwise(const Call& call);
 
+/// An integer that grows with a float, from -NaN through -0 and 0 to NaN.
+Value total_order_key(Graph& graph, Value value);
+
 /// And that for algorithms of many steps. The name is the operation's, or a custom call's target.
 std::optional<Values> translate_numerics(const Call& call, std::string_view name);
 

@@ -39,14 +39,6 @@ Value with(Graph& graph, Fn fn, Value a, int64_t number) {
                {a, splat(graph, Scalar::of_integer(graph.dtype(a), number), graph.shape(a))});
 }
 
-/// Integers that are ordered as the floats are, with -0 before 0 and the NaNs at the ends.
-Value total_order_key(Graph& graph, Value value) {
-  const DType dtype = graph.dtype(value);
-  const Value bits = bitcast(graph, value, integer_type(bytes_of(dtype), true));
-  const Value sign = with(graph, Fn::ShiftRightSigned, bits, bits_of(dtype) - 1);
-  return apply(graph, Fn::Xor, {bits, with(graph, Fn::ShiftRight, sign, 1)});
-}
-
 Value compare(const Call& call) {
   constexpr int64_t total_order = 2;
   Graph& graph = call.graph;
@@ -94,6 +86,13 @@ Value reinterpret(Graph& graph, Value value, const Type& to) {
 }
 
 }  // namespace
+
+Value total_order_key(Graph& graph, Value value) {
+  const DType dtype = graph.dtype(value);
+  const Value bits = bitcast(graph, value, integer_type(bytes_of(dtype), true));
+  const Value sign = with(graph, Fn::ShiftRightSigned, bits, bits_of(dtype) - 1);
+  return apply(graph, Fn::Xor, {bits, with(graph, Fn::ShiftRight, sign, 1)});
+}
 
 std::optional<Value> translate_elementwise(const Call& call) {
   if (call.operands.empty()) return std::nullopt;

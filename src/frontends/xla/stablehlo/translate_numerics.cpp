@@ -1,4 +1,4 @@
-// Factorisations, Fourier transforms and random bits.
+// Factorisations, Fourier transforms, selection and random bits.
 
 #include <map>
 #include "base/error.hpp"
@@ -8,8 +8,10 @@
 #include "ops/fourier.hpp"
 #include "ops/jacobi.hpp"
 #include "ops/linear_algebra.hpp"
+#include "ops/lu.hpp"
 #include "ops/random_bits.hpp"
 #include "ops/schur.hpp"
+#include "ops/sorting.hpp"
 
 namespace anygpu::stablehlo {
 namespace {
@@ -77,6 +79,23 @@ Exprs make_random_bits(const Call& call) {
       operand(call, 0), entry(call.results, 1));
 }
 
+Exprs make_top_k(const Call& call) {
+  const Expr given = operand(call, 0);
+  const Expr x = given.to(is_narrow(given.dtype()) ? DType::F32 : computed_as(given.dtype()));
+  const int64_t last = x.rank() - 1;
+  require(last >= 0 && call.result().rank() == x.rank() && call.result().shape[last] <= x.size(last),
+          "the result does not fit the operand");
+  const Expr key = is_float(x.dtype()) ? x.with(total_order_key(call.graph, x.value())) : x;
+  const Expr order = order_of(key, last, true, call.result().shape[last]);
+  return {given.taken(last, order), order};
+}
+
+Exprs make_lu(const Call& call) {
+  const Expr matrix = matrices(call, 0);
+  const Exprs factors = pivoted_lu(matrix);
+  return concat(factors, {order_of_rows(factors[1], matrix.size(1))});
+}
+
 using Maker = Exprs (*)(const Call&);
 
 const std::map<std::string_view, Maker>& makers() {
@@ -85,11 +104,13 @@ const std::map<std::string_view, Maker>& makers() {
       {"fft", make_fft},
       {"rng_bit_generator", make_random_bits},
       {"triangular_solve", make_triangular_solve},
+      {"chlo.top_k", make_top_k},
       // Custom calls: XLA's, and those that python/anygpu/_jax/lowerings.py writes.
       {"Qr", [](const Call& c) { return householder_qr(matrices(c, 0)); }},
       {"ProductOfElementaryHouseholderReflectors", make_householder_product},
       {"anygpu.eig", [](const Call& c) { return general_eigenvectors(matrices(c, 0)); }},
       {"anygpu.eigh", [](const Call& c) { return hermitian_eigenvectors(matrices(c, 0)); }},
+      {"anygpu.lu", make_lu},
       {"anygpu.svd", make_svd},
   };
   return table;

@@ -1,0 +1,59 @@
+"""Ops that ATen lacks, and that src/frontends/torch/aten lowers as loops.
+
+Each function gives the op's results with their types and shapes alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from anygpu._torch import hooks
+
+Tensor = Any
+ALL: list[Any] = []
+
+
+def _op(arguments: str, results: int = 1) -> Callable[[Callable[..., Any]], Any]:
+    def define(shapes: Callable[..., Any]) -> Any:
+        op = hooks.define(f"{shapes.__name__}({arguments}) -> ({', '.join(['Tensor'] * results)})")
+        hooks.implement(op, shapes, "Meta")
+        ALL.append(op)
+        return op
+
+    return define
+
+
+@_op("Tensor pivots, int rows")
+def order_of_rows(pivots: Tensor, rows: int) -> Tensor:
+    """For each row of L U, the row of the matrix that it is."""
+    return pivots.new_empty(*pivots.shape[:-1], rows, dtype=torch.int64)
+
+
+@_op("Tensor logs, Tensor start, Tensor may_skip, Tensor active")
+def ctc_paths(logs: Tensor, *_: Tensor) -> Tensor:
+    """The logarithms of the sums over all paths, [steps, batch, places]."""
+    return logs.new_empty(logs.shape)
+
+
+@_op(
+    "str mode, Tensor inputs, Tensor hidden, Tensor memory, Tensor weights, Tensor? bias, "
+    "Tensor? active, bool keeps",
+    4,
+)
+def recur(_mode: str, inputs: Tensor, hidden: Tensor, memory: Tensor, *rest: Any) -> Any:
+    """All steps of a recurrent layer. The inputs' products are [steps, directions, batch, gates].
+
+    Gives every hidden state and the last memory. If it `keeps` them, `sums` and `extra` follow."""
+    states, keeps = (len(inputs), *hidden.shape), rest[-1]
+    kept = [inputs.new_empty(shape if keeps else 0) for shape in (inputs.shape, states)]
+    return inputs.new_empty(states), memory.new_empty(memory.shape), *kept
+
+
+@_op(
+    "str mode, Tensor back, Tensor back_memory, Tensor before, Tensor sums, Tensor extra, "
+    "Tensor weights, Tensor? active",
+    3,
+)
+def recur_backward(_mode: str, back: Tensor, memory: Tensor, _: Tensor, sums: Tensor, *__: Any) -> Any:
+    """The gradients of the inputs' products, and of the first hidden state and memory."""
+    return sums.new_empty(sums.shape), back.new_empty(memory.shape), memory.new_empty(memory.shape)

@@ -1,0 +1,94 @@
+#include "ops/lu.hpp"
+
+#include "ops/complex.hpp"
+#include "ops/layers.hpp"
+#include "ops/linear_algebra.hpp"
+
+// A loop over panels of columns. Every trip has the same shapes, and masks what is done already, so
+// a matrix of any size takes the same few kernels.
+
+namespace anygpu {
+namespace {
+
+/// The panel of such a matrix is all of it.
+constexpr int64_t kWidestWhole = 48;
+
+Expr swapped(const Expr& row, const Expr& a, const Expr& b) {
+  return where(equal(row, a), b, where(equal(row, b), a, row));
+}
+
+/// The panel is transposed, [batch, columns, rows], and its first column is the matrix's `first`.
+/// Gives its factors, its swaps as a column, and as a row where its rows have come from.
+Exprs factor_panel(const Expr& panel, const Expr& first, Size columns, Size steps) {
+  const Expr order = panel.positions(2).spread({panel.size(0), 1, panel.size(2)});
+  const Expr no_swaps = order.with(splat(order.graph(), {DType::S32, 0}, {panel.size(0), columns, 1}));
+  const auto eliminate = [&](const Expr& j, const Exprs& state) {
+    const Expr i = state[0].positions(2);
+    const Expr k = state[0].positions(1);
+    const Expr head = state[3] + j;
+    const Expr candidates = state[0].taken(1, j);
+    const Expr sizes = magnitude(real_part(candidates)) + magnitude(imag_part(candidates));
+    // Columns of padding swap nothing.
+    const Expr is_candidate = where(head < head.filled_with(steps), i >= head, equal(i, head));
+    const Expr best = extreme(where(is_candidate, sizes, -1), Fn::Max, 2)[1].reshaped({state[0].size(0), 1, 1});
+    const Expr source = swapped(i, head, best);
+    const Expr a = state[0].taken(2, source);
+    const Expr row = state[0].taken(2, best);
+    const Expr pivot = row.taken(1, j);
+    const Expr factors = candidates.taken(2, source) / where(equal(pivot, 0), 1, pivot);
+    return Exprs{where((i > head) & (k >= j), where(equal(k, j), factors, a - factors * row), a),
+                 where(equal(state[1].positions(1), j), best, state[1]), state[2].taken(2, source)};
+  };
+  return repeat(columns, {panel, no_swaps, order, first}, eliminate);
+}
+
+}  // namespace
+
+Exprs pivoted_lu(const Expr& matrix) {
+  const Size steps = std::min(matrix.size(1), matrix.size(2));
+  const Expr zero = matrix.with(splat(matrix.graph(), {DType::S32, 0}, {}));
+  const auto flipped = [](const Expr& x) { return x.transposed({0, 2, 1}); };
+  if (matrix.size(2) <= kWidestWhole)
+    return mapped(sublist(factor_panel(flipped(matrix), zero, steps, steps), 0, 2), flipped);
+
+  const int64_t width = steps.hint() > 512 && bytes_of(matrix.dtype()) == 4 ? 64 : 16;
+  const Size covered = round_up(steps, width);
+  const auto widened = [&](const Expr& x, int64_t dim) {
+    return x.padded(dim, 0, std::max<Size>(covered - x.size(dim), 0));
+  };
+  const auto take_panel = [&](const Expr& number, const Exprs& state) {
+    const Expr first = number * static_cast<double>(width);
+    const Expr i = state[0].positions(1);
+    const Expr k = state[0].positions(2);
+    const auto in_panel = [&](const Expr& at) {
+      return (at >= first) & (at < first + static_cast<double>(width));
+    };
+    const Expr lines = first + i.sliced(1, 0, width);
+    const Exprs done = factor_panel(flipped(state[0]).taken(1, lines), first, width, steps);
+    const Expr panel = flipped(done[0]);
+    const Expr a = state[0].taken(1, flipped(done[2]));
+    const Expr top = solve_triangular(panel.taken(1, lines), a.taken(1, lines), Triangle::Lower,
+                                      Diagonal::Ones);
+    const Expr right = where(i < first, a,
+                             where(in_panel(i), top.taken(1, i - first), a - matrix_product(panel, top)));
+    const Expr step = state[1].positions(2);
+    return Exprs{where(k < first, a, where(in_panel(k), panel.taken(2, k - first), right)),
+                 where(in_panel(step), flipped(done[1]).taken(2, step - first), state[1])};
+  };
+  const Exprs found = repeat(
+      covered / width, {widened(widened(matrix, 1), 2), zero.spread({matrix.size(0), 1, covered})},
+      take_panel);
+  return {found[0].sliced(1, 0, matrix.size(1)).sliced(2, 0, matrix.size(2)),
+          found[1].sliced(2, 0, steps)};
+}
+
+Expr order_of_rows(const Expr& swaps, Size rows) {
+  const Shape shape{swaps.size(0), 1, rows};
+  const Expr order = swaps.with(iota(swaps.graph(), {DType::S32, shape}, axes_of(shape)[2]));
+  return repeat(swaps.size(2), {order, swaps}, [](const Expr& trip, const Exprs& state) {
+    const Expr j = trip.filled_with(state[1].size(2) - 1) - trip;
+    return Exprs{swapped(state[0], j, state[1].taken(2, j))};
+  })[0];
+}
+
+}  // namespace anygpu

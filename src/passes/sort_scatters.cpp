@@ -1,0 +1,194 @@
+#include <cmath>
+
+#include "ops/indexing.hpp"
+#include "ops/movement.hpp"
+#include "ops/sorting.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewrite.hpp"
+
+// The updates are seen as [lines, updates of a line, features]. Those of different lines or
+// features never meet, and all features of an update have one *key*, which says where it goes.
+
+namespace anygpu {
+namespace {
+
+/// Fewer take less time in turn than their sort does.
+constexpr int64_t kFewestRounds = 4096;
+/// A sort's plan serves one power of two, so a symbolic scatter must gain more.
+constexpr int64_t kFewestSymbolicRounds = 16384;
+/// One item applies so many sorted updates.
+constexpr int64_t kChunk = 32;
+
+std::optional<Scalar> identity_of(const Graph& region, DType dtype) {
+  if (dtype == DType::Pred) return std::nullopt;
+  // Adding a negative zero changes nothing, not even a zero's sign.
+  for (const auto& [fn, number] : {std::pair(Fn::Add, -0.0), std::pair(Fn::Mul, 1.0),
+                                   std::pair(Fn::Max, -HUGE_VAL), std::pair(Fn::Min, HUGE_VAL)}) {
+    if (only_applies(region, fn)) return Scalar::of(dtype, number);
+  }
+  return std::nullopt;
+}
+
+bool varies_along(const Graph& graph, Value value, int axis) {
+  const Node& node = graph.producer(value);
+  const auto* op = node.as<View>();
+  if (op == nullptr || !op->map.guard.always() || !op->map.dynamic.empty()) return !node.is<Splat>();
+  return std::ranges::any_of(op->map.coordinates, [&](const Index& at) { return at.mentions(axis); });
+}
+
+class Sorter {
+ public:
+  Sorter(Graph& graph, const Draft& draft)
+      : graph_(graph),
+        draft_(draft),
+        op_(std::get<Scatter>(draft.op)),
+        shape_(graph.shape(draft.operands[1])) {
+    const auto rank = static_cast<int>(shape_.size());
+    const Ints deciding =
+        concat(op_.serial_dims, sublist(sequence(rank + std::ssize(op_.map.dynamic)), rank));
+    keyed_ = filtered(sequence(draft.types[0].rank()), [&](int64_t dim) {
+      return std::ranges::any_of(deciding, [&](int64_t variable) {
+        return op_.map.coordinates[dim].mentions(static_cast<int>(variable));
+      });
+    });
+    const Coordinates read = concat(pick(op_.map.coordinates, keyed_), op_.map.guard.bounds());
+    for (const int64_t dim : other_dims(rank, op_.serial_dims)) {
+      const int axis = static_cast<int>(dim);
+      const bool changes_key =
+          std::ranges::any_of(read, [&](const Index& index) { return index.mentions(axis); }) ||
+          std::ranges::any_of(sublist(draft.operands, 2),
+                              [&](Value index) { return varies_along(graph, index, axis); });
+      (changes_key ? line_dims_ : feature_dims_).push_back(dim);
+    }
+  }
+
+  /// The key of an update that goes nowhere. The others are smaller.
+  Size nowhere() const { return product(pick(draft_.types[0].shape, keyed_)); }
+
+  /// Without an identity, the last update of an element stands.
+  Value rewrite(std::optional<Scalar> identity) {
+    const Expr unsorted = keys();
+    const Expr order = order_of(unsorted, 1, false, unsorted.size(1));
+    Expr keys = unsorted.taken(1, order);
+    Expr updates = as_lines(draft_.operands[1]).taken(1, order);
+    Value target = draft_.operands[0];
+    if (!identity) {
+      const Expr is_overwritten = equal(keys, filled_up(keys.sliced(1, 1, keys.size(1)), keys.size(1)));
+      const auto apart = [](const Expr& x) { return x.reshaped({x.size(0), x.size(1), 1, x.size(2)}); };
+      return put(target, apart(where(is_overwritten, keys.filled_with(nowhere()), keys)), apart(updates));
+    }
+    // A chunk applies the runs that begin in it. What it has of an earlier run is summed up, and
+    // those sums are a shorter list of sorted updates.
+    while (keys.size(1).hint() > kChunk) {
+      const Size chunks = ceil_div(keys.size(1), kChunk);
+      const auto cut = [&](const Expr& x) { return x.reshaped({x.size(0), chunks, kChunk, x.size(2)}); };
+      const Expr own = cut(filled_up(keys, chunks * kChunk));
+      const Expr earlier = own.sliced(2, kChunk - 1, kChunk);
+      const Expr goes_on = equal(own + 1, (earlier + 1).padded(1, 1, -1));
+      const Expr terms = cut(updates.padded(1, 0, chunks * kChunk - keys.size(1)));
+      target = put(target, where(goes_on, own.filled_with(nowhere()), own), terms);
+      updates = total(terms, goes_on, *identity);
+      keys = own.sliced(2, 0, 1).reshaped({own.size(0), chunks, 1});
+    }
+    const auto whole = [](const Expr& x) { return x.reshaped({x.size(0), 1, x.size(1), x.size(2)}); };
+    return put(target, whole(keys), whole(updates));
+  }
+
+ private:
+  Expr as_lines(Value tensor) const {
+    const Shape shape = graph_.shape(tensor);
+    const auto size = [&](const Ints& dims) { return product(pick(shape, dims)); };
+    return Expr(graph_, tensor)
+        .transposed(concat(concat(line_dims_, op_.serial_dims), feature_dims_))
+        .reshaped({size(line_dims_), size(op_.serial_dims), size(feature_dims_)});
+  }
+
+  Expr keys() const {
+    Shape narrow = shape_;
+    for (const int64_t dim : feature_dims_) narrow[dim] = 1;
+    const Values indices = mapped(sublist(draft_.operands, 2),
+                                  [&](Value index) { return view(graph_, index, narrow, {axes_of(narrow)}); });
+    const Shape places = pick(draft_.types[0].shape, keyed_);
+    const Value numbers = iota(graph_, {DType::S32, places}, flatten(axes_of(places), places));
+    return as_lines(view(graph_, numbers, narrow,
+                         {pick(op_.map.coordinates, keyed_), op_.map.guard, op_.map.dynamic},
+                         iota(graph_, {DType::S32, {}}, nowhere()), indices));
+  }
+
+  Expr filled_up(const Expr& keys, Size length) const {
+    return keys.with(pad(graph_, keys.value(), {{}, {0, length - keys.size(1)}, {}},
+                         iota(graph_, {DType::S32, {}}, nowhere())));
+  }
+
+  /// Of each chunk's terms that count. The others are not even read.
+  Expr total(const Expr& terms, const Expr& counts, Scalar identity) const {
+    const Shape shape = terms.shape();
+    const Value start = splat(graph_, identity, {});
+    const IndexMap map{axes_of(shape), Guard().non_negative(Index::variable(4, {0, 1}) - 1), {{0, 1}}};
+    const Value counted =
+        view(graph_, terms.value(), shape, map, start, {counts.to(DType::S32).spread(shape).value()});
+    return terms.with(reduce(graph_, {counted}, {start}, {{2}}, draft_.regions[0])[0]);
+  }
+
+  /// Both are [lines, chunks, updates of a chunk, features]. Only those of one chunk may meet.
+  Value put(Value target, const Expr& keys, const Expr& updates) const {
+    const Shape shape = updates.shape();
+    const Coordinates axes = axes_of(shape);
+    Coordinates old_axes(shape_.size());
+    for (const auto& [dims, axis] : {std::pair(line_dims_, axes[0]), std::pair(feature_dims_, axes[3])}) {
+      const Coordinates at = unflatten(axis, pick(shape_, dims));
+      for (size_t i = 0; i < dims.size(); ++i) old_axes[dims[i]] = at[i];
+    }
+    const Index key = Index::variable(4, {0, nowhere()});
+    const Coordinates place = unflatten(key, pick(draft_.types[0].shape, keyed_));
+    Scatter op{{{}, Guard().below(key, nowhere()), {{0, nowhere()}}}, shape[2] == 1 ? Ints() : Ints{2}};
+    for (const int64_t dim : sequence(draft_.types[0].rank())) {
+      op.map.coordinates.push_back(contains(keyed_, dim) ? place[position_of(keyed_, dim)]
+                                                         : op_.map.coordinates[dim].substitute(old_axes));
+    }
+    return graph_.add(op, {target, updates.value(), keys.spread(shape).value()}, draft_.types,
+                      draft_.regions)[0];
+  }
+
+  Graph& graph_;
+  const Draft& draft_;
+  const Scatter& op_;
+  Shape shape_;
+  Ints keyed_;  ///< The target's dimensions that the key stands for.
+  Ints line_dims_;
+  Ints feature_dims_;
+};
+
+bool is_worth_sorting(const Graph& graph, const Draft& draft, const DeviceProfile& device) {
+  const Shape shape = graph.shape(draft.operands[1]);
+  const Size rounds = product(pick(shape, std::get<Scatter>(draft.op).serial_dims));
+  const int64_t updates = product(shape).hint();
+  if (device.is_cpu || updates == 0 ||
+      updates / rounds.hint() > device.compute_units * device.lanes_per_unit)
+    return false;
+  // split_sums() cuts a sum into that many parts.
+  const int64_t parts = updates / draft.types[0].elements().hint();
+  const bool is_split = parts >= 8 && only_applies(draft.regions[0], Fn::Add);
+  return rounds.hint() / (is_split ? parts : 1) >=
+         (rounds.is_plain() ? kFewestRounds : kFewestSymbolicRounds);
+}
+
+}  // namespace
+
+Graph sort_scatters(Graph graph, const DeviceProfile& device) {
+  bool has_sorted = false;
+  graph = rewrite(std::move(graph), [&](Graph& out, const Draft& draft) -> std::optional<Values> {
+    if (!draft.is<Scatter>() || !is_worth_sorting(out, draft, device)) return std::nullopt;
+    const DType dtype = draft.types[0].dtype;
+    const std::optional<Scalar> identity = identity_of(draft.regions[0], dtype);
+    Sorter sorter(out, draft);
+    if (sorter.nowhere() >= INT32_MAX ||
+        !(identity || same_structure(draft.regions[0], overwriting_region(dtype))))
+      return std::nullopt;
+    has_sorted = true;
+    return Values{sorter.rewrite(identity)};
+  });
+  return has_sorted ? simplify(std::move(graph), false) : std::move(graph);
+}
+
+}  // namespace anygpu

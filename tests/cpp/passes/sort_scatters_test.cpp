@@ -1,0 +1,61 @@
+#include "ops/addressing.hpp"
+#include "ops/indexing.hpp"
+#include "passes/passes.hpp"
+#include "support.hpp"
+
+namespace anygpu {
+namespace {
+
+/// Whole numbers, so that sums are exact in any order. `spread` gives each update's index.
+void expect_sorted_and_right(const Graph& g, const std::function<int64_t(int64_t)>& spread) {
+  const Graph sorted = sort_scatters(g, profile_of(Target::Rx580));
+  EXPECT_TRUE(std::ranges::any_of(sorted.nodes(), &Node::is_control));
+  std::vector<Tensor> arguments = Random(0).arguments(g);
+  arguments.back() = Tensor::from(arguments.back().type, mapped(sequence(arguments.back().type.elements()), [&](int64_t i) {
+                                    return static_cast<double>(spread(i));
+                                  }));
+  expect_as_interpreted(Target::Rx580, g, {.tolerance = 0, .arguments = arguments});
+}
+
+Expr whole_numbers(Graph& g, const Shape& shape) { return {g, g.add_parameter({DType::S32, shape})}; }
+
+int64_t scattered(int64_t i) { return i * i % 1009; }
+
+TEST(SortScatters, RowsAreCombinedInEveryWayHoweverSkewed) {
+  for (const std::optional<Fn> fn : {std::optional(Fn::Add), std::optional(Fn::Max), std::optional<Fn>()}) {
+    Graph g;
+    const Expr target = whole_numbers(g, {2, 1500, 3}).to(DType::F32);
+    const Expr updates = whole_numbers(g, {2, 4500, 3}).to(DType::F32);
+    const Expr index = whole_numbers(g, {4500});
+    g.results = {Addressing::by_slice(target.shape(), index, 1, Negatives::Outside, nullptr)
+                     .put(target, updates, fn)
+                     .value()};
+    expect_sorted_and_right(g, scattered);
+    expect_sorted_and_right(g, [](int64_t /*i*/) { return 0; });
+    expect_sorted_and_right(g, [](int64_t i) { return i % 7 == 0 ? i / 3 : 1499; });
+  }
+}
+
+TEST(SortScatters, EachLineHasIndicesOfItsOwn) {
+  Graph g;
+  const Expr target = whole_numbers(g, {1100, 3});
+  const Expr updates = whole_numbers(g, {4100, 3});
+  const Expr index = whole_numbers(g, {4100, 3});
+  g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
+                   .put(target, updates, Fn::Add)
+                   .value()};
+  expect_sorted_and_right(g, scattered);
+}
+
+TEST(SortScatters, WindowsOverlapAndThoseOutsideAreSkipped) {
+  Graph g;
+  const Value target = whole_numbers(g, {40, 30}).value();
+  const Value updates = whole_numbers(g, {1500, 3}).value();
+  const Value starts = whole_numbers(g, {1500, 2}).value();
+  const Indexing how{.window_dims = {1}, .collapsed_dims = {0}, .indexed_dims = {0, 1}, .vector_dim = 1};
+  g.results = {scatter(g, target, starts, updates, how, false, binary_region(Fn::Add, DType::S32))};
+  expect_sorted_and_right(g, [](int64_t i) { return scattered(i) % 45 - 3; });
+}
+
+}  // namespace
+}  // namespace anygpu
