@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from anygpu._bench.agreement import distance
+from programs import PROGRAMS
 from turns import Results, Settings, Task, caches_in
 
 Report = dict[str, Any]
 FIRST_ROWS = ["yolo_predict", "sd15_unet_f16", "efficientnet_b0", "bert_ragged"]
-ROWS = ["bert_ragged", "moe", "mask_rcnn", "llama1b_64_tokens", "llama1b_new_lengths"]
-ROWS += ["whisper_small_32_tokens", "policy_loop", "onnx_decoder", *FIRST_ROWS[:3]]
+ROWS = list(PROGRAMS)
 FIRST_SIDES = ["cold", "peer_first", "second"]
 COUNTS = {
     "Compiles": "programs_compiled",

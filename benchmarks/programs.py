@@ -8,7 +8,7 @@ import io
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import anygpu
@@ -32,6 +32,10 @@ class Program:
 
 def _integers(number: int, limit: int, *shape: int) -> Any:
     return torch.randint(limit, shape, generator=torch.Generator().manual_seed(number))
+
+
+def _once_on_each(*tensors: Any) -> Callable[[str], list[Any]]:
+    return cache(lambda device: [x.to(device) for x in tensors])
 
 
 def _training(model: Any, loss_of: Callable[[int, str], Any]) -> Callable[[str], Call]:
@@ -104,19 +108,68 @@ def _moe(size: Size) -> Program:
     return Program(_training(model, loss_of), size(20, 2))
 
 
-def _efficientnet(size: Size) -> Program:
+def _classifier(size: Size, name: str, side: int, autocast: Any = None) -> Program:
     import timm
 
-    model, batch, side = timm.create_model("efficientnet_b0"), size(32, 2), size(224, 64)
-    on_device = {"cpu": (torch.randn(batch, 3, side, side), _integers(0, 1000, batch))}
+    model, batch = timm.create_model(name), size(32, 2)
+    data = _once_on_each(torch.randn(batch, 3, side, side), _integers(0, 1000, batch))
 
     def loss_of(_number: int, device: str) -> Any:
-        if device not in on_device:
-            on_device[device] = (on_device["cpu"][0].to(device), on_device["cpu"][1].to(device))
-        images, labels = on_device[device]
-        return functional.cross_entropy(model(images), labels)
+        images, labels = data(device)
+        with torch.autocast(device, autocast, enabled=autocast is not None):
+            return functional.cross_entropy(model(images), labels)
+
+    return Program(_training(model, loss_of), size(15, 2), HALF_TOLERANCE if autocast else 1e-3)
+
+
+def _graph_net(size: Size) -> Program:
+    from torch_geometric.nn import GAT
+
+    model, nodes = GAT(128, 256, size(3, 1), 10, heads=4), size(50000, 50)
+    data = _once_on_each(
+        torch.randn(nodes, 128), _integers(0, nodes, 2, 10 * nodes), _integers(1, 10, nodes)
+    )
+
+    def loss_of(_number: int, device: str) -> Any:
+        features, edges, labels = data(device)
+        return functional.cross_entropy(model(features, edges), labels)
 
     return Program(_training(model, loss_of), size(15, 2))
+
+
+def _speech(size: Size) -> Program:
+    """A spectrogram, recurrent layers and CTC."""
+    layers, head = torch.nn.LSTM(201, 256, size(3, 1), bidirectional=True), torch.nn.Linear(512, 30)
+    batch, letters = size(16, 2), size(40, 3)
+    sounds = torch.randn(batch, size(40000, 2000))
+    data = _once_on_each(sounds, 1 + _integers(0, 29, batch, letters), torch.hann_window(400))
+
+    def loss_of(_number: int, device: str) -> Any:
+        audio, text, window = data(device)
+        features = torch.stft(audio, 400, 160, window=window, return_complex=True).abs().log1p()
+        logs = head(layers(features.permute(2, 0, 1))[0]).log_softmax(-1)
+        return functional.ctc_loss(logs, text, [len(logs)] * batch, [letters] * batch)
+
+    return Program(_training(torch.nn.ModuleList([layers, head]), loss_of), size(10, 2))
+
+
+def _op(function: Callable[..., Any], *shapes: list[int]) -> Callable[[Size], Program]:
+    def program(size: Size) -> Program:
+        data = _once_on_each(
+            *(torch.randn([size(n, min(n, 64)) for n in shape]) for shape in shapes)
+        )
+
+        def call(device: str, _number: int) -> Any:
+            result = function(*data(device))  # While it lives, all of it must be computed.
+            return result.flatten()[:1000].cpu()
+
+        return Program(lambda device: partial(call, device), size(20, 2))
+
+    return program
+
+
+def _shifted(x: Any) -> Any:
+    return x + 99 * torch.eye(len(x), device=x.device)
 
 
 def _mask_rcnn(size: Size) -> Program:
@@ -292,8 +345,18 @@ PROGRAMS: dict[str, Callable[[Size], Program]] = {
     "llama1b_new_lengths": partial(_llama, has_new_lengths=True),
     "whisper_small_32_tokens": _whisper,
     "yolo_predict": _yolo,
-    "efficientnet_b0": _efficientnet,
+    "efficientnet_b0": lambda size: _classifier(size, "efficientnet_b0", size(224, 64)),
+    "vit_b_bf16": lambda size: _classifier(size, "vit_base_patch16_224", 224, torch.bfloat16),
     "sd15_unet_f16": _unet,
     "policy_loop": _policy_loop,
     "onnx_decoder": _onnx_decoder,
+    "graph_net": _graph_net,
+    "speech_ctc": _speech,
+    "sort_4m": _op(lambda x: x.sort().values, [1 << 22]),
+    "topk_rows": _op(lambda x: x.topk(50).values, [64, 128256]),
+    "cumsum_16m": _op(lambda x: x.cumsum(0), [1 << 24]),
+    "fft_2d": _op(lambda x: torch.fft.rfft2(x).abs(), [16, 1024, 1024]),
+    "cholesky_2048": _op(lambda x: torch.linalg.cholesky(_shifted(x @ x.T)), [2048, 2048]),
+    "solve_2048": _op(lambda a, b: torch.linalg.solve(_shifted(a), b), [2048, 2048], [2048, 8]),
+    "svd_512": _op(torch.linalg.svdvals, [512, 512]),
 }

@@ -129,9 +129,9 @@ class Verifier {
     });
     const bool is_fenced = std::ranges::any_of(
         crossed, [&](Reg barrier) { return code_.instructions[barrier].number == 1; });
-    ensure(!memory.written || !accesses.has_load || crossed.empty() ||
-               (memory.is_shared && is_fenced),
-           "global memory that crosses a barrier is shared and fenced");
+    ensure(
+        !memory.written || !accesses.has_load || crossed.empty() || (memory.is_shared && is_fenced),
+        "global memory that crosses a barrier is shared and fenced");
     for (const Memory& other : code_.memories) {
       ensure(memory.pool < 0 || other.pool != memory.pool ||
                  (other.written == memory.written && other.is_shared == memory.is_shared),

@@ -36,9 +36,8 @@ class Hazards {
 void emit_stage(Builder& builder, int64_t items, const MapSection& map) {
   const int64_t unroll = items > 1 && map.body.cost() <= 64 ? 4 : 1;
   builder.loop(builder.item_id(items), map.count, items, unroll, [&](const Index& position) {
-    builder.loop(0, map.rounds, 1, 0, [&](const Index& round) {
-      emit_body(builder, map.body, {{position, round}});
-    });
+    builder.loop(0, map.rounds, 1, 0,
+                 [&](const Index& round) { emit_body(builder, map.body, {{position, round}}); });
   });
 }
 

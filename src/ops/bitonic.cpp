@@ -81,8 +81,9 @@ Exprs bitonic_sort(Exprs tensors, const Precedes& precedes) {
   const int64_t tile =
       std::min(length, std::clamp<int64_t>(power_below(kTileBytes / bytes), 64, kLongestTile));
   const Network network(bits_in(length), bits_in(tile));
-  const Expr table = tensors[0].with(constant(
-      tensors[0].graph(), Tensor::from({DType::S32, {1, std::ssize(network.table)}}, network.table)));
+  const Expr table = tensors[0].with(
+      constant(tensors[0].graph(),
+               Tensor::from({DType::S32, {1, std::ssize(network.table)}}, network.table)));
   const Shape tiles{shape[0] * (length / tile), tile};
 
   Pass last;
@@ -98,8 +99,8 @@ Exprs bitonic_sort(Exprs tensors, const Precedes& precedes) {
         return now.back().taken(1, trip * 2 + static_cast<double>(2 * pass.first_stage + column));
       };
       const Expr in_tile = ours[0].positions(1);
-      const Expr in_line =
-          trip.with(iota(trip.graph(), {DType::S32, tiles}, flatten(axes_of(tiles), tiles) % length));
+      const Expr in_line = trip.with(
+          iota(trip.graph(), {DType::S32, tiles}, flatten(axes_of(tiles), tiles) % length));
       const Exprs theirs =
           mapped(ours, [&](const Expr& tensor) { return tensor.taken(1, in_tile ^ entry(0)); });
       const Expr takes_later = equal(in_tile & entry(0), 0) ^ equal(in_line & entry(1), 0);

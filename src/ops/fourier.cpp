@@ -1,8 +1,8 @@
 #include "ops/fourier.hpp"
 
-#include <bit>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "ops/complex.hpp"
@@ -10,9 +10,10 @@
 namespace anygpu {
 namespace {
 
-/// A factor of the length is transformed by a matrix product.
-constexpr int64_t kUsualFactor = 32;
-constexpr int64_t kLargestFactor = 127;
+/// A line of this length fits twice into the local memory of any card.
+constexpr int64_t kLongestInLoop = 1600;
+/// A prime above the radices, and up to this, is transformed by a matrix product.
+constexpr int64_t kLargestPrime = 127;
 constexpr int64_t kLongest = int64_t{1} << 28;
 
 /// A matrix of powers of the root of unity exp(sign 2 pi i / order).
@@ -31,15 +32,74 @@ Expr powers(Graph& graph, const Shape& shape, int64_t order, int sign,
   return {graph, constant(graph, std::move(table))};
 }
 
-/// 1 if all prime factors are large.
+/// Their product divides the length, and is at most kLongestInLoop.
+Ints radices_of(int64_t length) {
+  Ints found;
+  int64_t covered = 1;
+  for (const int64_t radix : {4, 2, 3, 5, 7}) {
+    for (; length / covered % radix == 0 && covered * radix <= kLongestInLoop; covered *= radix)
+      found.push_back(radix);
+  }
+  return found;
+}
+
+/// Stockham's algorithm, as a loop that can be one kernel. In each trip a result is a polynomial in
+/// one twiddle factor, whose coefficients are as many of the last results as the radix says.
+Expr by_stages(const Expr& x, const Ints& radices, int sign) {
+  const int64_t length = x.size(1);
+  const int64_t trips = std::ssize(radices);
+  Ints spans{1};
+  std::vector<double> firsts;
+  std::vector<double> strides;
+  for (const int64_t radix : radices) {
+    const int64_t span = spans.back();
+    spans.push_back(span * radix);
+    const int64_t stride = length / radix;
+    strides.push_back(static_cast<double>(stride));
+    for (int64_t i = 0; i < length; ++i) {
+      const int64_t first = i / spans.back() * span + i % span;
+      firsts.push_back(static_cast<double>(first));
+    }
+  }
+  const Expr twiddles =
+      powers(x.graph(), {trips, length}, length, sign,
+             [&](int64_t trip, int64_t i) { return i * (length / spans[trip + 1]); });
+  const auto table = [&](const std::vector<double>& numbers) {
+    const Type type{DType::S32, {trips, std::ssize(numbers) / trips}};
+    return x.with(constant(x.graph(), Tensor::from(type, numbers)));
+  };
+  const auto stage = [&](const Expr& trip, const Exprs& state) {
+    const auto coefficient = [&](int64_t power) {
+      const Expr at =
+          state[2].taken(0, trip) + state[3].taken(0, trip) * static_cast<double>(power);
+      const Expr found = state[0].taken(1, at);
+      return power < std::ranges::min(radices) ? found
+                                               : where(at < static_cast<double>(length), found, 0);
+    };
+    int64_t power = std::ranges::max(radices) - 1;
+    Expr sum = coefficient(power);
+    while (power > 0) sum = sum * state[1].taken(0, trip) + coefficient(--power);
+    return Exprs{sum};
+  };
+  return repeat(trips, {x.to(DType::C64), twiddles, table(firsts), table(strides)}, stage)[0];
+}
+
+Expr by_product(const Expr& x, int sign) {
+  const int64_t length = x.size(1);
+  const Expr matrix = powers(x.graph(), {length, length}, length, sign, std::multiplies<>());
+  return x.with(
+      contract(x.graph(), x.value(), matrix.value(), {{0, 1}, {1, 2}, {0, 2}}, DType::C64));
+}
+
+/// The part of the length that is transformed at once, or all of it if its prime factors are large.
 int64_t first_factor(int64_t length) {
-  for (int64_t factor = kUsualFactor; factor > 1; --factor) {
+  const Ints radices = radices_of(length);
+  if (!radices.empty())
+    return std::reduce(radices.begin(), radices.end(), int64_t{1}, std::multiplies<>());
+  for (int64_t factor = 2; factor <= kLargestPrime; ++factor) {
     if (length % factor == 0) return factor;
   }
-  for (int64_t factor = kUsualFactor + 1; factor <= kLargestFactor; ++factor) {
-    if (length % factor == 0) return factor;
-  }
-  return 1;
+  return length;
 }
 
 Expr transform_rows(const Expr& x, int sign);
@@ -58,24 +118,28 @@ Expr by_convolution(const Expr& x, int sign) {
 }
 
 Expr transform_rows(const Expr& x, int sign) {
-  const int64_t rows = x.size(0);
+  const Size rows = x.size(0);
   const int64_t length = x.size(1);
   if (length == 1) return x.to(DType::C64);
   const int64_t factor = first_factor(length);
-  if (factor == 1) return by_convolution(x, sign);
+  if (factor == length) {
+    if (const Ints radices = radices_of(length); !radices.empty())
+      return by_stages(x, radices, sign);
+    return length <= kLargestPrime ? by_product(x, sign) : by_convolution(x, sign);
+  }
 
-  Graph& graph = x.graph();
+  // A row is a matrix. Its columns are transformed, and then its rows.
+  const auto transposed = [&](const Expr& lines, int64_t height) {
+    const int64_t width = length / height;
+    return lines.reshaped({rows, height, width})
+        .transposed({0, 2, 1})
+        .reshaped({rows * width, height});
+  };
   const int64_t rest = length / factor;
-  const Expr matrix = powers(graph, {factor, factor}, factor, sign, std::multiplies<>());
-  const Expr columns = x.with(contract(graph, x.reshaped({rows, factor, rest}).value(),
-                                       matrix.value(), {{0, 1, 2}, {1, 3}, {0, 3, 2}}, DType::C64));
-  if (rest == 1) return columns.reshaped(x.shape());
-  const Expr twiddles = powers(graph, {factor, rest}, length, sign, std::multiplies<>());
-  const Expr turned = columns * twiddles.reshaped({1, factor, rest});
-  return transform_rows(turned.reshaped({rows * factor, rest}), sign)
-      .reshaped({rows, factor, rest})
-      .transposed({0, 2, 1})
-      .reshaped(x.shape());
+  const Expr twiddles = powers(x.graph(), {rest, factor}, length, sign, std::multiplies<>());
+  const Expr turned = transform_rows(transposed(x, factor), sign).reshaped(x.shape()) *
+                      twiddles.reshaped({1, length});
+  return transposed(transform_rows(transposed(turned, rest), sign), factor).reshaped(x.shape());
 }
 
 /// Along the dimensions from `first` to `limit`, which count from the end.
@@ -83,7 +147,7 @@ Expr transform(Expr x, int64_t first, int64_t limit, int sign) {
   const int64_t rank = std::ssize(x.shape());
   require(first <= limit && -first <= rank, "there are not so many dimensions to transform");
   if (x.dtype() == DType::F64) fail(Fault::Unsupported, "complex128 is not supported: use float32");
-  for (int64_t dim = rank + first; dim < rank + limit && product(x.shape()) > 0; ++dim) {
+  for (int64_t dim = rank + first; dim < rank + limit && x.elements() > 0; ++dim) {
     const int64_t length = x.size(dim);
     if (length > kLongest) fail(Fault::Unsupported, "a transform may have 2^28 points at most");
     Ints swap = sequence(rank);
@@ -97,6 +161,27 @@ Expr transform(Expr x, int64_t first, int64_t limit, int sign) {
   return x;
 }
 
+/// For real rows of an even length: a transform of half that, of which the odd elements are the
+/// imaginary parts.
+Expr half_spectrum(const Expr& x) {
+  const int64_t half = x.size(1) / 2;
+  const auto part = [&](int64_t which) {
+    return x.reshaped({x.size(0), half, 2}).sliced(2, which, which + 1).reshaped({x.size(0), half});
+  };
+  const Expr both = transform(complex_of(part(0), part(1)), -1, 0, -1);
+  const Expr turn =
+      powers(x.graph(), {1, half + 1}, 2 * half, -1, [](int64_t, int64_t i) { return i; });
+  const Expr i = turn.positions(1);
+  const Expr is_real = equal(i, 0) | equal(i, static_cast<double>(half));
+  const Expr own = both.taken(1, where(is_real, 0, i)) * 0.5;
+  const Expr mirror =
+      conjugate(both.taken(1, where(is_real, 0, static_cast<double>(half) - i))) * 0.5;
+  const Expr odd = (own - mirror) * turn;
+  const Expr even = own + mirror;
+  return complex_of(real_part(even) + imag_part(odd),
+                    where(is_real, 0, imag_part(even) - real_part(odd)));
+}
+
 }  // namespace
 
 Expr fourier(const Expr& x, int64_t dims) { return transform(x, -dims, 0, -1).to(DType::C64); }
@@ -106,10 +191,14 @@ Expr inverse_fourier(const Expr& x, int64_t dims) {
 }
 
 Expr real_fourier(const Expr& x, int64_t dims) {
-  const Expr whole = fourier(x, 1);
-  const int64_t last = std::ssize(x.shape()) - 1;
-  const int64_t kept = std::min(x.size(last), x.size(last) / 2 + 1);
-  return transform(whole.sliced(last, 0, kept), -dims, -1, -1);
+  require(x.rank() > 0, "there are not so many dimensions to transform");
+  const int64_t last = x.rank() - 1;
+  const int64_t length = x.size(last);
+  const int64_t kept = std::min(length, length / 2 + 1);
+  const bool is_halved = x.dtype() == DType::F32 && length % 2 == 0 && x.elements() > 0;
+  const Expr rows = is_halved ? half_spectrum(x.reshaped({x.elements() / length, length}))
+                              : fourier(x, 1).sliced(last, 0, kept);
+  return transform(rows.reshaped(concat(sublist(x.shape(), 0, last), {kept})), -dims, -1, -1);
 }
 
 Expr inverse_real_fourier(const Expr& x, int64_t dims, int64_t length) {

@@ -6,7 +6,12 @@
 #include "base/error.hpp"
 #include "ops/complex.hpp"
 #include "ops/linear_algebra.hpp"
+#include "ops/qr.hpp"
 #include "ops/sorting.hpp"
+
+// Jacobi's method by blocks. The rows are cut into groups of two blocks. One kernel finds each
+// group's rotations from a small Hermitian matrix, a product applies them, and the blocks then
+// change partners.
 
 namespace anygpu {
 namespace {
@@ -49,10 +54,12 @@ class Rotations {
             where(is_turned, sine * sine / (1 + cosine), 0)};
   }
 
-  /// Adding a small change keeps the columns' lengths better than a product with the cosine.
-  Expr turn(const Expr& matrix) const {
-    return matrix + (matrix.taken(2, partner_) * share_ - matrix * loss_);
+  /// What turning adds to the columns. A small change keeps their lengths better than a product
+  /// with the cosine.
+  Expr change_of(const Expr& matrix) const {
+    return matrix.taken(2, partner_) * share_ - matrix * loss_;
   }
+  Expr turn(const Expr& matrix) const { return matrix + change_of(matrix); }
 
  private:
   Rotations(const Expr& partner, const Expr& share, const Expr& loss)
@@ -67,45 +74,99 @@ Expr largest_entry(const Expr& matrix) { return magnitude(matrix).reduced(Fn::Ma
 
 Expr no_sweeps(const Expr& like) { return like.with(splat(like.graph(), {DType::S32, 0}, {})); }
 
-/// Turns the columns until they are orthogonal. Any further matrices are turned along with them.
+/// Whether to turn a pair, from its elements on the diagonal and the size of the one off it.
+using Criterion = std::function<Expr(const Expr& own, const Expr& other, const Expr& coupling)>;
+
+/// Turns each pair of small Hermitian matrices once. Gives what becomes of them, and the product of
+/// the rotations less the identity.
+Exprs sweep(const Expr& small, const Criterion& turns) {
+  return repeat(
+      small.size(2), {small, small.filled(0)}, [&](const Expr& round, const Exprs& state) {
+        const Expr& a = state[0];
+        const Pairs pairs(a, round);
+        const Expr b = a.taken(1, pairs.partner).taken(2, pairs.second);
+        const Expr diagonal = real_part(diagonal_of(a));
+        const Rotations rotations = Rotations::of(
+            pairs, diagonal, b, turns(diagonal, diagonal.taken(2, pairs.partner), magnitude(b)));
+        const Expr turned = rotations.turn(adjoint(rotations.turn(a)));
+        const Expr i = a.positions(1);
+        return Exprs{where(equal(i, pairs.partner) & !equal(i, pairs.own), 0, turned),
+                     state[1] + rotations.change_of(state[1] + identity_like(a))};
+      });
+}
+
+/// How a matrix's rows are grouped. Rows of zeros fill the last group, and are never turned.
+struct Groups {
+  /// The state of a sweep must fit into local memory.
+  explicit Groups(const Expr& matrix)
+      : width(std::clamp<int64_t>(matrix.size(1), 1, bytes_of(matrix.dtype()) > 4 ? 16 : 32)),
+        count(ceil_div(int64_t{matrix.size(1)}, width)) {}
+
+  int64_t rows() const { return width * count; }
+  /// After so many, each block has met each, and is back in its place.
+  int64_t rounds() const { return 2 * count - 1; }
+
+  Expr filled(const Expr& x) const { return x.padded(1, 0, rows() - x.size(1)); }
+  Expr as_batch(const Expr& x) const { return x.reshaped({x.size(0) * count, width, x.size(2)}); }
+  Expr turned(const Expr& x, const Expr& change) const {
+    return x + matrix_product(adjoint(change), as_batch(x)).reshaped(x.shape());
+  }
+
+  /// The first block stays, and the others move round a circle.
+  Expr regrouped(const Expr& x, int64_t dim) const {
+    if (count == 1) return x;
+    const double half = static_cast<double>(width) / 2;
+    const Expr block = x.positions(dim) / half;
+    const Expr step = where(equal(block, 2) | equal(block, static_cast<double>(rounds())), -1,
+                            (block & 1) * 4 - 2);
+    return x.taken(dim, x.positions(dim) + where(equal(block, 0), 0, step) * half);
+  }
+
+  int64_t width;
+  int64_t count;
+};
+
+/// Turns the rows until they are orthogonal. Any further matrices are turned along with them.
 Exprs orthogonalize(const Exprs& matrices) {
   const double tolerance =
-      epsilon(matrices[0]) * std::sqrt(2.0 * static_cast<double>(matrices[0].size(1)));
-  const int64_t columns = matrices[0].size(2);
-  const auto round = [&](const Expr& number, const Exprs& state) {
-    const Expr& w = state[1];
-    const Pairs pairs(w, number);
-    const Expr squares = squared_magnitude(w).reduced(Fn::Add, {1});
-    const Expr b =
-        (conjugate(w) * w.taken(2, pairs.partner)).reduced(Fn::Add, {1}).taken(2, pairs.first);
-    const Expr lengths = root(squares) * root(squares.taken(2, pairs.partner));
+      epsilon(matrices[0]) * std::sqrt(2.0 * static_cast<double>(matrices[0].size(2)));
+  const Criterion turns = [&](const Expr& own, const Expr& other, const Expr& coupling) {
     // The largest entry is 1. What is far shorter is rounding, and would never settle.
-    const Expr matters = smaller(squares, squares.taken(2, pairs.partner)) > std::pow(tolerance, 4);
-    const Expr turns =
-        (magnitude(b) > tolerance * lengths) & matters & !equal(pairs.own, pairs.partner);
-    const Rotations rotations = Rotations::of(pairs, squares, b, turns);
-    return concat({state[0] | turns}, mapped(sublist(state, 1), [&](const Expr& matrix) {
-                    return rotations.turn(matrix);
+    return (coupling > tolerance * root(own) * root(other)) &
+           (smaller(own, other) > std::pow(tolerance, 4));
+  };
+  const Groups groups(matrices[0]);
+  const auto round = [&](const Expr& /*number*/, const Exprs& state) {
+    const Expr rows = groups.as_batch(state[1]);
+    const Expr change = sweep(matrix_product(rows, adjoint(rows)), turns)[1];
+    return concat({state[0] | !equal(change, 0)},
+                  mapped(sublist(state, 1), [&](const Expr& matrix) {
+                    return groups.regrouped(groups.turned(matrix, change), 1);
                   }));
   };
-  const Expr has_turned = diagonal_of(matrices[0]).to(DType::Pred).filled(1);
+  const Expr& first = matrices[0];
+  const Expr has_turned =
+      first.with(splat(first.graph(), Scalar::of(DType::Pred, 1),
+                       {first.size(0) * groups.count, groups.width, groups.width}));
   const Exprs done = repeat_while(
-      concat({no_sweeps(has_turned), has_turned}, matrices),
+      concat({no_sweeps(first), has_turned},
+             mapped(matrices, [&](const Expr& x) { return groups.filled(x); })),
       [](const Exprs& state) { return state[1] & (state[0] < kMostSweeps); },
       [&](const Exprs& state) {
-        return concat({state[0] + 1},
-                      repeat(columns, concat({state[1].filled(0)}, sublist(state, 2)), round));
+        return concat(
+            {state[0] + 1},
+            repeat(groups.rounds(), concat({state[1].filled(0)}, sublist(state, 2)), round));
       });
-  return sublist(done, 2);
+  return mapped(sublist(done, 2), [&](const Expr& x) { return x.sliced(1, 0, first.size(1)); });
 }
 
 /// For a matrix that is not wide: the values, and if asked, U times them and V.
 Exprs decompose_tall(const Expr& matrix, bool with_vectors) {
   const Expr largest = largest_entry(matrix);
   const Expr scale = where(largest > 0, largest, 1);
-  Exprs matrices{matrix / scale};
+  Exprs matrices{adjoint(matrix / scale)};
   if (with_vectors) matrices.push_back(identity_like(matrix.sliced(1, 0, matrix.size(2))));
-  matrices = orthogonalize(matrices);
+  matrices = mapped(orthogonalize(matrices), adjoint);
   const Exprs order = sorted(root(squared_magnitude(matrices[0]).reduced(Fn::Add, {1})), 2, true);
   const auto unless_infinite = [&](const Expr& x) { return where(is_finite(largest), x, kNan); };
   return concat({unless_infinite(order[0] * scale)}, mapped(matrices, [&](const Expr& turned) {
@@ -121,29 +182,41 @@ Exprs hermitian_eigenvectors(const Expr& matrix) {
   const Expr above = matrix.positions(1) < matrix.positions(2);
   const Expr whole = where(below, matrix, where(above, adjoint(matrix), real_part(matrix)));
 
-  const auto round = [](const Expr& number, const Exprs& state) {
+  const Groups groups(matrix);
+  // The state is the matrix, and the adjoint of its vectors.
+  const auto round = [&](const Expr& /*number*/, const Exprs& state) {
     const Expr& a = state[0];
-    const Pairs pairs(a, number);
-    const Expr b = a.taken(1, pairs.partner).taken(2, pairs.second);
-    const Rotations rotations = Rotations::of(pairs, real_part(diagonal_of(a)), b, pairs.own >= 0);
-    const Expr turned = rotations.turn(adjoint(rotations.turn(a)));
-    const Expr i = a.positions(1);
-    return Exprs{where(equal(i, pairs.partner) & !equal(i, pairs.own), 0, turned),
-                 rotations.turn(state[1])};
+    const auto width = static_cast<double>(groups.width);
+    const Expr corner = a.positions(1) / width * width;
+    const Expr on_diagonal = a.taken(2, corner + a.positions(2).sliced(2, 0, groups.width));
+    const Exprs small =
+        sweep(groups.as_batch(on_diagonal),
+              [](const Expr&, const Expr&, const Expr& coupling) { return coupling > 0; });
+    const Expr vectors = groups.regrouped(groups.turned(state[1], small[1]), 1);
+    if (groups.count == 1) return Exprs{small[0], vectors};
+    // Products would leave rounding errors where the sweep has made zeros.
+    const Expr k = a.positions(2) - corner;
+    const Expr next =
+        where((k >= 0) & (k < width), small[0].reshaped(on_diagonal.shape()).taken(2, k),
+              groups.turned(adjoint(groups.turned(a, small[1])), small[1]));
+    return Exprs{groups.regrouped(groups.regrouped(next, 1), 2), vectors};
   };
   const Exprs done = repeat_while(
-      {no_sweeps(whole), whole, identity_like(whole)},
+      {no_sweeps(whole), padded_to_square(whole, groups.rows()),
+       groups.filled(identity_like(whole))},
       [](const Exprs& state) {
         const Expr& a = state[1];
         const Expr rest = largest_entry(where(equal(a.positions(1), a.positions(2)), 0, a));
         return (rest > largest_entry(a) * (epsilon(a) / 16)) & (state[0] < kMostSweeps);
       },
       [&](const Exprs& state) {
-        return concat({state[0] + 1}, repeat(matrix.size(2), sublist(state, 1), round));
+        return concat({state[0] + 1}, repeat(groups.rounds(), sublist(state, 1), round));
       });
-  const Exprs order = sorted(real_part(diagonal_of(done[1])), 2, false);
+  const Exprs order =
+      sorted(real_part(diagonal_of(done[1])).sliced(2, 0, matrix.size(2)), 2, false);
   const Expr is_sound = is_finite(largest_entry(whole));
-  return {where(is_sound, done[2].taken(2, order[1]), kNan), where(is_sound, order[0], kNan)};
+  return {where(is_sound, adjoint(done[2]).taken(2, order[1]), kNan),
+          where(is_sound, order[0], kNan)};
 }
 
 Expr singular_values(const Expr& matrix) {

@@ -95,49 +95,9 @@ Expr diagonal_of(const Expr& matrix) {
   return matrix.with(view(matrix.graph(), matrix.value(), shape, {{at[0], at[2], at[2]}}));
 }
 
-Reflection Reflection::of(const Expr& column, const Expr& head) {
-  const Expr i = column.positions(1);
-  const Expr first = column.taken(1, head);
-  const Expr tail = where(i > head, column, 0);
-  const Expr largest = magnitude(tail).reduced(Fn::Max, {1});
-  const Expr is_done = equal(largest, 0) & equal(imag_part(first), 0);
-  // Scaled, so that the squares neither overflow nor vanish.
-  const Expr scale = larger(largest, magnitude(first));
-  const Expr length = scale * root(squared_magnitude(first / scale) +
-                                   squared_magnitude(tail / scale).reduced(Fn::Add, {1}));
-  const Expr away = where(real_part(first) < 0, length, -length);
-  return {
-      where(i > head, where(is_done, 0, tail / (first - away)), equal(i, head).to(tail.dtype())),
-      where(is_done, 0, (away - first) / away), where(is_done, first, away)};
-}
-
-Expr Reflection::reflect(const Expr& matrix) const {
-  return matrix - vector * (conjugate(factor) * (conjugate(vector) * matrix).reduced(Fn::Add, {1}));
-}
-
-Exprs householder_qr(const Expr& matrix) {
-  const Expr no_factors = diagonal_of(matrix).filled(0);
-  return repeat(no_factors.size(2), {matrix, no_factors}, [](const Expr& j, const Exprs& state) {
-    const Expr& a = state[0];
-    const Expr column = a.taken(2, j);
-    const Reflection reflection = Reflection::of(column, j);
-    const Expr i = a.positions(1);
-    const Expr k = a.positions(2);
-    const Expr done = where(i > j, reflection.vector, where(equal(i, j), reflection.rest, column));
-    return Exprs{where(k > j, reflection.reflect(a), where(equal(k, j), done, a)),
-                 where(equal(state[1].positions(2), j), reflection.factor, state[1])};
-  });
-}
-
-Expr householder_product(const Expr& reflectors, const Expr& factors) {
-  const int64_t steps = factors.size(2);
-  const auto last_first = [&](const Expr& trip, const Exprs& state) {
-    const Expr j = static_cast<double>(steps - 1) - trip;
-    const Expr i = state[0].positions(1);
-    const Expr vector = where(i > j, state[1].taken(2, j), equal(i, j).to(state[1].dtype()));
-    return Exprs{Reflection{vector, conjugate(state[2].taken(2, j)), vector}.reflect(state[0])};
-  };
-  return repeat(steps, {identity_like(reflectors), reflectors, factors}, last_first)[0];
+Expr padded_to_square(const Expr& matrix, Size size) {
+  const auto missing = [&](int64_t dim) { return std::max<Size>(size - matrix.size(dim), 0); };
+  return matrix.padded(1, 0, missing(1)).padded(2, 0, missing(2));
 }
 
 Expr cholesky_so_far(const Expr& matrix) {

@@ -21,7 +21,8 @@ Expr swapped(const Expr& row, const Expr& a, const Expr& b) {
 /// Gives its factors, its swaps as a column, and as a row where its rows have come from.
 Exprs factor_panel(const Expr& panel, const Expr& first, Size columns, Size steps) {
   const Expr order = panel.positions(2).spread({panel.size(0), 1, panel.size(2)});
-  const Expr no_swaps = order.with(splat(order.graph(), {DType::S32, 0}, {panel.size(0), columns, 1}));
+  const Expr no_swaps =
+      order.with(splat(order.graph(), {DType::S32, 0}, {panel.size(0), columns, 1}));
   const auto eliminate = [&](const Expr& j, const Exprs& state) {
     const Expr i = state[0].positions(2);
     const Expr k = state[0].positions(1);
@@ -30,7 +31,8 @@ Exprs factor_panel(const Expr& panel, const Expr& first, Size columns, Size step
     const Expr sizes = magnitude(real_part(candidates)) + magnitude(imag_part(candidates));
     // Columns of padding swap nothing.
     const Expr is_candidate = where(head < head.filled_with(steps), i >= head, equal(i, head));
-    const Expr best = extreme(where(is_candidate, sizes, -1), Fn::Max, 2)[1].reshaped({state[0].size(0), 1, 1});
+    const Expr best =
+        extreme(where(is_candidate, sizes, -1), Fn::Max, 2)[1].reshaped({state[0].size(0), 1, 1});
     const Expr source = swapped(i, head, best);
     const Expr a = state[0].taken(2, source);
     const Expr row = state[0].taken(2, best);
@@ -53,9 +55,6 @@ Exprs pivoted_lu(const Expr& matrix) {
 
   const int64_t width = steps.hint() > 512 && bytes_of(matrix.dtype()) == 4 ? 64 : 16;
   const Size covered = round_up(steps, width);
-  const auto widened = [&](const Expr& x, int64_t dim) {
-    return x.padded(dim, 0, std::max<Size>(covered - x.size(dim), 0));
-  };
   const auto take_panel = [&](const Expr& number, const Exprs& state) {
     const Expr first = number * static_cast<double>(width);
     const Expr i = state[0].positions(1);
@@ -67,17 +66,17 @@ Exprs pivoted_lu(const Expr& matrix) {
     const Exprs done = factor_panel(flipped(state[0]).taken(1, lines), first, width, steps);
     const Expr panel = flipped(done[0]);
     const Expr a = state[0].taken(1, flipped(done[2]));
-    const Expr top = solve_triangular(panel.taken(1, lines), a.taken(1, lines), Triangle::Lower,
-                                      Diagonal::Ones);
-    const Expr right = where(i < first, a,
-                             where(in_panel(i), top.taken(1, i - first), a - matrix_product(panel, top)));
+    const Expr top =
+        solve_triangular(panel.taken(1, lines), a.taken(1, lines), Triangle::Lower, Diagonal::Ones);
+    const Expr right = where(
+        i < first, a, where(in_panel(i), top.taken(1, i - first), a - matrix_product(panel, top)));
     const Expr step = state[1].positions(2);
     return Exprs{where(k < first, a, where(in_panel(k), panel.taken(2, k - first), right)),
                  where(in_panel(step), flipped(done[1]).taken(2, step - first), state[1])};
   };
   const Exprs found = repeat(
-      covered / width, {widened(widened(matrix, 1), 2), zero.spread({matrix.size(0), 1, covered})},
-      take_panel);
+      covered / width,
+      {padded_to_square(matrix, covered), zero.spread({matrix.size(0), 1, covered})}, take_panel);
   return {found[0].sliced(1, 0, matrix.size(1)).sliced(2, 0, matrix.size(2)),
           found[1].sliced(2, 0, steps)};
 }

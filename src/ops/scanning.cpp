@@ -8,21 +8,52 @@
 namespace anygpu {
 namespace {
 
-constexpr int64_t kBlock = 16;
+/// A tensor with more elements is bound by memory, and one with fewer by launches.
+constexpr int64_t kFewElements = int64_t{1} << 20;
+constexpr int64_t kLongestBlock = 256;
 
-/// Each element adds up all that come before it.
-Values short_totals(Graph& graph, const Values& operands, const Values& starts, int64_t dim,
-                    const Graph& region) {
-  const Shape shape = graph.shape(operands[0]);
-  const Shape terms = concat({shape[dim]}, shape);
+/// The tensors are [outer, length, inner]. Each element adds up those of its block that come before
+/// it. Without a `block`, a line is one.
+Values totals_within(Graph& graph, const Values& lines, const Values& starts,
+                     std::optional<int64_t> block, const Graph& region) {
+  const Shape shape = graph.shape(lines[0]);
+  const Shape terms = concat({block ? Size(*block) : shape[1]}, shape);
   const Coordinates axes = axes_of(terms);
-  IndexMap map{sublist(axes, 1)};
-  map.guard.below(axes[0], map.coordinates[dim] + 1);
-  map.coordinates[dim] = axes[0];
-  const Values views = mapped(sequence(std::ssize(operands)), [&](int64_t i) {
-    return view(graph, operands[i], terms, map, starts.at(i));
+  IndexMap map{{axes[1], block ? axes[2] / *block * *block + axes[0] : axes[0], axes[3]}};
+  map.guard.below(axes[0], (block ? axes[2] % *block : axes[2]) + 1)
+      .below(map.coordinates[1], shape[1]);
+  const Values views = mapped(sequence(std::ssize(lines)), [&](int64_t i) {
+    return view(graph, lines[i], terms, map, starts.at(i));
   });
   return reduce(graph, views, starts, {.dims = {0}, .ordered = true}, region);
+}
+
+/// Reads the lines twice: for the blocks' totals, and to add to those what a block has so far.
+Values totals_of_lines(Graph& graph, const Values& lines, const Values& starts,
+                       const Graph& region) {
+  const Shape shape = graph.shape(lines[0]);
+  const int64_t elements = product(shape).hint();
+  const int64_t block = elements > kFewElements ? 16 : 64;
+  if (shape[1] <= (elements > kFewElements / 16 ? block : kLongestBlock))
+    return totals_within(graph, lines, starts, std::nullopt, region);
+
+  const Size blocks = (shape[1] - 1) / block;  // No element needs the last one's total.
+  const Values cut = mapped(lines, [&](Value line) {
+    return reshape(graph, slice_dim(graph, line, 1, 0, blocks * block),
+                   {shape[0], blocks, block, shape[2]});
+  });
+  const Values across = totals_of_lines(
+      graph, reduce(graph, cut, starts, {.dims = {2}, .ordered = true}, region), starts, region);
+  IndexMap earlier{axes_of(shape)};
+  earlier.coordinates[1] = earlier.coordinates[1] / block - 1;
+  earlier.guard.within(earlier.coordinates[1], blocks);
+  const Values before = mapped(sequence(std::ssize(lines)), [&](int64_t i) {
+    return view(graph, across[i], shape, earlier, starts[i]);
+  });
+  const std::optional<Values> totals = apply_region(
+      graph, region, concat(before, totals_within(graph, lines, starts, block, region)));
+  if (!totals) fail(Fault::Unsupported, "a running total may hold only arithmetic");
+  return *totals;
 }
 
 bool is_everywhere(const Graph& graph, Value value, int64_t number) {
@@ -41,33 +72,12 @@ Values running_totals(Graph& graph, const Values& operands, const Values& starts
   if (is_everywhere(graph, operands[0], 1) && is_everywhere(graph, starts.at(0), 0) &&
       operands.size() == 1 && only_applies(region, Fn::Add))
     return {iota(graph, graph.type(operands[0]), axes_of(shape).at(dim) + 1)};
-  if (shape.at(dim) <= kBlock) return short_totals(graph, operands, starts, dim, region);
-
-  // Totals within blocks; then those of the blocks' last elements, which are added to the next.
-  const int64_t outer = product(sublist(shape, 0, dim));
-  const int64_t inner = product(sublist(shape, dim + 1));
-  const int64_t blocks = ceil_div(shape[dim], kBlock);
-  const Shape cut{outer, blocks, kBlock, inner};
-  const int64_t excess = blocks * kBlock - shape[dim];
-  const Ints all = sequence(std::ssize(operands));
-  const Values blocked = mapped(all, [&](int64_t i) {
-    const Value flat = reshape(graph, operands[i], {outer, shape[dim], inner});
-    return reshape(graph, pad(graph, flat, {{}, {0, excess}, {}}, starts.at(i)), cut);
-  });
-  const Values within = short_totals(graph, blocked, starts, 2, region);
-  const Values lasts =
-      mapped(within, [&](Value v) { return slice_dim(graph, v, 2, kBlock - 1, kBlock); });
-  const Values across = running_totals(graph, lasts, starts, 1, region);
-  const Values before = mapped(all, [&](int64_t i) {
-    return broadcast(graph, pad(graph, across[i], {{}, {1, -1}, {}, {}}, starts[i]), cut,
-                     sequence(4));
-  });
-  const std::optional<Values> totals = apply_region(graph, region, concat(before, within));
-  if (!totals) fail(Fault::Unsupported, "a running total may hold only arithmetic");
-  return mapped(*totals, [&](Value v) {
-    const Value flat = reshape(graph, v, {outer, blocks * kBlock, inner});
-    return reshape(graph, slice_dim(graph, flat, 1, 0, shape[dim]), shape);
-  });
+  const Shape lines{product(sublist(shape, 0, dim)), shape.at(dim),
+                    product(sublist(shape, dim + 1))};
+  const auto reshaped = [&](const Values& values, const Shape& to) {
+    return mapped(values, [&](Value value) { return reshape(graph, value, to); });
+  };
+  return reshaped(totals_of_lines(graph, reshaped(operands, lines), starts, region), shape);
 }
 
 }  // namespace anygpu

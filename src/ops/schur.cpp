@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "ops/complex.hpp"
 #include "ops/linear_algebra.hpp"
+#include "ops/qr.hpp"
 
 namespace anygpu {
 namespace {

@@ -38,7 +38,8 @@ Expr order_by_counting(const Exprs& lines, const Comparator& before) {
   const auto along = [&](int64_t dim, const Exprs& tensors) {
     const Shape one{shape[0], dim == 1 ? shape[1] : Size(1), dim == 2 ? shape[1] : Size(1)};
     const Shape pairs = concat(shape, {shape[1]});
-    const Exprs spread = mapped(tensors, [&](const Expr& x) { return x.reshaped(one).spread(pairs); });
+    const Exprs spread =
+        mapped(tensors, [&](const Expr& x) { return x.reshaped(one).spread(pairs); });
     return concat(spread, {spread[0].positions(dim).spread(pairs)});
   };
   const auto total = [&](const Expr& terms) { return terms.reduced(Fn::Add, {2}).reshaped(shape); };
@@ -55,8 +56,8 @@ Expr order_by_counting(const Exprs& lines, const Comparator& before) {
 Expr order_by_comparing(const Exprs& lines, const Comparator& before) {
   if (is_short(lines[0])) return order_by_counting(lines, before);
   const Size length = lines[0].size(1);
-  const Exprs padded = mapped(
-      lines, [&](const Expr& x) { return x.padded(1, 0, bitonic_length(length) - length); });
+  const Exprs padded =
+      mapped(lines, [&](const Expr& x) { return x.padded(1, 0, bitonic_length(length) - length); });
   const auto precedes = [&](const Exprs& ours, const Exprs& theirs) {
     const Expr is_real = larger(ours.back(), theirs.back()) < ours.back().filled_with(length);
     return where(is_real, comes_first(ours, theirs, before), ours.back() < theirs.back());
@@ -80,7 +81,8 @@ Expr position_in(const Expr& packed) { return (packed & INT32_MAX).to(DType::S32
 
 Expr with_largest_up_to(const Expr& packed, Size length) {
   const Value largest = splat(packed.graph(), Scalar::of(DType::U64, INFINITY), {});
-  return packed.with(pad(packed.graph(), packed.value(), {{}, {0, length - packed.size(1)}}, largest));
+  return packed.with(
+      pad(packed.graph(), packed.value(), {{}, {0, length - packed.size(1)}}, largest));
 }
 
 Expr sorted_keys(const Expr& packed) {
@@ -88,8 +90,8 @@ Expr sorted_keys(const Expr& packed) {
                       [](const Exprs& a, const Exprs& b) { return a[0] < b[0]; })[0];
 }
 
-/// They lie in the `count` blocks whose least keys are the smallest. Each of the keys that are given
-/// is the least of `span` elements.
+/// They lie in the `count` blocks whose least keys are the smallest. Each of the keys that are
+/// given is the least of `span` elements.
 Expr smallest_keys(const Expr& packed, Size count, int64_t span = 1) {
   const Size lines = packed.size(0);
   const Size length = packed.size(1);
@@ -107,9 +109,11 @@ Expr smallest_keys(const Expr& packed, Size count, int64_t span = 1) {
 
 Expr order_of_lines(const Expr& lines, bool descending, Size count) {
   if (bytes_of(lines.dtype()) > 4 || is_short(lines)) {
-    return order_by_comparing({lines}, [=](const Exprs& a, const Exprs& b) {
-             return descending ? is_less(b[0], a[0]) : is_less(a[0], b[0]);
-           }).sliced(1, 0, count);
+    return order_by_comparing({lines},
+                              [=](const Exprs& a, const Exprs& b) {
+                                return descending ? is_less(b[0], a[0]) : is_less(a[0], b[0]);
+                              })
+        .sliced(1, 0, count);
   }
   const Expr key = descending ? !key_of(lines) : key_of(lines);
   return position_in(
@@ -117,7 +121,8 @@ Expr order_of_lines(const Expr& lines, bool descending, Size count) {
 }
 
 /// Hands the tensors to `order` as lines, and lays its result out as they were.
-Expr along_lines(const Exprs& tensors, int64_t dim, const std::function<Expr(const Exprs&)>& order) {
+Expr along_lines(const Exprs& tensors, int64_t dim,
+                 const std::function<Expr(const Exprs&)>& order) {
   const Shape shape = tensors[0].shape();
   if (shape[dim] > kLongestLine) fail(Fault::Unsupported, "cannot sort over 2^30 elements");
   const Ints others = other_dims(std::ssize(shape), {dim});
@@ -154,7 +159,8 @@ std::optional<Expr> order_by_key(const Exprs& operands, int64_t dim, const Graph
   const Node& verdict = before.producer(before.results.at(0));
   for (const int side : {0, 1}) {
     int budget = 1000;
-    if (!verdict.is(Fn::Lt) || !mirrors(before, verdict.operands[0], verdict.operands[1], side, budget))
+    if (!verdict.is(Fn::Lt) ||
+        !mirrors(before, verdict.operands[0], verdict.operands[1], side, budget))
       continue;
     Graph keying = before;
     keying.results = {verdict.operands[0]};
@@ -169,13 +175,15 @@ std::optional<Expr> order_by_key(const Exprs& operands, int64_t dim, const Graph
 Expr order_by_region(const Exprs& operands, int64_t dim, const Graph& before) {
   const Values& parameters = before.parameters();
   const Ints read = filtered(sequence(std::ssize(operands)), [&](int64_t i) {
-    return i == 0 || count_uses(before, parameters[2 * i]) + count_uses(before, parameters[2 * i + 1]) > 0;
+    return i == 0 ||
+           count_uses(before, parameters[2 * i]) + count_uses(before, parameters[2 * i + 1]) > 0;
   });
   const auto comparator = [&](const Exprs& first, const Exprs& second) {
     Exprs arguments;
     for (const int64_t i : sequence(std::ssize(operands))) {
       for (const Exprs* side : {&first, &second}) {
-        const Expr zeros = first[0].with(splat(first[0].graph(), {operands[i].dtype()}, first[0].shape()));
+        const Expr zeros =
+            first[0].with(splat(first[0].graph(), {operands[i].dtype()}, first[0].shape()));
         arguments.push_back(contains(read, i) ? side->at(position_of(read, i)) : zeros);
       }
     }
@@ -192,8 +200,9 @@ Expr is_less(const Expr& a, const Expr& b) { return (a < b) | (is_nan(b) & !is_n
 Expr order_of(const Expr& x, int64_t dim, bool descending, Size count) {
   if (x.size(dim) < 2 || x.elements() == 0 || count == 0)
     return x.positions(dim).spread(x.shape()).sliced(dim, 0, count);
-  return along_lines({x.to(computed_as(x.dtype()))}, dim,
-                     [&](const Exprs& lines) { return order_of_lines(lines[0], descending, count); });
+  return along_lines({x.to(computed_as(x.dtype()))}, dim, [&](const Exprs& lines) {
+    return order_of_lines(lines[0], descending, count);
+  });
 }
 
 Exprs sorted(const Expr& x, int64_t dim, bool descending, std::optional<Size> count) {

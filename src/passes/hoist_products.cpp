@@ -21,8 +21,7 @@ enum class Known : uint8_t { Always, ByCounter, InItsTrip };
 /// A value's *stack* holds what it is in each trip, along a new first dimension.
 class Hoister {
  public:
-  Hoister(Graph& outer, const Draft& loop, Size trips, size_t counter,
-          const DeviceProfile& device)
+  Hoister(Graph& outer, const Draft& loop, Size trips, size_t counter, const DeviceProfile& device)
       : outer_(outer),
         loop_(loop),
         old_(loop.regions[1]),

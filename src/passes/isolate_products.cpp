@@ -23,9 +23,10 @@ void collect(const Graph& graph, int64_t repeats, std::map<ProductSize, Isolated
   for (const Node& node : graph.nodes()) {
     const auto* loop = node.as<Loop>();
     for (const Graph& region : node.regions) {
-      collect(region,
-              repeats * std::min<int64_t>(loop != nullptr ? loop->trips.value_or(1).hint() : 1, 1000),
-              found);
+      collect(
+          region,
+          repeats * std::min<int64_t>(loop != nullptr ? loop->trips.value_or(1).hint() : 1, 1000),
+          found);
     }
     const auto* op = node.as<Contraction>();
     if (op == nullptr) continue;

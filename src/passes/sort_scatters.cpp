@@ -32,8 +32,10 @@ std::optional<Scalar> identity_of(const Graph& region, DType dtype) {
 bool varies_along(const Graph& graph, Value value, int axis) {
   const Node& node = graph.producer(value);
   const auto* op = node.as<View>();
-  if (op == nullptr || !op->map.guard.always() || !op->map.dynamic.empty()) return !node.is<Splat>();
-  return std::ranges::any_of(op->map.coordinates, [&](const Index& at) { return at.mentions(axis); });
+  if (op == nullptr || !op->map.guard.always() || !op->map.dynamic.empty())
+    return !node.is<Splat>();
+  return std::ranges::any_of(op->map.coordinates,
+                             [&](const Index& at) { return at.mentions(axis); });
 }
 
 class Sorter {
@@ -73,15 +75,21 @@ class Sorter {
     Expr updates = as_lines(draft_.operands[1]).taken(1, order);
     Value target = draft_.operands[0];
     if (!identity) {
-      const Expr is_overwritten = equal(keys, filled_up(keys.sliced(1, 1, keys.size(1)), keys.size(1)));
-      const auto apart = [](const Expr& x) { return x.reshaped({x.size(0), x.size(1), 1, x.size(2)}); };
-      return put(target, apart(where(is_overwritten, keys.filled_with(nowhere()), keys)), apart(updates));
+      const Expr is_overwritten =
+          equal(keys, filled_up(keys.sliced(1, 1, keys.size(1)), keys.size(1)));
+      const auto apart = [](const Expr& x) {
+        return x.reshaped({x.size(0), x.size(1), 1, x.size(2)});
+      };
+      return put(target, apart(where(is_overwritten, keys.filled_with(nowhere()), keys)),
+                 apart(updates));
     }
     // A chunk applies the runs that begin in it. What it has of an earlier run is summed up, and
     // those sums are a shorter list of sorted updates.
     while (keys.size(1).hint() > kChunk) {
       const Size chunks = ceil_div(keys.size(1), kChunk);
-      const auto cut = [&](const Expr& x) { return x.reshaped({x.size(0), chunks, kChunk, x.size(2)}); };
+      const auto cut = [&](const Expr& x) {
+        return x.reshaped({x.size(0), chunks, kChunk, x.size(2)});
+      };
       const Expr own = cut(filled_up(keys, chunks * kChunk));
       const Expr earlier = own.sliced(2, kChunk - 1, kChunk);
       const Expr goes_on = equal(own + 1, (earlier + 1).padded(1, 1, -1));
@@ -90,7 +98,9 @@ class Sorter {
       updates = total(terms, goes_on, *identity);
       keys = own.sliced(2, 0, 1).reshaped({own.size(0), chunks, 1});
     }
-    const auto whole = [](const Expr& x) { return x.reshaped({x.size(0), 1, x.size(1), x.size(2)}); };
+    const auto whole = [](const Expr& x) {
+      return x.reshaped({x.size(0), 1, x.size(1), x.size(2)});
+    };
     return put(target, whole(keys), whole(updates));
   }
 
@@ -106,8 +116,9 @@ class Sorter {
   Expr keys() const {
     Shape narrow = shape_;
     for (const int64_t dim : feature_dims_) narrow[dim] = 1;
-    const Values indices = mapped(sublist(draft_.operands, 2),
-                                  [&](Value index) { return view(graph_, index, narrow, {axes_of(narrow)}); });
+    const Values indices = mapped(sublist(draft_.operands, 2), [&](Value index) {
+      return view(graph_, index, narrow, {axes_of(narrow)});
+    });
     const Shape places = pick(draft_.types[0].shape, keyed_);
     const Value numbers = iota(graph_, {DType::S32, places}, flatten(axes_of(places), places));
     return as_lines(view(graph_, numbers, narrow,
@@ -124,9 +135,10 @@ class Sorter {
   Expr total(const Expr& terms, const Expr& counts, Scalar identity) const {
     const Shape shape = terms.shape();
     const Value start = splat(graph_, identity, {});
-    const IndexMap map{axes_of(shape), Guard().non_negative(Index::variable(4, {0, 1}) - 1), {{0, 1}}};
-    const Value counted =
-        view(graph_, terms.value(), shape, map, start, {counts.to(DType::S32).spread(shape).value()});
+    const IndexMap map{
+        axes_of(shape), Guard().non_negative(Index::variable(4, {0, 1}) - 1), {{0, 1}}};
+    const Value counted = view(graph_, terms.value(), shape, map, start,
+                               {counts.to(DType::S32).spread(shape).value()});
     return terms.with(reduce(graph_, {counted}, {start}, {{2}}, draft_.regions[0])[0]);
   }
 
@@ -135,16 +147,19 @@ class Sorter {
     const Shape shape = updates.shape();
     const Coordinates axes = axes_of(shape);
     Coordinates old_axes(shape_.size());
-    for (const auto& [dims, axis] : {std::pair(line_dims_, axes[0]), std::pair(feature_dims_, axes[3])}) {
+    for (const auto& [dims, axis] :
+         {std::pair(line_dims_, axes[0]), std::pair(feature_dims_, axes[3])}) {
       const Coordinates at = unflatten(axis, pick(shape_, dims));
       for (size_t i = 0; i < dims.size(); ++i) old_axes[dims[i]] = at[i];
     }
     const Index key = Index::variable(4, {0, nowhere()});
     const Coordinates place = unflatten(key, pick(draft_.types[0].shape, keyed_));
-    Scatter op{{{}, Guard().below(key, nowhere()), {{0, nowhere()}}}, shape[2] == 1 ? Ints() : Ints{2}};
+    Scatter op{{{}, Guard().below(key, nowhere()), {{0, nowhere()}}},
+               shape[2] == 1 ? Ints() : Ints{2}};
     for (const int64_t dim : sequence(draft_.types[0].rank())) {
-      op.map.coordinates.push_back(contains(keyed_, dim) ? place[position_of(keyed_, dim)]
-                                                         : op_.map.coordinates[dim].substitute(old_axes));
+      op.map.coordinates.push_back(contains(keyed_, dim)
+                                       ? place[position_of(keyed_, dim)]
+                                       : op_.map.coordinates[dim].substitute(old_axes));
     }
     return graph_.add(op, {target, updates.value(), keys.spread(shape).value()}, draft_.types,
                       draft_.regions)[0];

@@ -13,18 +13,18 @@ constexpr int64_t kNarrowLimit = int64_t{1} << 30;
 /// One step of a scalar program. Operands name earlier steps.
 struct Step {
   enum class Kind : uint8_t {
-    Literal,   ///< `literal`.
-    Argument,  ///< The kernel's run-time argument `number`.
-    Input,     ///< What the template hands in as `number`: a sum, a running value.
-    Position,  ///< `index`.
-    Test,      ///< Whether `guard` holds.
-    Apply,     ///< `fn` of the operands.
-    Bind,      ///< Gives variable `number` its operand's value, which lies in `range`.
-    Load,      ///< Element `index` of tensor `number` if `guard` holds, else zero.
-    Store,     ///< Writes its operand likewise.
+    Literal,     ///< `literal`.
+    Argument,    ///< The kernel's run-time argument `number`.
+    Input,       ///< What the template hands in as `number`: a sum, a running value.
+    Position,    ///< `index`.
+    Test,        ///< Whether `guard` holds.
+    Apply,       ///< `fn` of the operands.
+    Bind,        ///< Gives variable `number` its operand's value, which lies in `range`.
+    Load,        ///< Element `index` of tensor `number` if `guard` holds, else zero.
+    Store,       ///< Writes its operand likewise.
     LocalLoad,   ///< As Load, from array `number` of a LoopWork.
     LocalStore,  ///< Likewise.
-    OnlyIf,    ///< Ends the body unless `guard` holds. Not for vectors.
+    OnlyIf,      ///< Ends the body unless `guard` holds. Not for vectors.
   };
   Kind kind = Kind::Literal;
   DType dtype = DType::F32;

@@ -110,7 +110,8 @@ std::map<Value, Size> bytes_asked(const Kernel& kernel) {
   Size repeats = 1;
   const auto add = [&](const Body& body, const Index& points) {
     for (const Step& step : body.steps) {
-      if (step.is_access()) bytes[step.number] += repeats * points.constant() * bytes_of(step.dtype);
+      if (step.is_access())
+        bytes[step.number] += repeats * points.constant() * bytes_of(step.dtype);
     }
   };
   const Overloaded stage{[&](const MapSection& map) { add(map.body, map.count * map.rounds); },

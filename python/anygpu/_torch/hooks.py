@@ -60,6 +60,22 @@ def ops_with_kernel(key: str) -> list[Any]:
     return [lookup(name) for name in names if name.startswith("aten::")]
 
 
+def sparse_parts(tensor: Any) -> tuple[Any, Any]:
+    """The indices and values of a COO tensor, coalesced or not."""
+    return tensor._indices(), tensor._values()
+
+
+def sparse_from(indices: Any, values: Any, shape: Any, is_coalesced: bool = False) -> Any:
+    return torch.sparse_coo_tensor(
+        indices,
+        values,
+        shape,
+        device=values.device,
+        check_invariants=False,
+        is_coalesced=is_coalesced,
+    )
+
+
 def nested_layout(tensor: Any) -> tuple[Any, Any, Any]:
     """The sizes, strides and offsets of its pieces."""
     return (

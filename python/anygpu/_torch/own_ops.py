@@ -54,6 +54,8 @@ def recur(_mode: str, inputs: Tensor, hidden: Tensor, memory: Tensor, *rest: Any
     "Tensor weights, Tensor? active",
     3,
 )
-def recur_backward(_mode: str, back: Tensor, memory: Tensor, _: Tensor, sums: Tensor, *__: Any) -> Any:
+def recur_backward(
+    _mode: str, back: Tensor, memory: Tensor, _: Tensor, sums: Tensor, *__: Any
+) -> Any:
     """The gradients of the inputs' products, and of the first hidden state and memory."""
     return sums.new_empty(sums.shape), back.new_empty(memory.shape), memory.new_empty(memory.shape)

@@ -105,8 +105,7 @@ def _layers(
         x = _turned(shown).transpose(1, 2).flatten(2)
         if layer + 1 < count:
             x = torch.dropout(x, dropout, is_training)
-    # A copy, since the backward pass needs the hidden states, and the caller may change the output.
-    return x.clone() if keeps and ways == 1 else x, *map(torch.cat, zip(*lasts, strict=True))
+    return x, *map(torch.cat, zip(*lasts, strict=True))
 
 
 def _run(mode: str, op: Any, keys: Any, /, *arguments: Any) -> tuple[Tensor, ...]:
@@ -118,7 +117,9 @@ def _run(mode: str, op: Any, keys: Any, /, *arguments: Any) -> tuple[Tensor, ...
         tensors = [one.to(torch.get_autocast_dtype(device)) for one in tensors]
     is_usual = x.is_floating_point() and x.dim() == 3 - is_packed
     is_usual &= states[0].shape == states[-1].shape  # Else there are projections.
-    is_usual &= all((t.dtype, t.device) == (tensors[0].dtype, x.device) and t.numel() for t in tensors)
+    is_usual &= all(
+        (t.dtype, t.device) == (tensors[0].dtype, x.device) and t.numel() for t in tensors
+    )
     if not is_usual or hooks.has_tangents() or not hooks.leads_to_the_device(keys):
         return tuple(hooks.in_other_ops(op, *arguments))
     x, states, weights = tensors[0], tensors[1 : 1 + len(states)], tensors[1 + len(states) :]

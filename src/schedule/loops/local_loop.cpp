@@ -26,7 +26,8 @@ Shape numbers_of_groups(const Graph& graph, const Node& loop, const std::vector<
   Shape found;
   for (int64_t rank = std::max<int64_t>(largest.rank() - 1, 1); rank > 0; --rank) {
     Size groups = product(sublist(largest.shape, 0, rank));
-    while (largest.elements().hint() / groups.hint() < kFewestPositions && groups.divisor() % 2 == 0)
+    while (largest.elements().hint() / groups.hint() < kFewestPositions &&
+           groups.divisor() % 2 == 0)
       groups /= 2;
     if (largest.bytes().hint() / groups.hint() <= room && groups.hint() > 1 &&
         (found.empty() || found.back().hint() != groups.hint()))
@@ -72,8 +73,9 @@ std::optional<LocalLoop> LocalLoop::of(const Graph& graph, const Node& loop,
                     .stages = std::move(dealt->stages),
                     .groups = groups,
                     .trips = trips};
-      const double bar = best ? best->work_.seconds
-                              : trip->seconds_as_launches * static_cast<double>(trips.hint()) / kLeastGain;
+      const double bar =
+          best ? best->work_.seconds
+               : trip->seconds_as_launches * static_cast<double>(trips.hint()) / kLeastGain;
       if (choose_layout(work, device) && work.seconds < bar)
         best = LocalLoop(*trip, std::move(*dealt), std::move(work));
     }

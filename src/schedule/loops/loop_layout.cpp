@@ -6,7 +6,7 @@
 namespace anygpu {
 namespace {
 
-/// In cycles. These are from vendors' manuals, and are not fitted to times.
+/// In cycles. These are estimates, and are not fitted to a GPU's times.
 constexpr double kBarrier = 80;
 constexpr double kWaitForMemory = 300;
 constexpr double kBetweenDependentInstructions = 4;
@@ -79,7 +79,8 @@ Cycles cycles_of(const LoopWork& work, const DeviceProfile& device) {
 
 }  // namespace
 
-/// Every driver has 32 KiB. On a CPU that is ordinary memory, and one item does all of a group's work.
+/// Every driver has 32 KiB. On a CPU that is ordinary memory, and one item does all of a group's
+/// work.
 int64_t room_for_loops(const DeviceProfile& device) {
   return device.is_cpu ? 30 << 10 : device.local_bytes;
 }

@@ -40,7 +40,8 @@ class Partitioner {
       }
     }
     const auto is_fixed = [&](Value value) { return body_.elements(value).is_plain(); };
-    if (!std::ranges::all_of(whole_, is_fixed) || !std::ranges::all_of(made_.stages, has_plain_loops))
+    if (!std::ranges::all_of(whole_, is_fixed) ||
+        !std::ranges::all_of(made_.stages, has_plain_loops))
       return std::nullopt;
     choose_places();
     for (Stage& stage : made_.stages) {
@@ -102,7 +103,8 @@ class Partitioner {
       }
       for (Step& step : body->steps) {
         if (!step.is_access()) continue;
-        if (is_split(step.number) && !(is_dealt && keeps_to_share(step))) whole_.insert(step.number);
+        if (is_split(step.number) && !(is_dealt && keeps_to_share(step)))
+          whole_.insert(step.number);
         if (!is_dealt && step.kind == Kind::Store && !local_.contains(step.number))
           step.guard.below(made_.group(), 1);
       }

@@ -105,7 +105,8 @@ std::optional<std::vector<Role>> roles_in(const Graph& graph, const Node& loop) 
     return is_stack(body, i) ? Role::Stack : Role::State;
   });
   const Size trips = std::get<Loop>(loop.op).trips.value_or(0);
-  for (const int64_t counter : filtered(all, [&](int64_t i) { return roles[i] == Role::Counter; })) {
+  for (const int64_t counter :
+       filtered(all, [&](int64_t i) { return roles[i] == Role::Counter; })) {
     for (const int64_t i : all) {
       if (roles[i] == Role::Stack && fills_by_rows(body, i, body.parameters()[counter], trips))
         roles[i] = Role::FilledStack;

@@ -4,8 +4,14 @@
 
 #include "compiler/composer.hpp"
 #include "ops/addressing.hpp"
+#include "ops/complex.hpp"
+#include "ops/fourier.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layers.hpp"
+#include "ops/linear_algebra.hpp"
+#include "ops/lu.hpp"
+#include "ops/qr.hpp"
+#include "ops/sorting.hpp"
 #include "passes/attention/attention_step.hpp"
 
 namespace anygpu {
@@ -25,7 +31,7 @@ class CaseMaker {
     constexpr std::array makers{
         &CaseMaker::maps,     &CaseMaker::reductions,   &CaseMaker::rows,
         &CaseMaker::products, &CaseMaker::convolutions, &CaseMaker::attention,
-        &CaseMaker::indexing, &CaseMaker::scans,        &CaseMaker::composed};
+        &CaseMaker::indexing, &CaseMaker::scans,        &CaseMaker::composed, &CaseMaker::loops};
     made_.program.name = testing::PrintToString(workload);
     const Exprs results = (this->*makers.at(static_cast<size_t>(workload)))();
     if (!results.empty()) give(results);  // Else the graph is whole.
@@ -243,6 +249,28 @@ class CaseMaker {
     return {running_total(widened(random_.rows(kMostElements / 2)), Fn::Add, 1)};
   }
 
+  /// Ops whose loops are kernels.
+  Exprs loops() {
+    allow_rounding();
+    const int64_t kind = random_.between(0, 4);
+    if (kind == 0) {
+      const Shape shape = random_.rows(150'000);
+      return sorted(input(shape), 1, true, Size(std::min<int64_t>(shape[1], 50)));
+    }
+    const auto batch = random_.choice<int64_t>({1, 2, 12});
+    if (kind == 1) {
+      const Expr x = input({batch, random_.choice<int64_t>({64, 400, 1024, 4096})});
+      const Expr spectrum = real_fourier(x.to(DType::F32), 1);
+      made_.tolerance = std::max(made_.tolerance, 1e-5);
+      return {real_part(spectrum), imag_part(spectrum)};
+    }
+    const int64_t size = random_.between(2, batch > 2 ? 24 : 80);
+    const Expr x = widened({batch, size, size});
+    const Expr matrix = x + adjoint(x) + identity_like(x) * static_cast<double>(2 * size + 1);
+    if (kind == 2) return {cholesky(matrix)};
+    return kind == 3 ? pivoted_lu(matrix.reversed({1})) : householder_qr(matrix);
+  }
+
   Exprs composed() {
     Composer composer(seed_, true, dtype_, vary_);
     made_.program = composer.program(8);
@@ -262,7 +290,7 @@ class CaseMaker {
 
 std::ostream& operator<<(std::ostream& out, Workload workload) {
   constexpr std::array names{"Maps",      "Reductions", "Rows",  "Products", "Convolutions",
-                             "Attention", "Indexing",   "Scans", "Composed"};
+                             "Attention", "Indexing",   "Scans", "Composed", "Loops"};
   return out << names.at(static_cast<size_t>(workload));
 }
 

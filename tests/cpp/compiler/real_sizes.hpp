@@ -16,6 +16,7 @@ enum class Workload : uint8_t {
   Indexing,
   Scans,
   Composed,
+  Loops,
 };
 std::ostream& operator<<(std::ostream& out, Workload workload);
 

@@ -96,7 +96,7 @@ INSTANTIATE_TEST_SUITE_P(
                      testing::Values(Workload::Maps, Workload::Reductions, Workload::Rows,
                                      Workload::Products, Workload::Convolutions,
                                      Workload::Attention, Workload::Indexing, Workload::Scans,
-                                     Workload::Composed)),
+                                     Workload::Composed, Workload::Loops)),
     [](const auto& info) {
       return text("{}_{}", testing::PrintToString(std::get<1>(info.param)),
                   std::get<0>(info.param));

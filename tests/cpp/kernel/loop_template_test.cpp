@@ -14,7 +14,8 @@ using Step = std::function<Exprs(const Expr& trip, const Exprs& state)>;
 
 Graph looping(int64_t trips, const std::vector<Type>& state, const Step& step) {
   Graph g;
-  const Exprs first = mapped(state, [&](const Type& type) { return Expr(g, g.add_parameter(type)); });
+  const Exprs first =
+      mapped(state, [&](const Type& type) { return Expr(g, g.add_parameter(type)); });
   g.results = values_of(repeat(trips, first, step));
   return g;
 }
@@ -65,8 +66,8 @@ TEST_P(LoopTemplates, RowsThatReadEachOtherStayInOneGroup) {
 
 TEST_P(LoopTemplates, WhatAllRowsShareIsComputedByEachGroup) {
   const Step step = [](const Expr& /*trip*/, const Exprs& now) {
-    return Exprs{now[0] * 0.5 + now[1].reversed({1}) - now[2], now[1] - now[1].reduced(Fn::Min, {1}),
-                 now[2] * 0.9};
+    return Exprs{now[0] * 0.5 + now[1].reversed({1}) - now[2],
+                 now[1] - now[1].reduced(Fn::Min, {1}), now[2] * 0.9};
   };
   expect_one_kernel(looping(3, {floats({4, 128}), floats({1, 128}), floats({})}, step));
 }
@@ -83,19 +84,22 @@ TEST_P(LoopTemplates, StatesOfEveryTypeTradePlaces) {
 
 TEST_P(LoopTemplates, ASmallRecurrentLayerFillsOneStackAndChangesAnother) {
   const Step step = [](const Expr& trip, const Exprs& now) {
-    const Expr mixed = now[0].with(
-        contract(trip.graph(), now[0].value(), now[4].value(), {{0, 1}, {1, 2}, {0, 2}}, DType::F32));
+    const Expr mixed = now[0].with(contract(trip.graph(), now[0].value(), now[4].value(),
+                                            {{0, 1}, {1, 2}, {0, 2}}, DType::F32));
     const Expr next = apply(Fn::Tanh, {mixed + now[3].taken(0, trip).reshaped({6, 24})});
     return Exprs{next, with_row(now[1], trip, next), with_row(now[2], 5 - trip / 2, mixed)};
   };
   const Type stack = floats({5, 6, 24});
-  expect_one_kernel(looping(5, {floats({6, 24}), stack, floats({7, 6, 24}), stack, floats({24, 24})}, step));
+  expect_one_kernel(
+      looping(5, {floats({6, 24}), stack, floats({7, 6, 24}), stack, floats({24, 24})}, step));
 }
 
 TEST_P(LoopTemplates, AStateIsChangedInPlacesThatItPicks) {
   const Step step = [](const Expr& trip, const Exprs& now) {
-    const Expr best = extreme(now[0], Fn::Max, 0)[1].reshaped({1, 2, 40}).sliced(1, 0, 1).sliced(2, 0, 1);
-    const Expr first = with_row(now[0], best.reshaped({}), -now[0].taken(0, trip).reshaped({2, 40}));
+    const Expr best =
+        extreme(now[0], Fn::Max, 0)[1].reshaped({1, 2, 40}).sliced(1, 0, 1).sliced(2, 0, 1);
+    const Expr first =
+        with_row(now[0], best.reshaped({}), -now[0].taken(0, trip).reshaped({2, 40}));
     return Exprs{with_row(first, trip, first.reduced(Fn::Add, {0}).reshaped({2, 40}) * 0.1)};
   };
   expect_one_kernel(looping(4, {floats({6, 2, 40})}, step));
@@ -124,7 +128,8 @@ TEST(LocalLoops, TheSelfTestChecksOneAndCanTurnThemOff) {
   const DeviceProfile profile = profile_of(Target::Rx580);
   const Check check = check_for({Variant::LocalLoop{}}, profile);
   EXPECT_FALSE(has_loop_of_launches(compile(check.program, profile)));
-  EXPECT_TRUE(has_loop_of_launches(compile(check.program, without(profile, check.suspects[0]).value())));
+  EXPECT_TRUE(
+      has_loop_of_launches(compile(check.program, without(profile, check.suspects[0]).value())));
 }
 
 TEST(LocalLoops, ABatchOfSmallMatricesIsFactoredInOneLaunch) {

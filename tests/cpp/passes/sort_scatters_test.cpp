@@ -11,18 +11,21 @@ void expect_sorted_and_right(const Graph& g, const std::function<int64_t(int64_t
   const Graph sorted = sort_scatters(g, profile_of(Target::Rx580));
   EXPECT_TRUE(std::ranges::any_of(sorted.nodes(), &Node::is_control));
   std::vector<Tensor> arguments = Random(0).arguments(g);
-  arguments.back() = Tensor::from(arguments.back().type, mapped(sequence(arguments.back().type.elements()), [&](int64_t i) {
-                                    return static_cast<double>(spread(i));
-                                  }));
+  arguments.back() = Tensor::from(
+      arguments.back().type, mapped(sequence(arguments.back().type.elements()),
+                                    [&](int64_t i) { return static_cast<double>(spread(i)); }));
   expect_as_interpreted(Target::Rx580, g, {.tolerance = 0, .arguments = arguments});
 }
 
-Expr whole_numbers(Graph& g, const Shape& shape) { return {g, g.add_parameter({DType::S32, shape})}; }
+Expr whole_numbers(Graph& g, const Shape& shape) {
+  return {g, g.add_parameter({DType::S32, shape})};
+}
 
 int64_t scattered(int64_t i) { return i * i % 1009; }
 
 TEST(SortScatters, RowsAreCombinedInEveryWayHoweverSkewed) {
-  for (const std::optional<Fn> fn : {std::optional(Fn::Add), std::optional(Fn::Max), std::optional<Fn>()}) {
+  for (const std::optional<Fn> fn :
+       {std::optional(Fn::Add), std::optional(Fn::Max), std::optional<Fn>()}) {
     Graph g;
     const Expr target = whole_numbers(g, {2, 1500, 3}).to(DType::F32);
     const Expr updates = whole_numbers(g, {2, 4500, 3}).to(DType::F32);
@@ -52,7 +55,8 @@ TEST(SortScatters, WindowsOverlapAndThoseOutsideAreSkipped) {
   const Value target = whole_numbers(g, {40, 30}).value();
   const Value updates = whole_numbers(g, {1500, 3}).value();
   const Value starts = whole_numbers(g, {1500, 2}).value();
-  const Indexing how{.window_dims = {1}, .collapsed_dims = {0}, .indexed_dims = {0, 1}, .vector_dim = 1};
+  const Indexing how{
+      .window_dims = {1}, .collapsed_dims = {0}, .indexed_dims = {0, 1}, .vector_dim = 1};
   g.results = {scatter(g, target, starts, updates, how, false, binary_region(Fn::Add, DType::S32))};
   expect_sorted_and_right(g, [](int64_t i) { return scattered(i) % 45 - 3; });
 }

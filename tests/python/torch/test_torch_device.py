@@ -180,18 +180,12 @@ def test_a_sparse_buffer_moves_with_its_module():
 
 @through_the_cpu
 @pytest.mark.filterwarnings("ignore:.*(Sparse|nested tensors)")
-def test_ops_on_sparse_and_nested_tensors_go_through_the_cpu():
+def test_other_ops_on_sparse_and_nested_tensors_go_through_the_cpu():
     def run(device):
-        torch.manual_seed(0)
-        table, matrix = nn.Embedding(5, 2, sparse=True).to(device), torch.eye(5).to(device)
-        optimizer = torch.optim.SparseAdam(table.parameters(), 0.1)
-        for rows in ([1, 1, 3], [0, 3]):
-            table(torch.tensor(rows, device=device)).square().sum().backward()
-            optimizer.step()
-        weight = table.weight.detach()
+        matrix = torch.eye(5).to(device).to_sparse()
         nested = torch.nested.nested_tensor([torch.ones(1, 2), torch.ones(3, 2)]).to(device)
         doubled = (nested + nested).mul_(3).to_padded_tensor(-1)
-        return matrix.to_sparse() @ weight, matrix.to_sparse_csr() @ weight, doubled
+        return (matrix @ matrix).to_dense(), matrix.sin_().to_dense(), doubled
 
     found = run("ocl")
     assert {x.device.type for x in found} == {"ocl"}

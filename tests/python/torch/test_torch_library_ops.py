@@ -23,7 +23,40 @@ def test_roi_align_and_its_gradient(sampling, aligned):
 
 
 @pytest.mark.usefixtures("all_on_device")
-def test_suppression_of_scattered_boxes_of_a_chain_and_of_none():
+def test_roi_pool_takes_the_first_of_equals_and_skips_nan():
+    x, back = torch.randn(2, 3, 15, 22).round(), torch.randn(5, 3, 3, 7)
+    x[0, 0, 2] = torch.nan
+    inside, beyond, outside = [0, 1, 3, 41, 29], [1, -7, -5, 55, 40], [1, 60, 60, 70, 70]
+    regions = torch.tensor([inside, beyond, outside, [0, 4, 4, 4, 4], [1, 9, 9, 3.5, 21]])
+
+    def run(device):
+        given = x.to(device).requires_grad_()
+        y = torchvision.ops.roi_pool(given, regions.to(device), (3, 7), 0.5)
+        return y, *torch.autograd.grad(y, given, back.to(device))
+
+    torch.testing.assert_close(run("ocl"), run("cpu"), check_device=False)
+
+
+@pytest.mark.usefixtures("all_on_device")
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_deformable_convolution_and_its_gradients(has_mask):
+    offsets = 2 * torch.randn(2, 36, 3, 5)
+    offsets[0] = offsets[0].round()
+    tensors = [torch.randn(2, 6, 6, 7), offsets, torch.randn(4, 3, 3, 2), torch.randn(4)]
+    tensors += [torch.rand(2, 18, 3, 5)] * has_mask
+
+    def run(device):
+        given = [x.to(device).requires_grad_() for x in tensors]
+        y = torchvision.ops.deform_conv2d(*given[:4], (2, 1), (1, 0), (1, 2), *given[4:])
+        return y, *torch.autograd.grad(y.sin().sum(), given)
+
+    torch.testing.assert_close(run("ocl"), run("cpu"), check_device=False, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.usefixtures("all_on_device")
+@pytest.mark.parametrize("at_once", [8192, 12])
+def test_suppression_of_scattered_boxes_of_a_chain_and_of_none(at_once, monkeypatch):
+    monkeypatch.setattr("anygpu._torch.decompositions.regions._BOXES_AT_ONCE", at_once)
     corners = torch.randint(8, (24, 2)).float()
     scattered = torch.cat([corners, corners + torch.randint(6, (24, 2))], 1)
     chain = torch.tensor([0.0, 0, 3, 3]) + torch.arange(24)[:, None] * torch.tensor([1, 0, 1, 0])
@@ -38,12 +71,12 @@ def test_suppression_of_scattered_boxes_of_a_chain_and_of_none():
 
 @pytest.mark.filterwarnings("ignore:anygpu")
 def test_an_op_on_the_host_takes_the_types_that_autocast_gives_it(on_device):
-    x, regions = torch.randn(1, 2, 4, 4).bfloat16(), torch.tensor([[0.0, 0, 0, 3, 3]])
+    x, regions = torch.randn(1, 8, 4, 4).bfloat16(), torch.tensor([[0.0, 0, 0, 3, 3]])
     fallbacks = anygpu.stats()["host_fallbacks"]
     with on_device():
-        found = torchvision.ops.roi_pool(x.to("ocl") * 2, regions.to("ocl"), 2).cpu()
+        found = torchvision.ops.ps_roi_pool(x.to("ocl") * 2, regions.to("ocl"), 2).cpu()
     torch.testing.assert_close(
-        found, torchvision.ops.roi_pool(x.float() * 2, regions, 2).bfloat16()
+        found, torchvision.ops.ps_roi_pool(x.float() * 2, regions, 2).bfloat16()
     )
     assert anygpu.stats()["host_fallbacks"] == fallbacks + 1
 

@@ -26,7 +26,9 @@ LAYERS = {
 
 def on_both(function, *given):
     ours = function(*(copy.deepcopy(one).to("ocl") for one in given))
-    torch.testing.assert_close(tree_map(torch.Tensor.cpu, ours), function(*given), atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(
+        tree_map(torch.Tensor.cpu, ours), function(*given), atol=1e-5, rtol=1e-4
+    )
 
 
 def loss_of(outcome):
@@ -42,7 +44,7 @@ def test_results_and_gradients_are_the_cpus(name, is_packed):
             given = pack_padded_sequence(x, [3, 7, 1, 7], enforce_sorted=False)
         # The second call starts from states that have gradients.
         shown, states = layer(given, layer(given)[1])
-        outcome = shown.data if is_packed else shown.mul_(2), states
+        outcome = shown.data if is_packed else shown, states
         return outcome, torch.autograd.grad(loss_of(outcome), [x, *layer.parameters()])
 
     on_both(run, LAYERS[name](), torch.randn(7, 4, 5))

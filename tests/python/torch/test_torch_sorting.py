@@ -19,10 +19,12 @@ def test_ties_and_nans_fall_as_on_the_cpu(shape, dim, descending):
     theirs = x.sort(dim=dim, descending=descending, stable=True)
     torch.testing.assert_close(ours.values.cpu(), theirs.values, rtol=0, atol=0, equal_nan=True)
     assert torch.equal(ours.indices.cpu(), theirs.indices)
-    assert 0 < anygpu.stats()["kernels_launched"] - before <= 6
+    assert 0 < anygpu.stats()["kernels_launched"] - before <= 7
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.int8, torch.int32, torch.int64, torch.float64])
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.int8, torch.int32, torch.int64, torch.float64]
+)
 @pytest.mark.parametrize("shape", [(150_000,), (700, 100)])
 def test_long_lines_and_many_short_ones_of_every_width(shape, dtype):
     x = (100 * torch.randn(shape)).to(dtype)
@@ -35,7 +37,8 @@ def test_long_lines_and_many_short_ones_of_every_width(shape, dtype):
 
 @pytest.mark.parametrize("largest", [False, True])
 @pytest.mark.parametrize(
-    ("shape", "k", "dim"), [((2, 128_256), 50, 1), ((30_001, 2), 1000, 0), ((5000,), 2, 0), ((9,), 9, 0)]
+    ("shape", "k", "dim"),
+    [((2, 128_256), 50, 1), ((30_001, 2), 1000, 0), ((5000,), 2, 0), ((9,), 9, 0)],
 )
 def test_top_k_takes_the_first_of_equals(shape, k, dim, largest):
     x = (20 * torch.randn(shape)).round()

@@ -3,6 +3,7 @@
 from anygpu._torch.decompositions import (  # noqa: F401
     algebra,
     ctc,
+    deformable,
     grouped,
     histograms,
     indexing,

@@ -39,7 +39,9 @@ def _places(logs: Tensor, targets: Tensor, steps: Any, letters: Any, blank: int)
         starts = count_to(len(counts), logs)[:, None] * targets.shape[1]
     found = aten._unsafe_index(pad(targets.reshape(-1), (0, 1)), [starts + at // 2])
     labels = torch.where((at % 2 == 1) & (at < 2 * counts), found, blank)
-    read = torch.where(at <= 2 * counts, logs.gather(2, labels.expand(len(logs), -1, -1)), -math.inf)
+    read = torch.where(
+        at <= 2 * counts, logs.gather(2, labels.expand(len(logs), -1, -1)), -math.inf
+    )
     return _Places(labels, 2 * counts, read, count_to(len(logs), logs)[:, None, None] < lengths)
 
 

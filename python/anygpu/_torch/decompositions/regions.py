@@ -6,7 +6,7 @@ from anygpu._torch.decompositions.table import Tensor, count_to, defines, widene
 
 _MOST_ELEMENTS = 2**26  # Of a temporary.
 _ROUNDS_PER_READ = 4
-_MOST_ROUNDS = 64
+_BOXES_AT_ONCE = 8192
 
 
 def _taps(
@@ -65,23 +65,76 @@ def roi_align_backward(
     return total.view(batch, tall, channels, wide).transpose(1, 2).to(back.dtype).contiguous()
 
 
+def _pooled_pixels(edges: Tensor, scale: float, bins: int, size: int) -> tuple[Tensor, Tensor]:
+    """Along one axis: the pixels of each bin of each region, and whether they are inside it."""
+    edges = widened(edges) * scale
+    start, end = (edges.trunc() + (2 * edges.frac()).trunc())[:, :, None, None].unbind(1)
+    step, number = (end - start + 1).clamp(min=1) / bins, count_to(bins, edges)[:, None]
+    first, limit = (number * step).floor(), ((number + 1) * step).ceil()
+    first, limit = ((start + at).nan_to_num().clamp(0, size).long() for at in (first, limit))
+    pixels = first + count_to(max(int((limit - first).max()), 1), edges)
+    return pixels.clamp(max=size - 1), pixels < limit
+
+
+@defines("torchvision::roi_pool")
+def roi_pool(
+    x: Tensor, regions: Tensor, scale: float, height: int, width: int
+) -> tuple[Tensor, Tensor]:
+    if regions.dim() != 2 or regions.shape[1] != 5:
+        raise RuntimeError("rois must have shape as Tensor[K, 5]")
+    if not len(regions):
+        nothing = x.new_zeros(0, x.shape[1], height, width)
+        return nothing, nothing.int()
+    rows, is_row = _pooled_pixels(regions[:, 2::2], scale, height, x.shape[2])
+    columns, is_column = _pooled_pixels(regions[:, 1::2], scale, width, x.shape[3])
+    places = (rows[:, :, None, :, None] * x.shape[3] + columns[:, None, :, None]).flatten(3)
+    inside = (is_row[:, :, None, :, None] & is_column[:, None, :, None]).flatten(3)[..., None]
+    read = widened(x).flatten(2).transpose(1, 2)[regions[:, 0, None, None, None].long(), places]
+    lowest = torch.finfo(torch.float32).min
+    best, taps = torch.where(inside & (read > lowest), read, lowest).max(3)
+    found = torch.where(inside[:, :, :, 0], best, 0).to(x.dtype)
+    where = torch.where(best > lowest, places.gather(3, taps), -1).int()
+    return found.permute(0, 3, 1, 2).contiguous(), where.permute(0, 3, 1, 2).contiguous()
+
+
+@defines("torchvision::_roi_pool_backward")
+def roi_pool_backward(
+    back: Tensor, regions: Tensor, places: Tensor, scale: float, height: int, width: int,
+    batch: int, channels: int, tall: int, wide: int,
+) -> Tensor:  # fmt: skip
+    planes = regions[:, :1].long() * channels + count_to(channels, back)
+    flat = planes[..., None, None] * (tall * wide) + places.clamp(min=0)
+    terms = torch.where(places < 0, 0, widened(back)).flatten()
+    total = terms.new_zeros(batch * channels * tall * wide).index_add(0, flat.flatten(), terms)
+    return total.view(batch, channels, tall, wide).to(back.dtype)
+
+
+def _overlap(boxes: Tensor, others: Tensor) -> Tensor:
+    """The intersection over the union, [boxes, others]."""
+    a, b = boxes[:, None].unbind(2), others.unbind(1)
+    wide, tall = ((a[n + 2].minimum(b[n + 2]) - a[n].maximum(b[n])).clamp(min=0) for n in (0, 1))
+    areas = [(right - left) * (bottom - top) for left, top, right, bottom in (a, b)]
+    return wide * tall / (areas[1] + areas[0] - wide * tall)
+
+
+def _staying(boxes: Tensor, may_stay: Tensor, threshold: float) -> Tensor:
+    """A box stays unless a better one that stays overlaps it. That rule is applied to all boxes at
+    once until nothing changes, which takes as many rounds as the longest chain of overlaps."""
+    is_hidden_by, stays = (_overlap(boxes, boxes) > threshold).tril(-1), may_stay
+    while True:
+        for _ in range(_ROUNDS_PER_READ):
+            before, stays = stays, may_stay & ~(is_hidden_by & stays).any(1)
+        if torch.equal(before, stays):
+            return stays
+
+
 @defines("torchvision::nms")
 def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
-    """A box stays unless a better one that stays overlaps it. That rule is applied to all boxes at
-    once until nothing changes, which takes as many rounds as the longest chain of overlaps. The
-    CPU is left the many boxes, the long chains and the errors."""
-    if scores.dim() != 1 or boxes.shape != (len(scores), 4) or len(boxes) ** 2 > _MOST_ELEMENTS:
-        return NotImplemented
+    if scores.dim() != 1 or boxes.shape != (len(scores), 4):
+        return NotImplemented  # The CPU raises the error.
     order = scores.argsort(descending=True, stable=True)
-    left, top, right, bottom = widened(boxes)[order].unbind(1)
-    wide = right.minimum(right[:, None]) - left.maximum(left[:, None])
-    tall = bottom.minimum(bottom[:, None]) - top.maximum(top[:, None])
-    shared, areas = wide.clamp(min=0) * tall.clamp(min=0), (right - left) * (bottom - top)
-    is_hidden_by = (shared / (areas + areas[:, None] - shared) > threshold).tril(-1)
-    stays = torch.ones_like(order, dtype=torch.bool)
-    for _ in range(_MOST_ROUNDS // _ROUNDS_PER_READ):
-        for _ in range(_ROUNDS_PER_READ):
-            before, stays = stays, ~(is_hidden_by & stays).any(1)
-        if torch.equal(before, stays):
-            return order[stays]
-    return NotImplemented
+    boxes, stays = widened(boxes)[order], order.new_ones(0, dtype=torch.bool)
+    for some in boxes.split(_BOXES_AT_ONCE):
+        is_hidden = ((_overlap(some, boxes[: len(stays)]) > threshold) & stays).any(1)
+        stays = torch.cat([stays, _staying(some, ~is_hidden, threshold)])
+    return order[stays]

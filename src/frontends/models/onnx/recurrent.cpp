@@ -115,8 +115,8 @@ Exprs run_direction(C call, const Expr& x, int64_t direction, bool is_reversed,
   const Expr biases = own(3, {1, 2 * gates});
   const Expr inputs = contracted(x, "tbi", own(1, {gates, x.size(2)}), "gi", "tbg") +
                       unsqueezed(biases.sliced(1, 0, gates), 0);
-  const Expr lengths = call.has(4) ? along(call.of_length(4, x.size(1)), 0, 2)
-                                   : call.number(0, DType::S32, {1, 1});
+  const Expr lengths =
+      call.has(4) ? along(call.of_length(4, x.size(1)), 0, 2) : call.number(0, DType::S32, {1, 1});
   if (call.has(4))
     call.refuse_where((lengths < 0) | (lengths > lengths.filled_with(steps)),
                       "a length is out of range");

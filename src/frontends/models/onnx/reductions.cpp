@@ -84,8 +84,7 @@ Data top_k(C call) {
                           ? mapped(extreme(x, is_largest ? Fn::Max : Fn::Min, dim),
                                    [&](E one) { return unsqueezed(one, dim); })
                           : sorted(x, dim, is_largest, count);
-  return {call.narrow(found[0]),
-          found[1].to(DType::S64)};
+  return {call.narrow(found[0]), found[1].to(DType::S64)};
 }
 
 }  // namespace

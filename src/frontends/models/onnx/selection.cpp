@@ -1,7 +1,7 @@
 // Operations whose results have sizes that depend on data. The host learns only the count.
 #include "frontends/models/onnx/call.hpp"
-#include "ops/sorting.hpp"
 #include "ops/indexing.hpp"
+#include "ops/sorting.hpp"
 
 namespace anygpu::onnx {
 namespace {

@@ -4,6 +4,7 @@
 #include "ops/jacobi.hpp"
 #include "ops/linear_algebra.hpp"
 #include "ops/lu.hpp"
+#include "ops/qr.hpp"
 #include "ops/schur.hpp"
 
 // Products, factorisations and Fourier transforms.

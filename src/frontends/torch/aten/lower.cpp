@@ -8,8 +8,8 @@ namespace {
 const Lowerings& lowerings() {
   static const Lowerings table = [] {
     Lowerings all = pointwise_lowerings();
-    for (const auto more :
-         {reduction_lowerings, movement_lowerings, window_lowerings, algebra_lowerings, sequence_lowerings})
+    for (const auto more : {reduction_lowerings, movement_lowerings, window_lowerings,
+                            algebra_lowerings, sequence_lowerings})
       all.merge(more());
     return all;
   }();

@@ -54,7 +54,8 @@ struct Cell {
     if (mode == "GRU") {
       const Expr fresh = tanh_of(gate(input, 2) + opening(sums, 0) * gate(own, 2));
       const Expr is_fresh = sums.positions(2) >= static_cast<double>(2 * hidden.size(2));
-      return {fresh + opening(sums, 1) * (hidden - fresh), memory, where(is_fresh, own, sums), fresh};
+      return {fresh + opening(sums, 1) * (hidden - fresh), memory, where(is_fresh, own, sums),
+              fresh};
     }
     return {mode == "RNN_TANH" ? tanh_of(sums) : larger(sums, 0), memory, sums, memory};
   }
@@ -79,7 +80,8 @@ struct Cell {
       const Expr reset = opening(sums, 0);
       const Expr keep = opening(sums, 1);
       const Expr fresh = back * (1 - keep) * (1 - extra * extra);
-      const Exprs gates{fresh * gate(sums, 2) * slope(reset), back * (hidden - extra) * slope(keep)};
+      const Exprs gates{fresh * gate(sums, 2) * slope(reset),
+                        back * (hidden - extra) * slope(keep)};
       return {joined(concat(gates, {fresh}), 2), joined(concat(gates, {fresh * reset}), 2),
               back * keep, memory};
     }
@@ -126,14 +128,16 @@ Exprs recur(Call& call) {
       next.hidden = where(row_of(fixed[3], step), next.hidden, cell.hidden);
       next.memory = where(row_of(fixed[3], step), next.memory, cell.memory);
     }
-    const Exprs made{next.hidden.to(inputs.dtype()), next.memory, with_row(now[2], step, next.hidden)};
+    const Exprs made{next.hidden.to(inputs.dtype()), next.memory,
+                     with_row(now[2], step, next.hidden)};
     if (!keeps) return made;
     return concat(made, {with_row(now[3], step, next.sums), with_row(now[4], step, next.extra)});
   };
-  const Exprs done = repeat(inputs.size(0),
-                            concat(state, {inputs, call.tensor("weights"), optional_tensor(call, "bias"),
-                                           optional_tensor(call, "active")}),
-                            trip);
+  const Exprs done =
+      repeat(inputs.size(0),
+             concat(state, {inputs, call.tensor("weights"), optional_tensor(call, "bias"),
+                            optional_tensor(call, "active")}),
+             trip);
   return {done[2], done[1], keeps ? done[3] : zeros(call, call.result(2)),
           keeps ? done[4] : zeros(call, call.result(3))};
 }
@@ -181,9 +185,10 @@ Exprs ctc_paths(Call& call) {
     const Expr next = where(row_of(now[4], step), sum + row_of(now[2], step), paths);
     return Exprs{next, with_row(now[1], step, next)};
   };
-  return {repeat(logs.size(0),
-                 {call.wide("start"), logs.filled(0), logs, call.tensor("may_skip"), call.tensor("active")},
-                 trip)[1]};
+  return {repeat(
+      logs.size(0),
+      {call.wide("start"), logs.filled(0), logs, call.tensor("may_skip"), call.tensor("active")},
+      trip)[1]};
 }
 
 }  // namespace

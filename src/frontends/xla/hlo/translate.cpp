@@ -5,9 +5,9 @@
 #include "frontends/xla/hlo/fields.hpp"
 #include "ops/control.hpp"
 #include "ops/layers.hpp"
-#include "ops/sorting.hpp"
 #include "ops/movement.hpp"
 #include "ops/scanning.hpp"
+#include "ops/sorting.hpp"
 
 namespace anygpu::hlo {
 namespace {
@@ -181,10 +181,10 @@ Values top_k(const Call& call, bool is_largest) {
   const Expr x(call.graph, call.operand(0));
   require(x.rank() > 0 && call.result().rank() == x.rank(), "it needs a vector");
   require(call.result().shape.back() <= x.shape().back(), "k is too large");
-  const Exprs all = sorted(x.to(computed_as(x.dtype())), x.rank() - 1, is_largest, call.result().shape.back());
+  const Exprs all =
+      sorted(x.to(computed_as(x.dtype())), x.rank() - 1, is_largest, call.result().shape.back());
   return mapped(sequence(2), [&](int64_t i) {
-    return all[i].to(stablehlo::entry(call.results, i).dtype)
-        .value();
+    return all[i].to(stablehlo::entry(call.results, i).dtype).value();
   });
 }
 

@@ -9,6 +9,7 @@
 #include "ops/jacobi.hpp"
 #include "ops/linear_algebra.hpp"
 #include "ops/lu.hpp"
+#include "ops/qr.hpp"
 #include "ops/random_bits.hpp"
 #include "ops/schur.hpp"
 #include "ops/sorting.hpp"
@@ -83,8 +84,9 @@ Exprs make_top_k(const Call& call) {
   const Expr given = operand(call, 0);
   const Expr x = given.to(is_narrow(given.dtype()) ? DType::F32 : computed_as(given.dtype()));
   const int64_t last = x.rank() - 1;
-  require(last >= 0 && call.result().rank() == x.rank() && call.result().shape[last] <= x.size(last),
-          "the result does not fit the operand");
+  require(
+      last >= 0 && call.result().rank() == x.rank() && call.result().shape[last] <= x.size(last),
+      "the result does not fit the operand");
   const Expr key = is_float(x.dtype()) ? x.with(total_order_key(call.graph, x.value())) : x;
   const Expr order = order_of(key, last, true, call.result().shape[last]);
   return {given.taken(last, order), order};

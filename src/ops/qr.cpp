@@ -1,0 +1,121 @@
+#include "ops/qr.hpp"
+
+#include "ops/complex.hpp"
+#include "ops/linear_algebra.hpp"
+
+// As in lu.cpp, a loop takes a panel of columns at a time, and each trip has the same shapes.
+
+namespace anygpu {
+namespace {
+
+/// The panel of such a matrix is all of it.
+constexpr int64_t kWidestWhole = 48;
+
+/// The narrow one is for a panel that then fits into local memory.
+int64_t panel_width(const Expr& matrix) {
+  return matrix.size(1).hint() * bytes_of(matrix.dtype()) <= 1600 ? 8 : 32;
+}
+
+/// Its first column is the matrix's `first`.
+Exprs factor_panel(const Expr& panel, const Expr& first) {
+  const Expr no_factors = diagonal_of(panel).filled(0);
+  return sublist(repeat(no_factors.size(2), {panel, no_factors, first},
+                        [](const Expr& j, const Exprs& state) {
+                          const Expr& a = state[0];
+                          const Expr head = state[2] + j;
+                          const Expr column = a.taken(2, j);
+                          const Reflection reflection = Reflection::of(column, head);
+                          const Expr i = a.positions(1);
+                          const Expr k = a.positions(2);
+                          const Expr done = where(i > head, reflection.vector,
+                                                  where(equal(i, head), reflection.rest, column));
+                          return Exprs{
+                              where(k > j, reflection.reflect(a), where(equal(k, j), done, a)),
+                              where(equal(state[1].positions(2), j), reflection.factor, state[1])};
+                        }),
+                 0, 2);
+}
+
+/// The vectors that lie below the diagonal of columns with those numbers.
+Expr vectors_in(const Expr& columns, const Expr& numbers) {
+  const Expr i = columns.positions(1);
+  return where(i > numbers, columns, equal(i, numbers).to(columns.dtype()));
+}
+
+/// Applies 1 - factor v v' for all the vectors: from the first with Triangle::Lower, and else from
+/// the last. The solve gives each vector's share, once those before it have been applied.
+Expr reflected(const Expr& matrix, const Expr& vectors, const Expr& factors, Triangle order) {
+  const Expr back = (vectors * conjugate(factors)).transposed({0, 2, 1});
+  const auto projected = [&](const Expr& x) { return matrix_product(conjugate(back), x); };
+  return matrix - matrix_product(vectors, solve_triangular(projected(vectors), projected(matrix),
+                                                           order, Diagonal::Ones));
+}
+
+}  // namespace
+
+Reflection Reflection::of(const Expr& column, const Expr& head) {
+  const Expr i = column.positions(1);
+  const Expr first = column.taken(1, head);
+  const Expr tail = where(i > head, column, 0);
+  const Expr largest = magnitude(tail).reduced(Fn::Max, {1});
+  const Expr is_done = equal(largest, 0) & equal(imag_part(first), 0);
+  // Scaled, so that the squares neither overflow nor vanish.
+  const Expr scale = larger(largest, magnitude(first));
+  const Expr length = scale * root(squared_magnitude(first / scale) +
+                                   squared_magnitude(tail / scale).reduced(Fn::Add, {1}));
+  const Expr away = where(real_part(first) < 0, length, -length);
+  return {
+      where(i > head, where(is_done, 0, tail / (first - away)), equal(i, head).to(tail.dtype())),
+      where(is_done, 0, (away - first) / away), where(is_done, first, away)};
+}
+
+Expr Reflection::reflect(const Expr& matrix) const {
+  return matrix - vector * (conjugate(factor) * (conjugate(vector) * matrix).reduced(Fn::Add, {1}));
+}
+
+Exprs householder_qr(const Expr& matrix) {
+  const Expr zero = matrix.with(splat(matrix.graph(), {DType::S32, 0}, {}));
+  if (matrix.size(2) <= kWidestWhole) return factor_panel(matrix, zero);
+
+  const Size steps = std::min(matrix.size(1), matrix.size(2));
+  const int64_t width = panel_width(matrix);
+  const Size covered = round_up(steps, width);
+  const Expr whole = padded_to_square(matrix, covered);
+  const auto take_panel = [&](const Expr& number, const Exprs& state) {
+    const Expr first = number * static_cast<double>(width);
+    const auto with_panel = [&](const Expr& left, const Expr& panel, const Expr& right) {
+      const Expr k = left.positions(2) - first;
+      return where(k < 0, left, where(k < static_cast<double>(width), panel.taken(2, k), right));
+    };
+    const Expr& a = state[0];
+    const Expr numbers = first + a.positions(2).sliced(2, 0, width);
+    const Exprs done = factor_panel(a.taken(2, numbers), first);
+    const Expr right =
+        reflected(a, vectors_in(done[0], numbers), conjugate(done[1]), Triangle::Lower);
+    return Exprs{with_panel(a, done[0], where(a.positions(1) < first, a, right)),
+                 with_panel(state[1], done[1], state[1])};
+  };
+  const Exprs found = repeat(covered / width, {whole, diagonal_of(whole).filled(0)}, take_panel);
+  return {found[0].sliced(1, 0, matrix.size(1)).sliced(2, 0, matrix.size(2)),
+          found[1].sliced(2, 0, steps)};
+}
+
+Expr householder_product(const Expr& reflectors, const Expr& factors) {
+  const int64_t width = reflectors.size(2) <= kWidestWhole ? 1 : 32;
+  const Size covered = round_up(factors.size(2), width);
+  const auto last_first = [&](const Expr& trip, const Exprs& state) {
+    const Expr numbers = trip.filled_with(covered - width) - trip * static_cast<double>(width) +
+                         state[2].positions(2).sliced(2, 0, width);
+    const Expr vectors = vectors_in(state[1].taken(2, numbers), numbers);
+    const Expr own = state[2].taken(2, numbers);
+    return Exprs{width == 1 ? Reflection{vectors, conjugate(own), vectors}.reflect(state[0])
+                            : reflected(state[0], vectors, own, Triangle::Upper)};
+  };
+  const auto widened = [&](const Expr& x) {
+    return x.sliced(2, 0, factors.size(2)).padded(2, 0, covered - factors.size(2));
+  };
+  return repeat(covered / width, {identity_like(reflectors), widened(reflectors), widened(factors)},
+                last_first)[0];
+}
+
+}  // namespace anygpu

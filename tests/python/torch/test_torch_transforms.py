@@ -1,0 +1,39 @@
+"""Fourier transforms and running totals at lengths that take each of their ways."""
+
+import anygpu
+import pytest
+import torch
+
+pytestmark = pytest.mark.usefixtures("all_on_device")
+
+
+@pytest.mark.parametrize("length", [2, 14, 400, 1024, 4096, 2 * 127, 1031, 3 * 11 * 13])
+def test_transforms_are_as_exact_as_float32_allows(length):
+    x = torch.randn(3, length)
+
+    def run(x):
+        return torch.fft.rfft(x), torch.fft.ifft(torch.complex(x, x.flip(1)))
+
+    found = [one.cpu() for one in run(x.to("ocl"))]
+    for ours, exact in zip(found, run(x.double()), strict=True):
+        assert torch.linalg.norm(ours - exact) < 6e-7 * torch.linalg.norm(exact)
+    assert not found[0][:, 0].imag.any()
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((2, 256), 1), ((257, 3), 0), ((2, 600_001), 1)])
+def test_running_totals_are_the_cpus(shape, dim):
+    x = torch.randint(-9, 10, shape).float()
+
+    def run(x):
+        return x.cumsum(dim), *x.cumsum(dim).cummax(dim)
+
+    torch.testing.assert_close(run(x.to("ocl")), run(x), check_device=False, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("op", "passes"), [(torch.fft.rfft, 5), (lambda x: x.cumsum(1), 3.5)])
+def test_the_input_is_moved_a_few_times(op, passes):
+    x = torch.randn(1100, 1024).to("ocl")
+    torch.ocl.synchronize()
+    before = anygpu.stats()["bytes_touched"]
+    op(x).cpu()
+    assert anygpu.stats()["bytes_touched"] - before < passes * x.nbytes
