@@ -82,7 +82,6 @@ def main() -> None:
     parser.add_argument("--shapes", choices=SHAPES, nargs="+", default=SHAPES)
     parser.add_argument("--gradients", choices=["no", "yes"], nargs="+", default=["no", "yes"])
     options = parser.parse_args()
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     warnings.simplefilter("ignore")
     reports = []
     names = [name for name in ENTRIES if re.fullmatch(options.ops, name)]
@@ -107,4 +106,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        main()

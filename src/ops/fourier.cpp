@@ -161,6 +161,13 @@ Expr transform(Expr x, int64_t first, int64_t limit, int sign) {
   return x;
 }
 
+/// Drops the imaginary parts of the frequencies that are their own mirror images.
+Expr real_at_the_ends(const Expr& spectrum, int64_t length) {
+  const Expr twice = spectrum.positions(spectrum.rank() - 1) * 2;
+  const Expr is_own_mirror = equal(twice, 0) | equal(twice, static_cast<double>(length));
+  return where(is_own_mirror, real_part(spectrum).to(DType::C64), spectrum);
+}
+
 /// For real rows of an even length: a transform of half that, of which the odd elements are the
 /// imaginary parts.
 Expr half_spectrum(const Expr& x) {
@@ -171,15 +178,13 @@ Expr half_spectrum(const Expr& x) {
   const Expr both = transform(complex_of(part(0), part(1)), -1, 0, -1);
   const Expr turn =
       powers(x.graph(), {1, half + 1}, 2 * half, -1, [](int64_t, int64_t i) { return i; });
-  const Expr i = turn.positions(1);
-  const Expr is_real = equal(i, 0) | equal(i, static_cast<double>(half));
-  const Expr own = both.taken(1, where(is_real, 0, i)) * 0.5;
-  const Expr mirror =
-      conjugate(both.taken(1, where(is_real, 0, static_cast<double>(half) - i))) * 0.5;
+  const auto points = static_cast<double>(half);
+  const Expr own = both.taken(1, turn.positions(1) % points) * 0.5;
+  const Expr mirror = conjugate(both.taken(1, (points - turn.positions(1)) % points)) * 0.5;
   const Expr odd = (own - mirror) * turn;
   const Expr even = own + mirror;
   return complex_of(real_part(even) + imag_part(odd),
-                    where(is_real, 0, imag_part(even) - real_part(odd)));
+                    imag_part(even) - real_part(odd));
 }
 
 }  // namespace
@@ -198,17 +203,15 @@ Expr real_fourier(const Expr& x, int64_t dims) {
   const bool is_halved = x.dtype() == DType::F32 && length % 2 == 0 && x.elements() > 0;
   const Expr rows = is_halved ? half_spectrum(x.reshaped({x.elements() / length, length}))
                               : fourier(x, 1).sliced(last, 0, kept);
-  return transform(rows.reshaped(concat(sublist(x.shape(), 0, last), {kept})), -dims, -1, -1);
+  const Expr spectrum = rows.reshaped(concat(sublist(x.shape(), 0, last), {kept}));
+  return transform(real_at_the_ends(spectrum, length), -dims, -1, -1);
 }
 
 Expr inverse_real_fourier(const Expr& x, int64_t dims, int64_t length) {
   const Expr given = transform(x, -dims, -1, 1);
   const int64_t last = std::ssize(x.shape()) - 1;
   if (length == 0) return real_part(given).sliced(last, 0, 0);
-  // Of the terms that are their own mirror images, the imaginary parts are not read.
-  const Expr twice = given.positions(last) * 2;
-  const Expr is_own_mirror = equal(twice, 0) | equal(twice, static_cast<double>(length));
-  const Expr half = where(is_own_mirror, real_part(given).to(DType::C64), given);
+  const Expr half = real_at_the_ends(given, length);
   const Expr mirror = conjugate(half.sliced(last, 1, length - x.size(last) + 1).reversed({last}));
   return real_part(inverse_fourier(joined({half, mirror}, last), 1));
 }

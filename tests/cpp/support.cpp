@@ -141,6 +141,7 @@ DeviceProfile profile_of(Target target) {
     profile.lanes_per_unit = 4;
     profile.unrolls_everything = profile.spills_addressed_variables = true;
   }
+  if (target == Target::SmallGpu) profile.avoided = {kLocalLoops};
   if (target == Target::NoLocal || target == Target::Cpu) {
     profile.max_group_size = 16;
     profile.local_bytes = 0;

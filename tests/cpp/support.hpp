@@ -62,7 +62,9 @@ backend::DeviceInfo test_device_as(const DeviceProfile& profile);
 /// Kinds of device to compile for. All their kernels run on the one test device.
 enum class Target : uint8_t {
   Rx580,     ///< Its kernels are those of another card if ANYGPU_DEV_PROFILE names one.
-  SmallGpu,  ///< One narrow compute unit, so that small tensors get the schedules of large ones.
+  /// One narrow compute unit, and no loop in one kernel, so that small tensors get the schedules
+  /// of large ones.
+  SmallGpu,
   NoLocal,   ///< Groups of 16 and no local memory.
   Cpu,
 };

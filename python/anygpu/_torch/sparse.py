@@ -78,6 +78,11 @@ def _scale(method: Function, is_in_place: bool, x: Tensor, factor: Any) -> Tenso
     return result
 
 
+def _scale_into(x: Tensor, factor: Any, *, out: Tensor) -> Tensor:
+    """PyTorch's `mul_` with a number comes this way."""
+    return _scale(torch.Tensor.mul_, True, x, factor) if out is x else NotImplemented
+
+
 def _masked(x: Tensor, mask: Tensor) -> Tensor:
     if not (_is_dense(x) and _is_list(mask) and (x.shape, x.device) == (mask.shape, mask.device)):
         return NotImplemented
@@ -134,6 +139,7 @@ KERNELS: dict[Any, Callable[..., Any]] = {
     aten._coalesce.default: _coalesce,
     aten._to_dense.default: _to_dense,
     aten.sparse_mask.default: _masked,
+    aten.mul.out: _scale_into,
     aten.mm.default: _product,
     aten.addmm.default: _product_added,
 }

@@ -44,6 +44,12 @@ DeviceProfile with_local_memorys_speed(DeviceProfile device) {
   return device;
 }
 
+/// What all rows share is no cheaper stored, if a group has one row.
+DeviceProfile storing_least(DeviceProfile device) {
+  device.seconds_per_launch = 1;
+  return device;
+}
+
 }  // namespace
 
 std::optional<LocalLoop> LocalLoop::of(const Graph& graph, const Node& loop,
@@ -63,8 +69,7 @@ std::optional<LocalLoop> LocalLoop::of(const Graph& graph, const Node& loop,
   }
 
   std::optional<LocalLoop> best;
-  // The second stores less.
-  for (const DeviceProfile& for_storing : {with_local_memorys_speed(device), device}) {
+  for (const DeviceProfile& for_storing : {with_local_memorys_speed(device), storing_least(device)}) {
     const std::optional<TracedTrip> trip = trace_trip(loop, *roles, device, for_storing);
     for (const Size groups : trip ? candidates : Shape()) {
       std::optional<Partition> dealt = partition(*trip, groups);

@@ -90,7 +90,7 @@ TEST(Plans, ALoopTakesSizesAtRunTimeOnlyIfItIsShortAndItsProgramSmall) {
     g.results = counted_loop(g, trips, {x}, [](Graph& body, Value /*trip*/, const Values& in) {
       return Values{apply(body, Fn::Tanh, {in[0]})};
     });
-    const Plan plan = compile({"test", g}, known_profile("rx580"));
+    const Plan plan = compile({"test", g}, profile_of(Target::SmallGpu));
     const Command& trip = std::get<Repeat>(plan.commands.back().action).body.at(0);
     return !std::get<Launch>(trip.action).scalars.empty();
   };
