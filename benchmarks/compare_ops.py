@@ -1,7 +1,7 @@
 """Ranks PyTorch's ops by our time over the peer's, at large sizes and in awkward shapes.
 
-With `--peer none` it only counts, and ranks them by the bytes that they move over those of their
-inputs and results. Each case is also printed as a line of JSON.
+With --untimed it ranks them by the bytes that they move, over those of their inputs and results.
+Each case is also printed as a line of JSON.
 """
 
 import argparse
@@ -47,18 +47,21 @@ def _numbers(results: list[Any]) -> list[Any]:
     ]
 
 
-def measure(case: Case, has_gradients: bool, peer: str) -> Report:
+def measure(case: Case, has_gradients: bool, peer: str, is_timed: bool = False) -> Report:
     ours = case.to("ocl", has_gradients)
     torch.ocl.synchronize()
     before = anygpu.stats()
     results = _finished(ours, "ocl")
     report: Report = {name: anygpu.stats()[name] - before[name] for name in COUNTS}
     report["bytes_needed"] = sum(x.numel() * x.itemsize for x in ours.inputs() + results)
+    report["ratio"] = report["bytes_touched"] / report["bytes_needed"]
     if peer == "none":
-        return report | {"ratio": report["bytes_touched"] / report["bytes_needed"]}
+        return report
     theirs = case.to(peer, has_gradients)
     report["difference"] = distance(_numbers(results), _numbers(_finished(theirs, peer)))
-    return report | {"ratio": _seconds(ours, "ocl") / _seconds(theirs, peer)}
+    if is_timed:
+        report["ratio"] = _seconds(ours, "ocl") / _seconds(theirs, peer)
+    return report
 
 
 def _ranking(reports: list[Report]) -> str:
@@ -81,6 +84,7 @@ def main() -> None:
     parser.add_argument("--elements", type=int, nargs="+", default=[1 << 24])
     parser.add_argument("--shapes", choices=SHAPES, nargs="+", default=SHAPES)
     parser.add_argument("--gradients", choices=["no", "yes"], nargs="+", default=["no", "yes"])
+    parser.add_argument("--untimed", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     reports = []
@@ -97,7 +101,7 @@ def main() -> None:
                 "gradients": gradients,
             }
             try:
-                report |= measure(case, gradients == "yes", options.peer)
+                report |= measure(case, gradients == "yes", options.peer, not options.untimed)
             except (RuntimeError, IndexError, ValueError) as error:
                 report["error"] = str(error).partition("\n")[0]
             reports.append(report)

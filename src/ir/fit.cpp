@@ -53,11 +53,17 @@ bool are_rounded_alike(const Column& large, const Column& small) {
          std::ranges::all_of(rests(near), [&](int64_t rest) { return std::abs(rest) < 2 * near; });
 }
 
+int64_t reach_of(int64_t extent) { return std::max(kMostGrowth * extent, kSmallExtent); }
+
+/// Of those that reach the newest. A plan for wide matrices would be slow on tall ones.
 size_t largest_of(const std::vector<Ints>& examples, const std::vector<Role>& roles) {
   const auto total = [&](const Ints& numbers) {
     double sum = 0;
-    for (size_t i = 0; i < roles.size(); ++i)
-      sum += roles[i] == Role::Extent ? static_cast<double>(numbers[i]) : 0;
+    for (size_t i = 0; i < roles.size(); ++i) {
+      if (roles[i] != Role::Extent) continue;
+      if (examples.back()[i] > reach_of(numbers[i])) return -1.0;
+      sum += static_cast<double>(numbers[i]);
+    }
     return sum;
   };
   return std::ranges::max_element(examples, {}, total) - examples.begin();
@@ -169,7 +175,7 @@ class Fit::Finder {
     const Size symbol = fit_.symbols_.add(
         values, std::min<int64_t>(std::ranges::min(values), source.scale > 1 ? 1 : 2));
     if (role == Role::Extent)
-      fit_.symbols_.assume_non_negative(std::max(kMostGrowth * high, kSmallExtent) -
+      fit_.symbols_.assume_non_negative(reach_of(column[fit_.symbols_.largest_example()]) -
                                         symbol * source.scale);
     factors_.push_back(symbol);
     return symbol * source.scale + source.offset;

@@ -183,8 +183,7 @@ Expr half_spectrum(const Expr& x) {
   const Expr mirror = conjugate(both.taken(1, (points - turn.positions(1)) % points)) * 0.5;
   const Expr odd = (own - mirror) * turn;
   const Expr even = own + mirror;
-  return complex_of(real_part(even) + imag_part(odd),
-                    imag_part(even) - real_part(odd));
+  return complex_of(real_part(even) + imag_part(odd), imag_part(even) - real_part(odd));
 }
 
 }  // namespace

@@ -39,7 +39,8 @@ Values reshaped(Graph& graph, const Values& values, const Shape& shape) {
 Values totals_along(Graph& graph, const Values& operands, const Values& starts, int64_t dim,
                     const Graph& region) {
   const Shape given = graph.shape(operands[0]);
-  const Shape shape{product(sublist(given, 0, dim)), given.at(dim), product(sublist(given, dim + 1))};
+  const Shape shape{product(sublist(given, 0, dim)), given.at(dim),
+                    product(sublist(given, dim + 1))};
   const Values lines = reshaped(graph, operands, shape);
   const int64_t elements = product(shape).hint();
   const int64_t block = elements > kFewElements ? 16 : 64;

@@ -61,11 +61,11 @@ backend::DeviceInfo test_device_as(const DeviceProfile& profile);
 
 /// Kinds of device to compile for. All their kernels run on the one test device.
 enum class Target : uint8_t {
-  Rx580,     ///< Its kernels are those of another card if ANYGPU_DEV_PROFILE names one.
+  Rx580,  ///< Its kernels are those of another card if ANYGPU_DEV_PROFILE names one.
   /// One narrow compute unit, and no loop in one kernel, so that small tensors get the schedules
   /// of large ones.
   SmallGpu,
-  NoLocal,   ///< Groups of 16 and no local memory.
+  NoLocal,  ///< Groups of 16 and no local memory.
   Cpu,
 };
 std::ostream& operator<<(std::ostream& out, Target target);

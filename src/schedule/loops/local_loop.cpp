@@ -69,7 +69,8 @@ std::optional<LocalLoop> LocalLoop::of(const Graph& graph, const Node& loop,
   }
 
   std::optional<LocalLoop> best;
-  for (const DeviceProfile& for_storing : {with_local_memorys_speed(device), storing_least(device)}) {
+  for (const DeviceProfile& for_storing :
+       {with_local_memorys_speed(device), storing_least(device)}) {
     const std::optional<TracedTrip> trip = trace_trip(loop, *roles, device, for_storing);
     for (const Size groups : trip ? candidates : Shape()) {
       std::optional<Partition> dealt = partition(*trip, groups);

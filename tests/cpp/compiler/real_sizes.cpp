@@ -28,10 +28,11 @@ class CaseMaker {
       : dtype_(dtype), seed_(seed), random_(seed), vary_(std::move(vary)) {}
 
   RealSizedCase make(Workload workload) && {
-    constexpr std::array makers{
-        &CaseMaker::maps,     &CaseMaker::reductions,   &CaseMaker::rows,
-        &CaseMaker::products, &CaseMaker::convolutions, &CaseMaker::attention,
-        &CaseMaker::indexing, &CaseMaker::scans,        &CaseMaker::composed, &CaseMaker::loops};
+    constexpr std::array makers{&CaseMaker::maps,         &CaseMaker::reductions,
+                                &CaseMaker::rows,         &CaseMaker::products,
+                                &CaseMaker::convolutions, &CaseMaker::attention,
+                                &CaseMaker::indexing,     &CaseMaker::scans,
+                                &CaseMaker::composed,     &CaseMaker::loops};
     made_.program.name = testing::PrintToString(workload);
     const Exprs results = (this->*makers.at(static_cast<size_t>(workload)))();
     if (!results.empty()) give(results);  // Else the graph is whole.

@@ -91,5 +91,12 @@ TEST(Fit, FindsFormulasAndChecksEachNumber) {
   EXPECT_FALSE(fit.bind(numbers(5000, 4)));
 }
 
+TEST(Fit, APlanForTallMatricesDoesNotServeWideOnes) {
+  const Fit fit({{10, 900'000}, {70'000, 7}, {50'000, 11}}, {Role::Extent, Role::Extent});
+  EXPECT_EQ(hints(fit.formulas()), (Ints{70'000, 7}));
+  EXPECT_TRUE(fit.bind({200'000, 30}));
+  EXPECT_FALSE(fit.bind({10, 900'000}));
+}
+
 }  // namespace
 }  // namespace anygpu

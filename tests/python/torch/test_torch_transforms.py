@@ -37,3 +37,26 @@ def test_the_input_is_moved_a_few_times(op, passes):
     before = anygpu.stats()["bytes_touched"]
     op(x).cpu()
     assert anygpu.stats()["bytes_touched"] - before < passes * x.nbytes
+
+
+@pytest.mark.parametrize(("size", "step"), [(7, 3), (4, 1), (2, 5), (20, 20)])
+def test_the_gradient_of_windows_adds_their_overlaps(size, step):
+    x = torch.randn(2, 20, 3)
+
+    def run(x):
+        return torch.autograd.grad(
+            x.requires_grad_().unfold(1, size, step).cumsum(3).sin().sum(), x
+        )
+
+    torch.testing.assert_close(run(x.to("ocl")), run(x), check_device=False, atol=1e-5, rtol=1e-4)
+
+
+def test_a_spectral_loss_has_the_cpus_gradient():
+    x, window = torch.randn(2, 900), torch.hann_window(50)
+
+    def run(x, window):
+        spectrum = torch.stft(x.requires_grad_(), 64, 12, 50, window, return_complex=True)
+        return spectrum, *torch.autograd.grad(spectrum.abs().log1p().sum(), x)
+
+    found = run(x.to("ocl"), window.to("ocl"))
+    torch.testing.assert_close(found, run(x, window), check_device=False, atol=1e-4, rtol=1e-4)

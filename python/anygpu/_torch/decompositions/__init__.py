@@ -16,6 +16,7 @@ from anygpu._torch.decompositions import (  # noqa: F401
     special,
     synchronized,
     usual,
+    windows,
 )
 from anygpu._torch.decompositions.table import DIFFERENTIATED, OWN, WRAPPERS
 

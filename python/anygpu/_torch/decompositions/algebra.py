@@ -1,6 +1,7 @@
 """Linear algebra, from the factorisations that src/frontends/torch/aten has."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -88,6 +89,27 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
             f"dot expects two vectors of one size, but got {list(a.shape)} and {list(b.shape)}"
         )
     return a[None].mm(b[:, None])[0, 0]
+
+
+@defines(aten._trilinear.default)
+def trilinear(a: Tensor, b: Tensor, c: Tensor, *dims: Any) -> Tensor:
+    """Each factor lacks some dimensions, and the last list is of those to sum. PyTorch's kernel
+    takes the results one by one."""
+    rank = a.dim() + len(dims[0])
+    *labels, kept = (
+        [d for d in range(rank) if d not in one and d - rank not in one] for one in dims[:4]
+    )
+    factors = [(x, own) for x, own in zip((a, b, c), labels, strict=True)]
+    sizes = {d: size for x, own in factors for d, size in zip(own, x.shape, strict=True)}
+
+    def between(last: int) -> list[int]:
+        others = {d for n, own in enumerate(labels) if n != last for d in own}
+        return sorted(others & {*kept, *labels[last]})
+
+    last = min(range(3), key=lambda n: math.prod(sizes[d] for d in between(n)))
+    final = factors.pop(last)
+    halfway = torch.einsum(*factors[0], *factors[1], between(last))
+    return torch.einsum(halfway, between(last), *final, kept).contiguous()
 
 
 @defines("vdot")
