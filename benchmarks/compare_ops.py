@@ -40,11 +40,11 @@ def _seconds(case: Case, device: str) -> float:
 
 
 def _numbers(results: list[Any]) -> list[Any]:
-    on_host = [y.cpu().resolve_conj().to_dense() for y in results]
-    return [
-        (torch.view_as_real(y) if y.is_complex() else y).double().nan_to_num(0, 0, 0)
-        for y in on_host
-    ]
+    """Positions are left out beside values, since either of two equal values may be taken."""
+    values = [y for y in results if y.is_floating_point() or y.is_complex()] or results
+    on_host = [y.cpu().resolve_conj().to_dense() for y in values]
+    parts = [torch.view_as_real(y) if y.is_complex() else y for y in on_host]
+    return [part.double().nan_to_num(0, 0, 0) for part in parts]
 
 
 def measure(case: Case, has_gradients: bool, peer: str, is_timed: bool = False) -> Report:

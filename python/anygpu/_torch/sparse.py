@@ -78,7 +78,7 @@ def _scale(method: Function, is_in_place: bool, x: Tensor, factor: Any) -> Tenso
     return result
 
 
-def _scale_into(x: Tensor, factor: Any, *, out: Tensor) -> Tensor:
+def _scale_into(factor: Any, x: Tensor, *, out: Tensor) -> Tensor:
     """PyTorch's `mul_` with a number comes this way."""
     return _scale(torch.Tensor.mul_, True, x, factor) if out is x else NotImplemented
 

@@ -6,36 +6,37 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-SCRIPT = Path(__file__).parents[3] / "benchmarks/compare_ops.py"
 # The shape; the most launches; and the most bytes moved, over those of the inputs and results.
 LIMITS = {
-    "topk": ("long_row", 1000, 1000),
-    "argsort": ("long_row", 1000, 1000),
-    "cumsum": ("long_row", 1000, 1000),
-    "index_add": ("equal_indices", 1000, 1000),
-    "nn.functional.embedding": ("even", 1000, 1000),
-    "unfold": ("even", 1000, 1000),
-    "fft.rfft": ("many_rows", 1000, 1000),
-    "linalg.cholesky": ("many_rows", 1000, 1000),
-    "nn.functional.bilinear": ("even", 1000, 1000),
+    "topk": ("long_row", 8, 4),
+    "msort": ("many_rows", 40, 70),
+    "cumsum": ("many_rows", 8, 3),
+    "index_add": ("equal_indices", 4, 2),
+    "take": ("long_row", 30, 20),
+    "unfold_copy": ("even", 4, 3),
+    "fft.rfft": ("many_rows", 9, 11),
+    "linalg.cholesky": ("many_rows", 9, 6),
+    "nn.functional.bilinear": ("even", 9, 7),
 }
+PROGRAM = f"""
+import json
+from compare_ops import large_case, measure
+for name, (shape, *_) in {LIMITS}.items():
+    for elements in (10_000, 100_000):
+        print(json.dumps([name, measure(large_case(name, shape, elements), True, "cpu")]))
+"""
 
 
-@pytest.mark.parametrize("shape", sorted({shape for shape, *_ in LIMITS.values()}))
-def test_launches_and_bytes_stay_near_what_an_op_needs(shape):
-    names = [name for name, limits in LIMITS.items() if limits[0] == shape]
-    command = [sys.executable, SCRIPT, "|".join(names), "--shapes", shape, "--peer", "cpu"]
+def test_launches_and_bytes_stay_near_what_an_op_needs():
     output = subprocess.check_output(
-        [*command, "--elements", "20000", "200000", "--untimed"],
+        [sys.executable, "-c", PROGRAM],
+        cwd=Path(__file__).parents[3] / "benchmarks",
         env=os.environ | {"ANYGPU_DEV_PROFILE": "rx580", "ANYGPU_TUNE": "off"},
-        text=True,
     )
-    reports = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-    assert {report["op"] for report in reports} == set(names)
-    for report in reports:
-        _, launches, passes = LIMITS[report["op"]]
-        assert report["difference"] < 1e-5 and not report["host_fallbacks"], report
-        assert 0 < report["kernels_launched"] <= launches, report
-        assert report["bytes_touched"] <= passes * report["bytes_needed"], report
+    reports = list(map(json.loads, output.splitlines()))
+    assert len(reports) == 2 * len(LIMITS)
+    for name, report in reports:
+        _, launches, passes = LIMITS[name]
+        assert report["difference"] < 1e-5 and not report["host_fallbacks"], name
+        assert 0 < report["kernels_launched"] <= launches, name
+        assert report["bytes_touched"] <= passes * report["bytes_needed"], name

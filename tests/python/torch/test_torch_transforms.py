@@ -1,6 +1,5 @@
 """Fourier transforms and running totals at lengths that take each of their ways."""
 
-import anygpu
 import pytest
 import torch
 
@@ -28,15 +27,6 @@ def test_running_totals_are_the_cpus(shape, dim):
         return x.cumsum(dim), *x.cumsum(dim).cummax(dim)
 
     torch.testing.assert_close(run(x.to("ocl")), run(x), check_device=False, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(("op", "passes"), [(torch.fft.rfft, 5), (lambda x: x.cumsum(1), 3.5)])
-def test_the_input_is_moved_a_few_times(op, passes):
-    x = torch.randn(1100, 1024).to("ocl")
-    torch.ocl.synchronize()
-    before = anygpu.stats()["bytes_touched"]
-    op(x).cpu()
-    assert anygpu.stats()["bytes_touched"] - before < passes * x.nbytes
 
 
 @pytest.mark.parametrize(("size", "step"), [(7, 3), (4, 1), (2, 5), (20, 20)])
