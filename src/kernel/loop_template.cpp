@@ -1,37 +1,9 @@
-#include <set>
-
 #include "kernel/emit_body.hpp"
 #include "kernel/numerics.hpp"
 #include "kernel/templates.hpp"
 
 namespace anygpu {
 namespace {
-
-/// The arrays that have been touched since the last barrier.
-class Hazards {
- public:
-  /// Whether the stage must wait for those before it.
-  bool come_with(const Stage& stage) {
-    Hazards own;
-    bool waits = false;
-    for (const Body* body : bodies_of(stage)) {
-      for (const Step& step : body->steps) {
-        if (!step.is_local()) continue;
-        const bool stores = step.kind == Step::Kind::LocalStore;
-        waits |= written_.contains(step.number) || (stores && read_.contains(step.number));
-        (stores ? own.written_ : own.read_).insert(step.number);
-      }
-    }
-    if (waits) *this = {};
-    read_.merge(own.read_);
-    written_.merge(own.written_);
-    return waits;
-  }
-
- private:
-  std::set<int> read_;
-  std::set<int> written_;
-};
 
 void emit_stage(Builder& builder, int64_t items, const MapSection& map) {
   const int64_t unroll = items > 1 && map.body.cost() <= 64 ? 4 : 1;
@@ -67,12 +39,11 @@ void emit_kernel(Builder& builder, const LoopWork& work) {
   barrier();
   builder.loop(0, trips, 1, 1, [&](const Index& trip) {
     frame.trip = trip;
-    Hazards hazards;
+    // Even between stages that need none: PoCL 3.1 can drop a stage's stores without it.
     for (const Stage& stage : work.stages) {
-      if (hazards.come_with(stage)) barrier();
       std::visit([&](const auto& kind) { emit_stage(builder, work.items, kind); }, stage);
+      barrier();
     }
-    barrier();
   });
   frame.trip = trips;
   for (const MapSection& map : work.after) emit_stage(builder, work.items, map);
