@@ -1,5 +1,8 @@
 """Scaled dot-product attention. PyTorch's own formula adds -inf to the scores that a mask hides,
-which makes a NaN of an infinite one. Ours selects, and takes fewer ops."""
+which makes a NaN of an infinite one. Ours selects, and takes fewer ops.
+
+As on CUDA, every product of 16-bit attention has 16-bit operands, so that matrix units can take it.
+The weights and the scores' gradient are rounded, and all else is float32."""
 
 import functools
 import math
@@ -27,7 +30,9 @@ def _without_later(scores: Tensor, fill: float) -> Tensor:
 
 
 def _scores(query: Tensor, key: Tensor, mask: Tensor, is_causal: bool, scale: Any) -> Tensor:
-    scores = widened(query) @ widened(key).mT
+    scores, dtype = widened(query) @ widened(key).mT, query.dtype
+    if scores.requires_grad and scores.dtype != dtype:
+        scores.register_hook(lambda back: None if back is None else widened(back.to(dtype)))
     scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
     if mask is not None and mask.dtype == torch.bool:
         scores = scores.masked_fill((~mask).expand_as(scores), -math.inf)
@@ -42,6 +47,11 @@ def _weighted(scores: Tensor, value: Tensor, dropout_p: float, is_causal: bool) 
         shares = _without_later(shares, 0)
     if dropout_p > 0:
         shares = torch.dropout(shares, dropout_p, True)
+    if shares.requires_grad and shares.dtype != value.dtype:
+        shares = shares.clone()  # Their gradient is not rounded.
+        shares.detach().copy_(shares.detach().to(value.dtype))
+    else:
+        shares = widened(shares.to(value.dtype))
     return (shares @ widened(value)).to(value.dtype)
 
 

@@ -171,6 +171,23 @@ def test_attention_with_each_kind_of_mask_and_with_shared_heads():
     assert_as_on_the_cpu(functions, *given, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_attention_is_within_a_rounding_of_the_exact_one(dtype):
+    given = torch.randn(3, 2, 2, 24, 16).to(dtype)
+
+    def run(x):
+        def loss(query):
+            return functional.scaled_dot_product_attention(query, x[1], x[2]).float().square().sum()
+
+        result, alone, slopes = attend(*x, is_causal=True)
+        return result, alone, *slopes, torch.func.grad(loss)(x[0])
+
+    found = run(given.to("ocl"))
+    assert torch.equal(found[0], found[1])
+    for ours, exact in zip(found, run(given.double()), strict=True):
+        assert (ours.cpu() - exact).norm() < torch.finfo(dtype).eps * exact.norm()
+
+
 def test_causal_attention_does_not_see_a_later_key_that_is_infinite():
     query, key, value = torch.randn(3, 1, 1, 6, 8)
     key[0, 0, 4, 1] = math.inf
