@@ -43,19 +43,23 @@ def ctc_paths(logs: Tensor, *_: Tensor) -> Tensor:
 def recur(_mode: str, inputs: Tensor, hidden: Tensor, memory: Tensor, *rest: Any) -> Any:
     """All steps of a recurrent layer. The inputs' products are [steps, directions, batch, gates].
 
-    Gives every hidden state and the last memory. If it `keeps` them, `sums` and `extra` follow."""
+    Gives every hidden state and the last memory. If it `keeps` them, `gates` and `extra` follow."""
     states, keeps = (len(inputs), *hidden.shape), rest[-1]
     kept = [inputs.new_empty(shape if keeps else 0) for shape in (inputs.shape, states)]
     return inputs.new_empty(states), memory.new_empty(memory.shape), *kept
 
 
 @_op(
-    "str mode, Tensor back, Tensor back_memory, Tensor before, Tensor sums, Tensor extra, "
+    "str mode, Tensor back, Tensor back_memory, Tensor before, Tensor gates, Tensor extra, "
     "Tensor weights, Tensor? active",
     3,
 )
 def recur_backward(
-    _mode: str, back: Tensor, memory: Tensor, _: Tensor, sums: Tensor, *__: Any
+    _mode: str, back: Tensor, memory: Tensor, _: Tensor, gates: Tensor, *__: Any
 ) -> Any:
     """The gradients of the inputs' products, and of the first hidden state and memory."""
-    return sums.new_empty(sums.shape), back.new_empty(memory.shape), memory.new_empty(memory.shape)
+    return (
+        gates.new_empty(gates.shape),
+        back.new_empty(memory.shape),
+        memory.new_empty(memory.shape),
+    )

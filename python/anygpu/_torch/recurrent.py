@@ -59,7 +59,7 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, back: Tensor, back_memory: Tensor) -> tuple[Tensor, ...]:
-        active, shown, sums, extra, *given = context.saved_tensors
+        active, shown, gates, extra, *given = context.saved_tensors
         if torch.is_grad_enabled():
             # Views, so that no gradient takes a way from one of these through another.
             given = [one.view_as(one).requires_grad_() for one in given]
@@ -71,12 +71,12 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
         x, hidden, _, outer, inner, *biases = given
         before = torch.cat([hidden[None], shown[:-1]])
         of_inputs, *of_states = own_ops.recur_backward(
-            context.mode, back, back_memory, before, sums, extra, inner, active
+            context.mode, back, back_memory, before, gates, extra, inner, active
         )
         of_own = of_inputs
         if context.mode == "GRU":
-            gates, fresh = of_inputs.split(2 * hidden.shape[2], 3)
-            of_own = torch.cat([gates, fresh * sums[..., : hidden.shape[2]].sigmoid()], 3)
+            first, fresh = of_inputs.split(2 * hidden.shape[2], 3)
+            of_own = torch.cat([first, fresh * gates[..., : hidden.shape[2]]], 3)
         flat = _turned(of_inputs).transpose(1, 2).flatten(2).flatten(0, 1)
         of_weights = [
             (flat.T @ x.flatten(0, 1)).view(outer.shape),

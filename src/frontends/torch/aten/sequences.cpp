@@ -29,11 +29,11 @@ Expr tanh_of(const Expr& x) { return apply(Fn::Tanh, {x}); }
 
 /// One step from the state before it to the state after it, and back.
 struct Cell {
-  /// What the backward pass needs is in `sums` and `extra`.
+  /// What the backward pass needs is in `gates` and `extra`.
   struct Step {
     Expr hidden;
     Expr memory;
-    Expr sums;
+    Expr gates;
     Expr extra;
   };
   /// Gradients. `hidden` is what does not go through the product.
@@ -47,28 +47,31 @@ struct Cell {
   /// `own` is the product with the weights.
   Step forward(const Expr& input, const Expr& own) const {
     const Expr sums = input + own;
+    const auto opening = [&](int64_t number) { return sigmoid(gate(sums, number)); };
+    const Expr is_third = equal(sums.positions(2) / static_cast<double>(hidden.size(2)), 2);
     if (mode == "LSTM") {
-      const Expr next = opening(sums, 1) * memory + opening(sums, 0) * tanh_of(gate(sums, 2));
-      return {opening(sums, 3) * tanh_of(next), next, sums, memory};
+      const Expr next = opening(1) * memory + opening(0) * tanh_of(gate(sums, 2));
+      return {opening(3) * tanh_of(next), next, where(is_third, tanh_of(sums), sigmoid(sums)),
+              memory};
     }
     if (mode == "GRU") {
-      const Expr fresh = tanh_of(gate(input, 2) + opening(sums, 0) * gate(own, 2));
-      const Expr is_fresh = sums.positions(2) >= static_cast<double>(2 * hidden.size(2));
-      return {fresh + opening(sums, 1) * (hidden - fresh), memory, where(is_fresh, own, sums),
+      const Expr fresh = tanh_of(gate(input, 2) + opening(0) * gate(own, 2));
+      return {fresh + opening(1) * (hidden - fresh), memory, where(is_third, own, sigmoid(sums)),
               fresh};
     }
-    return {mode == "RNN_TANH" ? tanh_of(sums) : larger(sums, 0), memory, sums, memory};
+    const Expr shown = mode == "RNN_TANH" ? tanh_of(sums) : larger(sums, 0);
+    return {shown, memory, shown, memory};
   }
 
   /// Here `memory` is the gradient of the memory after the step.
-  Back backward(const Expr& back, const Expr& sums, const Expr& extra) const {
+  Back backward(const Expr& back, const Expr& gates, const Expr& extra) const {
     const auto slope = [](const Expr& open) { return open * (1 - open); };
     const Expr none = back.filled(0);
     if (mode == "LSTM") {
-      const Expr enter = opening(sums, 0);
-      const Expr keep = opening(sums, 1);
-      const Expr fresh = tanh_of(gate(sums, 2));
-      const Expr leave = opening(sums, 3);
+      const Expr enter = gate(gates, 0);
+      const Expr keep = gate(gates, 1);
+      const Expr fresh = gate(gates, 2);
+      const Expr leave = gate(gates, 3);
       const Expr shown = tanh_of(keep * extra + enter * fresh);
       const Expr inner = memory + back * leave * (1 - shown * shown);
       const Expr all = joined({inner * fresh * slope(enter), inner * extra * slope(keep),
@@ -77,23 +80,20 @@ struct Cell {
       return {all, all, none, inner * keep};
     }
     if (mode == "GRU") {
-      const Expr reset = opening(sums, 0);
-      const Expr keep = opening(sums, 1);
+      const Expr reset = gate(gates, 0);
+      const Expr keep = gate(gates, 1);
       const Expr fresh = back * (1 - keep) * (1 - extra * extra);
-      const Exprs gates{fresh * gate(sums, 2) * slope(reset),
-                        back * (hidden - extra) * slope(keep)};
-      return {joined(concat(gates, {fresh}), 2), joined(concat(gates, {fresh * reset}), 2),
-              back * keep, memory};
+      const Exprs two{fresh * gate(gates, 2) * slope(reset), back * (hidden - extra) * slope(keep)};
+      return {joined(concat(two, {fresh}), 2), joined(concat(two, {fresh * reset}), 2), back * keep,
+              memory};
     }
-    const Expr shown = tanh_of(sums);
-    const Expr all = mode == "RNN_TANH" ? back * (1 - shown * shown) : where(sums <= 0, 0, back);
+    const Expr all = mode == "RNN_TANH" ? back * (1 - gates * gates) : where(gates <= 0, 0, back);
     return {all, all, none, memory};
   }
 
   Expr gate(const Expr& all, int64_t number) const {
     return all.sliced(2, number * hidden.size(2), (number + 1) * hidden.size(2));
   }
-  Expr opening(const Expr& all, int64_t number) const { return sigmoid(gate(all, number)); }
 
   std::string mode;
   Expr hidden;
@@ -131,7 +131,7 @@ Exprs recur(Call& call) {
     const Exprs made{next.hidden.to(inputs.dtype()), next.memory,
                      with_row(now[2], step, next.hidden)};
     if (!keeps) return made;
-    return concat(made, {with_row(now[3], step, next.sums), with_row(now[4], step, next.extra)});
+    return concat(made, {with_row(now[3], step, next.gates), with_row(now[4], step, next.extra)});
   };
   const Exprs done =
       repeat(inputs.size(0),
@@ -142,29 +142,36 @@ Exprs recur(Call& call) {
           keeps ? done[4] : zeros(call, call.result(3))};
 }
 
+/// A trip begins with the product that the step before has left, so that the cell is its epilogue.
 Exprs recur_backward(Call& call) {
-  const Expr sums = call.tensor("sums");
+  const Expr gates = call.tensor("gates");
+  const Expr weights = call.tensor("weights");
   const Expr memory = call.wide("back_memory");
-  const Exprs state{memory.filled(0), memory, zeros(call, call.result(0))};
+  const Exprs state{memory.filled(0), memory, zeros(call, call.result(0)),
+                    zeros(call, {gates.dtype(), sublist(gates.shape(), 1)})};
   const auto trip = [&](const Expr& number, const Exprs& now) {
-    const Expr step = number.filled_with(sums.size(0) - 1) - number;
-    const auto given = [&](size_t i) { return wide(row_of(now[3 + i], step)); };
-    const Expr back = now[0] + given(0);
+    const Expr step = number.filled_with(gates.size(0) - 1) - number;
+    const auto given = [&](size_t i) { return wide(row_of(now[4 + i], step)); };
+    const Expr through_weights = times_weights(now[3], now[8], 1, call.precision());
+    const Expr back = now[0] + where(number > 0, through_weights, 0) + given(0);
     Cell::Back found = Cell{call.word("mode"), given(1), now[1]}.backward(back, given(2), given(3));
     if (call.has("active")) {
-      const Expr is_active = row_of(now[8], step);
+      const Expr is_active = row_of(now[9], step);
       found = {where(is_active, found.input, 0), where(is_active, found.own, 0),
                where(is_active, found.hidden, back), where(is_active, found.memory, now[1])};
     }
-    return Exprs{found.hidden + times_weights(found.own, now[7], 1, call.precision()), found.memory,
-                 with_row(now[2], number, found.input)};
+    return Exprs{found.hidden, found.memory, with_row(now[2], number, found.input),
+                 found.own.to(gates.dtype())};
   };
-  const Exprs done =
-      repeat(sums.size(0),
-             concat(state, {call.tensor("back"), call.tensor("before"), sums, call.tensor("extra"),
-                            call.tensor("weights"), optional_tensor(call, "active")}),
-             trip);
-  return {done[2].reversed({0}), done[0], done[1]};
+  const Exprs given{call.tensor("back"),
+                    call.tensor("before"),
+                    gates,
+                    call.tensor("extra"),
+                    weights,
+                    optional_tensor(call, "active")};
+  const Exprs done = repeat(gates.size(0), concat(state, given), trip);
+  return {done[2].reversed({0}), done[0] + times_weights(done[3], weights, 1, call.precision()),
+          done[1]};
 }
 
 /// CTC's forward variables. A place is reached from itself, from the one before it, and where that
