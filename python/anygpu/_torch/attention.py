@@ -41,17 +41,20 @@ def _scores(query: Tensor, key: Tensor, mask: Tensor, is_causal: bool, scale: An
     return _without_later(scores, -math.inf) if is_causal else scores
 
 
+def _rounded(x: Tensor, dtype: Any) -> Tensor:
+    """Unseen by autograd, which so keeps only the rounded values, and does not round their gradient."""
+    if x.dtype == dtype or not x.requires_grad:
+        return widened(x.to(dtype))
+    x.data.copy_(x.data.to(dtype))
+    return x
+
+
 def _weighted(scores: Tensor, value: Tensor, dropout_p: float, is_causal: bool) -> Tensor:
-    shares = aten._safe_softmax.default(scores, -1)
+    shares = _rounded(aten._safe_softmax.default(scores, -1), value.dtype)
     if is_causal and value.requires_grad:  # A row of NaNs must not reach later values' gradients.
-        shares = _without_later(shares, 0)
+        shares = _rounded(_without_later(shares, 0), value.dtype)
     if dropout_p > 0:
-        shares = torch.dropout(shares, dropout_p, True)
-    if shares.requires_grad and shares.dtype != value.dtype:
-        shares = shares.clone()  # Their gradient is not rounded.
-        shares.detach().copy_(shares.detach().to(value.dtype))
-    else:
-        shares = widened(shares.to(value.dtype))
+        shares = _rounded(torch.dropout(shares, dropout_p, True), value.dtype)
     return (shares @ widened(value)).to(value.dtype)
 
 

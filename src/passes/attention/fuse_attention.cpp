@@ -28,6 +28,7 @@ class Fuser {
         keys_(softmax_.output.over),
         blocks_(graph, formula, softmax_.exponent, keys_) {
     const std::vector<Sink> rest = sweep_forward();
+    has_gradients_ = !rest.empty();
     for (const int over : {keys_, ScoreFormula::other(keys_)}) {
       // Two products, as the gradients of keys and values are, can share their scores.
       const auto those_with = [&](bool vectors) {
@@ -43,6 +44,10 @@ class Fuser {
       }
     }
   }
+
+  /// How many times slower it may be. Training keeps the scores of all layers at once, in float32,
+  /// and beside 16-bit activations they are a large part of its memory.
+  double worth() const { return has_gradients_ && is_half(softmax_.rounded_to) ? 1.5 : 1; }
 
   Replacements replacements;
   bool fits = true;
@@ -219,6 +224,7 @@ class Fuser {
   Softmax softmax_;
   const DeviceProfile& device_;
   bool may_skip_;
+  bool has_gradients_ = false;
   int keys_;
   VisibleBlocks blocks_;
 };
@@ -262,7 +268,7 @@ Replacements fuse(Graph& graph, const ScoreFamily& family, const DeviceProfile& 
   // To find what a costly mask hides, the schedule may store it.
   Fuser fuser(graph, *formula, *softmax, device, fusing != Fusing::ToSaveMemory);
   const bool pays = fusing != Fusing::WhereFaster || is_large ||
-                    fuser.seconds < seconds_unfused(graph, family, device);
+                    fuser.seconds < fuser.worth() * seconds_unfused(graph, family, device);
   return fuser.fits && pays ? std::move(fuser.replacements) : Replacements();
 }
 
