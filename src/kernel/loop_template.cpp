@@ -39,7 +39,7 @@ void emit_kernel(Builder& builder, const LoopWork& work) {
   barrier();
   builder.loop(0, trips, 1, 1, [&](const Index& trip) {
     frame.trip = trip;
-    // Even between stages that need none: PoCL 3.1 can drop a stage's stores without it.
+    // Even between stages that need none: without it, one driver drops a stage's stores.
     for (const Stage& stage : work.stages) {
       std::visit([&](const auto& kind) { emit_stage(builder, work.items, kind); }, stage);
       barrier();

@@ -17,6 +17,8 @@ namespace {
 
 /// So many comparisons take less time than a network's stages.
 constexpr int64_t kMostPairs = int64_t{1} << 22;
+/// Likewise, however many such lines there are.
+constexpr int64_t kTinyLine = 16;
 /// A line that is no longer is sorted in one pass.
 constexpr int64_t kShortLine = 1024;
 constexpr int64_t kLongestLine = int64_t{1} << 30;
@@ -30,7 +32,10 @@ Expr comes_first(const Exprs& ours, const Exprs& theirs, const Comparator& befor
   return where(ahead ^ before(theirs, ours), ahead, ours.back() < theirs.back());
 }
 
-bool is_short(const Expr& lines) { return lines.elements() <= kMostPairs / lines.size(1).hint(); }
+bool is_short(const Expr& lines) {
+  const int64_t length = lines.size(1).hint();
+  return length <= kTinyLine || lines.elements() <= kMostPairs / length;
+}
 
 /// Each element's place is the number of those that come before it.
 Expr order_by_counting(const Exprs& lines, const Comparator& before) {
