@@ -38,15 +38,15 @@ Expr with_row(const Expr& stack, const Expr& number, const Expr& row) {
 
 Type floats(const Shape& shape) { return {DType::F32, shape}; }
 
-class LoopTemplates : public OnEveryTarget {
+class LoopTemplates : public testing::TestWithParam<Target> {
  protected:
   static void expect_one_kernel(const Graph& g) {
-    if (GetParam() == Target::Rx580 || GetParam() == Target::Cpu)
-      EXPECT_FALSE(has_loop_of_launches(plan_of(g, GetParam())));
+    EXPECT_FALSE(has_loop_of_launches(plan_of(g, GetParam())));
     expect_as_interpreted(GetParam(), g, {.tolerance = 1e-4});
   }
 };
-ANYGPU_ON_EVERY_TARGET(LoopTemplates);
+INSTANTIATE_TEST_SUITE_P(All, LoopTemplates, testing::Values(Target::Rx580, Target::Cpu),
+                         testing::PrintToStringParamName());
 
 TEST_P(LoopTemplates, AStateIsReadAcrossItemsAfterAnyNumberOfTrips) {
   for (const int64_t trips : {1, 2, 5}) {
