@@ -40,7 +40,8 @@ void add_effects(const Plan& plan, const Command& command, double times, bool is
                           effects.seconds_in_loops = kUnbounded;
                         },
                         [&](const Repeat& loop) {
-                          const double trips = times * static_cast<double>(loop.trips.value_or(1).hint());
+                          const double trips =
+                              times * static_cast<double>(loop.trips.value_or(1).hint());
                           for (const Commands* commands : {&loop.condition, &loop.body}) {
                             for (const Command& inner : *commands)
                               add_effects(plan, inner, trips, true, effects);

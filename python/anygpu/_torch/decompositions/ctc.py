@@ -39,10 +39,11 @@ def _places(logs: Tensor, targets: Tensor, steps: Any, letters: Any, blank: int)
         starts = count_to(len(counts), logs)[:, None] * targets.shape[1]
     found = aten._unsafe_index(pad(targets.reshape(-1), (0, 1)), [starts + at // 2])
     labels = torch.where((at % 2 == 1) & (at < 2 * counts), found, blank)
-    read = torch.where(
-        at <= 2 * counts, logs.gather(2, labels.expand(len(logs), -1, -1)), -math.inf
-    )
-    return _Places(labels, 2 * counts, read, count_to(len(logs), logs)[:, None, None] < lengths)
+    # At each step, only some places can be reached from the start and still lead to the end.
+    step, left = count_to(len(logs), logs)[:, None, None], 2 * counts - at
+    is_open = (at <= 2 * step + 1) & (left >= 0) & (left < 2 * (lengths - step))
+    read = torch.where(is_open, logs.gather(2, labels.expand(len(logs), -1, -1)), -math.inf)
+    return _Places(labels, 2 * counts, read, step < lengths)
 
 
 def _paths(logs: Tensor, labels: Tensor, first: Tensor, active: Tensor) -> Tensor:
