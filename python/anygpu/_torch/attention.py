@@ -42,7 +42,7 @@ def _scores(query: Tensor, key: Tensor, mask: Tensor, is_causal: bool, scale: An
 
 
 def _rounded(x: Tensor, dtype: Any) -> Tensor:
-    """Unseen by autograd. It then keeps only the rounded values, and leaves their gradient whole."""
+    """Unseen by autograd, so it keeps only the rounded values and does not round their gradient."""
     if x.dtype == dtype or not x.requires_grad:
         return widened(x.to(dtype))
     x.data.copy_(x.data.to(dtype))

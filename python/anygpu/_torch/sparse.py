@@ -139,6 +139,7 @@ KERNELS: dict[Any, Callable[..., Any]] = {
     aten._coalesce.default: _coalesce,
     aten._to_dense.default: _to_dense,
     aten.sparse_mask.default: _masked,
+    aten.neg.default: lambda x: _scale(torch.Tensor.mul_, False, x, -1),
     aten.mul.out: _scale_into,
     aten.mm.default: _product,
     aten.addmm.default: _product_added,
