@@ -60,7 +60,7 @@ class Case:
 
     def elements(self) -> int:
         with torch.no_grad():
-            return max(x.numel() for x in self.inputs() + self.run())
+            return int(max(x.numel() for x in self.inputs() + self.run()))
 
 
 def _grown(case: Case, shape: str, factor: int, spreads_indices: bool) -> Case:
