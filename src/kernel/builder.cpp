@@ -1,5 +1,7 @@
 #include "kernel/builder.hpp"
 
+#include <utility>
+
 #include "base/error.hpp"
 
 namespace anygpu {
@@ -209,6 +211,8 @@ Reg Builder::emit(const Index& index) {
     }
   };
   const auto number = [&](int64_t value) {
+    ensure(index_type_ == DType::S64 || std::in_range<int32_t>(value),
+           "an index's numbers fit its type");
     return literal(Scalar::of_integer(index_type_, value));
   };
   for (const auto& [atom, factor] : index.terms()) {

@@ -46,6 +46,25 @@ class Dealing {
   int64_t across_;
 };
 
+/// A scatter's rounds are cut into turns, of which this is one.
+void emit_vector(Builder& builder, const MapSection& section, const Index& vector,
+                 const Index& turn, int64_t turns) {
+  const Index position = vector * section.lanes + Builder::lane_index(section.lanes);
+  const Index rounds = builder.size(section.rounds);
+  const Index length = ceil_div(rounds, turns);
+  builder.loop(0, length, 1, 0, [&](const Index& step) {
+    const Index round = turn * length + step;
+    const auto emit = [&](const Index& at) {
+      emit_body(builder, section.body, {{position, at}, section.lanes});
+    };
+    if (turns == 1) {
+      emit(round);
+    } else {
+      builder.when(Guard().below(round, rounds), [&] { emit(builder.narrow(round, rounds)); });
+    }
+  });
+}
+
 }  // namespace
 
 /// An item takes one vector of positions. Each section has a run of groups to itself.
@@ -61,25 +80,20 @@ void emit_kernel(Builder& builder, const MapWork& work) {
   Index first_group;
   for (const MapSection& section : work.sections) {
     const Dealing dealing(builder, section, work.items);
-    Guard is_mine = Guard().non_negative(group - first_group);
-    const Index vector = dealing.vector(group - first_group, item, is_mine);
-    builder.when(is_mine, [&] {
-      const Index position = builder.narrow(vector, dealing.vectors()) * section.lanes +
-                             Builder::lane_index(section.lanes);
-      const Index rounds = builder.size(section.rounds);
-      const Index length = ceil_div(rounds, work.turns);
-      builder.loop(0, length, 1, 0, [&](const Index& step) {
-        const Index round = turn * length + step;
-        const auto emit = [&](const Index& at) {
-          emit_body(builder, section.body, {{position, at}, section.lanes});
-        };
-        if (work.turns == 1) {
-          emit(round);
-        } else {
-          builder.when(Guard().below(round, rounds), [&] { emit(builder.narrow(round, rounds)); });
-        }
+    const auto emit_group = [&](const Index& own, Guard is_mine) {
+      const Index vector = dealing.vector(own, item, is_mine);
+      builder.when(is_mine, [&] {
+        emit_vector(builder, section, builder.narrow(vector, dealing.vectors()), turn, work.turns);
       });
-    });
+    };
+    const Index own = group - first_group;
+    if (first_group.is_constant()) {
+      emit_group(own, Guard().non_negative(own));
+    } else {
+      // Its range is too wide to be divided, until it is known to lie in the section.
+      builder.when(Guard().non_negative(own).below(own, dealing.groups()),
+                   [&] { emit_group(builder.narrow(own, dealing.groups()), {}); });
+    }
     first_group = first_group + dealing.groups();
   }
 }

@@ -153,7 +153,8 @@ bool mirrors(const Graph& region, Value first, Value second, int side, int& budg
   const Node& b = region.producer(second);
   if (const auto* parameter = a.as<Parameter>())
     return parameter->number % 2 == side && b.op == Op(Parameter{parameter->number ^ 1});
-  return --budget > 0 && a.op == b.op && region.type(first) == region.type(second) &&
+  --budget;
+  return budget > 0 && a.op == b.op && region.type(first) == region.type(second) &&
          std::ranges::all_of(sequence(std::ssize(a.operands)), [&](int64_t i) {
            return mirrors(region, a.operands[i], b.operands[i], side, budget);
          });

@@ -66,6 +66,27 @@ int64_t run_at_many_sizes(Device& device, uint64_t seed) {
   return served;
 }
 
+TEST(SymbolicPlans, TransposeAfterSectionsOfChangingSize) {
+  Symbols symbols;
+  const Size rows = 10 * symbols.add({35, 3}, 2);
+  Program program{"test"};
+  Graph& g = program.graph;
+  for (int64_t i = 0; i < 4; ++i) {
+    g.results.push_back(apply(g, Fn::Neg, {f32(g, {rows, 200 + 8 * i})}));
+    g.results.push_back(transpose(g, f32(g, {600 + 8 * i, 200}), {1, 0}));
+  }
+  program.symbols = &symbols;
+  for (const Target target : {Target::Rx580, Target::Cpu}) {
+    Device& device = device_as(target);
+    const Executable general(device, program, {.specialization = Specialization::Always});
+    const Binding binding(symbols, {3});
+    const Graph graph = bound(g, binding);
+    const std::vector<Tensor> arguments = Random(0).arguments(graph);
+    EXPECT_TRUE(run_on(device, Executable(general, binding), arguments) ==
+                interpret(graph, arguments));
+  }
+}
+
 TEST_P(RandomPrograms, ServeManySizesWithOnePlan) {
   const int rounds = std::stoi(environment("ANYGPU_TEST_ROUNDS").value_or("1"));
   for (int round = 0; round < rounds; ++round)

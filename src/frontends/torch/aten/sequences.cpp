@@ -128,8 +128,7 @@ Exprs recur(Call& call) {
       next.hidden = where(row_of(fixed[3], step), next.hidden, cell.hidden);
       next.memory = where(row_of(fixed[3], step), next.memory, cell.memory);
     }
-    const Exprs made{next.hidden.to(inputs.dtype()), next.memory,
-                     with_row(now[2], step, next.hidden)};
+    Exprs made{next.hidden.to(inputs.dtype()), next.memory, with_row(now[2], step, next.hidden)};
     if (!keeps) return made;
     return concat(made, {with_row(now[3], step, next.gates), with_row(now[4], step, next.extra)});
   };
