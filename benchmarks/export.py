@@ -9,7 +9,18 @@ from jax._src.lib import _jax
 from networks import NETWORKS
 
 
+def _loops(lines: Any, matrices: Any) -> Any:
+    """The ops whose loops are kernels."""
+    linalg = jax.numpy.linalg
+    of_lines = jax.numpy.argsort(lines), jax.lax.top_k(lines, 50), jax.numpy.fft.rfft(lines)
+    factors = linalg.cholesky(matrices), linalg.inv(matrices), linalg.qr(matrices)
+    return of_lines, factors, linalg.eigh(matrices), linalg.svdvals(matrices)
+
+
 def lower(name: str) -> Any:
+    if name == "loops":
+        shapes = [jax.ShapeDtypeStruct(shape, "float32") for shape in ((64, 8192), (8, 96, 96))]
+        return jax.jit(_loops).lower(*shapes)
     if name == "matmul_4096":
         return jax.jit(jax.numpy.matmul).lower(*2 * [jax.ShapeDtypeStruct((4096, 4096), "float32")])
     with jax.default_device(jax.devices("cpu")[0]):
@@ -23,6 +34,6 @@ def lower(name: str) -> Any:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or ["matmul_4096", *NETWORKS]:
+    for name in sys.argv[2:] or ["matmul_4096", "loops", *NETWORKS]:
         bytecode = _jax.mlir.serialize_portable_artifact(lower(name).as_text(), "1.13.0", True)
         Path(sys.argv[1], f"{name}.mlirbc").write_bytes(bytecode)

@@ -21,7 +21,11 @@ Size Window::positions(Size input_size) const {
   };
   const Size padded = pad_low + spread(input_size, input_dilation) + pad_high;
   const Size reach = spread(size, dilation);
-  return padded == 0 || padded < reach ? Size(0) : (padded - reach) / stride + 1;
+  if (padded == 0 || padded < reach) return 0;
+  const Size count = (padded - reach) / stride + 1;
+  // A window that grows with its input, as in a filter's gradient. No formula is equal to a
+  // plain 1.
+  return !size.is_plain() && count.hint() == 1 ? Size(int64_t{count}) : count;
 }
 
 Shape Transform::outcome(Shape operand) const {

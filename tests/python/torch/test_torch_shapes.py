@@ -120,6 +120,25 @@ def test_pictures_of_any_size_soon_need_no_compile():
     assert cost["plans"] == 0
 
 
+def test_a_strided_shortcut_trains_on_pictures_of_any_size():
+    torch.manual_seed(0)
+    models = on_both(nn.Sequential(nn.Conv2d(4, 4, 1), nn.Conv2d(4, 8, 1, 2)))
+
+    def run(count):
+        for _ in range(count):
+            x = torch.rand(2, 4, *torch.randint(20, 60, (2,)).tolist())
+            ours, theirs = (
+                torch.autograd.grad(models[on](x.to(on)).square().mean(), models[on].parameters())
+                for on in ("ocl", "cpu")
+            )
+            torch.testing.assert_close(ours, theirs, check_device=False, rtol=1e-4, atol=1e-5)
+
+    run(10)
+    cost = cost_of(lambda: run(20))
+    assert cost["launches"] > 0
+    assert cost["plans"] == 0
+
+
 def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
