@@ -1,5 +1,6 @@
 // Counted loops that are one kernel.
 
+#include "base/system.hpp"
 #include "ops/control.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layers.hpp"
@@ -103,6 +104,47 @@ TEST_P(LoopTemplates, AStateIsChangedInPlacesThatItPicks) {
     return Exprs{with_row(first, trip, first.reduced(Fn::Add, {0}).reshaped({2, 40}) * 0.1)};
   };
   expect_one_kernel(looping(4, {floats({6, 2, 40})}, step));
+}
+
+/// Whole numbers, so that any stray access shows. `a` and `b` are [rows, columns].
+Expr random_op(Random& random, const Expr& trip, const Expr& a, const Expr& b) {
+  // Rows that read each other keep a loop in one group, so that is rare.
+  const int64_t dim = random.one_in(6) ? 0 : 1;
+  switch (random.between(0, 8)) {
+    case 0: return a - b.reversed({dim});
+    case 1: return a + b.reduced(Fn::Max, {dim});
+    case 2: return a.taken(dim, b & 7) ^ trip;
+    case 3: return b - a.taken(dim, trip);
+    case 4: return a.padded(dim, 1, -1) + b;
+    case 5: return a - b.sliced(0, 0, 1).reversed({1});
+    case 6: {
+      const Values corner{trip.filled(0).value(), trip.value()};
+      return a.with(dynamic_update_slice(a.graph(), a.value(), b.sliced(1, 0, 2).value(), corner));
+    }
+    case 7: return where(a < b, a * 3, b.reduced(Fn::Add, {dim}));
+    default: return b;
+  }
+}
+
+TEST_P(LoopTemplates, RandomBodiesAgreeWithTheInterpreter) {
+  const int rounds = std::stoi(environment("ANYGPU_TEST_ROUNDS").value_or("1"));
+  for (int seed = 0; seed < 6 * rounds; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const Type type{DType::S32, random.choice<Shape>({{2, 130}, {12, 40}, {1, 300}, {96, 3}})};
+    const int64_t trips = random.between(1, 5);
+    const Type stack{DType::S32, concat({trips + random.between(0, 1)}, type.shape)};
+    const Step step = [&](const Expr& trip, const Exprs& now) {
+      Exprs pool{now[0], now[1], now[3], now[4].taken(0, trip).reshaped(type.shape)};
+      for (int64_t count = random.between(1, 6); count > 0; --count) {
+        const Expr a = random.choice(pool);
+        pool.push_back(random_op(random, trip, a, random.choice(pool)));
+      }
+      return Exprs{pool.back(), random.choice(pool), with_row(now[2], trip, random.choice(pool))};
+    };
+    expect_as_interpreted(GetParam(), looping(trips, {type, type, stack, type, stack}, step),
+                          {.tolerance = 0});
+  }
 }
 
 TEST(LocalLoops, ACounterThatIsUsedAfterwardsIsStored) {
