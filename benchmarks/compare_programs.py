@@ -83,6 +83,7 @@ def _steady_lines(row: str, ours: Report, theirs: Report) -> list[list[str]]:
         ]
         cells += [f"{sum(mine) / sum(peers):.2f}"]
         cells += [f"{statistics.mean(c[key] for c, _ in group):.4g}" for key in COUNTS.values()]
+        cells += [", ".join(str(one["peak_bytes"] >> 20) for one in (ours, theirs))]
         lines.append([*cells, _verdict(ours, theirs)])
     return lines
 
@@ -142,7 +143,8 @@ def main() -> int:
     first, steady = finished(firsts, FIRST_SIDES), finished(steadies, ["ours", "peer"])
     first_lines = [_first_line(row, *reports) for row, reports in first.items()]
     lines = [line for row, reports in steady.items() for line in _steady_lines(row, *reports)]
-    _print_table(["Row", "Calls", "Ours, ms", "Peer", "Ratio", *COUNTS, "Difference"], lines)
+    headings = ["Row", "Calls", "Ours, ms", "Peer", "Ratio", *COUNTS, "Peak MiB: ours, peer"]
+    _print_table([*headings, "Difference"], lines)
     headings = ["First call, s (moving the model, the next two calls)", "Empty cache"]
     _print_table([*headings, "Second start", "Peer", "Builds", "Difference"], first_lines)
     for ours, theirs, *_ in [*steady.values(), *first.values()][:1]:

@@ -57,6 +57,8 @@ def _steady(program: Program, device: str) -> Report:
     results = [_timed(call, number)[0] for number in range(program.first_calls)]
     first = program.first_calls if length_of else _settle(call, program.first_calls)
     wait_for_turn()
+    if device != "cpu":
+        getattr(torch, device).reset_peak_memory_stats()
     calls: list[Report] = []
     start = time.time()
     for number in range(first, first + program.timed_calls):
@@ -64,7 +66,8 @@ def _steady(program: Program, device: str) -> Report:
         calls.append(_timed(call, number)[1] | {"is_new": is_new})
         if time.time() > start + MOST_SECONDS_TIMED:
             break
-    return {"results": results, "calls": calls}
+    peak = 0 if device == "cpu" else getattr(torch, device).max_memory_allocated()
+    return {"results": results, "calls": calls, "peak_bytes": peak}
 
 
 def main(row: str, device: str, kind: str, size: str, file: str) -> None:

@@ -206,20 +206,52 @@ def _unet(size: Size) -> Program:
     return Program(move_to, size(20, 2), HALF_TOLERANCE)
 
 
-def _llama(size: Size, has_new_lengths: bool = False) -> Program:
-    """The sizes of Llama 3.2 1B, in float16. The result is the first decoding step's."""
+def _vae(size: Size) -> Program:
+    from diffusers import AutoencoderKL
+
+    model = AutoencoderKL(
+        down_block_types=["DownEncoderBlock2D"] * 4,
+        up_block_types=["UpDecoderBlock2D"] * 4,
+        block_out_channels=[size(width, 32) for width in (128, 256, 512, 512)],
+        layers_per_block=size(2, 1),
+    )
+    latent = torch.randn(1, 4, size(64, 4), size(64, 4))
+    return Program(_inference(model, lambda x: model.decode(x).sample, latent), size(10, 2))
+
+
+def _llama_1b(size: Size, layers: int) -> Any:
+    """With 16 layers, it has the sizes of Llama 3.2 1B."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = LlamaConfig(
         vocab_size=size(128256, 512),
         hidden_size=size(2048, 64),
         intermediate_size=size(8192, 128),
-        num_hidden_layers=size(16, 1),
+        num_hidden_layers=size(layers, 1),
         num_attention_heads=size(32, 4),
         num_key_value_heads=size(8, 2),
         tie_word_embeddings=True,
     )
-    model, tokens = LlamaForCausalLM(config).half().eval(), size(64, 4)
+    return LlamaForCausalLM(config)
+
+
+def _lora(size: Size) -> Program:
+    from peft import LoraConfig, get_peft_model
+
+    config = LoraConfig(r=8, target_modules=["q_proj", "v_proj"])
+    model = get_peft_model(_llama_1b(size, 8).bfloat16(), config)
+    data = _once_on_each(_integers(0, 500, size(4, 1), size(512, 16)))
+
+    def loss_of(_number: int, device: str) -> Any:
+        (tokens,) = data(device)
+        return model(tokens, labels=tokens).loss
+
+    return Program(_training(model, loss_of), size(15, 2), HALF_TOLERANCE)
+
+
+def _llama(size: Size, has_new_lengths: bool = False) -> Program:
+    """In float16. The result is the first decoding step's."""
+    model, tokens = _llama_1b(size, 16).half().eval(), size(64, 4)
 
     def length_of(number: int) -> int:
         """Each new prompt is longer than any cache before it."""
@@ -347,7 +379,9 @@ PROGRAMS: dict[str, Callable[[Size], Program]] = {
     "yolo_predict": _yolo,
     "efficientnet_b0": lambda size: _classifier(size, "efficientnet_b0", size(224, 64)),
     "vit_b_bf16": lambda size: _classifier(size, "vit_base_patch16_224", 224, torch.bfloat16),
+    "lora_bf16": _lora,
     "sd15_unet_f16": _unet,
+    "sd_vae_decode": _vae,
     "policy_loop": _policy_loop,
     "onnx_decoder": _onnx_decoder,
     "graph_net": _graph_net,
