@@ -102,9 +102,11 @@ def _ranking(reports: list[Report]) -> str:
     return "\n".join([*lines, "", f"{summary} Ours on {torch.ocl.get_device_name()}."])
 
 
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # type: ignore[untyped-decorator]
 def _work(cases: list[Report], end: float, options: argparse.Namespace) -> None:
     """Takes the cases that have no file yet. The alarm ends a process whose case stalls."""
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
     for named in itertools.takewhile(lambda _: time.time() < end, cases):
         path = options.results / "{op}.{shape}.{elements}.{gradients}.json".format_map(named)
         try:
@@ -120,22 +122,28 @@ def _work(cases: list[Report], end: float, options: argparse.Namespace) -> None:
         except (RuntimeError, IndexError, ValueError) as error:
             report = {"error": str(error).partition("\n")[0]}
         path.write_text(json.dumps(named | report))
-        if "error" in report:
-            raise SystemExit(1)  # After an error, the peer may refuse all further work.
+        if options.peer == "cuda":
+            torch.cuda.synchronize()  # Ends the process if the peer now refuses all work.
 
 
 def _work_in_processes(cases: list[Report], options: argparse.Namespace) -> None:
     end = time.time() + options.seconds
 
     def started() -> Any:
-        process = multiprocessing.get_context("fork").Process(None, _work, args=(cases, end, options))
+        process = multiprocessing.get_context("spawn").Process(
+            None, _work, args=(cases, end, options)
+        )
         process.start()
         return process
 
     workers = [started() for _ in range(options.jobs)]
     while workers:
         multiprocessing.connection.wait([worker.sentinel for worker in workers])
-        workers = [one if one.is_alive() else started() for one in workers if one.exitcode != 0]
+        ended = [worker for worker in workers if worker.exitcode is not None]
+        workers = [worker for worker in workers if worker not in ended]
+        workers += [
+            started() for worker in ended if worker.exitcode and any(options.results.iterdir())
+        ]
 
 
 def main() -> None:
@@ -152,7 +160,6 @@ def main() -> None:
     options = parser.parse_args()
     options.results = options.results or Path(tempfile.mkdtemp(prefix="anygpu-benchmarks-"))
     options.results.mkdir(parents=True, exist_ok=True)
-    warnings.simplefilter("ignore")
     names = [name for name in ENTRIES if re.fullmatch(options.ops, name)]
     choices = itertools.product(names, options.shapes, options.elements, options.gradients)
     cases = [
@@ -166,5 +173,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        main()
+    main()
