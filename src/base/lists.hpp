@@ -18,6 +18,12 @@ int position_of(const List& list, const Item& item) {
   return static_cast<int>(std::find(list.begin(), list.end(), item) - list.begin());
 }
 
+/// The position in the list of each of the items.
+inline Ints positions_in(const Ints& list, Ints items) {
+  for (int64_t& item : items) item = position_of(list, item);
+  return items;
+}
+
 /// Appends the item unless it is there, and returns its position.
 template <class Item>
 int add_once(std::vector<Item>& list, const Item& item) {

@@ -85,11 +85,13 @@ Plan compile(const Program& program, const DeviceProfile& device, const Strategy
   if (strategy.allow_winograd) passes.run("use_winograd", use_winograd, device);
   passes.run("lower_convolutions", lower_convolutions, device);
   passes.run("simplify", simplify, false);
+  passes.run("float_integer_products", float_integer_products);
   passes.run("lower_contractions", lower_contractions, device);
   passes.run("simplify", simplify, false);
   if (has_room && program.fixed > 0)
     passes.run("hoist_fixed_work", hoist_fixed_work, program.fixed, preparation);
   auto products = isolate_products(program.symbols != nullptr ? Graph() : passes.graph);
+  passes.run("order_reductions", order_reductions, device);
   passes.run("split_sums", split_sums, device, tiles);
 
   Plan plan = fuse_into_launches(passes.graph, usable_aliases(program), program.scalars, device,

@@ -32,6 +32,11 @@ MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& 
   return form;
 }
 
+bool MatrixForm::is_thin() const {
+  const auto is_short = [](Size side) { return side.is_plain() && side <= 2; };
+  return is_short(m.size()) || is_short(n.size()) || k.size() == 1;
+}
+
 Guard guard_at(const Guard& guard, const Ints& labels, const Coordinates& at) {
   return guard.transform([&](const Index& bound) {
     return bound.substitute(
@@ -40,6 +45,7 @@ Guard guard_at(const Guard& guard, const Ints& labels, const Coordinates& at) {
 }
 
 DType source_type(const Graph& graph, Value value) {
+  if (is_half(graph.dtype(value))) return graph.dtype(value);
   const Node& node = graph.producer(value);
   if (const auto* op = node.as<View>(); op != nullptr && op->map.dynamic.empty()) {
     const auto fill = graph.splat_value(node.operands[1]);

@@ -23,6 +23,9 @@ struct MatrixForm {
   Precision precision;
   Guard counted;
   Axis b, m, n, k;
+
+  /// Whether there is too little to reuse along a side for tiles to gain anything.
+  bool is_thin() const;
 };
 
 MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& operands);

@@ -72,10 +72,12 @@ class AttentionTemplate {
 
   std::unique_ptr<InnerTile> multiply(const ProductWork& product, const Index& first_column) {
     std::unique_ptr<InnerTile> inner = make_inner_tile(b_, product, item_);
-    const Side rows{product.rows, ProductWork::M, product.row_fetch, rows_,
-                    product.k,    kBlock,         origin_,           batch_};
-    const Side columns{product.columns, ProductWork::N, product.column_fetch, columns_,
-                       product.k,       kBlock,         first_column,         batch_};
+    const Side rows{product.rows, product.operands, ProductWork::M, product.row_fetch,
+                    rows_,        product.k,        kBlock,         origin_,
+                    batch_};
+    const Side columns{product.columns, product.operands, ProductWork::N, product.column_fetch,
+                       columns_,        product.k,        kBlock,         first_column,
+                       batch_};
     const auto left = make_staging(b_, tile_, rows, item_, row_memory_);
     const auto right = make_staging(b_, tile_, columns, item_, column_memory_);
     const std::vector<Staging*> sides{left.get(), right.get()};
@@ -94,15 +96,16 @@ class AttentionTemplate {
     std::vector<Block> weights;
     for (size_t i = 0; i < totals_.size(); ++i) {
       const ProductWork& sum = work_.sums[i];
-      const Side side{sum.columns, ProductWork::N, sum.column_fetch,
-                      sum.n,       columns_,       sum.tile.columns,
-                      0,           batch_,         block * kBlock};
+      const Side side{sum.columns, sum.operands,  ProductWork::N,   sum.column_fetch,
+                      sum.n,       columns_,      sum.tile.columns, 0,
+                      batch_,      block * kBlock};
       const auto vectors = make_staging(b_, sum.tile, side, item_, column_memory_);
       // The first vectors are on their way while the weights are made.
       vectors->fetch(0);
       if (i == 0) weights = weigh(products, block * kBlock);
-      const Side own{sum.rows, ProductWork::M, {true, kLanes / tile_.terms_per_word()},
-                     rows_,    columns_,       kBlock};
+      const Side own{
+          sum.rows, sum.operands, ProductWork::M, {true, kLanes / tile_.terms_per_word()},
+          rows_,    columns_,     kBlock};
       const auto kept = make_staging(b_, tile_, own, item_, weight_memory_);
       hand_on(weights[i], *products[0], *kept);
       vectors->keep(0);
@@ -198,9 +201,9 @@ class AttentionTemplate {
 
   Reg as_staged(Reg weights) {
     if (tile_.terms_per_word() == 1) return weights;
-    if (first_.operands == Operands::Float16) return b_.float16_bits(weights);
-    return to_memory(b_, emit_function(b_, Fn::Convert, DType::F32, DType::BF16, {weights}),
-                     DType::BF16);
+    const DType half = first_.operands == Operands::Float16 ? DType::F16 : DType::BF16;
+    return half_bits(b_, emit_function(b_, Fn::Convert, DType::F32, half, {weights}),
+                     first_.operands);
   }
 
   void hand_on(const Block& weights, const InnerTile& layout, Staging& kept) {

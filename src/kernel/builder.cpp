@@ -19,10 +19,15 @@ Builder::Builder(const Kernel& kernel, std::function<int(Value)> slot_of)
     code_.arguments.push_back(dtype);
   }
   for (const Body* body : kernel.bodies()) {
+    const bool stores = contains(mapped(body->steps, [](const Step& step) { return step.kind; }),
+                                 Step::Kind::Store);
     for (const Step& step : body->steps) {
       if (step.kind == Step::Kind::Store) add_once(written_slots_, slot_of_(step.number));
+      // A number that is made of bits and only computed with, as a packed weight's scale is, shows
+      // none.
       looks_at_half_bits_ |=
-          step.kind == Step::Kind::Apply && step.fn == Fn::Bitcast && bytes_of(step.dtype) == 2;
+          step.kind == Step::Kind::Apply && step.fn == Fn::Bitcast &&
+          (is_half(body->steps[step.operands[0]].dtype) || (stores && is_half(step.dtype)));
     }
   }
 }

@@ -66,6 +66,7 @@ class Builder {
   int tensor(Value value, DType dtype);
   /// A driver's conversions of float16 may change a NaN's bits, which a bitcast would show.
   bool looks_at_half_bits() const { return looks_at_half_bits_; }
+  bool is_read_only(int memory) const { return !code_.memories[memory].written; }
   int local_array(DType dtype, int64_t elements);
   Reg load(int memory, const Index& address, int64_t lanes, const Guard& guard = {});
   void store(int memory, const Index& address, Reg value, const Guard& guard = {});

@@ -7,6 +7,9 @@ namespace {
 
 using Kind = Step::Kind;
 
+/// Tensors start at multiples of this, and their memory ends at one.
+constexpr int64_t kWindowBytes = 16;
+
 class BodyEmitter {
  public:
   BodyEmitter(Builder& builder, const Site& site) : b_(builder), site_(site) {}
@@ -113,11 +116,52 @@ class BodyEmitter {
                            : b_.tensor(step.number, memory_type(b_, step.dtype));
   }
 
+  /// Picks the elements from one aligned load, in a run or where lanes share a few bytes.
+  std::optional<Reg> from_window(int memory, DType dtype, const Index& address,
+                                 const Guard& guard) {
+    const std::optional<int64_t> stride = lane_stride(address);
+    const bool is_plain = stride == 0 || stride == 1;
+    if (is_gathered(address) || guard.never() || !b_.is_read_only(memory) ||
+        (!site_.is_in_run && (is_plain || !is_integer(dtype))))
+      return std::nullopt;
+    const Index base = in_lane(address, 0) - in_lane(address, 0).constant();
+    const int64_t width = std::gcd(base.divisor(), kWindowBytes / bytes_of(dtype));
+    const Coordinates offsets =
+        mapped(sequence(site_.lanes), [&](int64_t lane) { return in_lane(address, lane) - base; });
+    const int64_t first = floor_div(offsets[0].constant().hint(), width) * width;
+    const auto is_inside = [&](const Index& offset) {
+      return offset.is_constant() && Guard().within(offset - first, width).always();
+    };
+    if (width == 1 || !std::ranges::all_of(offsets, is_inside)) return std::nullopt;
+    const Reg window = b_.load(memory, base + first, width, guard);
+    return by_lane(
+        [&](int64_t lane) { return element_of(window, offsets[lane].constant() - first); });
+  }
+
+  /// Narrow integers are cut from whole words, since compilers load their vectors in pieces.
+  Reg element_of(Reg window, int64_t number) {
+    const RegType type = b_.type(window);
+    const int64_t bytes = bytes_of(type.dtype);
+    if (bytes >= 4) return b_.lane(window, number);
+    const DType word = integer_type(std::min<int64_t>(bytes * type.lanes, 4), false);
+    const int64_t per_word = bytes_of(word) / bytes;
+    const Reg held = b_.cast(
+        Fn::Convert, b_.lane(b_.cast(Fn::Bitcast, window, word), number / per_word), DType::U32);
+    const Reg shifted =
+        b_.apply(Fn::ShiftRight,
+                 {held, b_.literal(Scalar::of_integer(DType::U32, number % per_word * 8 * bytes))});
+    return b_.cast(Fn::Bitcast, b_.cast(Fn::Convert, shifted, integer_type(bytes, false)),
+                   type.dtype);
+  }
+
   Reg load(const Step& step) {
     const int memory = memory_of(step);
     const Index address = place(step.index);
     const Guard guard = place(step.guard).also(site_.guard);
     if (const auto common = same_in_all_lanes(guard)) {
+      if (const auto picked =
+              step.is_local() ? std::nullopt : from_window(memory, step.dtype, address, *common))
+        return *picked;
       if (lane_stride(address) == 0) return b_.load(memory, address, 1, *common);
       if (lane_stride(address) == 1)
         return b_.load(memory, in_lane(address, 0), site_.lanes, *common);

@@ -10,6 +10,9 @@ struct Site {
   int64_t lanes = 1;
   Guard guard;  ///< Where it fails, memory is not touched and the results are of no use.
   Regs inputs;
+  /// The body also runs at the neighbouring points. So a load takes up to 16 aligned bytes around
+  /// its element, and the same load serves those.
+  bool is_in_run = false;
 };
 
 /// Writes the body's code and returns its results. A result that is the same in all lanes may be a

@@ -15,8 +15,9 @@ class ProductTemplate {
         work_(work),
         tile_(work.tile),
         k_(b_.size(work.k)),
-        rows_{work.rows, ProductWork::M, work.row_fetch, b_.size(work.m), k_, tile_.rows},
-        columns_{work.columns, ProductWork::N, work.column_fetch, b_.size(work.n),
+        rows_{work.rows, work.operands, ProductWork::M, work.row_fetch, b_.size(work.m),
+              k_,        tile_.rows},
+        columns_{work.columns, work.operands, ProductWork::N, work.column_fetch, b_.size(work.n),
                  k_,           tile_.columns} {}
 
   void emit() {

@@ -36,7 +36,7 @@ class ReduceTemplate {
           mapped(start, [&](Reg first) { return b_.variable(b_.spread(first, layout_.lanes)); }));
     }
     b_.when(exists, [&] { take_terms(); });
-    if (layout_.along_rows) fold_lanes();
+    if (layout_.along_rows && layout_.lanes > 1) fold_lanes();
     if (layout_.term_items > 1) fold_items();
     b_.when(exists.below(term_item_, 1), [&] {
       for (int64_t offset = 0; offset < block_size; ++offset) {
@@ -73,11 +73,15 @@ class ReduceTemplate {
 
   void take_terms() {
     const int64_t term_lanes = layout_.along_rows ? layout_.lanes : 1;
+    const int64_t run = layout_.run;
     const auto take = [&](const Index& step) {
-      const Index term = step * term_lanes + Builder::lane_index(term_lanes);
-      for (size_t offset = 0; offset < positions_.size(); ++offset) {
-        accumulate(offset,
-                   emit_body(b_, work_.element, {{positions_[offset], term}, layout_.lanes}));
+      for (int64_t next = 0; next < run; ++next) {
+        const Index term = (step * run + next) * term_lanes + Builder::lane_index(term_lanes);
+        for (size_t offset = 0; offset < positions_.size(); ++offset) {
+          const Site site{
+              .axes = {positions_[offset], term}, .lanes = layout_.lanes, .is_in_run = run > 1};
+          accumulate(offset, emit_body(b_, work_.element, site));
+        }
       }
     };
     if (!layout_.loops.empty()) {
@@ -85,9 +89,10 @@ class ReduceTemplate {
       return;
     }
     // Unrolled, several loads are on their way at once.
-    const bool is_short = work_.element.cost() * std::ssize(positions_) <= 32;
+    const bool is_short = work_.element.cost() * std::ssize(positions_) * run <= 32;
     const int64_t unroll = is_short && work_.terms.is_constant() ? 4 : 1;
-    b_.loop(term_item_, b_.size(work_.terms) / term_lanes, layout_.term_items, unroll, take);
+    b_.loop(term_item_, b_.size(work_.terms) / (term_lanes * run), layout_.term_items, unroll,
+            take);
   }
 
   void fold_lanes() {

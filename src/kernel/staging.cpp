@@ -1,5 +1,7 @@
 #include "kernel/staging.hpp"
 
+#include "kernel/numerics.hpp"
+
 namespace anygpu {
 namespace {
 
@@ -56,7 +58,9 @@ class StagingBase : public Staging {
     Site at = side_.site(side_.origin + patch.position + position + (along_k ? 0 : lane),
                          k + (along_k ? lane : 0), lanes);
     at.guard.also(patch.exists);
-    return emit_body_or_zero(b_, side_.body, at);
+    const Reg values = emit_body_or_zero(b_, side_.body, at);
+    const bool is_staged = tile_.terms_per_word() == 1 || b_.type(values).dtype == DType::U16;
+    return is_staged ? values : half_bits(b_, values, side_.operands);
   }
 
   Index address(const Index& half, const Index& line, const Index& position) const {
@@ -233,6 +237,11 @@ Site Side::site(const Index& position, const Index& k, int64_t lanes) const {
   at.axes[variable] = position;
   at.axes[ProductWork::K] = k;
   return at;
+}
+
+Reg half_bits(Builder& builder, Reg values, Operands operands) {
+  return operands == Operands::BFloat16 ? to_memory(builder, values, DType::BF16)
+                                        : builder.float16_bits(values);
 }
 
 int staging_memory(Builder& builder, const Tile& tile, int64_t stages, int64_t positions) {

@@ -8,6 +8,7 @@ namespace anygpu {
 /// One side of a product, as a group sees it: the rows, along M, or the columns, along N.
 struct Side {
   const Body& body;
+  Operands operands;
   ProductWork::Variable variable;
   Fetch fetch;
   Index size;
@@ -38,6 +39,9 @@ class Staging {
   /// Takes four terms of each of rows_at_once() neighbouring rows, as float32 or as 16 bits.
   virtual void put(const Index& row, const Index& term, const Regs& rows) = 0;
 };
+
+/// The bits of a vector of 16-bit operands, which float32 holds exactly.
+Reg half_bits(Builder& builder, Reg values, Operands operands);
 
 inline int64_t rows_at_once(const Tile& tile) { return tile.on_units() ? 2 : 4; }
 

@@ -42,15 +42,22 @@ Expr solve_lower(const Expr& matrix, const Expr& b, Diagonal diagonal) {
   return transposed(repeat(size, {transposed(b), transposed(matrix)}, eliminate)[0]);
 }
 
+/// Of the first columns of a matrix, with all their rows.
 Expr factor_lower(const Expr& matrix) {
-  const int64_t size = matrix.size(1);
+  const int64_t rows = matrix.size(1);
+  const int64_t size = matrix.size(2);
   if (size > most_columns_in_loop(matrix)) {
     const int64_t half = power_below(size - 1);
-    const Expr top = factor_lower(block(matrix, 0, half, 0, half));
-    const Expr side =
-        adjoint(solve_lower(top, adjoint(block(matrix, half, size, 0, half)), Diagonal::Given));
-    const Expr rest = block(matrix, half, size, half, size) - matrix_product(side, adjoint(side));
-    return joined({top.padded(2, 0, size - half), joined({side, factor_lower(rest)}, 2)}, 1);
+    const Expr left = factor_lower(matrix.sliced(2, 0, half));
+    const Expr rest =
+        block(matrix, half, rows, half, size) -
+        matrix_product(left.sliced(1, half, rows), adjoint(left.sliced(1, half, size)));
+    return joined({left, factor_lower(rest).padded(1, half, 0)}, 2);
+  }
+  if (rows > size) {
+    const Expr top = factor_lower(matrix.sliced(1, 0, size));
+    const Expr below = solve_lower(top, adjoint(matrix.sliced(1, size, rows)), Diagonal::Given);
+    return joined({top, adjoint(below)}, 1);
   }
   return repeat(size, {matrix}, [](const Expr& j, const Exprs& state) {
     const Expr& a = state[0];

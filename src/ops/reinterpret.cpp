@@ -12,10 +12,16 @@ Expr reinterpret(const Expr& tensor, const Type& type) {
                                             : tensor.bits_as(integer_type(from, false));
   if (from != to) {
     const Shape pieces{type.bytes() / std::max(from, to), std::max(from, to) / std::min(from, to)};
-    const Expr words =
-        from > to ? bits.reshaped({pieces[0], 1}).spread(pieces) : bits.reshaped(pieces).to(wide);
-    const Expr shifts = (words.positions(1) * static_cast<double>(8 * std::min(from, to))).to(wide);
-    bits = from > to ? (words >> shifts).to(target) : (words << shifts).reduced(Fn::Add, {1});
+    if (from > to) {
+      const Expr words = bits.reshaped({pieces[0], 1}).spread(pieces);
+      bits = (words >> (words.positions(1) * static_cast<double>(8 * to)).to(wide)).to(target);
+    } else {
+      // Without a reduction, so that a reader makes only the elements that it needs.
+      const Expr parts = bits.reshaped(pieces);
+      bits = parts.sliced(1, 0, 1).to(wide);
+      for (int64_t i = 1; i < to / from; ++i)
+        bits = bits | parts.sliced(1, i, i + 1).to(wide) << static_cast<double>(8 * from * i);
+    }
   }
   return (type.dtype == DType::Pred ? bits.to(type.dtype) : bits.bits_as(type.dtype))
       .reshaped(type.shape);

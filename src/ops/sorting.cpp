@@ -136,8 +136,7 @@ Expr along_lines(const Exprs& tensors, int64_t dim,
     return x.transposed(moved).reshaped({product(pick(shape, others)), shape[dim]});
   }));
   return found.reshaped(concat(pick(shape, others), {found.size(1)}))
-      .transposed(mapped(sequence(std::ssize(shape)),
-                         [&](int64_t one) { return int64_t{position_of(moved, one)}; }));
+      .transposed(positions_in(moved, sequence(std::ssize(shape))));
 }
 
 Exprs applied(const Graph& region, const Exprs& arguments) {

@@ -1,6 +1,7 @@
 #include "ir/form.hpp"
 #include "ir/subgraph.hpp"
 #include "passes/passes.hpp"
+#include "schedule/unpacking.hpp"
 
 namespace anygpu {
 namespace {
@@ -14,13 +15,16 @@ bool is_free(const Graph& graph, const Node& node) {
          (node.is(Fn::Convert) && graph.bytes(node.results[0]) >= graph.bytes(node.operands[0]));
 }
 
-/// For each value, the bytes of the largest fixed parameter behind it; -1 if it changes.
+/// For each value, the bytes of the largest fixed parameter behind it; -1 if it changes, or is made
+/// of packed weights, which stay as they are.
 Ints weights_behind(const Graph& graph, int fixed) {
   Ints bytes(graph.value_count(), -1);
   for (const Node& node : graph.nodes()) {
     int64_t most = 0;
     if (const auto* parameter = node.as<Parameter>())
-      most = parameter->number < fixed ? graph.bytes(node.results[0]).hint() : -1;
+      most = parameter->number < fixed && !may_be_packed(graph, node.results[0])
+                 ? graph.bytes(node.results[0]).hint()
+                 : -1;
     for (const Value operand : node.operands)
       most = std::min(most, bytes[operand]) < 0 ? -1 : std::max(most, bytes[operand]);
     for (const Value result : node.results) {

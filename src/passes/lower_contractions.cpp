@@ -3,9 +3,12 @@
 #include "ops/movement.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
+#include "schedule/unpacking.hpp"
 
 namespace anygpu {
 namespace {
+
+constexpr int64_t kLongestWindow = 64;
 
 /// What lies in memory behind an operand.
 struct Storage {
@@ -36,14 +39,18 @@ Value sum_of_products(Graph& graph, const MatrixForm& form, const Shape& result)
   const Storage rows = storage_behind(graph, form.rows, form.row_labels);
   const Storage columns = storage_behind(graph, form.columns, form.column_labels);
   // A reduction's schedule takes its last dimension for the one that is contiguous.
-  const bool along_rows =
-      contains(form.k.labels, (rows.elements > columns.elements ? rows : columns).fastest_label);
-  const Ints labels = along_rows ? concat(form.result_labels, form.k.labels)
-                                 : concat(form.k.labels, form.result_labels);
-  const Shape shape = along_rows ? concat(result, form.k.shape) : concat(form.k.shape, result);
-  const auto dims = [&](const Ints& some) {
-    return mapped(some, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
-  };
+  const int64_t fastest = (rows.elements > columns.elements ? rows : columns).fastest_label;
+  const bool along_rows = contains(form.k.labels, fastest);
+  Ints kept = form.result_labels;
+  // Few results of long sums, as a filter's gradient has, are cheap to turn afterwards.
+  if (contains(kept, fastest) && form.k.size().hint() > kLongestWindow) {
+    std::erase(kept, fastest);
+    kept.push_back(fastest);
+  }
+  const Shape sums = pick(result, positions_in(form.result_labels, kept));
+  const Ints labels = along_rows ? concat(kept, form.k.labels) : concat(form.k.labels, kept);
+  const Shape shape = along_rows ? concat(sums, form.k.shape) : concat(form.k.shape, sums);
+  const auto dims = [&](const Ints& some) { return positions_in(labels, some); };
   Value terms = apply(graph, Fn::Mul,
                       {broadcast(graph, form.rows, shape, dims(form.row_labels)),
                        broadcast(graph, form.columns, shape, dims(form.column_labels))});
@@ -53,17 +60,18 @@ Value sum_of_products(Graph& graph, const MatrixForm& form, const Shape& result)
                               {{}, guard_at(form.counted, labels, axes_of(shape))});
     terms = apply(graph, Fn::Select, {counts, terms, splat_like(graph, terms, 0)});
   }
-  return sum(graph, terms, dims(form.k.labels));
+  return transpose(graph, sum(graph, terms, dims(form.k.labels)),
+                   positions_in(kept, form.result_labels));
 }
 
 std::optional<Value> with_packed_columns(Graph& graph, const MatrixForm& form, DType dtype) {
   const Storage storage = storage_behind(graph, form.columns, form.column_labels);
   const bool is_unfolded = graph.elements(form.columns).hint() > 2 * storage.elements;
-  if (storage.fastest_label == form.n.labels.back() || is_unfolded) return std::nullopt;
+  if (storage.fastest_label == form.n.labels.back() || is_unfolded ||
+      is_unpacked(graph, form.columns))
+    return std::nullopt;
   const Ints labels = concat(concat(form.b.labels, form.k.labels), form.n.labels);
-  const Value moved = transpose(graph, form.columns, mapped(labels, [&](int64_t label) {
-                                  return int64_t{position_of(form.column_labels, label)};
-                                }));
+  const Value moved = transpose(graph, form.columns, positions_in(form.column_labels, labels));
   const Value packed = graph.add(Materialize{}, {moved}, graph.type(moved));
   return contract(graph, packed, form.rows,
                   {.lhs = labels,
@@ -81,9 +89,7 @@ Graph lower_contractions(Graph graph, const DeviceProfile& device) {
     if (op == nullptr) return std::nullopt;
     const Type& type = draft.types[0];
     const MatrixForm form = matrix_form(out, *op, draft.operands);
-    const auto is_thin = [](Size side) { return side.is_plain() && side <= 2; };
-    if (is_thin(form.m.size()) || is_thin(form.n.size()) || form.k.size() == 1 ||
-        type.dtype != DType::F32) {
+    if (form.is_thin() || type.dtype != DType::F32) {
       return Values{sum_of_products(out, form, type.shape)};
     }
     const auto packed = device.is_cpu ? with_packed_columns(out, form, type.dtype) : std::nullopt;

@@ -69,10 +69,18 @@ Graph use_winograd(Graph graph, const DeviceProfile& device);
 /// a strided convolution, is split into phases, so that its zeros are never multiplied.
 Graph lower_convolutions(Graph graph, const DeviceProfile& device);
 
+/// Tiles multiply floats. So a product of small integers becomes one of floats, in parts whose sums
+/// are exact.
+Graph float_integer_products(Graph graph);
+
 /// A contraction with nothing to reuse along one side (depthwise, matrix-vector) gains nothing from
 /// tiles and becomes a sum of products. For a CPU, columns are copied to where vectors can load
 /// them.
 Graph lower_contractions(Graph graph, const DeviceProfile& device);
+
+/// A reduction's schedule takes the last dimension for the one that is contiguous. Where a large
+/// one reads through a transposition, its dimensions are put in the order of the memory.
+Graph order_reductions(Graph graph, const DeviceProfile& device);
 
 /// Moves the work that depends on the first `fixed` parameters alone, such as transforming filters,
 /// into a graph of its own. Its results become further parameters.

@@ -1,3 +1,5 @@
+#include "passes/split_sums.hpp"
+
 #include "base/numbers.hpp"
 #include "ir/contraction.hpp"
 #include "ops/build.hpp"
@@ -42,52 +44,58 @@ Value cut(Graph& graph, Value value, const Ints& summed, Parts parts, bool lengt
   return view(graph, value, shape, map, fill);
 }
 
+/// Whether the terms are products of two tensors that are each read many times, as in a filter's
+/// gradient.
+bool shares_loads(const Graph& graph, Value terms) {
+  const Node& node = graph.producer(terms);
+  return node.is(Fn::Mul) && std::ranges::all_of(node.operands, [&](Value factor) {
+           const Node& seen = graph.producer(factor);
+           return seen.is<View>() &&
+                  graph.elements(seen.operands[0]).hint() * 2 < graph.elements(terms).hint();
+         });
+}
+
+/// Without the last dimensions, if those are short and a kept one lies before them, as the channels
+/// of a normalisation's group do. Items then read whole lines of memory.
+Ints without_short_end(const Shape& shape, Ints dims) {
+  constexpr int64_t longest_short = 127;
+  Ints outer = dims;
+  for (int64_t last = std::ssize(shape) - 1; !outer.empty() && outer.back() == last; --last)
+    outer.pop_back();
+  const int64_t end = product(pick(shape, sublist(dims, outer.size()))).hint();
+  return end <= longest_short && product(pick(shape, outer)).hint() > end ? outer : dims;
+}
+
 std::optional<Values> split_reduction(Graph& graph, const Draft& draft, const Reduce& op,
                                       const DeviceProfile& device) {
   const size_t count = draft.types.size();
   const Shape shape = graph.shape(draft.operands[0]);
-  const int64_t length = reduction_part_length(shape, op, device);
-  const Size terms = product(pick(shape, op.dims));
-  if (length >= terms.hint()) return std::nullopt;
-  const bool along_rows = reduces_rows(shape, op.dims);
+  const bool is_large = outlasts_launch(graph.type(draft.operands[0]), device);
+  const Ints dims = op.ordered || !is_large ? op.dims : without_short_end(shape, op.dims);
+  const int64_t length = reduction_part_length(shape, {dims, op.ordered},
+                                               shares_loads(graph, draft.operands[0]), device);
+  const Size terms = product(pick(shape, dims));
+  if (length >= terms.hint() && dims == op.dims) return std::nullopt;
+  const bool along_rows = reduces_rows(shape, dims);
   const Values starts = sublist(draft.operands, count);
   Values cuts;
   for (size_t i = 0; i < count; ++i) {
     cuts.push_back(
-        cut(graph, draft.operands[i], op.dims, parts_of(terms, length), along_rows, starts[i]));
+        cut(graph, draft.operands[i], dims, parts_of(terms, length), along_rows, starts[i]));
   }
-  const Reduce first{{along_rows ? draft.types[0].rank() + 1 : 1}};
-  const Values parts = reduce(graph, cuts, starts, first, draft.regions[0]);
-  return reduce(graph, parts, starts, {{0}}, draft.regions[0]);
+  const int64_t rank = graph.type(cuts[0]).rank() - 1;
+  const Values parts = reduce(graph, cuts, starts, {{along_rows ? rank : 1}}, draft.regions[0]);
+  const Ints rest = concat({0}, sublist(sequence(rank), rank - (op.dims.size() - dims.size())));
+  return reduce(graph, parts, starts, {rest}, draft.regions[0]);
 }
 
 std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const Contraction& op,
                                         const TileChooser& choose) {
-  const MatrixForm form = matrix_form(graph, op, draft.operands);
-  const ProductSize size = size_of(graph, form);
+  const ProductSize size = size_of(graph, matrix_form(graph, op, draft.operands));
   const int64_t length = choose(size, Splitting::Allowed).part_length;
   if (length >= size.k) return std::nullopt;
-  const Parts cuts = parts_of(form.k.size(), length);
-  const int64_t parts = std::ranges::max(concat(op.lhs, op.rhs)) + 1;
-  const auto cut_operand = [&](Value operand, Ints& labels) {
-    const Ints summed =
-        mapped(form.k.labels, [&](int64_t label) { return int64_t{position_of(labels, label)}; });
-    const Ints others = pick(labels, other_dims(std::ssize(labels), summed));
-    labels = concat(concat({parts}, others), {parts + 1});
-    return cut(graph, operand, summed, cuts, true, std::nullopt);
-  };
-  Contraction partial{op.lhs, op.rhs, concat({parts}, op.result), op.precision};
-  const Index term = Index::axis(static_cast<int>(parts), cuts.count) * cuts.length +
-                     Index::axis(static_cast<int>(parts + 1), cuts.length);
-  const Shape shape = draft.types[0].shape;
-  const Coordinates results = mapped(sequence(std::ssize(shape)), [&](int64_t dim) {
-    return Index::axis(static_cast<int>(op.result[dim]), shape[dim]);
-  });
-  partial.counted = guard_at(op.counted, concat(op.result, form.k.labels),
-                             concat(results, unflatten(term, form.k.shape)));
-  const Value lhs = cut_operand(draft.operands[0], partial.lhs);
-  const Value rhs = cut_operand(draft.operands[1], partial.rhs);
-  return Values{sum(graph, contract(graph, lhs, rhs, partial, draft.types[0].dtype), {0})};
+  return Values{
+      sum(graph, contract_in_parts(graph, op, draft.operands, draft.types[0].shape, length), {0})};
 }
 
 /// Many updates to few elements, as in a histogram: each part adds into a target of its own. These
@@ -132,6 +140,30 @@ std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scat
 }
 
 }  // namespace
+
+Value contract_in_parts(Graph& graph, const Contraction& op, const Values& operands,
+                        const Shape& shape, int64_t length) {
+  const MatrixForm form = matrix_form(graph, op, operands);
+  const Parts cuts = parts_of(form.k.size(), length);
+  const int64_t parts = std::ranges::max(concat(op.lhs, op.rhs)) + 1;
+  const auto cut_operand = [&](Value operand, Ints& labels) {
+    const Ints summed = positions_in(labels, form.k.labels);
+    const Ints others = pick(labels, other_dims(std::ssize(labels), summed));
+    labels = concat(concat({parts}, others), {parts + 1});
+    return cut(graph, operand, summed, cuts, true, std::nullopt);
+  };
+  Contraction partial{op.lhs, op.rhs, concat({parts}, op.result), op.precision};
+  const Index term = Index::axis(static_cast<int>(parts), cuts.count) * cuts.length +
+                     Index::axis(static_cast<int>(parts + 1), cuts.length);
+  const Coordinates results = mapped(sequence(std::ssize(shape)), [&](int64_t dim) {
+    return Index::axis(static_cast<int>(op.result[dim]), shape[dim]);
+  });
+  partial.counted = guard_at(op.counted, concat(op.result, form.k.labels),
+                             concat(results, unflatten(term, form.k.shape)));
+  const Value lhs = cut_operand(operands[0], partial.lhs);
+  const Value rhs = cut_operand(operands[1], partial.rhs);
+  return contract(graph, lhs, rhs, partial, graph.dtype(lhs));
+}
 
 Graph split_sums(Graph graph, const DeviceProfile& device, const TileChooser& choose) {
   // Scatters come first, since the sum of their parts may be a long one.

@@ -23,7 +23,7 @@ Buffer Device::upload(const Type& type, std::span<const char> bytes, Allocator::
   ensure(std::ssize(bytes) == type.bytes(), "an upload has its tensor's size");
   try {
     Buffer buffer{type, allocator_.allocate(type.bytes(), fit), nullptr, this};
-    buffer.ready = uploader_.upload(*buffer.memory, bytes);
+    buffer.ready = uploader_.upload(*buffer.memory, 0, bytes);
     return buffer;
   } catch (const Error& error) {
     if (error.fault() != Fault::OutOfMemory) throw;
@@ -36,6 +36,10 @@ EventPtr Device::download(const Buffer& buffer, std::span<char> bytes) {
   ensure(std::ssize(bytes) == buffer.type.bytes(), "a download has its tensor's size");
   backend::refuse_forked_child();
   if (bytes.empty()) return nullptr;
+  if (buffer.on_host) {
+    std::ranges::copy(*buffer.on_host, bytes.begin());
+    return nullptr;
+  }
   stats().bytes_downloaded += std::ssize(bytes);
   return context_->read(*buffer.memory, 0, bytes);
 }
@@ -44,6 +48,11 @@ Tensor Device::download(const Buffer& buffer) {
   Tensor tensor = Tensor::zeros(buffer.type);
   if (const EventPtr done = download(buffer, tensor.bytes)) done->wait();
   return tensor;
+}
+
+void Device::copy(const Buffer& from, const backend::Memory& to, int64_t offset) {
+  stats().bytes_touched += 2 * from.type.bytes();
+  context_->copy(*from.memory, 0, to, offset, from.type.bytes());
 }
 
 void Device::take_times(bool is_on) {

@@ -2,6 +2,7 @@
 
 #include "runtime/allocator.hpp"
 #include "runtime/kernel_library.hpp"
+#include "runtime/offloader.hpp"
 #include "runtime/pacer.hpp"
 #include "runtime/plan_store.hpp"
 #include "runtime/self_test.hpp"
@@ -19,6 +20,10 @@ struct Buffer {
   Allocator::Block memory;
   EventPtr ready;  ///< Completes, or fails, when the contents are there. Null if they are.
   Device* device = nullptr;
+  /// In the place of `memory`, if the device has no room for it. See Offloader.
+  std::shared_ptr<const std::string> on_host;
+
+  bool has_contents() const { return memory || on_host; }
 };
 
 /// One launch, as the device timed it.
@@ -58,6 +63,7 @@ class Device {
   }
   const Allocator& allocator() const { return allocator_; }
   Allocator& allocator() { return allocator_; }
+  Offloader& offloader() { return offloader_; }
   Waiter& waiter() { return waiter_; }
   KernelLibrary& library() { return library_; }
   PlanStore& plans() { return plans_; }
@@ -69,6 +75,8 @@ class Device {
   /// `bytes` must stay until the event completes.
   EventPtr download(const Buffer& buffer, std::span<char> bytes);
   Tensor download(const Buffer& buffer);
+  /// All of `from`, to that offset in the memory.
+  void copy(const Buffer& from, const backend::Memory& to, int64_t offset);
   void finish() const { context_->finish(); }
 
   void take_times(bool is_on);
@@ -84,6 +92,7 @@ class Device {
   KernelLibrary library_;
   PlanStore plans_;
   Uploader uploader_{*context_};
+  Offloader offloader_{*this};
   Waiter waiter_;
   std::optional<VariantTester> tester_;
   Tuner tuner_;

@@ -5,6 +5,7 @@
 #include "base/interrupt.hpp"
 #include "runtime/host_calls.hpp"
 #include "runtime/stats.hpp"
+#include "runtime/streaming.hpp"
 #include "schedule/duration.hpp"
 
 namespace anygpu {
@@ -35,7 +36,9 @@ class Run {
     if (number >= is_given_.size()) return false;
     const Slot& slot = plan_.slots[number];
     if (const Buffer* buffer = argument.buffer) {
-      if (buffer->device != &device_ || buffer->type.bytes() != slot.type.bytes()) return false;
+      if (buffer->device != &device_ || buffer->on_host ||
+          buffer->type.bytes() != slot.type.bytes())
+        return false;
       memory_[number] = buffer->memory;
     } else if (slot.kind == Slot::Kind::Argument) {
       memory_[number] = memory_of(argument, slot);
@@ -84,8 +87,11 @@ class Run {
     }
     Outcome outcome;
     try {
+      auto upload = streaming_.uploads.begin();
       for (size_t i = next_command_; i < plan_.commands.size(); ++i) {
         can_stop_ = i < loaded_.stopping.point_of_no_return;
+        for (; upload != streaming_.uploads.end() && upload->command == i; ++upload)
+          stream(*upload, *arguments[upload->slot].buffer->on_host);
         execute(plan_.commands[i]);
       }
       if (options_.is_fenced) outcome.done = device_.pacer_.submit();
@@ -155,7 +161,10 @@ class Run {
   void bind(const std::vector<Argument>& arguments) {
     require(arguments.size() == plan_.is_donated.size(), "{} takes {} arguments, not {}",
             loaded_.name, plan_.is_donated.size(), arguments.size());
+    plan_uploads(arguments);
     for (size_t i = 0; i < arenas_.size(); ++i) provide_arena(i);
+    stream_arenas_ = mapped(streaming_.arena_bytes,
+                            [&](int64_t bytes) { return device_.allocator_.allocate(bytes); });
     for (size_t i = 0; i < arguments.size(); ++i) {
       numbers_[i] = arguments[i].number.bits;
       if (plan_.slots[i].kind == Slot::Kind::Argument)
@@ -164,7 +173,8 @@ class Run {
     for (size_t i = arguments.size(); i < plan_.slots.size(); ++i) provide(i);
     // Its owners should be the caller's buffer and this one slot.
     const auto is_ours = [&](size_t i) {
-      return arguments[i].may_donate && memory_[i].use_count() == 2;
+      const bool is_uploaded = arguments[i].buffer != nullptr && arguments[i].buffer->on_host;
+      return is_uploaded || (arguments[i].may_donate && memory_[i].use_count() == 2);
     };
     const auto to_copy = filtered(loaded_.stopping.copied, is_ours);
     for (size_t i = 0; i < arguments.size(); ++i) {
@@ -178,6 +188,29 @@ class Run {
         if (plan_.slots[slot].type.bytes() > 0) backups_.push_back({memory_[slot], read(slot)});
       }
     }
+  }
+
+  /// Whether it must be on the device throughout the run, and after it.
+  bool stays(int argument) const {
+    return plan_.is_donated[argument] || contains(plan_.results, argument);
+  }
+
+  void plan_uploads(const std::vector<Argument>& arguments) {
+    std::vector<bool> is_streamed;
+    for (int i = 0; i < std::ssize(arguments); ++i) {
+      const Buffer* buffer = arguments[i].buffer;
+      if (buffer == nullptr || !buffer->on_host || stays(i)) continue;
+      is_streamed.resize(arguments.size());
+      is_streamed[i] = true;
+    }
+    if (!is_streamed.empty())
+      streaming_ = plan_streaming(plan_, is_streamed, device_.profile().max_allocation_bytes);
+  }
+
+  void stream(const Streaming::Upload& upload, const std::string& bytes) {
+    memory_[upload.slot] = stream_arenas_[upload.location.arena];
+    offsets_[upload.slot] = upload.location.offset;
+    device_.uploader_.upload(*memory_[upload.slot], upload.location.offset, bytes);
   }
 
   void work_on_a_copy(size_t slot) {
@@ -198,19 +231,23 @@ class Run {
     }
     require(argument.buffer->device == &device_, "argument {} of {} lies on another device",
             slot.number, loaded_.name);
+    if (argument.buffer->on_host && stays(slot.number))
+      return device_.upload(slot.type, *argument.buffer->on_host).memory;
     return argument.buffer->memory;
   }
 
   [[noreturn]] void explain_shortage(const Error& error) const {
-    int64_t needed = plan_.temporary_bytes();
+    int64_t needed = std::reduce(streaming_.arena_bytes.begin(), streaming_.arena_bytes.end(),
+                                 plan_.temporary_bytes());
     for (const Slot& slot : plan_.slots)
       needed += slot.kind == Slot::Kind::Result ? slot.type.bytes() : Size(0);
     const Type largest =
         std::ranges::max(plan_.slots, {}, [](const Slot& slot) { return slot.type.bytes(); }).type;
-    fail(Fault::OutOfMemory,
-         "out of memory on {}: {} needs {} (largest tensor {}, {}); {}. Try a smaller batch.",
-         device_.profile().name, loaded_.name, show_bytes(needed), show(largest),
-         show_bytes(largest.bytes()), error.what());
+    throw Shortage(
+        text("out of memory on {}: {} needs {} (largest tensor {}, {}); {}. Try a smaller batch.",
+             device_.profile().name, loaded_.name, show_bytes(needed), show(largest),
+             show_bytes(largest.bytes()), error.what()),
+        largest.bytes() > device_.profile().max_allocation_bytes ? INT64_MAX : needed);
   }
 
   /// Runs the user's code, which may use the device itself.
@@ -351,6 +388,8 @@ class Run {
   Device& device_;
   backend::Context& context_;
   std::vector<Allocator::Block> arenas_;
+  Streaming streaming_;
+  std::vector<Allocator::Block> stream_arenas_;
   std::vector<Allocator::Block> memory_;  ///< By slot.
   std::vector<uint64_t> numbers_;         ///< Likewise.
   Ints offsets_;

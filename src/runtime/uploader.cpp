@@ -30,7 +30,7 @@ void copy_side_by_side(std::span<char> to, const char* from, size_t threads) {
 
 }  // namespace
 
-EventPtr Uploader::upload(const backend::Memory& to, std::span<const char> bytes) {
+EventPtr Uploader::upload(const backend::Memory& to, int64_t start, std::span<const char> bytes) {
   const std::scoped_lock lock(mutex_);
   if (ring_.empty()) ring_ = context_.allocate_pinned(kRingBytes);
   EventPtr done;
@@ -40,7 +40,7 @@ EventPtr Uploader::upload(const backend::Memory& to, std::span<const char> bytes
     const std::span<char> piece = reserve(std::min(step, bytes.size() - offset));
     copy_side_by_side(piece, &bytes[offset],
                       std::clamp<size_t>(piece.size() / kPieceBytes, 1, threads));
-    done = context_.write(to, static_cast<int64_t>(offset), piece);
+    done = context_.write(to, start + static_cast<int64_t>(offset), piece);
     in_flight_.push_back({piece.data(), done});
   }
   stats().bytes_uploaded += std::ssize(bytes);

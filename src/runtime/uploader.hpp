@@ -19,7 +19,7 @@ class Uploader {
       : context_(context), most_threads_(std::clamp<size_t>(cores / 2, 1, 4)) {}
 
   /// Null for no bytes.
-  EventPtr upload(const backend::Memory& to, std::span<const char> bytes);
+  EventPtr upload(const backend::Memory& to, int64_t start, std::span<const char> bytes);
 
  private:
   std::span<char> reserve(size_t size);

@@ -1,6 +1,20 @@
 #include "schedule/body.hpp"
 
 namespace anygpu {
+namespace {
+
+/// Between the elements that an access touches at the first point, and so many further on.
+int64_t distance(const Step& access, int variable, int64_t points) {
+  const auto at = [&](int64_t position) {
+    const Index address = access.index.hint().substitute([&](const Atom& atom) {
+      return atom.variable == variable ? position : atom.range.low.hint();
+    });
+    return address.constant();
+  };
+  return at(points) - at(0);
+}
+
+}  // namespace
 
 int Body::add(Step step) {
   steps.push_back(std::move(step));
@@ -43,14 +57,20 @@ bool is_vectorizable(const Step& access, int variable, Size extent, int64_t lane
           }));
 }
 
-bool is_contiguous(const Step& access, int variable) {
-  const auto at = [&](int64_t position) {
-    const Index address = access.index.hint().substitute([&](const Atom& atom) {
-      return atom.variable == variable ? position : atom.range.low.hint();
-    });
-    return address.constant();
+bool is_contiguous(const Step& access, int variable) { return distance(access, variable, 1) == 1; }
+
+double stride_along(const Step& access, int variable) {
+  constexpr int64_t points = 16;
+  return static_cast<double>(distance(access, variable, points)) / points;
+}
+
+const Step* widest_load(const Body& body) {
+  const auto span = [](const Step& step) {
+    const bool is_load = step.kind == Step::Kind::Load;
+    return is_load ? (step.index.range().high.hint() + 1) * bytes_of(step.dtype) : 0;
   };
-  return at(1) - at(0) == 1;
+  const auto widest = std::ranges::max_element(body.steps, {}, span);
+  return widest == body.steps.end() || span(*widest) <= 0 ? nullptr : &*widest;
 }
 
 }  // namespace anygpu

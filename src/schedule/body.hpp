@@ -65,4 +65,10 @@ bool is_vectorizable(const Step& access, int variable, Size extent, int64_t lane
 /// Whether the next point along the variable mostly makes the access touch the next element.
 bool is_contiguous(const Step& access, int variable);
 
+/// How many elements the access moves on for each point along the variable, over the first 16.
+double stride_along(const Step& access, int variable);
+
+/// The load that spans the most bytes; null if there is none.
+const Step* widest_load(const Body& body);
+
 }  // namespace anygpu

@@ -20,21 +20,6 @@ Coordinates interleave(const Shape& shape, const Ints& inner, const Index& outer
       {{{others, pick(shape, others)}, outer}, {counted, Index::axis(1, counted.size())}});
 }
 
-/// Whether an operand is one load, widened, of a tensor that the epilogue does not read as numbers.
-bool can_give_bits(const Body& operand, const Body& finish) {
-  return operand.steps.size() == 2 && operand.steps[0].kind == Kind::Load &&
-         std::ranges::none_of(finish.steps, [&](const Step& step) {
-           return step.is_access() && step.number == operand.steps[0].number;
-         });
-}
-
-bool can_give_bits(const AttentionWork& work) {
-  return std::ranges::all_of(concat(work.products, work.sums), [&](const ProductWork& one) {
-    return (one.rows.steps.empty() || can_give_bits(one.rows, work.weigh)) &&
-           can_give_bits(one.columns, work.weigh);
-  });
-}
-
 class Describer {
  public:
   Describer(const Graph& graph, const std::vector<bool>& stored) : graph_(graph), stored_(stored) {}
@@ -127,10 +112,7 @@ class Describer {
       const Guard guard = guard_at(form.counted, labels, coordinates_along(labels, axes));
       work.counted = {{{.kind = Kind::Test, .dtype = DType::Pred, .guard = guard}}, {0}};
     }
-    const Operands operands = size_of(graph_, form).operands;
-    if (operands == Operands::TensorFloat32 ||
-        (can_give_bits(work.rows, work.finish) && can_give_bits(work.columns, work.finish)))
-      work.operands = operands;
+    work.operands = size_of(graph_, form).operands;
     return work;
   }
 
@@ -198,10 +180,8 @@ class Describer {
         mapped(in.given, [&](Value v) { return weigh.read(v, axes_of(graph_.shape(v))); });
     const std::vector<int> weights = weigh.call(node.regions[0], concat(products, given));
     work.weigh = {std::move(weigh.body.steps), weights};
-    if (size.operands == Operands::TensorFloat32 || can_give_bits(work)) {
-      for (ProductWork& one : work.products) one.operands = size.operands;
-      for (ProductWork& one : work.sums) one.operands = size.operands;
-    }
+    for (ProductWork& one : work.products) one.operands = size.operands;
+    for (ProductWork& one : work.sums) one.operands = size.operands;
     return work;
   }
 

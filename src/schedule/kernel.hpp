@@ -34,6 +34,8 @@ struct ReductionLayout {
   /// The terms as nested loops, if one item takes them all; the last `unrolled` are written out.
   Ints loops;
   int64_t unrolled = 0;
+  /// Neighbouring terms that an item takes one by one, from loads that they share.
+  int64_t run = 1;
 };
 
 /// Variable 0 counts results and variable 1 terms.
@@ -112,7 +114,7 @@ struct ProductWork {
   Index b, m, n, k;
   Ints k_loops;  ///< K as nested loops; empty if its size comes at run time.
   Operands operands = Operands::Float32;
-  Tile tile;  ///< With two terms to a word, the operands' bodies give their bits, as u16.
+  Tile tile;  ///< With two terms to a word, an operand's body may give its bits, as u16.
   Fetch row_fetch;
   Fetch column_fetch;
   int64_t finish_lanes = 1;

@@ -29,7 +29,52 @@ Fetch choose_fetch(const Body& body, int side, Size side_size, Size k, int64_t t
       }
     }
   }
-  return {};
+  // Of packed weights, only the largest tensor counts.
+  const Step* packed = widest_load(body);
+  if (packed == nullptr || !is_integer(packed->dtype)) return {};
+  const bool along_k = std::abs(stride_along(*packed, ProductWork::K) - 0.5) <
+                       std::abs(stride_along(*packed, side) - 0.5);
+  return {along_k, surely_divides(4 * terms_per_word, along_k ? k : side_size) ? 4 : 1};
+}
+
+bool is_widened_load(const Body& body) {
+  return body.steps.size() == 2 && body.steps[0].kind == Step::Kind::Load &&
+         is_half(body.steps[0].dtype) && body.steps[1].fn == Fn::Convert;
+}
+
+/// Where a word holds two terms, an operand that is one load is read as the bits that are staged.
+/// A kernel accesses a tensor as one type, so no other body may read it as float16.
+void read_as_bits(const std::vector<Body*>& operands, std::vector<const Body*> others) {
+  for (const Body* body : operands) {
+    if (!is_widened_load(*body)) others.push_back(body);
+  }
+  Values as_numbers;
+  for (const Body* body : others) {
+    for (const Step& step : body->steps) {
+      if (step.is_access() && step.dtype == DType::F16) as_numbers.push_back(step.number);
+    }
+  }
+  for (Body* body : operands) {
+    if (!is_widened_load(*body) || contains(as_numbers, body->steps[0].number)) continue;
+    *body = {{body->steps[0]}, {0}};
+    body->steps[0].dtype = DType::U16;
+  }
+}
+
+void take_tile(ProductWork& work, const Tile& tile, const DeviceProfile& device) {
+  work.tile = tile;
+  work.matrix_unit = device.matrix_unit.value_or(0);
+  work.is_pipelined = is_pipelined(tile, device);
+  work.unrolled_terms = std::min(tile.depth, device.unrolled_terms);
+  work.hides_trips = device.unrolls_everything && work.unrolled_terms < tile.depth;
+  work.row_fetch = choose_fetch(work.rows, ProductWork::M, work.m.constant(), work.k.constant(),
+                                tile.terms_per_word());
+  work.column_fetch = choose_fetch(work.columns, ProductWork::N, work.n.constant(),
+                                   work.k.constant(), tile.terms_per_word());
+  ensure(tile.terms_per_word() == 1 || work.operands != Operands::Float32,
+         "only halves share a word");
+  work.finish_lanes = tile.depth > 0 ? std::gcd(tile.item_columns, 4)
+                                     : std::min(tile.item_columns, device.vector_width);
 }
 
 /// How far apart the positions are that read neighbouring elements, if the body transposes; else 0.
@@ -105,7 +150,13 @@ void choose_parameters(RowWork& work, const DeviceProfile& device) {
       if (const auto* reduction = std::get_if<ReduceWork>(&stage)) bytes += state_bytes(*reduction);
     }
     const int64_t most = std::min(map_items(device), power_below(device.local_bytes / bytes));
-    work.items_per_row = std::min(most, power_above(length.hint() / 16));
+    // If the rows are too few to fill the device, it takes less, since each turn waits for memory.
+    const int64_t spare =
+        device.compute_units * device.lanes_per_unit / work.rows.constant().hint();
+    const int64_t wanted =
+        std::max(length.hint() / 16,
+                 std::min(spare, std::max<int64_t>(length.hint() / 4, length.is_plain() ? 1 : 64)));
+    work.items_per_row = std::min(most, power_above(wanted));
     work.rows_per_group = std::max<int64_t>(std::min<int64_t>(most, 64) / work.items_per_row, 1);
   }
   for (auto& stage : work.stages) {
@@ -127,34 +178,24 @@ void choose_parameters(TransformWork& work, const DeviceProfile& device) {
 }
 
 void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile& device) {
-  work.tile = tile;
-  work.matrix_unit = device.matrix_unit.value_or(0);
-  work.is_pipelined = is_pipelined(tile, device);
-  work.unrolled_terms = std::min(tile.depth, device.unrolled_terms);
-  work.hides_trips = device.unrolls_everything && work.unrolled_terms < tile.depth;
-  work.row_fetch = choose_fetch(work.rows, ProductWork::M, work.m.constant(), work.k.constant(),
-                                tile.terms_per_word());
-  work.column_fetch = choose_fetch(work.columns, ProductWork::N, work.n.constant(),
-                                   work.k.constant(), tile.terms_per_word());
-  if (tile.terms_per_word() == 2) {
-    ensure(work.operands != Operands::Float32, "only halves share a word");
-    for (Body* body : {&work.rows, &work.columns}) {
-      if (body->steps.empty()) continue;
-      *body = {{body->steps[0]}, {0}};
-      body->steps[0].dtype = DType::U16;
-    }
-  }
-  work.finish_lanes = tile.depth > 0 ? std::gcd(tile.item_columns, 4)
-                                     : std::min(tile.item_columns, device.vector_width);
+  take_tile(work, tile, device);
+  if (tile.terms_per_word() == 2) read_as_bits({&work.rows, &work.columns}, {&work.finish});
 }
 
 void choose_parameters(AttentionWork& work, const DeviceProfile& device) {
   const AttentionSize size = size_of_attention(work);
   const std::optional<Tile> tile = attention_tile(size, device);
   if (!tile) fail(Fault::Unsupported, "{} has no room for {}", device.name, kFusedAttention);
-  for (ProductWork& one : work.products) choose_parameters(one, *tile, device);
-  for (ProductWork& one : work.sums)
-    choose_parameters(one, tile_of_sums(*tile, one.n.constant()), device);
+  std::vector<Body*> operands;
+  for (ProductWork& one : work.products) {
+    take_tile(one, *tile, device);
+    operands.insert(operands.end(), {&one.rows, &one.columns});
+  }
+  for (ProductWork& one : work.sums) {
+    take_tile(one, tile_of_sums(*tile, one.n.constant()), device);
+    operands.push_back(&one.columns);
+  }
+  if (tile->terms_per_word() == 2) read_as_bits(operands, {&work.weigh});
   // With many groups the last ones hardly count, and those of a batch should share the cache.
   work.goes_by_rows =
       size.batch * ceil_div(size.rows, FlashAttention::kBlock) <= 16 * device.compute_units;

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "schedule/duration.hpp"
 #include "schedule/parameters.hpp"
 
 namespace anygpu {
@@ -9,6 +10,16 @@ namespace {
 
 /// Up to this many terms are written out, as in a pooling window or a depthwise filter.
 constexpr int64_t kMostUnrolled = 36;
+/// A run's code takes long to build, which only large reductions earn back.
+constexpr int64_t kLeastTermsInRuns = 256;
+constexpr int64_t kLeastPointsInRuns = int64_t{1} << 16;
+constexpr int64_t kMostCostOfRun = 4096;
+/// Of the results that an item keeps through a long sum, in the block of a filter's gradient.
+constexpr int64_t kLargestBlock = 9;
+int64_t knob(const char* name, int64_t usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoll(v) : usual;
+}  // KNOB
 
 /// Items enough to hide the latency of memory.
 int64_t items_to_fill(const DeviceProfile& device) {
@@ -43,24 +54,46 @@ double loads_per_result(const ReduceWork& work, int64_t unrolled_terms) {
   return static_cast<double>(loads.size()) / static_cast<double>(size);
 }
 
-/// Blocks the dimension of the results along which most loads are shared, if any are.
-Ints choose_block(ReduceWork work, int64_t unrolled_terms, int64_t most) {
+/// Blocks the dimensions of the results along which most loads are shared, if any are.
+Ints choose_block(ReduceWork work, const ReductionLayout& layout, int64_t unrolled_terms,
+                  int64_t most) {
   const size_t rank = work.result_shape.size();
-  Ints best;
-  work.layout.block = Ints(rank, 1);
-  double least = 0.85 * loads_per_result(work, unrolled_terms);
-  for (size_t dim = rank > 0 ? rank - 1 : 0; dim-- > 0;) {
-    int64_t size = most;
-    while (size > 1 && !surely_divides(size, work.result_shape[dim])) --size;
-    if (size <= 1) continue;
-    work.layout.block = Ints(rank, 1);
-    work.layout.block[dim] = size;
-    if (const double loads = loads_per_result(work, unrolled_terms); loads < least) {
-      least = loads;
-      best = work.layout.block;
+  const size_t free_dims = layout.along_rows || rank == 0 ? rank : rank - 1;
+  Ints best(rank, 1);
+  for (Ints before; best != before;) {
+    work.layout.block = before = best;
+    double least = 0.85 * loads_per_result(work, unrolled_terms);
+    for (size_t dim = free_dims; dim-- > 0;) {
+      int64_t size = before[dim] > 1 ? 1 : most / product(before);
+      while (size > 1 && !surely_divides(size, work.result_shape[dim])) --size;
+      if (size <= 1) continue;
+      work.layout.block = before;
+      work.layout.block[dim] = size;
+      if (const double loads = loads_per_result(work, unrolled_terms); loads < least) {
+        least = loads;
+        best = work.layout.block;
+      }
     }
   }
-  return best;
+  return product(best) > 1 ? best : Ints();
+}
+
+/// How many terms fill a wide load, where long rows have under 32 bits for each, as the weights of
+/// a product with one vector do. Else 1.
+int64_t choose_run(const ReduceWork& work, const DeviceProfile& device) {
+  const Size terms = work.terms.constant();
+  const int64_t points = work.results.constant().hint() * terms.hint();
+  const Step* load = widest_load(work.element);
+  if (load == nullptr || !terms.is_plain() || !is_plain(work.result_shape) ||
+      terms < kLeastTermsInRuns || points < kLeastPointsInRuns ||
+      emulated_cost(work.element, device) > 0 || (device.is_cpu && !is_integer(load->dtype)))
+    return 1;
+  const int64_t bits = (load->index.range().high.hint() + 1) * bits_of(load->dtype) / points;
+  if (bits > 16 || std::abs(stride_along(*load, 1)) > 1) return 1;
+  const int64_t most = std::min(knob("RUN", 32), kMostCostOfRun / work.element.cost());
+  const int64_t run = std::gcd(
+      terms.hint(), power_below(std::min(most, knob("BITS", 160) / std::max<int64_t>(bits, 1))));
+  return run >= 8 ? run : 1;
 }
 
 void nest_loops(ReductionLayout& layout, const Ints& term_shape) {
@@ -89,13 +122,20 @@ bool reduces_rows(const Shape& shape, const Ints& dims) {
   return false;
 }
 
-int64_t reduction_part_length(const Shape& shape, const Reduce& op, const DeviceProfile& device) {
+bool outlasts_launch(const Type& type, const DeviceProfile& device) {
+  return !device.is_cpu && static_cast<double>(4 * type.bytes().hint()) >
+                               device.seconds_per_launch * device.bytes_per_second;
+}
+
+int64_t reduction_part_length(const Shape& shape, const Reduce& op, bool shares_loads,
+                              const DeviceProfile& device) {
   const int64_t terms = product(pick(shape, op.dims)).hint();
   const int64_t results = product(shape).hint() / terms;
   if (op.ordered) return terms;
   const bool rows = reduces_rows(shape, op.dims);
   const int64_t lanes = rows ? 1 : std::min(results, device.vector_width);
-  const int64_t vectors = ceil_div(results, lanes);
+  const int64_t vectors =
+      ceil_div(results, shares_loads && !rows && !device.is_cpu ? lanes * kLargestBlock : lanes);
   // How many items can share a result without a second kernel, and how long a sum is worth one.
   int64_t sharing = 1;
   if (can_share_results(op, device)) sharing = group_limit(device) / (rows ? 1 : 8);
@@ -129,12 +169,21 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
   // Short sums too few to fill a GPU are better spread over items than over lanes.
   const bool is_few = results < device.compute_units * device.lanes_per_unit * device.vector_width;
   if (is_few && !device.is_cpu && !layout.along_rows && terms <= kMostUnrolled) layout.lanes = 1;
-  const int64_t vectors = layout.along_rows ? results : results / layout.lanes;
-  const int64_t steps = layout.along_rows ? terms / layout.lanes : terms;
+  if (layout.along_rows && !generic) layout.run = choose_run(work, device);
+  if (layout.run > 1) {
+    layout.lanes = 1;
+    const int64_t most =
+        std::min({knob("BLOCK", 4), kMostCostOfRun / (layout.run * work.element.cost()),
+                  knob("FILL", 256) * results / items_to_fill(device)});
+    layout.block = choose_block(work, layout, 1, most);
+  }
+  const int64_t vectors = results / (layout.along_rows ? product(layout.block) : layout.lanes);
+  const int64_t steps = layout.along_rows ? terms / (layout.lanes * layout.run) : terms;
 
   if (can_share_results(op, device)) {
     // Neighbouring items should read at least 128 bytes in a row.
-    const int64_t wanted = std::min(items_to_fill(device) / vectors, steps / 4);
+    const int64_t wanted = std::min(knob("MORE", 1) * items_to_fill(device) / vectors,
+                                    layout.run > 1 ? steps / knob("STEPS", 1) : steps / 4);
     const int64_t side_by_side =
         std::min(power_above(vectors), std::max<int64_t>(32 / layout.lanes, 1));
     if (layout.along_rows) {
@@ -157,7 +206,8 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
     }
     layout.result_items = std::min(layout.result_items, power_above(vectors));
   }
-  const int64_t item_bytes = state_bytes(work) * (layout.along_rows ? 1 : layout.lanes);
+  const int64_t item_bytes =
+      state_bytes(work) * (layout.along_rows ? product(layout.block) : layout.lanes);
   const auto local_bytes = [&] {
     return layout.term_items > 1 ? layout.result_items * layout.term_items * item_bytes : 0;
   };
@@ -170,14 +220,15 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
   int64_t most = std::min<int64_t>(work.result_shape.empty() ? 1 : 4,
                                    64 / item_bytes * (device.is_cpu ? 4 : 1));
   if (layout.term_items > 1) {
-    most = std::min(most, device.local_bytes / local_bytes());
+    most = std::min(kLargestBlock * 16 / std::max<int64_t>(item_bytes, 16),
+                    device.local_bytes / local_bytes());
   } else {
     most = std::min(most, 4 * vectors / items_to_fill(device));
   }
   const bool lanes_fit = !work.result_shape.empty() && work.result_shape.back() % layout.lanes == 0;
   if (most > 1 && lanes_fit) {
     const Ints written = sublist(layout.loops, layout.loops.size() - layout.unrolled);
-    layout.block = choose_block(work, product(written), most);
+    layout.block = choose_block(work, layout, product(written), most);
   }
   return layout;
 }

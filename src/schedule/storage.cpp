@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "ops/movement.hpp"
+#include "schedule/unpacking.hpp"
 
 namespace anygpu {
 namespace {
@@ -92,7 +93,7 @@ class StorageChooser {
     const Value value = node.results[0];
     const double elements = real(graph_.elements(value));
     std::vector<Use> uses = uses_[value];
-    if (!is_free(node)) {
+    if (!is_free(node) && !unpacks_[value]) {
       if (std::ranges::any_of(uses, &Use::in_product)) stored_[value] = true;
       // Padding may ask for a few more elements than there are.
       is_shared_[value] = uses.size() != 1 || uses[0].evaluations > 1.25 * elements;
@@ -206,6 +207,7 @@ class StorageChooser {
   const FusedOperands& fused_;
   size_t count_ = graph_.value_count();
   std::vector<bool> stored_ = std::vector<bool>(count_);
+  std::vector<bool> unpacks_ = find_unpacking(graph_, device_);
   std::vector<bool> is_shared_ = std::vector<bool>(count_);
   std::vector<std::vector<Use>> uses_{count_};
   std::vector<Values> inputs_{count_};  ///< The stored tensors that computing a value reads.

@@ -1,4 +1,4 @@
-"""Ops that ATen lacks, and that src/frontends/torch/aten lowers as loops.
+"""Ops that ATen lacks, and that src/frontends/torch/aten lowers.
 
 Each function gives the op's results with their types and shapes alone."""
 
@@ -63,3 +63,9 @@ def recur_backward(
         back.new_empty(memory.shape),
         memory.new_empty(memory.shape),
     )
+
+
+@_op("Tensor packed, int bits, Tensor table, Tensor scales, int block, int[] shape")
+def look_up_codes(packed: Tensor, *rest: Any) -> Tensor:
+    """Each code's number in the table, times its block's scale. A byte's high bits come first."""
+    return packed.new_empty(rest[-1], dtype=torch.float32)

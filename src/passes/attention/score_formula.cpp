@@ -25,10 +25,6 @@ const IndexMap* plain_map(const Node& node) {
   return op != nullptr && op->map.guard.always() && op->map.dynamic.empty() ? &op->map : nullptr;
 }
 
-Ints positions_in(const Ints& list, const Ints& labels) {
-  return mapped(labels, [&](int64_t label) { return int64_t{position_of(list, label)}; });
-}
-
 Value add_or_fold(Graph& graph, const Node& node, const Values& operands, const Type& type) {
   const auto known = mapped(operands, [&](Value value) { return graph.splat_value(value); });
   if (!node.is<Elementwise>() || contains(known, std::nullopt))

@@ -13,10 +13,7 @@ namespace {
 /// The dimensions in order, but with `dim` at the end.
 Ints with_last(int64_t rank, int64_t dim) { return concat(other_dims(rank, {dim}), {dim}); }
 
-Ints inverse(const Ints& order) {
-  return mapped(sequence(std::ssize(order)),
-                [&](int64_t dim) { return int64_t{position_of(order, dim)}; });
-}
+Ints inverse(const Ints& order) { return positions_in(order, sequence(std::ssize(order))); }
 
 bool changes_memory(const Shape& shape, int64_t dim) {
   return shape[dim].hint() > 1 && product(sublist(shape, dim + 1)).hint() > 1;

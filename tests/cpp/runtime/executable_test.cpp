@@ -225,7 +225,7 @@ TEST(Uploads, ArriveWholeWhenSeveralCoresCopy) {
     std::string bytes(size, '\0');
     for (int64_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(1 + i % 251);
     const auto memory = context->allocate(size);
-    uploader.upload(*memory, bytes);
+    uploader.upload(*memory, 0, bytes);
     std::string back(size, '\0');
     context->read(*memory, 0, back)->wait();
     EXPECT_TRUE(back == bytes) << size;

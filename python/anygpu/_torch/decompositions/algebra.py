@@ -57,7 +57,8 @@ def int_mm(a: Tensor, b: Tensor) -> Tensor:
 
 @defines("_weight_int8pack_mm")
 def scaled_int_mm(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
-    return (widened(x).mm(weight.T.float()) * scales).to(x.dtype)
+    """Every type of `x` holds the weights exactly, and matrix units then take 16-bit ones."""
+    return (widened(x).mm(widened(weight.T.to(x.dtype))) * scales).to(x.dtype)
 
 
 @defines("linalg_vector_norm")

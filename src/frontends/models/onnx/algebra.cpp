@@ -23,8 +23,7 @@ struct Labelled {
     for (const int64_t label : labels) add_once(once, label);
     const Shape shape =
         mapped(once, [&](int64_t label) { return x.size(position_of(labels, label)); });
-    const Ints dims =
-        mapped(labels, [&](int64_t label) { return int64_t{position_of(once, label)}; });
+    const Ints dims = positions_in(once, labels);
     require(pick(shape, dims) == x.shape(), "the dimensions of one label differ in size");
     const Expr diagonal =
         once == labels ? x
@@ -45,10 +44,7 @@ struct Labelled {
     return {x.reshaped(pick(x.shape(), kept)), pick(labels, kept)};
   }
 
-  Expr in_order(const Ints& order) const {
-    return x.transposed(
-        mapped(order, [&](int64_t label) { return int64_t{position_of(labels, label)}; }));
-  }
+  Expr in_order(const Ints& order) const { return x.transposed(positions_in(labels, order)); }
 };
 
 /// Has those of `wanted` that either has, in that order.

@@ -77,6 +77,7 @@ const std::map<std::string, std::map<int64_t, Schema>>& schemas() {
   static const auto table = [] {
     std::map<std::string, std::map<int64_t, Schema>> all;
     for (const Row& row : std::initializer_list<Row>{
+#include "frontends/models/onnx/microsoft_schemas.inc"
 #include "frontends/models/onnx/schemas.inc"
          })
       all[row.type][row.since] = schema_of(row);

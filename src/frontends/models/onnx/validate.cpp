@@ -75,7 +75,7 @@ class Validator {
   }
 
   void check_operation(Operation& op, int64_t opset) {
-    // The one operation that we have of another domain has one version.
+    // The operations that we have of other domains have one version.
     const bool is_standard = op.type.find('.') == std::string::npos;
     require(opset > 0 || !is_standard, "the model names no opset for its domain");
     op.schema = find_schema(op.type, is_standard ? opset : 1);

@@ -23,6 +23,10 @@ struct Port {
 
 using Weight = std::shared_ptr<const Tensor>;
 
+/// What a weight's parameter takes. Types of less than a byte are packed, the first in the low
+/// bits.
+Weight as_on_device(const Weight& tensor);
+
 /// The graph of a model for inputs of known shapes, as it is being written.
 struct Trace {
   /// A small one is a constant, and any other a parameter.

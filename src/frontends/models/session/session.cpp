@@ -73,7 +73,11 @@ std::pair<std::shared_ptr<Session::Stage>, Program> Session::cut_stage(const Tra
   std::map<Value, const Buffer*> weights;
   for (const auto& [tensor, value] : trace.weights) {
     if (!is_needed(value) || is_held(value)) continue;
-    if (!weights_.contains(tensor)) weights_[tensor] = device_.upload(tensor->type, tensor->bytes);
+    if (!weights_.contains(tensor)) {
+      const Weight stored = as_on_device(tensor);
+      weights_[tensor] = device_.offloader().upload(stored->type, stored->bytes,
+                                                    [&] { return movable_weights(); });
+    }
     weights[value] = &weights_[tensor];
   }
   stage->weights = mapped(weights, [](const auto& entry) { return entry.second; });
@@ -160,6 +164,14 @@ bool Session::take_up(const std::shared_ptr<Stage>& stage) {
   return running_ || (stage && stage->gives.empty());
 }
 
+std::vector<Buffer*> Session::movable_weights() {
+  std::vector<Buffer*> all;
+  for (auto& [tensor, buffer] : weights_) all.push_back(&buffer);
+  std::ranges::stable_sort(all, {},
+                           [](const Buffer* buffer) { return buffer->type.bytes().hint(); });
+  return all;
+}
+
 void Session::run_stage(Stage& stage, Held& held) {
   const std::shared_ptr<CachedProgram> program = std::move(running_);
   if (stage.gives.empty()) return;
@@ -174,8 +186,10 @@ void Session::run_stage(Stage& stage, Held& held) {
     return prepared_.get(*stage.prepared, preparation, stage.weights, program->is_dynamic());
   };
   program->count_use(runs_);
-  Outcome outcome = program->run(
-      mapped(buffers, [](const Buffer* buffer) { return Argument{buffer}; }), {}, prepared);
+  const auto arguments = mapped(buffers, [](const Buffer* buffer) { return Argument{buffer}; });
+  Outcome outcome;
+  device_.offloader().with_room([&] { outcome = program->run(arguments, {}, prepared); },
+                                [&] { return movable_weights(); });
   for (size_t i = 0; i < stage.gives.size(); ++i)
     held[stage.gives[i]] = std::move(outcome.results[i]);
 }

@@ -40,6 +40,8 @@ class Session {
   std::shared_ptr<Stage> symbolic_stage(const Held& inputs);
   /// Whether the stage is there and the cache still has its program, which is then held.
   bool take_up(const std::shared_ptr<Stage>& stage);
+  /// The smallest first, since streaming them needs the least room.
+  std::vector<Buffer*> movable_weights();
   void run_stage(Stage& stage, Held& held);
 
   Device& device_;

@@ -130,9 +130,7 @@ Exprs fourier_transform(Call& call) {
       static_cast<double>(product(pick(to_real ? call.result().shape : x.shape(), dims)));
   const double scale = std::pow(
       points, (is_inverse ? 1 : 0) - static_cast<double>(call.integer("normalization")) / 2);
-  return {(made * scale).transposed(mapped(sequence(rank), [&](int64_t dim) {
-    return int64_t{position_of(order, dim)};
-  }))};
+  return {(made * scale).transposed(positions_in(order, sequence(rank)))};
 }
 
 }  // namespace

@@ -83,8 +83,7 @@ Expr Call::read(const Layout& layout) {
   const Expr whole = storage(layout);
   if (const auto order = dense_order(layout)) {
     if (std::ranges::is_sorted(*order)) return whole;
-    return whole.transposed(mapped(sequence(std::ssize(*order)),
-                                   [&](int64_t dim) { return int64_t{position_of(*order, dim)}; }));
+    return whole.transposed(positions_in(*order, sequence(std::ssize(*order))));
   }
   const auto [map, indices] = addresses(layout, whole.shape());
   return whole.with(

@@ -97,5 +97,10 @@ Lowerings movement_lowerings();
 Lowerings window_lowerings();
 Lowerings algebra_lowerings();
 Lowerings sequence_lowerings();
+Lowerings packed_lowerings();
+
+/// The recipe of a `cat` that adds one position to a tensor, as a decoder's cache grows. It is null
+/// for any other.
+Lowered lower_growth(const Description& description, lazy::Recorder& recorder);
 
 }  // namespace anygpu::aten

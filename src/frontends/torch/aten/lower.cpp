@@ -9,7 +9,7 @@ const Lowerings& lowerings() {
   static const Lowerings table = [] {
     Lowerings all = pointwise_lowerings();
     for (const auto more : {reduction_lowerings, movement_lowerings, window_lowerings,
-                            algebra_lowerings, sequence_lowerings})
+                            algebra_lowerings, sequence_lowerings, packed_lowerings})
       all.merge(more());
     return all;
   }();
@@ -23,6 +23,9 @@ std::vector<std::string> lowered_ops() {
 }
 
 Lowered lower(const Description& description, lazy::Recorder& recorder) try {
+  if (description.name == "cat") {
+    if (Lowered grown = lower_growth(description, recorder); grown.recipe) return grown;
+  }
   Call call(description, recorder);
   const auto is_empty = [](const Layout& layout) { return product(layout.sizes) == 0; };
   if (description.results.empty() || !std::ranges::all_of(description.results, is_empty)) {

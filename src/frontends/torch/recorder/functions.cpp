@@ -7,8 +7,8 @@ namespace anygpu::lazy {
 
 FunctionPtr Functions::intern(Function function) {
   function.form = form_of(function.graph);
-  function.form.digest =
-      digest(text("{} {} {}", function.name, function.numbers, function.form.digest));
+  function.form.digest = digest(text("{} {} {} {}", function.name, function.numbers,
+                                     static_cast<int>(function.growth), function.form.digest));
   function.form_hash = std::hash<std::string>()(function.form.digest);
   const Ints& numbers = function.form.numbers;
   const uint64_t hash = std::accumulate(numbers.begin(), numbers.end(), function.form_hash, mix);

@@ -6,6 +6,10 @@
 
 namespace anygpu::lazy {
 
+/// The steps by which a tensor grows in place. It is held as *rows*, with the growing dimension
+/// first, so that a new position goes at the end of its memory. The framework sees a view of those.
+enum class Growth : uint8_t { None, ToRows, Append, View };
+
 /// One op as a graph. Its parameters are tensors, then numbers. Of a tensor only the size in bytes
 /// must fit: it is seen as the parameter's type.
 struct Function {
@@ -19,6 +23,7 @@ struct Function {
   /// It has a convolution or a matrix product. A batch of products is none: attention must stay
   /// whole, to be computed in blocks where its scores do not fit.
   bool is_layer = false;
+  Growth growth = Growth::None;
   int64_t id = 0;          ///< The same for equal functions.
   Form form;               ///< Of the graph.
   uint64_t form_hash = 0;  ///< The same for functions that differ in their form's numbers alone.

@@ -66,6 +66,20 @@ std::vector<Buffer> Programs::run(const Tape& tape, const std::vector<int>& want
   if (wanted.empty()) return {};
   Work work(tape.steps_for(wanted), wanted);
   work.overwrite_inputs(tape);
+  std::vector<Buffer> results;
+  device_.offloader().with_room([&] { results = run_work(tape, work, forecast); },
+                                [&] {
+                                  if (forecast != nullptr) forecast->finish();
+                                  return residents_.for_offloading(tape);
+                                });
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (results[i].type.bytes() < Offloader::kSmallest || work.donors()[i] >= 0) continue;
+    if (const ContentPtr content = tape.places[wanted[i]].made.lock()) residents_.add(content);
+  }
+  return results;
+}
+
+std::vector<Buffer> Programs::run_work(const Tape& tape, const Work& work, Forecast* forecast) {
   if (const auto program = known(work)) return run_whole(tape, work, program, forecast);
   const Form form = work.form();
   if (forms_.size() > kMostRemembered) forms_.clear();

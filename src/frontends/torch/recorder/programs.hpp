@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "frontends/torch/recorder/forecast.hpp"
+#include "frontends/torch/recorder/residents.hpp"
 #include "frontends/torch/recorder/segments.hpp"
 #include "runtime/program_cache.hpp"
 
@@ -22,6 +23,8 @@ class Programs {
   std::vector<Buffer> run(const Tape& tape, const std::vector<int>& wanted,
                           Forecast* forecast = nullptr);
 
+  Residents& residents() { return residents_; }
+
  private:
   /// What is known of a form.
   struct History {
@@ -30,6 +33,7 @@ class Programs {
     int64_t misses = 0;        ///< Runs that no plan served, less those that one did.
   };
 
+  std::vector<Buffer> run_work(const Tape& tape, const Work& work, Forecast* forecast);
   bool is_changing(const Work& work);
   std::shared_ptr<CachedProgram> known(const Work& work) const;
   std::shared_ptr<CachedProgram> remember(const Work& work, std::shared_ptr<CachedProgram> program);
@@ -40,6 +44,7 @@ class Programs {
   std::vector<Buffer> run_in_segments(const Tape& tape, const Work& work);
 
   Device& device_;
+  Residents residents_;
   std::map<Ints, std::weak_ptr<CachedProgram>> known_;  ///< By Work::key().
   size_t next_cleanup_ = 0;  ///< At so many, those that the cache has let go are removed.
   std::unordered_map<std::string, History> forms_;

@@ -20,9 +20,18 @@ Scalar as_scalar(const Number& number, DType dtype) {
 int Recorder::place_of(const ContentPtr& content) {
   if (content->tape == tape_.number) return content->place;
   if (content->failure) errors_.raise(*content->failure);
+  if (content->buffer.on_host) device_.offloader().bring_back(content->buffer);
+  if (content->rows) {
+    const int rows = place_of(content->rows);
+    tape_.steps.push_back({.function = content->view,
+                           .operands = {rows},
+                           .first_result = static_cast<int>(tape_.places.size()),
+                           .thread = this_thread()});
+    cuts_.add(content->view->id);
+  }
   content->tape = tape_.number;
   content->place = static_cast<int>(tape_.places.size());
-  tape_.places.push_back({content});
+  tape_.places.push_back({content->rows ? nullptr : content});
   return content->place;
 }
 
@@ -72,7 +81,16 @@ std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> c
   std::vector<ContentPtr> contents;
   contents.reserve(cells.size() + recipe.steps.size() + recipe.results.size());
   for (const Cell* cell : cells) contents.push_back(cell->content);
-  for (const Recipe::Step& step : recipe.steps) record(step, contents, numbers, generator);
+  for (const Recipe::Step& step : recipe.steps) {
+    const bool may_grow = step.function->growth != Growth::None && captures == 0;
+    if (ContentPtr known =
+            may_grow ? without_a_step(step.function, contents[step.operands[0]]) : nullptr) {
+      contents.push_back(std::move(known));
+      continue;
+    }
+    record(step, contents, numbers, generator);
+    if (may_grow && step.function->growth == Growth::Append) appends_.expect(tape_);
+  }
   for (const auto& [cell, next] : recipe.updates) {
     const ContentPtr& old = cells[cell]->content;
     if (next >= std::ssize(cells) && old != contents[next] && !old->failure) {
@@ -88,6 +106,10 @@ std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> c
 Capture Recorder::begin_capture(std::span<Cell* const> cells) {
   if (cuts_.is_due() && captures == 0) flush();
   ++captures;
+  // The view of a grown tensor must be no part of the recipe.
+  for (const Cell* cell : cells) {
+    if (cell->content->rows) place_of(cell->content);
+  }
   return {mapped(cells, [](const Cell* cell) { return cell->content; }), tape_.steps.size(),
           reads_};
 }
@@ -155,16 +177,19 @@ Cell Recorder::upload(std::span<const char> bytes) {
   try {
     content->buffer = device_.upload(type, bytes);
   } catch (const Error& error) {
-    if (error.fault() != Fault::OutOfMemory || tape_.places.empty()) throw;
-    flush();
-    content->buffer = device_.upload(type, bytes);
+    if (error.fault() != Fault::OutOfMemory) throw;
+    if (!tape_.places.empty()) flush();
+    content->buffer = device_.offloader().upload(
+        type, bytes, [&] { return programs_.residents().for_offloading(tape_); });
   }
+  if (std::ssize(bytes) >= Offloader::kSmallest) programs_.residents().add(content);
   return {content, std::ssize(bytes)};
 }
 
 const std::string* Recorder::recall(const Content& content, int64_t bytes) {
   constexpr size_t most = 256;
-  if (content.buffer.memory || content.tape != tape_.number || std::cmp_greater(bytes, most))
+  if (content.buffer.has_contents() || content.tape != tape_.number ||
+      std::cmp_greater(bytes, most))
     return nullptr;
   // Once a tape. In a loop of growing shapes, such reads may be all that ends one.
   if (recalled_on_ == tape_.number || tape_.is_in_pieces) return nullptr;
@@ -209,12 +234,17 @@ const std::string* Recorder::recall(const Content& content, int64_t bytes) {
 EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
   backend::refuse_forked_child();
   ++reads_;
+  if (cell.content->rows) {
+    const int place = place_of(cell.content);
+    tape_.places[place].made = cell.content;
+    cell.content->rows = nullptr;
+  }
   const Content& content = *cell.content;
   if (const std::string* known = recall(content, cell.bytes)) {
     std::ranges::copy(*known, bytes.begin());
     return nullptr;
   }
-  if (!content.buffer.memory && !content.failure) flush();
+  if (!content.buffer.has_contents() && !content.failure) flush();
   if (content.failure) errors_.raise(*content.failure);
   const Threads threads = content.suspects | only(this_thread());
   errors_.raise_lost_write(threads);
@@ -228,10 +258,16 @@ EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
 bool Recorder::run_whole() try {
   const std::vector<int> held = tape_.held_places();
   const int64_t start_ns = Timeline::now();
-  std::vector<Buffer> buffers = programs_.run(tape_, held, &forecast_);
-  if (timeline_) timeline_->add_run(start_ns, tape_.steps_for(held));
-  for (size_t i = 0; i < held.size(); ++i)
-    tape_.places[held[i]].made.lock()->buffer = std::move(buffers[i]);
+  const std::vector<int> wanted = appends_.with_only_new_rows(tape_, held);
+  std::vector<Buffer> buffers = programs_.run(tape_, wanted, &forecast_);
+  if (timeline_) timeline_->add_run(start_ns, tape_.steps_for(wanted));
+  for (size_t i = 0; i < held.size(); ++i) {
+    if (wanted[i] == held[i]) {
+      tape_.places[held[i]].made.lock()->buffer = std::move(buffers[i]);
+    } else {
+      appends_.finish(tape_, held[i], buffers[i]);
+    }
+  }
   return true;
 } catch (const std::exception& error) {
   forecast_.finish();
@@ -246,6 +282,7 @@ void Recorder::flush() {
   const bool has_run = !tape_.is_in_pieces && run_whole();
   forecast_.finish();
   errors_.tape_has_run(has_run ? std::vector<Loss>() : run_in_pieces(tape_, programs_));
+  appends_.clear();
   ++tape_.number;
   tape_.places.clear();
   tape_.steps.clear();

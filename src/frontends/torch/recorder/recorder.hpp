@@ -5,6 +5,7 @@
 #include <span>
 
 #include "frontends/torch/recorder/cuts.hpp"
+#include "frontends/torch/recorder/growth.hpp"
 #include "frontends/torch/recorder/late_errors.hpp"
 #include "frontends/torch/recorder/timeline.hpp"
 
@@ -72,6 +73,7 @@ class Recorder {
   Programs programs_;
   Forecast forecast_;
   LateErrors errors_;
+  Appends appends_{device_};
   Tape tape_;
   Cuts cuts_;
   std::optional<Timeline> timeline_;

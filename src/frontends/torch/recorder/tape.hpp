@@ -29,6 +29,10 @@ struct Content {
   int64_t tape = -1;   ///< The last tape that it was on, and its place there.
   int place = 0;
   Threads suspects = 0;  ///< Whose late errors may have a bearing on it.
+  /// If so, it is never computed, and each tape that reads it records `view` of these. See Growth.
+  std::shared_ptr<Content> rows;
+  FunctionPtr view;
+  int64_t capacity = 0;  ///< Bytes of the buffer's memory that it may grow into.
 };
 
 using ContentPtr = std::shared_ptr<Content>;

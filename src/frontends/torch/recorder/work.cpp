@@ -9,6 +9,15 @@
 #include "ops/reinterpret.hpp"
 
 namespace anygpu::lazy {
+namespace {
+
+/// Blocks of packed weights are read as bytes, and their scales as 16-bit floats. They are an
+/// argument of bytes, whichever is read first.
+void prefer_bytes(Type& known, const Type& seen) {
+  if (is_half(known.dtype) && seen.dtype == DType::U8) known = seen;
+}
+
+}  // namespace
 
 Work::Work(Steps steps, std::vector<int> results)
     : steps_(std::move(steps)), results_(std::move(results)) {
@@ -18,7 +27,14 @@ Work::Work(Steps steps, std::vector<int> results)
     key_.push_back(step->function->id);
     for (size_t i = 0; i < step->operands.size(); ++i) {
       const int place = step->operands[i];
-      if (!numbers_.contains(place)) add_input(place, graph.type(graph.parameters()[i]));
+      const Value parameter = graph.parameters()[i];
+      if (!numbers_.contains(place)) {
+        add_input(place, graph.type(parameter));
+      } else if (graph.dtype(parameter) == DType::U8) {
+        const auto input =
+            std::ranges::find(inputs_, place, [](const auto& one) { return one.first; });
+        if (input != inputs_.end()) prefer_bytes(input->second, graph.type(parameter));
+      }
       key_.push_back(numbers_.at(place));
     }
     for (int place = step->first_result; place < step->end_of_results(); ++place)
@@ -96,8 +112,10 @@ Program Work::program(std::span<const Size> numbers) const {
     } else {
       callee = &symbolic.emplace_back(with_numbers(*callee, numbers));
     }
-    for (size_t i = 0; i < step->operands.size(); ++i)
-      types.emplace(step->operands[i], callee->type(callee->parameters()[i]));
+    for (size_t i = 0; i < step->operands.size(); ++i) {
+      const Type seen = callee->type(callee->parameters()[i]);
+      prefer_bytes(types.emplace(step->operands[i], seen).first->second, seen);
+    }
     for (int i = 0; i < std::ssize(callee->results); ++i)
       types.emplace(step->first_result + i, callee->type(callee->results[i]));
     return callee;
