@@ -17,15 +17,9 @@ from anygpu import _core
 Tensor = Any
 Layer = tuple[list[Tensor], Callable[..., Tensor]]
 """Weights, and the product of an input with them."""
-SHAPES = [
-    (4096, 4096),
-    (1024, 4096),
-    (1024, 4096),
-    (4096, 4096),
-    (14336, 4096),
-    (14336, 4096),
-    (4096, 14336),
-]
+# Each with the number of the result that it takes, counted back from the last.
+SHAPES = [(4096, 4096, 1), (1024, 4096, 2), (1024, 4096, 3), (4096, 4096, 3)]
+SHAPES += [(14336, 4096, 1), (14336, 4096, 2), (4096, 14336, 1)]
 # Together they are larger than any cache.
 LAYERS = 3
 CALLS_TO_SETTLE = 24
@@ -74,16 +68,18 @@ FORMATS = {"float16": _float16, "int8": _int8, "int4": _int4, "nf4": _nf4, "q4_0
 
 def prepare(kind: str, rows: int, shrink: int = 1) -> tuple[Callable[[], Any], int]:
     """A call that gives its launches, and the bytes of the weights."""
-    layers = []
-    for n, k in SHAPES * LAYERS:
-        layers.append((_floats(rows, k // shrink), *FORMATS[kind](n // shrink, k // shrink)))
+    layers, x = [], _floats(rows, 4096 // shrink)
+    for n, k, back in SHAPES * LAYERS:
+        layers.append((back, *FORMATS[kind](n // shrink, k // shrink)))
         torch.ocl.synchronize()
 
     def call() -> Any:
         _core.take_timed_launches()
-        results = [product(x, *weights) for x, weights, product in layers]
+        results = [x]
+        for back, weights, product in layers:
+            results.append(product(results[-back], *weights))
         torch.ocl.synchronize()
-        return _core.take_timed_launches() if results else None
+        return _core.take_timed_launches()
 
     for _ in range(CALLS_TO_SETTLE // shrink):
         call()

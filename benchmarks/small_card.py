@@ -83,7 +83,6 @@ def _decoding(model: Any, context: int) -> Step:
         last = outputs.pop()
         token = last.logits[:, -1].float().softmax(-1).multinomial(1)
         outputs.append(model(token, past_key_values=last.past_key_values))
-        del last
         return outputs[0].logits.max()
 
     return step

@@ -55,7 +55,6 @@ Buffer Offloader::upload(const Type& type, std::span<const char> bytes,
       throw;
     if (size < kSmallest && make_room(size, candidates)) return device_.upload(type, bytes);
     if (movable(candidates).empty() || !has_room_on_host(size)) throw;
-    most_resident_ = device_.allocator().bytes_in_use();
     return {.type = type, .device = &device_, .on_host = keep({bytes.begin(), bytes.end()})};
   }
 }
@@ -73,7 +72,6 @@ bool Offloader::make_room(int64_t needed, const Candidates& candidates) {
     *buffer = {
         .type = buffer->type, .device = &device_, .on_host = keep(device_.download(*buffer).bytes)};
   }
-  most_resident_ = total - free();
   return bytes_on_host_ > before;
 }
 
@@ -97,8 +95,14 @@ void Offloader::with_room(const std::function<void()>& work, const Candidates& c
 }
 
 void Offloader::bring_back(Buffer& buffer) try {
-  const int64_t margin = device_.profile().memory_bytes / 16;
-  if (device_.allocator().bytes_in_use() + buffer.type.bytes() + margin <= most_resident_)
+  const int64_t total = device_.profile().memory_bytes;
+  const int64_t bytes = buffer.type.bytes();
+  int64_t room = 0;
+  // A large one would take as much room to stream, and smaller ones can make way for it.
+  if (bytes <= total / 8) {
+    for (const std::atomic<int64_t>& need : needs_) room = std::max(room, need + total / 16);
+  }
+  if (device_.allocator().bytes_in_use() + bytes + room <= total)
     buffer = device_.upload(buffer.type, *buffer.on_host);
 } catch (const Error& error) {
   if (error.fault() != Fault::OutOfMemory) throw;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <span>
@@ -38,8 +39,10 @@ class Offloader {
   Buffer upload(const Type& type, std::span<const char> bytes, const Candidates& candidates);
   /// Repeats the work, with more offloaded each time, while it is out of memory and that can help.
   void with_room(const std::function<void()>& work, const Candidates& candidates);
-  /// Moves it to the device again, if enough has been freed since memory was last short.
+  /// Moves it to the device again, if that leaves the room that the last few runs have needed.
   void bring_back(Buffer& buffer);
+  /// For a run's temporaries, results and streamed arguments.
+  void note_need(int64_t bytes) { needs_[runs_++ % needs_.size()] = bytes; }
 
  private:
   /// Those that are on the device and have no other owner; none if offloading is not called for.
@@ -50,8 +53,8 @@ class Offloader {
 
   Device& device_;
   std::atomic<int64_t> bytes_on_host_ = 0;
-  std::atomic<int64_t> most_resident_ =
-      0;  ///< What was left on the device after the last shortage.
+  std::array<std::atomic<int64_t>, 8> needs_{};
+  std::atomic<size_t> runs_ = 0;
   std::atomic<bool> is_told_ = false;
 };
 

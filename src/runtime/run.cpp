@@ -81,6 +81,7 @@ class Run {
     lock_.lock();
     try {
       bind(arguments);
+      device_.offloader_.note_need(bytes_needed());
     } catch (const Error& error) {
       if (error.fault() != Fault::OutOfMemory) throw;
       explain_shortage(error);
@@ -236,11 +237,18 @@ class Run {
     return argument.buffer->memory;
   }
 
-  [[noreturn]] void explain_shortage(const Error& error) const {
+  int64_t bytes_needed() const {
     int64_t needed = std::reduce(streaming_.arena_bytes.begin(), streaming_.arena_bytes.end(),
                                  plan_.temporary_bytes());
-    for (const Slot& slot : plan_.slots)
-      needed += slot.kind == Slot::Kind::Result ? slot.type.bytes() : Size(0);
+    for (const int result : plan_.results) {
+      if (plan_.slots[result].kind == Slot::Kind::Result)
+        needed += plan_.slots[result].type.bytes();
+    }
+    return needed;
+  }
+
+  [[noreturn]] void explain_shortage(const Error& error) const {
+    const int64_t needed = bytes_needed();
     const Type largest =
         std::ranges::max(plan_.slots, {}, [](const Slot& slot) { return slot.type.bytes(); }).type;
     throw Shortage(
