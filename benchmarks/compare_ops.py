@@ -1,6 +1,6 @@
 """Ranks PyTorch's ops by our time over the peer's, at large sizes and in awkward shapes.
 
-With --untimed it ranks them by the bytes that they move, over those of their inputs and results.
+With --peer none it ranks them by the bytes that they move, over those of their inputs and results.
 Cases are taken in a seeded random order, so --seconds gives a sample. With --results, a run can be
 resumed.
 """
@@ -30,9 +30,9 @@ from op_cases import ENTRIES, SHAPES, Case, large_case
 
 Report = dict[str, Any]
 COUNTS = ["kernels_launched", "bytes_touched", "host_fallbacks"]
-SECONDS_TIMED = 0.02
-MOST_SECONDS_A_CASE = 20
-MOST_COMPARED = 100_000
+SECONDS_TIMED = 0.005
+MOST_SECONDS_A_CASE = 15
+MOST_COMPARED = 1000
 WORST_SHOWN = 40
 
 
@@ -42,26 +42,39 @@ def _finished(case: Case, device: str) -> list[Any]:
     return results
 
 
-def _seconds(case: Case, device: str) -> float:
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < SECONDS_TIMED:
-        start = time.perf_counter()
-        _finished(case, device)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def _numbers(results: list[Any]) -> list[Any]:
+def _numbers(results: list[Any], most: int) -> list[Any]:
     """Positions are left out beside values, since either of two equal values may be taken."""
     values = [y for y in results if y.is_floating_point() or y.is_complex()] or results
     on_host = [y.cpu().resolve_conj().to_dense() for y in values]
     parts = [torch.view_as_real(y) if y.is_complex() else y for y in on_host]
-    samples = [part.flatten()[:: 1 + part.numel() // MOST_COMPARED] for part in parts]
-    return [sample.double().nan_to_num(0, 0, 0) for sample in samples]
+    samples = [part.flatten()[:: 1 + part.numel() // most] for part in parts]
+    return [sample.double().nan_to_num(0, 0, 0).tolist() for sample in samples]
+
+
+def count(case: Case, has_gradients: bool, device: str, most: int = MOST_COMPARED) -> Report:
+    """One run's counts, and a sample of its results."""
+    moved = case.to(device, has_gradients)
+    getattr(torch, device).synchronize()
+    before = anygpu.stats()
+    results = _finished(moved, device)
+    report: Report = {name: anygpu.stats()[name] - before[name] for name in COUNTS}
+    report["bytes_needed"] = sum(x.numel() * x.itemsize for x in moved.inputs() + results)
+    return report | {"numbers": _numbers(results, most)}
+
+
+def _seconds(case: Case, has_gradients: bool, device: str) -> float:
+    moved = case.to(device, has_gradients)
+    _finished(moved, device)
+    times: list[float] = []
+    while sum(times) < SECONDS_TIMED * (1 if len(times) >= 3 else 10):
+        start = time.perf_counter()
+        _finished(moved, device)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 @contextmanager
-def _turn_to_time() -> Iterator[None]:
+def _alone_on_the_card() -> Iterator[None]:
     """The wait does not count towards the case's limit."""
     left = signal.alarm(0)
     with Path(__file__).open() as lock:
@@ -70,96 +83,100 @@ def _turn_to_time() -> Iterator[None]:
         yield
 
 
-def measure(case: Case, has_gradients: bool, peer: str, is_timed: bool = False) -> Report:
-    ours = case.to("ocl", has_gradients)
-    torch.ocl.synchronize()
-    before = anygpu.stats()
-    results = _finished(ours, "ocl")
-    report: Report = {name: anygpu.stats()[name] - before[name] for name in COUNTS}
-    report["bytes_needed"] = sum(x.numel() * x.itemsize for x in ours.inputs() + results)
-    report["ratio"] = report["bytes_touched"] / report["bytes_needed"]
-    if peer == "none":
-        return report
-    theirs = case.to(peer, has_gradients)
-    report["difference"] = distance(_numbers(results), _numbers(_finished(theirs, peer)))
-    if is_timed:
-        with _turn_to_time():
-            report["seconds"] = _seconds(ours, "ocl")
-            report["ratio"] = report["seconds"] / _seconds(theirs, peer)
-    return report
+class Pass:
+    """All cases on one device, either counted or timed. Each leaves a file."""
+
+    def __init__(self, folder: Path, device: str, is_timed: bool) -> None:
+        self.device, self.is_timed = device, is_timed
+        self.folder = folder / f"{device}.{'timed' if is_timed else 'counted'}"
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def _path(self, named: Report) -> Path:
+        return self.folder / "{op}.{shape}.{elements}.{gradients}.json".format_map(named)
+
+    def read(self, named: Report) -> Report:
+        return dict(json.loads(path.read_text())) if (path := self._path(named)).exists() else {}
+
+    def _measure(self, named: Report) -> Report:
+        case = large_case(named["op"], named["shape"], named["elements"])
+        if case is None:
+            return {}
+        if not self.is_timed:
+            return count(case, named["gradients"] == "yes", self.device)
+        with _alone_on_the_card():
+            return {"seconds": _seconds(case, named["gradients"] == "yes", self.device)}
+
+    def _work(self, cases: list[Report], end: float) -> None:
+        """Takes the cases that have no file yet. The alarm ends a process whose case stalls."""
+        torch.set_num_threads(1)
+        warnings.simplefilter("ignore")
+        for named in itertools.takewhile(lambda _: time.time() < end, cases):
+            try:
+                with self._path(named).open("x") as file:
+                    json.dump({"error": "the process ended, or ran out of time"}, file)
+            except FileExistsError:
+                continue
+            signal.alarm(MOST_SECONDS_A_CASE)
+            try:
+                with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                    report = self._measure(named)
+            except (RuntimeError, IndexError, ValueError) as error:
+                report = {"error": str(error).partition("\n")[0]}
+            self._path(named).write_text(json.dumps(report))
+            getattr(torch, self.device).synchronize()  # Raises if it now refuses all work.
+
+    def run(self, cases: list[Report], jobs: int, seconds: float = float("inf")) -> list[Report]:
+        """Gives the cases that it has measured. PyTorch has one accelerator in a process."""
+        ours = os.environ.get("ANYGPU_DEVICE", "")
+        os.environ["ANYGPU_DEVICE"] = ours if self.device == "ocl" else "none"
+        end, context = time.time() + seconds, multiprocessing.get_context("spawn")
+
+        def started() -> Any:
+            process = context.Process(target=self._work, args=(cases, end))
+            process.start()
+            return process
+
+        workers = [started() for _ in range(jobs)]
+        while workers:
+            multiprocessing.connection.wait([worker.sentinel for worker in workers])
+            ended = [worker for worker in workers if worker.exitcode is not None]
+            workers = [worker for worker in workers if worker not in ended]
+            is_left = time.time() < end and not all(self._path(one).exists() for one in cases)
+            if is_left and any(self.folder.iterdir()):
+                workers += [started() for worker in ended if worker.exitcode]
+        os.environ["ANYGPU_DEVICE"] = ours
+        return [one for one in cases if (report := self.read(one)) and "error" not in report]
 
 
-def _ranking(reports: list[Report]) -> str:
-    ranked = sorted((r for r in reports if r.get("ratio")), key=lambda r: -r["ratio"])
-    lines = ["| Op | Shape | Gradients | Ratio | Launches |", "|---|---|---|---|---|"]
-    lines += [
-        "| {op} | {shape} | {gradients} | {ratio:.2f} | {kernels_launched} |".format_map(report)
-        for report in ranked[:WORST_SHOWN]
-    ]
+def _ranking(reports: list[Report], failed: list[str]) -> str:
+    ranked = sorted((r for r in reports if r["ratio"]), key=lambda r: -r["ratio"])
+    lines = ["| Op | Shape | Gradients | Ratio | Launches | Difference |", "|---" * 6 + "|"]
+    row = "| {op} | {shape} | {gradients} | {ratio:.2f} | {kernels_launched} | {difference:.0e} |"
+    lines += map(row.format_map, ranked[:WORST_SHOWN])
     mean = statistics.geometric_mean([r["ratio"] for r in ranked] or [1])
-    failed = sum("error" in r for r in reports)
-    summary = f"Geometric mean of {len(ranked)} cases: {mean:.2f}. {failed} failed."
-    return "\n".join([*lines, "", f"{summary} Ours on {torch.ocl.get_device_name()}."])
+    summary = f"Geometric mean of {len(ranked)} cases: {mean:.2f}. Ours failed {len(failed)}"
+    return "\n".join([*lines, "", f"{summary} on {torch.ocl.get_device_name()}.", *failed])
 
 
-@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # type: ignore[untyped-decorator]
-def _work(cases: list[Report], end: float, options: argparse.Namespace) -> None:
-    """Takes the cases that have no file yet. The alarm ends a process whose case stalls."""
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
-    for named in itertools.takewhile(lambda _: time.time() < end, cases):
-        path = options.results / "{op}.{shape}.{elements}.{gradients}.json".format_map(named)
-        try:
-            with path.open("x") as file:
-                json.dump(named | {"error": "the process ended, or ran out of time"}, file)
-        except FileExistsError:
-            continue
-        signal.alarm(MOST_SECONDS_A_CASE)
-        report = {}
-        try:
-            if case := large_case(named["op"], named["shape"], named["elements"]):
-                report = measure(case, named["gradients"] == "yes", options.peer, options.is_timed)
-        except (RuntimeError, IndexError, ValueError) as error:
-            report = {"error": str(error).partition("\n")[0]}
-        path.write_text(json.dumps(named | report))
-        if options.peer == "cuda":
-            torch.cuda.synchronize()  # Ends the process if the peer now refuses all work.
-
-
-def _work_in_processes(cases: list[Report], options: argparse.Namespace) -> None:
-    end = time.time() + options.seconds
-
-    def started() -> Any:
-        process = multiprocessing.get_context("spawn").Process(
-            None, _work, args=(cases, end, options)
-        )
-        process.start()
-        return process
-
-    workers = [started() for _ in range(options.jobs)]
-    while workers:
-        multiprocessing.connection.wait([worker.sentinel for worker in workers])
-        ended = [worker for worker in workers if worker.exitcode is not None]
-        workers = [worker for worker in workers if worker not in ended]
-        workers += [
-            started() for worker in ended if worker.exitcode and any(options.results.iterdir())
-        ]
-
-
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="?", default=".*", help="a pattern for OpInfo's names")
     parser.add_argument("--peer", choices=["cuda", "cpu", "none"], default="cuda")
     parser.add_argument("--elements", type=int, nargs="+", default=[1 << 24])
     parser.add_argument("--shapes", choices=SHAPES, nargs="+", default=SHAPES)
     parser.add_argument("--gradients", choices=["no", "yes"], nargs="+", default=["no", "yes"])
-    parser.add_argument("--untimed", action="store_false", dest="is_timed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="one is timed at a time")
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="begin no case later")
+    parser.add_argument(
+        "--seconds", type=float, default=float("inf"), help="for the first of four passes"
+    )
     parser.add_argument("--results", type=Path, help="a folder that keeps a report for each case")
-    options = parser.parse_args()
-    options.results = options.results or Path(tempfile.mkdtemp(prefix="anygpu-benchmarks-"))
-    options.results.mkdir(parents=True, exist_ok=True)
+    return parser
+
+
+def main() -> None:
+    options = _parser().parse_args()
+    os.environ |= {"_ANYGPU_TORCH": "1", "ANYGPU_TUNE": os.environ.get("ANYGPU_TUNE", "off")}
+    folder = options.results or Path(tempfile.mkdtemp(prefix="anygpu-benchmarks-"))
     names = [name for name in ENTRIES if re.fullmatch(options.ops, name)]
     choices = itertools.product(names, options.shapes, options.elements, options.gradients)
     cases = [
@@ -168,8 +185,25 @@ def main() -> None:
         if gradients == "no" or ENTRIES[name].supports_autograd
     ]
     random.Random(0).shuffle(cases)
-    _work_in_processes(cases, options)
-    print(_ranking([json.loads(path.read_text()) for path in options.results.glob("*.json")]))
+    devices = ["ocl"] if options.peer == "none" else ["ocl", options.peer]
+    passes = [Pass(folder, device, False) for device in devices]
+    passes += [Pass(folder, device, True) for device in devices if options.peer != "none"]
+    left = passes[0].run(cases, options.jobs, options.seconds)
+    for later in passes[1:]:
+        left = later.run(left, options.jobs)
+
+    reports = []
+    for named in left:
+        ours, *others = (one.read(named) for one in passes)
+        found = {"ratio": ours["bytes_touched"] / ours["bytes_needed"], "difference": 0}
+        if others:
+            found["ratio"] = others[1]["seconds"] / others[2]["seconds"]
+            both = ours["numbers"], others[0]["numbers"]
+            are_alike = list(map(len, both[0])) == list(map(len, both[1]))
+            found["difference"] = distance(*both) if are_alike else float("inf")
+        reports.append(named | ours | found)
+    errors = [(named, passes[0].read(named).get("error")) for named in cases]
+    print(_ranking(reports, [f"{one['op']}, {one['shape']}: {why}" for one, why in errors if why]))
 
 
 if __name__ == "__main__":

@@ -196,6 +196,32 @@ Regs emit_body(Builder& builder, const Body& body, const Site& site) {
   return BodyEmitter(builder, site).run(body);
 }
 
+Body with_local_tables(Builder& builder, Body body, const Index& item, int64_t items) {
+  constexpr int64_t longest = 16;
+  std::map<int, int> arrays;
+  for (Step& step : body.steps) {
+    const std::vector<Term>& terms = step.index.terms();
+    const bool looks_up = step.kind == Kind::Load && step.dtype == DType::F32 &&
+                          terms.size() == 1 && terms[0].atom->kind == Atom::Kind::Variable &&
+                          terms[0].atom->variable >= kFirstDynamic && step.guard.always();
+    if (!looks_up || step.index.range() != Range{0, longest - 1} || items < longest ||
+        std::getenv("NOLUT"))
+      continue;  // KNOB
+    const auto [entry, is_new] = arrays.emplace(step.number, builder.frame.arrays.size());
+    if (is_new) {
+      const int array = builder.frame.arrays.emplace_back(builder.local_array(step.dtype, longest));
+      const Guard is_mine = Guard().below(item, longest);
+      builder.store(array, item,
+                    builder.load(builder.tensor(step.number, step.dtype), item, 1, is_mine),
+                    is_mine);
+    }
+    step.kind = Kind::LocalLoad;
+    step.number = entry->second;
+  }
+  if (!arrays.empty()) builder.barrier();
+  return body;
+}
+
 Reg emit_within(Builder& builder, const Site& site, Reg value, double otherwise) {
   const Reg holds = BodyEmitter(builder, site).test(site.guard);
   return builder.spread(

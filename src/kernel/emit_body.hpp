@@ -19,6 +19,10 @@ struct Site {
 /// scalar. Each access becomes one scalar, one vector, or one scalar a lane, as its address allows.
 Regs emit_body(Builder& builder, const Body& body, const Site& site);
 
+/// Has the group copy the short tables that the body looks codes up in to local memory, and gives
+/// the body that reads them there. All items must come here.
+Body with_local_tables(Builder& builder, Body body, const Index& item, int64_t items);
+
 /// The value where the site's guard holds, and else the number, as a whole vector.
 Reg emit_within(Builder& builder, const Site& site, Reg value, double otherwise);
 

@@ -15,14 +15,17 @@ class ProductTemplate {
         work_(work),
         tile_(work.tile),
         k_(b_.size(work.k)),
-        rows_{work.rows, work.operands, ProductWork::M, work.row_fetch, b_.size(work.m),
+        rows_{row_body_, work.operands, ProductWork::M, work.row_fetch, b_.size(work.m),
               k_,        tile_.rows},
-        columns_{work.columns, work.operands, ProductWork::N, work.column_fetch, b_.size(work.n),
+        columns_{column_body_, work.operands, ProductWork::N, work.column_fetch, b_.size(work.n),
                  k_,           tile_.columns} {}
 
   void emit() {
     place_group();
     item_ = b_.item_id(tile_.items());
+    for (Body* body : {&row_body_, &column_body_}) {
+      if (tile_.depth > 0) *body = with_local_tables(b_, *body, item_, tile_.items());
+    }
     if (tile_.on_units()) {
       const std::unique_ptr<InnerTile> inner = make_inner_tile(b_, work_, item_);
       sum_fetching_early(*inner);
@@ -177,6 +180,8 @@ class ProductTemplate {
   Builder& b_;
   const ProductWork& work_;
   const Tile& tile_;
+  Body row_body_ = work_.rows;
+  Body column_body_ = work_.columns;
   Index k_;
   Side rows_;
   Side columns_;

@@ -29,6 +29,8 @@ class ReduceTemplate {
     const Index block =
         b_.narrow(vector, vectors) * result_lanes + Builder::lane_index(result_lanes);
 
+    if (layout_.run > 1 && layout_.term_items > 1)
+      element_ = with_local_tables(b_, element_, item_, layout_.result_items * layout_.term_items);
     const Regs start = emit_body(b_, work_.start, {});
     for (int64_t offset = 0; offset < block_size; ++offset) {
       positions_.push_back(position_in_block(work_, block, offset));
@@ -80,7 +82,7 @@ class ReduceTemplate {
         for (size_t offset = 0; offset < positions_.size(); ++offset) {
           const Site site{
               .axes = {positions_[offset], term}, .lanes = layout_.lanes, .is_in_run = run > 1};
-          accumulate(offset, emit_body(b_, work_.element, site));
+          accumulate(offset, emit_body(b_, element_, site));
         }
       }
     };
@@ -90,7 +92,7 @@ class ReduceTemplate {
     }
     // Unrolled, several loads are on their way at once.
     const bool is_short = work_.element.cost() * std::ssize(positions_) * run <= 32;
-    const int64_t unroll = is_short && work_.terms.is_constant() ? 4 : 1;
+    const int64_t unroll = is_short ? 4 : 1;
     b_.loop(term_item_, b_.size(work_.terms) / (term_lanes * run), layout_.term_items, unroll,
             take);
   }
@@ -160,6 +162,7 @@ class ReduceTemplate {
   Builder& b_;
   const ReduceWork& work_;
   const ReductionLayout& layout_;
+  Body element_ = work_.element;
   Index item_;
   Index term_item_;
   Coordinates positions_;      ///< Of each result in the block.

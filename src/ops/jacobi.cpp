@@ -78,19 +78,21 @@ Expr no_sweeps(const Expr& like) { return like.with(splat(like.graph(), {DType::
 using Criterion = std::function<Expr(const Expr& own, const Expr& other, const Expr& coupling)>;
 
 /// Turns each pair of small Hermitian matrices once. Gives what becomes of them, and the product of
-/// the rotations less the identity.
-Exprs sweep(const Expr& small, const Criterion& turns) {
+/// the rotations less the identity. Couplings up to `least` stay as they are.
+Exprs sweep(const Expr& small, const Criterion& turns, const Expr& least) {
   return repeat(
-      small.size(2), {small, small.filled(0)}, [&](const Expr& round, const Exprs& state) {
+      small.size(2), {small, small.filled(0), least}, [&](const Expr& round, const Exprs& state) {
         const Expr& a = state[0];
         const Pairs pairs(a, round);
         const Expr b = a.taken(1, pairs.partner).taken(2, pairs.second);
         const Expr diagonal = real_part(diagonal_of(a));
-        const Rotations rotations = Rotations::of(
-            pairs, diagonal, b, turns(diagonal, diagonal.taken(2, pairs.partner), magnitude(b)));
+        const Expr counts = magnitude(b) > state[2];
+        const Rotations rotations =
+            Rotations::of(pairs, diagonal, b,
+                          counts & turns(diagonal, diagonal.taken(2, pairs.partner), magnitude(b)));
         const Expr turned = rotations.turn(adjoint(rotations.turn(a)));
         const Expr i = a.positions(1);
-        return Exprs{where(equal(i, pairs.partner) & !equal(i, pairs.own), 0, turned),
+        return Exprs{where(equal(i, pairs.partner) & !equal(i, pairs.own) & counts, 0, turned),
                      state[1] + rotations.change_of(state[1] + identity_like(a))};
       });
 }
@@ -138,7 +140,8 @@ Exprs orthogonalize(const Exprs& matrices) {
   const Groups groups(matrices[0]);
   const auto round = [&](const Expr& /*number*/, const Exprs& state) {
     const Expr rows = groups.as_batch(state[1]);
-    const Expr change = sweep(matrix_product(rows, adjoint(rows)), turns)[1];
+    const Expr change = sweep(matrix_product(rows, adjoint(rows)), turns,
+                              rows.with(splat(rows.graph(), {real_part(rows).dtype(), 0}, {})))[1];
     return concat({state[0] | !equal(change, 0)},
                   mapped(sublist(state, 1), [&](const Expr& matrix) {
                     return groups.regrouped(groups.turned(matrix, change), 1);
@@ -183,15 +186,21 @@ Exprs hermitian_eigenvectors(const Expr& matrix) {
   const Expr whole = where(below, matrix, where(above, adjoint(matrix), real_part(matrix)));
 
   const Groups groups(matrix);
-  // The state is the matrix, and the adjoint of its vectors.
+  const auto largest_coupling = [](const Expr& a) {
+    return largest_entry(where(equal(a.positions(1), a.positions(2)), 0, a));
+  };
+  // The state is the matrix, the adjoint of its vectors, and the couplings that are too small to
+  // turn.
   const auto round = [&](const Expr& /*number*/, const Exprs& state) {
     const Expr& a = state[0];
     const auto width = static_cast<double>(groups.width);
     const Expr corner = a.positions(1) / width * width;
     const Expr on_diagonal = a.taken(2, corner + a.positions(2).sliced(2, 0, groups.width));
-    const Exprs small =
-        sweep(groups.as_batch(on_diagonal),
-              [](const Expr&, const Expr&, const Expr& coupling) { return coupling > 0; });
+    // Turning what rounding leaves between equal values would only stir the rest up.
+    const Criterion turns = [&](const Expr& own, const Expr& other, const Expr& coupling) {
+      return coupling > smaller(magnitude(own), magnitude(other)) * epsilon(coupling);
+    };
+    const Exprs small = sweep(groups.as_batch(on_diagonal), turns, state[2]);
     const Expr vectors = groups.regrouped(groups.turned(state[1], small[1]), 1);
     if (groups.count == 1) return Exprs{small[0], vectors};
     // Products would leave rounding errors where the sweep has made zeros.
@@ -204,13 +213,21 @@ Exprs hermitian_eigenvectors(const Expr& matrix) {
   const Exprs done = repeat_while(
       {no_sweeps(whole), padded_to_square(whole, groups.rows()),
        groups.filled(identity_like(whole))},
-      [](const Exprs& state) {
+      [&](const Exprs& state) {
         const Expr& a = state[1];
-        const Expr rest = largest_entry(where(equal(a.positions(1), a.positions(2)), 0, a));
-        return (rest > largest_entry(a) * (epsilon(a) / 16)) & (state[0] < kMostSweeps);
+        return (largest_coupling(a) > largest_entry(a) * (epsilon(a) / 16)) &
+               (state[0] < kMostSweeps);
       },
       [&](const Exprs& state) {
-        return concat({state[0] + 1}, repeat(groups.rounds(), sublist(state, 1), round));
+        // Among equal values, a coupling is about the square of the others, and its rotation is
+        // large. Turned at once, such pairs would keep the others from falling quadratically.
+        const Expr rest = largest_coupling(state[1]);
+        const Expr least = rest * smaller(64 * rest / largest_entry(state[1]), 1.0 / 64);
+        const Expr for_groups = least.spread({least.size(0), groups.count, 1})
+                                    .reshaped({least.size(0) * groups.count, 1, 1});
+        return concat(
+            {state[0] + 1},
+            sublist(repeat(groups.rounds(), {state[1], state[2], for_groups}, round), 0, 2));
       });
   const Exprs order =
       sorted(real_part(diagonal_of(done[1])).sliced(2, 0, matrix.size(2)), 2, false);

@@ -42,6 +42,23 @@ Expr solve_lower(const Expr& matrix, const Expr& b, Diagonal diagonal) {
   return transposed(repeat(size, {transposed(b), transposed(matrix)}, eliminate)[0]);
 }
 
+/// Factors a square, and takes the rows below it along if there are any.
+Exprs eliminate_columns(const Exprs& parts) {
+  return repeat(parts[0].size(2), parts, [](const Expr& j, const Exprs& state) {
+    const Expr& a = state[0];
+    const Expr pivot = root(real_part(a.taken(2, j).taken(1, j)));
+    const Expr i = a.positions(1);
+    const Expr column = where(i > j, a.taken(2, j) / pivot, where(equal(i, j), pivot, 0));
+    const Expr k = a.positions(2);
+    const auto next = [&](const Expr& rows, const Expr& own) {
+      return where(k > j, rows - own * adjoint(column), where(equal(k, j), own, rows));
+    };
+    Exprs found{next(a, column)};
+    if (state.size() > 1) found.push_back(next(state[1], state[1].taken(2, j) / pivot));
+    return found;
+  });
+}
+
 /// Of the first columns of a matrix, with all their rows.
 Expr factor_lower(const Expr& matrix) {
   const int64_t rows = matrix.size(1);
@@ -54,19 +71,13 @@ Expr factor_lower(const Expr& matrix) {
         matrix_product(left.sliced(1, half, rows), adjoint(left.sliced(1, half, size)));
     return joined({left, factor_lower(rest).padded(1, half, 0)}, 2);
   }
-  if (rows > size) {
-    const Expr top = factor_lower(matrix.sliced(1, 0, size));
-    const Expr below = solve_lower(top, adjoint(matrix.sliced(1, size, rows)), Diagonal::Given);
-    return joined({top, adjoint(below)}, 1);
-  }
-  return repeat(size, {matrix}, [](const Expr& j, const Exprs& state) {
-    const Expr& a = state[0];
-    const Expr pivot = root(real_part(a.taken(2, j).taken(1, j)));
-    const Expr i = a.positions(1);
-    const Expr column = where(i > j, a.taken(2, j) / pivot, where(equal(i, j), pivot, 0));
-    const Expr k = a.positions(2);
-    return Exprs{where(k > j, a - column * adjoint(column), where(equal(k, j), column, a))};
-  })[0];
+  if (rows == size) return eliminate_columns({matrix})[0];
+  const Expr top = matrix.sliced(1, 0, size);
+  const Expr below = matrix.sliced(1, size, rows);
+  // Each group factors the square for its own rows. It has no room for a batch of squares.
+  if (matrix.size(0) == 1) return joined(eliminate_columns({top, below}), 1);
+  const Expr square = factor_lower(top);
+  return joined({square, adjoint(solve_lower(square, adjoint(below), Diagonal::Given))}, 1);
 }
 
 void require_square(const Expr& matrix) {

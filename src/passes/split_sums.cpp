@@ -49,9 +49,8 @@ Value cut(Graph& graph, Value value, const Ints& summed, Parts parts, bool lengt
 bool shares_loads(const Graph& graph, Value terms) {
   const Node& node = graph.producer(terms);
   return node.is(Fn::Mul) && std::ranges::all_of(node.operands, [&](Value factor) {
-           const Node& seen = graph.producer(factor);
-           return seen.is<View>() &&
-                  graph.elements(seen.operands[0]).hint() * 2 < graph.elements(terms).hint();
+           while (graph.producer(factor).is<View>()) factor = graph.producer(factor).operands[0];
+           return 2 * graph.elements(factor).hint() < graph.elements(terms).hint();
          });
 }
 

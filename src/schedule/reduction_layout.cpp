@@ -44,7 +44,9 @@ double loads_per_result(const ReduceWork& work, int64_t unrolled_terms) {
   for (int64_t offset = 0; offset < size; ++offset) {
     const Index position = position_in_block(work, block, offset);
     for (const Step& step : work.element.steps) {
-      if (step.kind != Step::Kind::Load) continue;
+      // What is the same for all terms of a long sum is loaded once anyway.
+      const bool is_rare = work.terms.constant().hint() > kMostUnrolled && !step.index.mentions(1);
+      if (step.kind != Step::Kind::Load || is_rare) continue;
       const Index address = step.index.substitute(0, position);
       for (int64_t term = 0; term < unrolled_terms; ++term) {
         loads.emplace(step.number, address.substitute(1, outer + term));
@@ -57,6 +59,7 @@ double loads_per_result(const ReduceWork& work, int64_t unrolled_terms) {
 /// Blocks the dimensions of the results along which most loads are shared, if any are.
 Ints choose_block(ReduceWork work, const ReductionLayout& layout, int64_t unrolled_terms,
                   int64_t most) {
+  if (most < 2) return {};
   const size_t rank = work.result_shape.size();
   const size_t free_dims = layout.along_rows || rank == 0 ? rank : rank - 1;
   Ints best(rank, 1);
@@ -177,7 +180,20 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
                   knob("FILL", 256) * results / items_to_fill(device)});
     layout.block = choose_block(work, layout, 1, most);
   }
-  const int64_t vectors = results / (layout.along_rows ? product(layout.block) : layout.lanes);
+  const bool may_block = !generic && !layout.along_rows && is_plain(work.result_shape) &&
+                         !work.result_shape.empty() && work.result_shape.back() % layout.lanes == 0;
+  const int64_t result_lanes = layout.along_rows ? 1 : layout.lanes;
+  const bool is_shared = can_share_results(op, device) && terms > kMostUnrolled &&
+                         results / result_lanes < items_to_fill(device);
+  if (may_block && is_shared) {
+    // As long as the items that may share each block still keep the device busy.
+    const int64_t sharing = std::min(limit / 8, terms / 4);
+    const int64_t most =
+        std::min(kLargestBlock * 16 / std::max<int64_t>(state_bytes(work) * layout.lanes, 16),
+                 4 * sharing * results / result_lanes / items_to_fill(device));
+    layout.block = choose_block(work, layout, 1, most);
+  }
+  const int64_t vectors = results / result_lanes / product(layout.block);
   const int64_t steps = layout.along_rows ? terms / (layout.lanes * layout.run) : terms;
 
   if (can_share_results(op, device)) {
@@ -206,27 +222,17 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
     }
     layout.result_items = std::min(layout.result_items, power_above(vectors));
   }
-  const int64_t item_bytes =
-      state_bytes(work) * (layout.along_rows ? product(layout.block) : layout.lanes);
+  const int64_t item_bytes = state_bytes(work) * result_lanes * product(layout.block);
   const auto local_bytes = [&] {
     return layout.term_items > 1 ? layout.result_items * layout.term_items * item_bytes : 0;
   };
   while (local_bytes() > device.local_bytes) layout.term_items /= 2;
-  if (generic || layout.along_rows) return layout;
+  if (generic || layout.along_rows || layout.term_items > 1) return layout;
 
-  if (layout.term_items == 1 && is_plain(work.term_shape))
-    nest_loops(layout, as_ints(work.term_shape));
-  if (!is_plain(work.result_shape)) return layout;
-  int64_t most = std::min<int64_t>(work.result_shape.empty() ? 1 : 4,
-                                   64 / item_bytes * (device.is_cpu ? 4 : 1));
-  if (layout.term_items > 1) {
-    most = std::min(kLargestBlock * 16 / std::max<int64_t>(item_bytes, 16),
-                    device.local_bytes / local_bytes());
-  } else {
-    most = std::min(most, 4 * vectors / items_to_fill(device));
-  }
-  const bool lanes_fit = !work.result_shape.empty() && work.result_shape.back() % layout.lanes == 0;
-  if (most > 1 && lanes_fit) {
+  if (is_plain(work.term_shape)) nest_loops(layout, as_ints(work.term_shape));
+  if (may_block && layout.block.empty()) {
+    const int64_t most = std::min({int64_t{4}, 64 / item_bytes * (device.is_cpu ? 4 : 1),
+                                   4 * vectors / items_to_fill(device)});
     const Ints written = sublist(layout.loops, layout.loops.size() - layout.unrolled);
     layout.block = choose_block(work, layout, product(written), most);
   }

@@ -191,9 +191,20 @@ def _meta_index_put(op: Any, x: Any, indices: list[Any], values: Any, *rest: Any
     return op(x, indices, values, *rest)
 
 
+def _meta_int4_product(x: Any, weights: Any, _group: int, scales: Any) -> Any:
+    is_packed = weights.dtype == torch.int32 and weights.shape[2:-1] == (32,)
+    if not (is_packed and x.dim() == 2 and x.is_floating_point() and scales.dim() == 3):
+        raise RuntimeError(
+            "_weight_int4pack_mm takes a matrix of floats, weights from "
+            "_convert_weight_to_int4pack, and scales of three dimensions"
+        )
+    return x.new_empty(len(x), 8 * len(weights))
+
+
 # In place of meta kernels that are missing, check too little, or differ between versions.
 _META_KERNELS: dict[Any, Callable[..., Any]] = {
     aten.geqrf.default: _meta_geqrf,
+    aten._weight_int4pack_mm.default: _meta_int4_product,
     **{
         op.default: functools.partial(_meta_index_put, op.default)
         for op in (aten.index_put, aten.index_put_, aten._index_put_impl_, aten._unsafe_index_put)

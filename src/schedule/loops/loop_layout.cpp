@@ -86,11 +86,7 @@ int64_t room_for_loops(const DeviceProfile& device) {
 }
 
 bool choose_layout(LoopWork& work, const DeviceProfile& device) {
-  // Where each group has a compute unit to itself, more items shorten its trips.
-  const int64_t useful = count(work.groups) <= device.compute_units
-                             ? (std::getenv("ITEMS") ? std::atoi(std::getenv("ITEMS")) : 1024)
-                             : 256;  // KNOB
-  const int64_t most = power_below(std::min(device.max_group_size, useful));
+  const int64_t most = power_below(std::min<int64_t>(device.max_group_size, 256));
   const int64_t wanted = power_above(std::ranges::max(mapped(work.stages, wanted_items)));
   work.items = device.is_cpu ? 1 : std::min(wanted, most);
   int64_t bytes = 0;

@@ -20,10 +20,13 @@ LIMITS = {
 }
 PROGRAM = f"""
 import json
-from compare_ops import large_case, measure
+from compare_ops import count, distance, large_case
 for name, (shape, *_) in {LIMITS}.items():
     for elements in (10_000, 100_000):
-        print(json.dumps([name, measure(large_case(name, shape, elements), True, "cpu")]))
+        case = large_case(name, shape, elements)
+        ours, cpus = (count(case, True, device, most=2**30) for device in ("ocl", "cpu"))
+        difference = distance(ours.pop("numbers"), cpus["numbers"])
+        print(json.dumps([name, ours | {"difference": difference}]))
 """
 
 

@@ -43,10 +43,21 @@ def _times(x: Tensor, weights: Tensor, bias: Tensor = None) -> Tensor:
     return torch.nn.functional.linear(x.to(dtype), weights.to(dtype), bias).to(x.dtype)
 
 
-def _one_row(
-    x: Tensor, packed: Tensor, shape: list[int], scales: Tensor, table: Tensor, block: int
-) -> Tensor:
-    return _times(x, _look_up(packed, 4, table, scales, block, shape))
+def _unpack_and_multiply(
+    x: Tensor, packed: Tensor, shape: list[int], scales: Tensor, table: Tensor, block: int,
+    bias: Tensor = None, codes: Tensor = None, scale_table: Tensor = None, offset: Tensor = None,
+) -> Tensor:  # fmt: skip
+    """With `codes`, the scales are quantised themselves."""
+    if codes is not None:
+        scales = _look_up(codes, 8, scale_table, scales, _SCALES_IN_BLOCK, codes.shape) + offset
+    return _times(x, _look_up(packed, 4, table, scales, block, shape), bias)
+
+
+@functools.cache
+def _as_one_recipe() -> Any:
+    from anygpu._torch.composed import Composed
+
+    return Composed(None, _unpack_and_multiply)
 
 
 def _rows(
@@ -54,10 +65,8 @@ def _rows(
     bias: Tensor = None, absmax_8bit: Tensor = None, absmax_code: Tensor = None,
     absmax_offset: Tensor = None,
 ) -> Tensor:  # fmt: skip
-    if absmax_8bit is not None:
-        scales = _unpack_8bit(absmax_8bit, scales, absmax_code, _SCALES_IN_BLOCK, torch.float32)
-        scales = scales + absmax_offset
-    return _times(x, _unpack_4bit(packed, scales, block, kind, shape, torch.float32), bias)
+    rest = bias, absmax_8bit, absmax_code, absmax_offset
+    return _as_one_recipe()(x, packed, shape, scales, _table(kind, x.device), block, *rest)
 
 
 def adapt(module: Any) -> None:
@@ -65,7 +74,7 @@ def adapt(module: Any) -> None:
     kernels = {
         "dequantize_blockwise": _unpack_8bit,
         "dequantize_4bit": _unpack_4bit,
-        "gemv_4bit": _one_row,
+        "gemv_4bit": _unpack_and_multiply,
         "gemm_4bit": _rows,
         # This one is plain PyTorch too, but it is registered for the CPU alone.
         "optimizer_update_8bit_blockwise": module.cpu_ops._optimizer_update_8bit_blockwise_cpu,
