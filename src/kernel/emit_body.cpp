@@ -204,9 +204,7 @@ Body with_local_tables(Builder& builder, Body body, const Index& item, int64_t i
     const bool looks_up = step.kind == Kind::Load && step.dtype == DType::F32 &&
                           terms.size() == 1 && terms[0].atom->kind == Atom::Kind::Variable &&
                           terms[0].atom->variable >= kFirstDynamic && step.guard.always();
-    if (!looks_up || step.index.range() != Range{0, longest - 1} || items < longest ||
-        std::getenv("NOLUT"))
-      continue;  // KNOB
+    if (!looks_up || step.index.range() != Range{0, longest - 1} || items < longest) continue;
     const auto [entry, is_new] = arrays.emplace(step.number, builder.frame.arrays.size());
     if (is_new) {
       const int array = builder.frame.arrays.emplace_back(builder.local_array(step.dtype, longest));

@@ -1,5 +1,6 @@
 #include "kernel/emit_body.hpp"
 #include "kernel/numerics.hpp"
+#include "kernel/scaled_terms.hpp"
 #include "kernel/templates.hpp"
 #include "schedule/reduction_layout.hpp"
 
@@ -61,6 +62,34 @@ class ReduceTemplate {
     for (size_t i = 0; i < next.size(); ++i) b_.assign(running_[offset][i], next[i]);
   }
 
+  /// Whether the running value with that number is a sum of its terms, and of nothing else.
+  bool is_sum(size_t number) const {
+    const std::vector<Step>& steps = work_.combine.steps;
+    const Step& last = steps[work_.combine.results[number]];
+    const auto is_input = [&](size_t operand, size_t input) {
+      const Step& step = steps[last.operands[operand]];
+      return step.kind == Step::Kind::Input && std::cmp_equal(step.number, input);
+    };
+    return last.kind == Step::Kind::Apply && last.fn == Fn::Add && is_input(0, number) &&
+           is_input(1, work_.combine.results.size() + number);
+  }
+
+  void accumulate_run(size_t offset, const std::vector<Regs>& run) {
+    const Ints numbers = sequence(std::ssize(running_[offset]));
+    if (run.size() > 1 && is_integer(widest_load(element_)->dtype) &&
+        std::ranges::all_of(numbers, [&](int64_t i) { return is_sum(i); })) {
+      const auto totals = mapped(numbers, [&](int64_t i) {
+        return add_scaled_terms(b_, mapped(run, [&](const Regs& terms) { return terms[i]; }),
+                                b_.read(running_[offset][i]));
+      });
+      if (!contains(totals, std::nullopt)) {
+        for (const int64_t i : numbers) b_.assign(running_[offset][i], totals[i].value_or(-1));
+        return;
+      }
+    }
+    for (const Regs& terms : run) accumulate(offset, terms);
+  }
+
   /// running + a * b as one instruction.
   Reg fused(Reg sum) {
     const auto is = [&](Reg reg, Fn fn) {
@@ -77,13 +106,15 @@ class ReduceTemplate {
     const int64_t term_lanes = layout_.along_rows ? layout_.lanes : 1;
     const int64_t run = layout_.run;
     const auto take = [&](const Index& step) {
-      for (int64_t next = 0; next < run; ++next) {
-        const Index term = (step * run + next) * term_lanes + Builder::lane_index(term_lanes);
-        for (size_t offset = 0; offset < positions_.size(); ++offset) {
-          const Site site{
-              .axes = {positions_[offset], term}, .lanes = layout_.lanes, .is_in_run = run > 1};
-          accumulate(offset, emit_body(b_, element_, site));
-        }
+      for (size_t offset = 0; offset < positions_.size(); ++offset) {
+        accumulate_run(offset, mapped(sequence(run), [&](int64_t next) {
+                         const Index term =
+                             (step * run + next) * term_lanes + Builder::lane_index(term_lanes);
+                         return emit_body(b_, element_,
+                                          {.axes = {positions_[offset], term},
+                                           .lanes = layout_.lanes,
+                                           .is_in_run = run > 1});
+                       }));
       }
     };
     if (!layout_.loops.empty()) {

@@ -11,6 +11,8 @@ namespace {
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
+constexpr int64_t kWidestPanel = 32;
+
 /// A loop takes a square that fits into local memory. Larger triangles are halved, so that matrix
 /// products do most of the work.
 int64_t most_columns_in_loop(const Expr& matrix) { return bytes_of(matrix.dtype()) > 4 ? 32 : 64; }
@@ -42,28 +44,13 @@ Expr solve_lower(const Expr& matrix, const Expr& b, Diagonal diagonal) {
   return transposed(repeat(size, {transposed(b), transposed(matrix)}, eliminate)[0]);
 }
 
-/// Factors a square, and takes the rows below it along if there are any.
-Exprs eliminate_columns(const Exprs& parts) {
-  return repeat(parts[0].size(2), parts, [](const Expr& j, const Exprs& state) {
-    const Expr& a = state[0];
-    const Expr pivot = root(real_part(a.taken(2, j).taken(1, j)));
-    const Expr i = a.positions(1);
-    const Expr column = where(i > j, a.taken(2, j) / pivot, where(equal(i, j), pivot, 0));
-    const Expr k = a.positions(2);
-    const auto next = [&](const Expr& rows, const Expr& own) {
-      return where(k > j, rows - own * adjoint(column), where(equal(k, j), own, rows));
-    };
-    Exprs found{next(a, column)};
-    if (state.size() > 1) found.push_back(next(state[1], state[1].taken(2, j) / pivot));
-    return found;
-  });
-}
-
 /// Of the first columns of a matrix, with all their rows.
 Expr factor_lower(const Expr& matrix) {
   const int64_t rows = matrix.size(1);
   const int64_t size = matrix.size(2);
-  if (size > most_columns_in_loop(matrix)) {
+  // A trip takes as long as the square is large, and the panels of a large matrix wait for each
+  // other.
+  if (size > (rows > most_columns_in_loop(matrix) ? kWidestPanel : most_columns_in_loop(matrix))) {
     const int64_t half = power_below(size - 1);
     const Expr left = factor_lower(matrix.sliced(2, 0, half));
     const Expr rest =
@@ -71,13 +58,19 @@ Expr factor_lower(const Expr& matrix) {
         matrix_product(left.sliced(1, half, rows), adjoint(left.sliced(1, half, size)));
     return joined({left, factor_lower(rest).padded(1, half, 0)}, 2);
   }
-  if (rows == size) return eliminate_columns({matrix})[0];
-  const Expr top = matrix.sliced(1, 0, size);
-  const Expr below = matrix.sliced(1, size, rows);
-  // Each group factors the square for its own rows. It has no room for a batch of squares.
-  if (matrix.size(0) == 1) return joined(eliminate_columns({top, below}), 1);
-  const Expr square = factor_lower(top);
-  return joined({square, adjoint(solve_lower(square, adjoint(below), Diagonal::Given))}, 1);
+  if (rows > size) {
+    const Expr top = factor_lower(matrix.sliced(1, 0, size));
+    const Expr below = solve_lower(top, adjoint(matrix.sliced(1, size, rows)), Diagonal::Given);
+    return joined({top, adjoint(below)}, 1);
+  }
+  return repeat(size, {matrix}, [](const Expr& j, const Exprs& state) {
+    const Expr& a = state[0];
+    const Expr pivot = root(real_part(a.taken(2, j).taken(1, j)));
+    const Expr i = a.positions(1);
+    const Expr column = where(i > j, a.taken(2, j) / pivot, where(equal(i, j), pivot, 0));
+    const Expr k = a.positions(2);
+    return Exprs{where(k > j, a - column * adjoint(column), where(equal(k, j), column, a))};
+  })[0];
 }
 
 void require_square(const Expr& matrix) {

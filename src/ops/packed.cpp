@@ -16,11 +16,21 @@ Expr unpacked_codes(const Expr& words, int64_t bits, BitOrder order) {
          static_cast<double>((int64_t{1} << bits) - 1);
 }
 
-/// The float with these bits is 2^23 plus the code. GPUs convert integers more slowly.
-Expr codes_minus(const Expr& codes, const Operand& zero) {
-  const Expr raised = (codes | 0x4B000000).bits_as(DType::F32);
-  return zero.tensor ? raised - (zero.tensor->to(DType::F32) + 0x1p23)
-                     : raised - (zero.number + 0x1p23);
+/// GPUs convert integers slowly, and shifts count too. So a code stays where it is in its half of
+/// the word, under the exponent of the power of two that makes its lowest bit worth 1.
+Expr unpacked_minus(const Expr& words, int64_t bits, const Operand& zero) {
+  const int64_t count = bits_of(words.dtype()) / bits;
+  const int64_t last = words.rank() - 1;
+  const Expr repeated = for_each_in_block(words, last, count, words.size(last) * count);
+  const Index lowest = axes_of(repeated.shape())[last] % count * bits;
+  const auto numbers = [&](const Index& index) {
+    return words.with(iota(words.graph(), {DType::U32, repeated.shape()}, index));
+  };
+  const Expr mask = repeated.to(DType::U32).filled(static_cast<double>((1 << bits) - 1))
+                    << numbers(lowest % 16);
+  const Expr power = numbers(150 - lowest % 16) << 23;
+  const Expr raised = (repeated.to(DType::U32) >> numbers(lowest / 16 * 16) & mask) | power;
+  return raised.bits_as(DType::F32) - (power.bits_as(DType::F32) + zero);
 }
 
 Expr for_each_in_block(const Expr& given, int64_t dim, int64_t block, Size size) {

@@ -10,8 +10,9 @@ enum class BitOrder : uint8_t { LowFirst, HighFirst };
 /// The codes of so many bits in each unsigned word, as u32. They lengthen the last dimension.
 Expr unpacked_codes(const Expr& words, int64_t bits, BitOrder order = BitOrder::LowFirst);
 
-/// `codes - zero` as float32, where `zero` is a small whole number.
-Expr codes_minus(const Expr& codes, const Operand& zero);
+/// The same codes, low first, as float32 and less a small whole number. It has their shape, or is
+/// the same for all.
+Expr unpacked_minus(const Expr& words, int64_t bits, const Operand& zero);
 
 /// Each element `block` times in a row along the dimension, up to that size.
 Expr for_each_in_block(const Expr& given, int64_t dim, int64_t block, Size size);

@@ -13,13 +13,9 @@ constexpr int64_t kMostUnrolled = 36;
 /// A run's code takes long to build, which only large reductions earn back.
 constexpr int64_t kLeastTermsInRuns = 256;
 constexpr int64_t kLeastPointsInRuns = int64_t{1} << 16;
-constexpr int64_t kMostCostOfRun = 4096;
+constexpr int64_t kMostCostOfRun = 8192;
 /// Of the results that an item keeps through a long sum, in the block of a filter's gradient.
 constexpr int64_t kLargestBlock = 9;
-int64_t knob(const char* name, int64_t usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoll(v) : usual;
-}  // KNOB
 
 /// Items enough to hide the latency of memory.
 int64_t items_to_fill(const DeviceProfile& device) {
@@ -93,9 +89,11 @@ int64_t choose_run(const ReduceWork& work, const DeviceProfile& device) {
     return 1;
   const int64_t bits = (load->index.range().high.hint() + 1) * bits_of(load->dtype) / points;
   if (bits > 16 || std::abs(stride_along(*load, 1)) > 1) return 1;
-  const int64_t most = std::min(knob("RUN", 32), kMostCostOfRun / work.element.cost());
-  const int64_t run = std::gcd(
-      terms.hint(), power_below(std::min(most, knob("BITS", 160) / std::max<int64_t>(bits, 1))));
+  // Numbers that are looked up take more registers.
+  const bool looks_up = std::ranges::count(work.element.steps, Step::Kind::Bind, &Step::kind) > 0;
+  const int64_t most = std::min({looks_up ? 16 : int64_t{32}, kMostCostOfRun / work.element.cost(),
+                                 160 / std::max<int64_t>(bits, 1)});
+  const int64_t run = std::gcd(terms.hint(), power_below(most));
   return run >= 8 ? run : 1;
 }
 
@@ -175,10 +173,9 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
   if (layout.along_rows && !generic) layout.run = choose_run(work, device);
   if (layout.run > 1) {
     layout.lanes = 1;
-    const int64_t most =
-        std::min({knob("BLOCK", 4), kMostCostOfRun / (layout.run * work.element.cost()),
-                  knob("FILL", 256) * results / items_to_fill(device)});
-    layout.block = choose_block(work, layout, 1, most);
+    const int64_t most = std::min({int64_t{4}, kMostCostOfRun / (layout.run * work.element.cost()),
+                                   256 * results / items_to_fill(device)});
+    layout.block = choose_block(work, layout, layout.run, most);
   }
   const bool may_block = !generic && !layout.along_rows && is_plain(work.result_shape) &&
                          !work.result_shape.empty() && work.result_shape.back() % layout.lanes == 0;
@@ -198,8 +195,8 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
 
   if (can_share_results(op, device)) {
     // Neighbouring items should read at least 128 bytes in a row.
-    const int64_t wanted = std::min(knob("MORE", 1) * items_to_fill(device) / vectors,
-                                    layout.run > 1 ? steps / knob("STEPS", 1) : steps / 4);
+    const int64_t wanted =
+        std::min(items_to_fill(device) / vectors, steps / (layout.run > 1 ? 2 : 4));
     const int64_t side_by_side =
         std::min(power_above(vectors), std::max<int64_t>(32 / layout.lanes, 1));
     if (layout.along_rows) {

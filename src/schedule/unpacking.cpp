@@ -82,9 +82,7 @@ std::vector<bool> find_unpacking(const Graph& graph, const DeviceProfile& device
       if (product == nullptr) continue;
       const ProductSize size = size_of(graph, matrix_form(graph, *product, node.operands));
       if (Tile{.inner = inner_for(size.operands, device)}.on_units() &&
-          size.b * size.m * size.n * size.k / count >=
-              (std::getenv("ROWS") ? std::atoi(std::getenv("ROWS"))
-                                   : kFewestRowsToShareUnpacking) &&  // KNOB
+          size.b * size.m * size.n * size.k / count >= kFewestRowsToShareUnpacking &&
           graph.bytes(weights).hint() <= device.memory_bytes / 16)
         may_be_stored.push_back(weights);
     }

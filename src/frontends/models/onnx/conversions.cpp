@@ -141,25 +141,26 @@ Data product_with_codes(C call) {
   const int64_t block = call.positive("block_size");
   const int64_t blocks = ceil_div(k, block);
   const int64_t bits = bits_of_codes(call);
-  const auto codes = [&](size_t input, int64_t count) {
-    const int64_t bytes = ceil_div(count * bits, 8);
-    return unpacked_codes(call.of_length(input, n * bytes).reshaped({n, bytes}), bits)
-        .sliced(1, 0, count);
+  const auto bytes = [&](size_t input, int64_t codes) {
+    const int64_t count = ceil_div(codes * bits, 8);
+    return call.of_length(input, n * count).reshaped({n, count});
   };
   const auto spread = [&](const Expr& given) {
-    return for_each_in_block(given.to(DType::F32).reshaped({n, blocks}), 1, block, k);
+    return for_each_in_block(given.to(DType::F32).reshaped({n, blocks}), 1, block, blocks * block);
   };
-  const Expr stored = codes(1, blocks * block).sliced(1, 0, k);
+  const Expr stored = bytes(1, blocks * block);
   const Expr centred = [&] {
-    if (!call.has(3)) return codes_minus(stored, static_cast<double>(1 << (bits - 1)));
-    if (call.in(3).dtype() == DType::U8) return codes_minus(stored, spread(codes(3, blocks)));
-    return codes_minus(stored, 0) - spread(call.of_length(3, n * blocks));
+    if (!call.has(3)) return unpacked_minus(stored, bits, static_cast<double>(1 << (bits - 1)));
+    if (call.in(3).dtype() == DType::U8)
+      return unpacked_minus(stored, bits,
+                            spread(unpacked_codes(bytes(3, blocks), bits).sliced(1, 0, blocks)));
+    return unpacked_minus(stored, bits, 0) - spread(call.of_length(3, n * blocks));
   }();
   const Expr x = call.in();
   require(x.rank() > 0 && x.shape().back() == k, "the input's last size is not K, {}", k);
   const Shape front = sublist(x.shape(), 0, x.rank() - 1);
   const Expr y = times_unpacked(x.reshaped({product(front), k}),
-                                centred * spread(call.of_length(2, n * blocks)));
+                                (centred * spread(call.of_length(2, n * blocks))).sliced(1, 0, k));
   return {call.narrow(call.has(5) ? y + along(call.of_length(5, n).to(DType::F32), 1, 2) : y)
               .reshaped(concat(front, {n}))};
 }

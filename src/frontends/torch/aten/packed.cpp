@@ -49,7 +49,7 @@ Exprs int4_product(Call& call) {
                          .reshaped({n / 8, layout.outer, 8, 4 * layout.words})
                          .transposed({0, 2, 1, 3})
                          .reshaped({n, k / 8});
-  const Expr codes = unpacked_codes(words, 4).reshaped({n, layout.outer, 4, layout.words, 2, 4});
+  const Expr codes = unpacked_minus(words, 4, 8).reshaped({n, layout.outer, 4, layout.words, 2, 4});
   const auto weights_of = [&](const Expr& ordered,
                               const std::function<Expr(const Expr&)>& arrange) {
     const auto spread = [&](int64_t part) {
@@ -57,7 +57,7 @@ Exprs int4_product(Call& call) {
           given.sliced(2, part, part + 1).reshaped({given.size(0), n}).transposed({1, 0});
       return arrange(for_each_in_block(blocks, 1, group, k));
     };
-    return codes_minus(ordered.reshaped({n, k}), 8) * spread(0) + spread(1);
+    return ordered.reshaped({n, k}) * spread(0) + spread(1);
   };
   if (x.size(0) > 1)
     return {times_unpacked(x, weights_of(codes.transposed({0, 1, 3, 5, 2, 4}), std::identity()))};
