@@ -3,6 +3,7 @@
 #include <chrono>
 #include "base/error.hpp"
 #include "base/interrupt.hpp"
+#include "compiler/strategy.hpp"
 #include "runtime/host_calls.hpp"
 #include "runtime/stats.hpp"
 #include "runtime/streaming.hpp"
@@ -205,7 +206,9 @@ class Run {
       is_streamed[i] = true;
     }
     if (!is_streamed.empty())
-      streaming_ = plan_streaming(plan_, is_streamed, device_.profile().max_allocation_bytes);
+      streaming_ =
+          plan_streaming(plan_, is_streamed,
+                         std::min(Strategy().arena_limit, device_.profile().max_allocation_bytes));
   }
 
   void stream(const Streaming::Upload& upload, const std::string& bytes) {

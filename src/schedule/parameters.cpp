@@ -98,6 +98,18 @@ Size transposed_row_length(const Body& body, Size count) {
   return 0;
 }
 
+/// Eight such elements share a word of codes, and fill one wide store.
+bool unpacks_to_halves(const Body& body, Size count) {
+  const Step* load = widest_load(body);
+  return load != nullptr && is_integer(load->dtype) && body.cost() <= kMostVectorizedCost / 2 &&
+         surely_divides(8, count) &&
+         (load->index.range().high.hint() + 1) * bytes_of(load->dtype) <= count.hint() &&
+         std::abs(stride_along(*load, 0)) <= 1 && all_accesses(body, [&](const Step& step) {
+           return step.kind == Step::Kind::Load ||
+                  (is_half(step.dtype) && is_vectorizable(step, 0, count, 8));
+         });
+}
+
 int64_t map_items(const DeviceProfile& device) {
   return power_below(std::min<int64_t>(device.max_group_size, device.is_cpu ? 64 : 256));
 }
@@ -132,6 +144,10 @@ void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device)
     const bool stays_scalar = is_few && (generic || !device.is_cpu);
     if (section.rounds == 1 && !stays_scalar) {
       section.lanes = choose_lanes({&section.body}, 0, count, generic, device);
+      if (!generic && !device.is_cpu && unpacks_to_halves(section.body, count)) {
+        section.lanes = 8;
+        continue;
+      }
       section.row_length = generic ? Size(0) : transposed_row_length(section.body, count);
       if (section.row_length != 0) section.lanes = std::gcd(section.row_length.divisor(), 4);
     }

@@ -78,3 +78,53 @@ def test_as_torch_exports_it(name, dynamo, tmp_path):
         **is_open,
     )
     assert_as_onnx_runtime(path, [{"x": x} for x in inputs])
+
+
+def test_a_quantised_language_model_gives_the_same_text(tmp_path):
+    import onnx
+    import torch
+    import transformers
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    name, paths = "distilbert/distilgpt2", [tmp_path / f"{bits}.onnx" for bits in (32, 8, 4)]
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False).eval()
+
+    class Product(torch.nn.Module):
+        """The quantisers take a MatMul of a weight, and GPT-2's own layers become other nodes."""
+
+        def __init__(self, weight, bias):
+            super().__init__()
+            self.weight, self.bias = torch.nn.Parameter(weight.contiguous()), bias
+
+        def forward(self, x):
+            return x @ self.weight + self.bias
+
+    for key, old in list(model.named_modules()):
+        if isinstance(old, transformers.pytorch_utils.Conv1D):
+            model.set_submodule(key, Product(old.weight, old.bias))
+    model.lm_head = Product(model.lm_head.weight.T, 0)
+    prompt = transformers.AutoTokenizer.from_pretrained(name)("The capital of France is").input_ids
+    options = {"input_names": ["x"], "dynamic_shapes": [{1: "length"}], "external_data": False}
+    torch.onnx.export(model, (torch.tensor([prompt]),), paths[0], **options)
+    exported = onnx.load(paths[0])
+    del exported.graph.value_info[:]
+    quantize_dynamic(exported, paths[1])
+    quantizer = MatMulNBitsQuantizer(onnx.load(paths[0]), block_size=32, accuracy_level=1)
+    quantizer.process()
+    onnx.save(quantizer.model.model, paths[2])
+
+    def text_of(session):
+        ids = list(prompt)
+        for _ in range(4):
+            ids.append(session.run(None, {"x": np.int64([ids])})[0][0, -1].argmax())
+        return ids
+
+    for path in paths[1:]:
+        before, session = anygpu.stats(), InferenceSession(path)
+        assert text_of(session) == text_of(onnxruntime.InferenceSession(path))
+        assert anygpu.stats()["kernels_launched"] > before["kernels_launched"]
+        share = (anygpu.stats()["bytes_in_use"] - before["bytes_in_use"]) / path.stat().st_size
+        print(f"{path.name}: the device holds {share:.2f} of the file")
+        assert share < 1.2
+        del session
