@@ -73,6 +73,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const Strategy
   passes.run("import", erase_encodings);
   if (has_room) passes.run("flatten_branches", flatten_branches, device);
   passes.run("simplify", simplify, strategy.fold_constants);
+  passes.run("select_unpacked_slices", select_unpacked_slices);
   passes.run("widen_scatters", widen_scatters);
   passes.run("sort_scatters", sort_scatters, device);
   passes.run("analyze_loops", analyze_loops);

@@ -65,7 +65,7 @@ Graph float_integer_products(Graph graph) {
     const Size terms = form.k.size();
     const std::optional<Bounds> a = bounds_of(out, draft.operands[0]);
     const std::optional<Bounds> b = bounds_of(out, draft.operands[1]);
-    if (!a || !b || !terms.is_plain() || form.is_thin()) return std::nullopt;
+    if (!a || !b || form.is_thin()) return std::nullopt;
     const int64_t length =
         static_cast<int64_t>(kLargestExact / a->magnitude() / b->magnitude()) / 32 * 32;
     if (length < kShortestPart) return std::nullopt;
@@ -74,6 +74,8 @@ Graph float_integer_products(Graph graph) {
       return Values{
           convert(out, contract(out, operands[0], operands[1], op, DType::F32), DType::S32)};
     const int64_t even = round_up(ceil_div(terms.hint(), ceil_div(terms.hint(), length)), 32);
+    // Symbolic parts grow with the terms, so this becomes a condition of the plan.
+    if (terms > length * ceil_div(terms.hint(), even)) return std::nullopt;
     return Values{sum(
         out,
         convert(out, contract_in_parts(out, op, operands, draft.types[0].shape, even), DType::S32),

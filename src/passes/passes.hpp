@@ -21,6 +21,10 @@ Graph flatten_branches(Graph graph, const DeviceProfile& device);
 /// arithmetic after a broadcast that could come before it, empty tensors.
 Graph simplify(Graph graph, bool fold_constants);
 
+/// Libraries often unpack weights into the slices of a new tensor. Each such write becomes a choice
+/// between the slice and what was there, which a product can make as it loads.
+Graph select_unpacked_slices(Graph graph);
+
 /// A scatter that adds 16-bit floats into a new tensor, as an embedding's gradient does, sums in
 /// float32. One that updates a tensor stays as it is: it may touch few of its elements.
 Graph widen_scatters(Graph graph);

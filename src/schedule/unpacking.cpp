@@ -25,7 +25,7 @@ Value read_through(const Graph& graph, Value value) {
 
 /// The pointwise values behind the weights, themselves first, if most of what those read is packed,
 /// with from one to ten bits for each weight. Else none.
-Values unpacking_behind(const Graph& graph, Value weights) {
+Values unpacking_behind(const Graph& graph, Value weights, int64_t parts = 1) {
   Values made;
   int64_t packed = 0;
   int64_t other = 0;
@@ -42,8 +42,9 @@ Values unpacking_behind(const Graph& graph, Value weights) {
     if (made.size() > kMostNodes || other > graph.elements(weights).hint()) return {};
   }
   const int64_t count = graph.elements(weights).hint();
-  return packed > other && 8 * packed >= count && 8 * (packed + other) <= 10 * count ? made
-                                                                                     : Values();
+  return packed > other && 8 * packed >= count && 8 * (packed + other) <= 10 * count * parts
+             ? made
+             : Values();
 }
 
 /// The two factors, if the node is a contraction or a sum of products.
@@ -60,8 +61,8 @@ bool may_be_packed(const Graph& graph, Value value) {
          graph.bytes(value).hint() >= kFewestPackedBytes;
 }
 
-bool is_unpacked(const Graph& graph, Value operand) {
-  return !unpacking_behind(graph, read_through(graph, operand)).empty();
+bool is_unpacked(const Graph& graph, Value operand, int64_t parts) {
+  return !unpacking_behind(graph, read_through(graph, operand), parts).empty();
 }
 
 std::vector<bool> find_unpacking(const Graph& graph, const DeviceProfile& device) {

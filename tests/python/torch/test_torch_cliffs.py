@@ -25,8 +25,8 @@ for name, (shape, *_) in {LIMITS}.items():
     for elements in (10_000, 100_000):
         case = large_case(name, shape, elements)
         ours, cpus = (count(case, True, device, most=2**30) for device in ("ocl", "cpu"))
-        difference = distance(ours.pop("numbers"), cpus["numbers"])
-        print(json.dumps([name, ours | {"difference": difference}]))
+        ours["difference"] = distance(ours.pop("numbers"), cpus["numbers"])
+        print(json.dumps([name, ours]))
 """
 
 

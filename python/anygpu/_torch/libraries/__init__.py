@@ -8,7 +8,7 @@ from typing import Any
 from anygpu._devices import say
 from anygpu._imports import when_imported
 from anygpu._torch import cuda_names
-from anygpu._torch.libraries import bitsandbytes, data_parallel, hugging_face, lightning
+from anygpu._torch.libraries import bitsandbytes, data_parallel, hugging_face, lightning, torchao
 
 
 def _if_known(adapt: Callable[[Any], None], module: Any) -> None:
@@ -33,6 +33,9 @@ def install(as_cuda: bool) -> None:
         "safetensors._safetensors_rust": hugging_face.adapt_safetensors,
         "sentence_transformers.util.environment": hugging_face.adapt_sentence_transformers,
         "torch.nn.parallel.data_parallel": functools.partial(data_parallel.adapt, as_cuda=as_cuda),
+        "torchao.quantization.quantize_.workflows.int4.int4_tile_packed_to_4d_tensor": (
+            torchao.adapt_int4
+        ),
         "transformers.pipelines.base": hugging_face.adapt_pipeline,
         "transformers.trainer": hugging_face.adapt_trainer,
         "transformers.training_args": hugging_face.adapt_training_arguments,

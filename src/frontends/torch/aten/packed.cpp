@@ -7,9 +7,9 @@
 namespace anygpu::aten {
 namespace {
 
-/// Checkpoints hold int4 weights in the order of NVIDIA's matrix units, so we keep to it. Seen as
-/// [n / 8, k / (32 * words), 8, 4, words], each word has eight codes of one row. With
-/// k = 32 * word + 8 * pair + 2 * quarter + e, the code is number 4 * e + pair of that word.
+/// Checkpoints hold int4 weights in the order that PyTorch's GPU kernel reads, so we keep to it.
+/// Seen as [n / 8, k / (32 * words), 8, 4, words], each word has eight codes of one row. With k =
+/// 32 * word + 8 * pair + 2 * quarter + e, the code is number 4 * e + pair of that word.
 struct Int4Layout {
   explicit Int4Layout(const Shape& packed) : n(8 * packed[0]), outer(packed[1]), words(packed[3]) {}
 
