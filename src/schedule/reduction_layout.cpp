@@ -173,7 +173,10 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
   if (layout.along_rows && !generic) layout.run = choose_run(work, device);
   if (layout.run > 1) {
     layout.lanes = 1;
-    const int64_t most = std::min({int64_t{4}, kMostCostOfRun / (layout.run * work.element.cost()),
+    // A compiler that has no registers for a product's longer loops has none for more terms here.
+    const int64_t most_terms = 16 * std::min<int64_t>(device.unrolled_terms, 8);
+    const int64_t most = std::min({int64_t{4}, most_terms / layout.run,
+                                   kMostCostOfRun / (layout.run * work.element.cost()),
                                    256 * results / items_to_fill(device)});
     layout.block = choose_block(work, layout, layout.run, most);
   }
