@@ -27,6 +27,13 @@ bool is_constant(const Column& column) {
   return std::ranges::all_of(column, [&](int64_t value) { return value == column[0]; });
 }
 
+std::optional<int64_t> majority_of(const Column& column) {
+  for (const int64_t value : column) {
+    if (2 * std::ranges::count(column, value) > std::ssize(column)) return value;
+  }
+  return std::nullopt;
+}
+
 int64_t gcd_of(const Column& column) {
   return std::accumulate(column.begin(), column.end(), int64_t{0}, std::gcd<int64_t, int64_t>);
 }
@@ -229,11 +236,16 @@ Fit::Fit(const std::vector<Ints>& examples, const std::vector<Role>& roles)
     if (is_line && position < sources_[symbols[0]].position)
       sources_[symbols[0]] = {position, scale, formula.constant()};
   }
+  for (Source& source : sources_)
+    source.usual = majority_of(mapped(examples, [&](auto& one) { return one[source.position]; }));
 }
 
 std::optional<Binding> Fit::bind(const Ints& numbers) const {
   Binding binding(symbols_, mapped(sources_, [&](const Source& source) {
-                    return (numbers[source.position] - source.offset) / source.scale;
+                    const int64_t number = source.position < numbers.size()
+                                               ? numbers[source.position]
+                                               : source.usual.value_or(0);
+                    return (number - source.offset) / source.scale;
                   }));
   if (!binding.meets_conditions()) return std::nullopt;
   for (size_t i = 0; i < numbers.size(); ++i) {
@@ -243,8 +255,10 @@ std::optional<Binding> Fit::bind(const Ints& numbers) const {
 }
 
 std::optional<Ints> Fit::complete(const Ints& first) const {
-  const auto is_later = [&](const Source& source) { return source.position >= first.size(); };
-  if (first.size() > formulas_.size() || std::ranges::any_of(sources_, is_later))
+  const auto is_unknown = [&](const Source& source) {
+    return source.position >= first.size() && !source.usual;
+  };
+  if (first.size() > formulas_.size() || std::ranges::any_of(sources_, is_unknown))
     return std::nullopt;
   const std::optional<Binding> binding = bind(first);
   if (!binding) return std::nullopt;

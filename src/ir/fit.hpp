@@ -19,6 +19,7 @@ class Fit {
   /// The values that give just these numbers, if there are any and they meet the conditions.
   std::optional<Binding> bind(const Ints& numbers) const;
   /// Likewise for the first of the numbers, if the values can be read from those: all the numbers.
+  /// A later one that seldom changes, such as a decoder's "is done", is taken to be as usual.
   std::optional<Ints> complete(const Ints& first) const;
 
  private:
@@ -29,6 +30,7 @@ class Fit {
     size_t position = 0;
     int64_t scale = 1;
     int64_t offset = 0;
+    std::optional<int64_t> usual = std::nullopt;  ///< The number there in most examples.
   };
 
   Symbols symbols_;

@@ -84,7 +84,7 @@ def test_a_quantised_language_model_gives_the_same_text(tmp_path):
     import onnx
     import torch
     import transformers
-    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.quantization import QuantType, quantize_dynamic
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     name, paths = "distilbert/distilgpt2", [tmp_path / f"{bits}.onnx" for bits in (32, 8, 4)]
@@ -109,7 +109,8 @@ def test_a_quantised_language_model_gives_the_same_text(tmp_path):
     torch.onnx.export(model, (torch.tensor([prompt]),), paths[0], **options)
     exported = onnx.load(paths[0])
     del exported.graph.value_info[:]
-    quantize_dynamic(exported, paths[1])
+    # With signed weights, ONNX Runtime's sums saturate on a CPU without VNNI.
+    quantize_dynamic(exported, paths[1], weight_type=QuantType.QUInt8)
     quantizer = MatMulNBitsQuantizer(onnx.load(paths[0]), block_size=32, accuracy_level=1)
     quantizer.process()
     onnx.save(quantizer.model.model, paths[2])

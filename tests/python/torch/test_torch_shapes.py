@@ -90,6 +90,19 @@ def test_generating_soon_needs_no_compile():
     assert (last["plans"], last["kernels"]) == (tenth["plans"], tenth["kernels"])
 
 
+def test_tokens_keep_their_head_starts_after_texts_have_ended():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, num_hidden_layers=2, **sizes)
+    models = on_both(transformers.LlamaForCausalLM(config).eval())
+    prompt, lengths = torch.tensor([[3, 4, 5]]), {"min_new_tokens": 24, "max_new_tokens": 24}
+    expected = models["cpu"].generate(prompt, **lengths)
+    for _ in range(5):
+        before = anygpu.stats()["head_starts"]
+        assert models["ocl"].generate(prompt.to("ocl"), **lengths).cpu().equal(expected)
+    assert anygpu.stats()["head_starts"] >= before + 12
+
+
 def test_a_cache_that_grows_from_one_token_has_head_starts():
     layers = [torch.eye(4).to("ocl") for _ in range(32)]
     caches, tokens = [torch.ones(1, 4).to("ocl")] * 32, torch.ones(2).to("ocl")
