@@ -78,11 +78,11 @@ def _decoding(model: Any, context: int) -> Step:
     with torch.no_grad():
         outputs = [model(torch.randint(500, (1, context), device="ocl"), logits_to_keep=1)]
 
-    @torch.no_grad()  # type: ignore[untyped-decorator]
     def step() -> Any:
         last = outputs.pop()
         token = last.logits[:, -1].float().softmax(-1).multinomial(1)
-        outputs.append(model(token, past_key_values=last.past_key_values))
+        with torch.no_grad():
+            outputs.append(model(token, past_key_values=last.past_key_values))
         return outputs[0].logits.max()
 
     return step

@@ -51,14 +51,15 @@ import anygpu.onnx, numpy as np, onnx, onnx.parser
 rng = np.random.default_rng(0)
 weights = [rng.standard_normal((512, 512), "float32") / 23 for _ in range(24)]
 steps = " ".join(f"x{i + 1} = MatMul (x{i}, w{i})" for i in range(24))
-model = onnx.parser.parse_model(
-    f'<ir_version: 10, opset_import: ["": 20]> g (float[3,512] x0) => (float[3,512] x24) {{ {steps} }}'
-)
-model.graph.initializer.extend(onnx.numpy_helper.from_array(w, f"w{i}") for i, w in enumerate(weights))
+graph = f"g (float[3,512] x0) => (float[3,512] x24) {{ {steps} }}"
+model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> {graph}')
+for i, weight in enumerate(weights):
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, f"w{i}"))
 session = anygpu.onnx.InferenceSession(model.SerializeToString())
 for _ in range(2):
     x = rng.standard_normal((3, 512), "float32")
-    np.testing.assert_allclose(session.run(None, {"x0": x})[0], np.linalg.multi_dot([x, *weights]), atol=1e-3)
+    expected = np.linalg.multi_dot([x, *weights])
+    np.testing.assert_allclose(session.run(None, {"x0": x})[0], expected, atol=1e-3)
 """
 
 

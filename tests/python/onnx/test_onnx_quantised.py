@@ -17,7 +17,7 @@ def codes(dtype, *shape):
 
 
 def compare(nodes, x, tolerance=1e-5, **weights):
-    """Gives the bytes that the session holds on the device, over those of its weights in the file."""
+    """Gives the bytes that the session holds on the device, over those of the file's weights."""
     kind = {"float32": "float", "int64": "int64", "uint8": "uint8"}[x.dtype.name]
     model = model_of(f"g ({kind}[?,?] x) => (float[?,?] y) {{ {nodes} }}", opset=21, **weights)
     model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
@@ -48,8 +48,15 @@ def test_dequantised_weights_are_not_kept(kind, rows):
 
 @pytest.mark.parametrize(
     ("rows", "bits", "block", "zero"),
-    [(1, 4, 32, None), (1, 4, 64, "uint8"), (9, 4, 128, "uint8"), (3, 4, 32, "float32"), (1, 8, 32, "uint8"), (4, 2, 32, None)],
-)  # fmt: skip
+    [
+        (1, 4, 32, None),
+        (1, 4, 64, "uint8"),
+        (9, 4, 128, "uint8"),
+        (3, 4, 32, "float32"),
+        (1, 8, 32, "uint8"),
+        (4, 2, 32, None),
+    ],
+)
 def test_products_with_codes(rows, bits, block, zero):
     blocks = -(-K // block)
     weights = {
