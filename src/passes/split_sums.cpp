@@ -56,7 +56,7 @@ bool shares_loads(const Graph& graph, Value terms) {
 
 /// Without the last dimensions, if those are short and a kept one lies before them, as the channels
 /// of a normalisation's group do. Items then read whole lines of memory.
-Ints without_short_end(const Shape& shape, Ints dims) {
+Ints without_short_end(const Shape& shape, const Ints& dims) {
   constexpr int64_t longest_short = 127;
   Ints outer = dims;
   for (int64_t last = std::ssize(shape) - 1; !outer.empty() && outer.back() == last; --last)

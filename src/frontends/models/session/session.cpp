@@ -166,6 +166,7 @@ bool Session::take_up(const std::shared_ptr<Stage>& stage) {
 
 std::vector<Buffer*> Session::movable_weights() {
   std::vector<Buffer*> all;
+  all.reserve(weights_.size());
   for (auto& [tensor, buffer] : weights_) all.push_back(&buffer);
   std::ranges::stable_sort(all, {},
                            [](const Buffer* buffer) { return buffer->type.bytes().hint(); });
