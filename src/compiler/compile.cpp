@@ -77,6 +77,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const Strategy
   passes.run("widen_scatters", widen_scatters);
   passes.run("sort_scatters", sort_scatters, device);
   passes.run("analyze_loops", analyze_loops);
+  passes.run("unroll_layers", unroll_layers, device);
   if (has_room) passes.run("hoist_products", hoist_products, device);
   if (has_room) passes.run("batch_trips", batch_trips, device);
   passes.run("fuse_attention", fuse_attention, device, strategy.attention);

@@ -1,9 +1,13 @@
 #include "base/lists.hpp"
+#include "ops/movement.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
 namespace anygpu {
 namespace {
+
+/// A smaller operand is not worth another copy of the body.
+constexpr int64_t kFewestSpread = 4096;
 
 bool is_invariant(const Graph& body, size_t number) {
   return body.results[number] == body.parameters()[number];
@@ -84,11 +88,58 @@ Graph narrowed(const Graph& region, const Ints& kept) {
   return narrow;
 }
 
+/// The region with a node in place of a parameter, which now stands for the node's first operand.
+Graph starting_with(const Graph& region, int number, const Graph& outer, const Node& spread) {
+  Graph changed;
+  Values renamed;
+  for (const Node& node : region.nodes()) {
+    changed.origin = node.origin;
+    const std::vector<Type> types = region.types(node.results);
+    const auto* op = node.as<Parameter>();
+    if (op == nullptr) {
+      const Values made = changed.add(node.op, pick(renamed, node.operands), types, node.regions);
+      renamed.insert(renamed.end(), made.begin(), made.end());
+    } else if (op->number != number) {
+      renamed.push_back(changed.add_parameter(types[0]));
+    } else if (const auto* view_op = spread.as<View>()) {
+      const Value source = changed.add_parameter(outer.type(spread.operands[0]));
+      renamed.push_back(view(changed, source, types[0].shape, view_op->map));
+    } else {
+      changed.add_parameter(types[0]);
+      renamed.push_back(changed.add(spread.op, {}, types[0]));
+    }
+  }
+  changed.results = pick(renamed, region.results);
+  return changed;
+}
+
+/// A loop's operands are stored. So a broadcast that no trip changes, such as a mask for all heads,
+/// moves into the loop, where it costs no memory.
+void take_in_broadcasts(const Graph& graph, Draft& loop) {
+  for (int i = 0; i < std::ssize(loop.operands); ++i) {
+    const Node& node = graph.producer(loop.operands[i]);
+    const auto* op = node.as<View>();
+    const int64_t held = op == nullptr ? 1 : graph.elements(node.operands[0]).hint();
+    const bool only_spreads =
+        op == nullptr ? node.is<Splat>() : op->map.guard.always() && op->map.dynamic.empty();
+    if (!only_spreads || !is_invariant(loop.regions[1], i) ||
+        loop.types[i].elements().hint() < std::max(2 * held, kFewestSpread))
+      continue;
+    for (Graph& region : loop.regions) region = starting_with(region, i, graph, node);
+    loop.regions[1].results[i] = loop.regions[1].parameters()[i];
+    if (op == nullptr) continue;
+    loop.operands[i] = node.operands[0];
+    loop.types[i] = graph.type(node.operands[0]);
+  }
+}
+
 }  // namespace
 
 Graph analyze_loops(Graph graph) {
   return rewrite(std::move(graph), [](Graph& out, Draft& draft) -> std::optional<Values> {
     if (!draft.is<Loop>()) return std::nullopt;
+    Values results = draft.operands;
+    take_in_broadcasts(out, draft);
     const Loop loop{count_trips(out, draft)};
     const Ints kept = states_in_use(draft);
     if (kept.size() < draft.operands.size()) {
@@ -97,7 +148,6 @@ Graph analyze_loops(Graph graph) {
     }
     const Values after =
         out.add(loop, pick(draft.operands, kept), pick(draft.types, kept), draft.regions);
-    Values results = draft.operands;
     for (size_t i = 0; i < kept.size(); ++i) {
       if (!is_invariant(draft.regions[1], i)) results[kept[i]] = after[i];
     }

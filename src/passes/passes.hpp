@@ -35,6 +35,7 @@ Graph sort_scatters(Graph graph, const DeviceProfile& device);
 
 /// Finds the loops that count up to a constant, so that they run without reading their condition
 /// back. What a loop never changes is read from before it, and dropped if it never reads it either.
+/// If that is a broadcast, the loop gets its source.
 Graph analyze_loops(Graph graph);
 
 /// The host waits for the condition of a loop whose trips are not known. Where a trip takes less
@@ -45,6 +46,10 @@ Graph batch_trips(Graph graph, const DeviceProfile& device);
 /// those of a sequence that is known beforehand, and those that are only summed up. A recurrent
 /// layer is then left with the one product that depends on the trip before.
 Graph hoist_products(Graph graph, const DeviceProfile& device);
+
+/// A loop over layers that is trained keeps each trip's attention scores for the backward loop.
+/// Both loops are written out, so that the gradients meet the scores' factors and can be fused.
+Graph unroll_layers(Graph graph, const DeviceProfile& device);
 
 enum class Fusing : uint8_t { Never, WhereFaster, ToSaveMemory, Always };
 enum class Favour : uint8_t { Speed, Memory };

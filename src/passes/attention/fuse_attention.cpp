@@ -51,6 +51,7 @@ class Fuser {
 
   Replacements replacements;
   bool fits = true;
+  bool is_in_parts = false;  ///< Then block_attention saves memory at less cost.
   double seconds = 0;
 
  private:
@@ -105,27 +106,47 @@ class Fuser {
         operands.push_back(vectors(factors.at(along - 1), along, depth));
       }
     }
-    std::vector<Type> types;
-    for (const Sink& sink : sinks) {
-      operands.push_back(sink.vectors
-                             ? vectors(*sink.vectors, over, sink.width)
-                             : splat(graph_, Scalar::of(DType::F32, 1), shape_of_vectors(over, 1)));
-      types.push_back({DType::F32, shape_of_vectors(side, sink.width)});
-    }
+    const Values summed = mapped(sinks, [&](const Sink& sink) {
+      return sink.vectors ? vectors(*sink.vectors, over, sink.width)
+                          : splat(graph_, Scalar::of(DType::F32, 1), shape_of_vectors(over, 1));
+    });
     const Shape points = shape_of_vectors(side, formula_.points[over]);
-    for (const Value one : given)
-      operands.push_back(
-          formula_.given.at(one).read(graph_, points, variables(points, side, over)));
-    if (is_softmax) types.resize(3, {DType::F32, sublist(points, 0, 2)});
+    const Values elements = mapped(given, [&](Value one) {
+      return formula_.given.at(one).read(graph_, points, variables(points, side, over));
+    });
     const FlashAttention op{static_cast<int>(products.size()),
                             static_cast<int>(sinks.size()),
                             is_softmax,
                             over == keys_,
                             skips ? blocks_.share() : 1,
                             formula_.precision};
-    const Values results = graph_.add(
-        op, operands, types, {subgraph(formula_.scalars, concat(products, given), weights)});
-    return {exprs_of(graph_, results), count_time(graph_.producer(results[0]))};
+    const Graph region = subgraph(formula_.scalars, concat(products, given), weights);
+    const auto add = [&](const Values& vectors) {
+      std::vector<Type> types = mapped(vectors, [&](Value one) {
+        return Type{DType::F32, shape_of_vectors(side, graph_.shape(one)[2])};
+      });
+      if (is_softmax) types.resize(3, {DType::F32, sublist(points, 0, 2)});
+      return exprs_of(graph_,
+                      graph_.add(op, concat(concat(operands, vectors), elements), types, {region}));
+    };
+    if (summed.size() == 1) return in_parts_that_fit({graph_, summed[0]}, add);
+    const Exprs results = add(summed);
+    return {results, count_time(graph_.producer(results[0].value()))};
+  }
+
+  /// Vectors that are too wide for a group's registers are halved, and each half makes the weights.
+  std::pair<Exprs, bool> in_parts_that_fit(const Expr& vectors,
+                                           const std::function<Exprs(const Values&)>& add) {
+    const Exprs whole = add({vectors.value()});
+    const bool has_room = count_time(graph_.producer(whole[0].value()));
+    const int64_t width = vectors.size(2);
+    if (has_room || width <= FlashAttention::kBlock) return {whole, has_room};
+    is_in_parts = true;
+    const int64_t half = round_up(ceil_div(width, 2), 32);
+    auto [results, left_fits] = in_parts_that_fit(vectors.sliced(2, 0, half), add);
+    const auto [right, right_fits] = in_parts_that_fit(vectors.sliced(2, half, width), add);
+    results[0] = joined({results[0], right[0]}, 2);
+    return {results, left_fits && right_fits};
   }
 
   bool count_time(const Node& node) {
@@ -267,7 +288,7 @@ Replacements fuse(Graph& graph, const ScoreFamily& family, const DeviceProfile& 
   graph.origin = graph.producer(family.values[0]).origin;
   // To find what a costly mask hides, the schedule may store it.
   Fuser fuser(graph, *formula, *softmax, device, fusing != Fusing::ToSaveMemory);
-  const bool pays = fusing != Fusing::WhereFaster || is_large ||
+  const bool pays = fusing != Fusing::WhereFaster || (is_large && !fuser.is_in_parts) ||
                     fuser.seconds < fuser.worth() * seconds_unfused(graph, family, device);
   return fuser.fits && pays ? std::move(fuser.replacements) : Replacements();
 }

@@ -8,7 +8,7 @@ namespace anygpu {
 namespace {
 
 /// Longer products are too dear to compute twice.
-constexpr int64_t kLongestHead = 256;
+constexpr int64_t kLongestHead = 512;
 
 std::optional<int64_t> source_dim(const IndexMap& map, const Shape& source, int64_t dim,
                                   Size size) {

@@ -32,6 +32,20 @@ def results(kind):
     return np.concatenate([np.ravel(one) for one in found])
 tolerance = 1e-5
 """
+SCAN = """
+import jax, numpy as np
+normal = np.random.default_rng(0).standard_normal
+weights, x = normal((3, 3, 8), "f"), normal((1, 100, 2, 8), "f")
+def layer(x, w):
+    return x + jax.nn.dot_product_attention(x * w[0], x * w[1], x * w[2], is_causal=True), x.sum()
+def loss(weights, x):
+    y, sums = jax.lax.scan(WRAP(layer), x, weights, reverse=True)
+    return (y ** 2).sum() + sums @ np.arange(3)
+def results(kind):
+    found = jax.jit(jax.grad(loss, (0, 1)))(*jax.device_put((weights, x), jax.devices(kind)[0]))
+    return np.concatenate([np.ravel(one) for one in found])
+tolerance = 1e-5
+"""
 # Dropout draws other numbers on each device, so the CPU is given the mask that ours drew.
 TORCH = """
 import torch
@@ -86,13 +100,22 @@ assert anygpu.stats()["kernels_launched"] > 0 and anygpu.stats()["host_fallbacks
 """
 
 
-@pytest.mark.parametrize(
-    ("program", "sweeps"),
-    [(KERAS, 3), (JAX, 3), (TORCH, 3), (TENSORFLOW, 3), (ONNX, 1)],
-    ids=["keras", "jax", "torch", "tensorflow", "onnx"],
-)
+PROGRAMS = {
+    "keras": (KERAS, 3),
+    "jax": (JAX, 3),
+    "scan": (SCAN.replace("WRAP", ""), 9),
+    "checkpointed_scan": (SCAN.replace("WRAP", "jax.checkpoint"), 4),
+    "torch": (TORCH, 3),
+    "tensorflow": (TENSORFLOW, 3),
+    "onnx": (ONNX, 1),
+}
+
+
+@pytest.mark.parametrize(("program", "sweeps"), PROGRAMS.values(), ids=PROGRAMS)
 def test_attention_is_fused(program, sweeps, python):
     settings = {"ANYGPU_DEV_PROFILE": "rx580", "ANYGPU_DEV_ATTENTION": "on", "ANYGPU_DEBUG": "plan"}
     said = python("-c", program + COMPARE, KERAS_BACKEND="jax", **settings).stderr
-    assert not re.search(r"arena\S*\[[\d,]*(100,100|,16,100)\]", said)  # Neither scores nor masks.
-    assert said.count("\nflash_attention") == sweeps
+    # Neither scores nor masks, but for the one that a loop is given.
+    stored = set(re.findall(r"arena\S*:(\w+\[[\d,]*(?:100,100|,16,100)\])", said))
+    assert stored <= ({"pred[100,100]"} if "repeat" in said else set())
+    assert len(re.findall(r"\n *flash_attention", said)) == sweeps

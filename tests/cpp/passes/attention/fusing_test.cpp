@@ -33,8 +33,9 @@ Expr by_lengths(const Expr& scores) {
 }
 
 void expect_same_meaning(const Graph& graph, int64_t sweeps, const std::vector<Tensor>& arguments,
-                         double tolerance = 1e-5) {
-  const Graph swept = fused(graph);
+                         double tolerance = 1e-5,
+                         const DeviceProfile& device = known_profile("rx580")) {
+  const Graph swept = fuse_attention(graph, device, Fusing::Always);
   ASSERT_EQ(count_flash_attention(swept), sweeps) << show(swept);
   const std::vector<Tensor> expected = interpret(graph, arguments);
   const std::vector<Tensor> actual = interpret(swept, arguments);
@@ -68,6 +69,15 @@ TEST(Fusing, KeepsTheMeaningUnderEveryMask) {
     const Graph g = step.graph();
     expect_same_meaning(g, 3, Random(1).arguments(g));
   }
+}
+
+TEST(Fusing, TakesWideHeadsInParts) {
+  EXPECT_EQ(count_flash_attention(fused(AttentionStep{320, 320, 160}.graph())), 3);
+  EXPECT_EQ(count_flash_attention(fused(AttentionStep{1024, 1024, 512}.graph())), 16);
+  DeviceProfile cramped = known_profile("rx580");
+  cramped.local_bytes = 26 << 10;
+  const Graph g = AttentionStep{.queries = 132, .keys = 132, .width = 66, .mask = causal}.graph();
+  expect_same_meaning(g, 8, Random(1).arguments(g), 1e-5, cramped);
 }
 
 TEST(Fusing, SumsABiasesGradientInASweepOfItsOwn) {
@@ -140,7 +150,6 @@ TEST(Fusing, IsLeftOutWhereItCannotServe) {
   const auto turned = [](const Expr& scores) { return scores + scores.transposed({0, 2, 1}); };
   const auto compared = [](const Expr& scores) { return where(equal(scores, 0), -1, scores); };
   EXPECT_EQ(count_flash_attention(fused(AttentionStep{.mask = compared}.graph())), 0);
-  EXPECT_EQ(count_flash_attention(fused(AttentionStep{512, 512, 256}.graph())), 0);
   EXPECT_EQ(count_flash_attention(
                 fuse_attention(AttentionStep{}.graph(), known_profile("mali-g76"), Fusing::Always)),
             0);
