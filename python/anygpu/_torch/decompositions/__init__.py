@@ -2,6 +2,7 @@
 
 from anygpu._torch.decompositions import (  # noqa: F401
     algebra,
+    bessel,
     ctc,
     deformable,
     grouped,

@@ -1,23 +1,25 @@
-"""Functions of single elements. The special ones are series and integrals, exact to float32. In
+"""Functions of single elements. The special ones are series, exact to float32. In
 float64, and for arguments beyond their reach, they go through the host."""
 
 import functools
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
+from anygpu._torch.decompositions.series import fitted
 from anygpu._torch.decompositions.table import Function, Tensor, count_to, defines, widened
 
 # Bernoulli's numbers 2, 4, 6, 8 and 10.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66)
-_EULER = 0.5772156649015329
 _SHIFT = 6
 _MOST_STEPS = 256  # Of a series or a recurrence. Arguments that need more go through the host.
 
 
-def _in_float32(*names: str) -> Callable[[Function], Function]:
+def in_float32(*names: str) -> Callable[[Function], Function]:
     def enter(function: Function) -> Function:
         def run(*given: Any) -> Any:
             like = next(one for one in given if isinstance(one, torch.Tensor))
@@ -116,7 +118,7 @@ def _on_a_half_turn(x: Tensor) -> Tensor:
     return (x - x.round()) * math.pi
 
 
-@_in_float32("lgamma")
+@in_float32("lgamma")
 def lgamma(x: Tensor) -> Tensor:
     y = torch.where(x < 0, 1 - x, x)
     z = torch.where(y < _SHIFT, y + _SHIFT, y)
@@ -136,7 +138,7 @@ def lgamma(x: Tensor) -> Tensor:
     return torch.where(x.isinf(), math.inf, torch.where(x < 0, reflected, positive))
 
 
-@_in_float32("digamma")
+@in_float32("digamma")
 def digamma(x: Tensor) -> Tensor:
     y = torch.where(x < 0, 1 - x, x)
     z = y + _SHIFT
@@ -149,7 +151,7 @@ def digamma(x: Tensor) -> Tensor:
     )
 
 
-@_in_float32("special_zeta")
+@in_float32("special_zeta")
 def zeta(s: Tensor, q: Tensor) -> Any:
     """By Euler and Maclaurin's formula, after so many terms that q has passed 0."""
     count = 16 + _largest(torch.where(q == q.round(), 0, -q))
@@ -189,12 +191,12 @@ def polygamma(order: int, x: Tensor) -> Any:
     return torch.where(x < 0.5, (math.pi / (math.pi * x).sin()) ** 2 - right, right).to(dtype)
 
 
-@_in_float32("igamma")
+@in_float32("igamma")
 def igamma(a: Tensor, x: Tensor) -> Any:
     return _incomplete_gamma(a, x)[0]
 
 
-@_in_float32("igammac")
+@in_float32("igammac")
 def igammac(a: Tensor, x: Tensor) -> Any:
     return _incomplete_gamma(a, x)[1]
 
@@ -205,11 +207,11 @@ def _incomplete_gamma(a: Tensor, x: Tensor) -> tuple[Any, Any]:
         return NotImplemented, NotImplemented
     count = 24 + 6 * math.isqrt(largest)
     front = (a * x.log() - x - a.lgamma()).exp()
-    lower = front / a * (1 + (x / (a + 1 + _nodes(count, x))).cumprod(0).sum(0))
-    rest = torch.zeros_like(x)
+    series, rest = torch.ones_like(x), torch.zeros_like(x)
     for k in range(count, 0, -1):
+        series = 1 + series * x / (a + k)
         rest = k * (k - a) / (x + (2 * k + 1) - a - rest)
-    upper = front / (x + 1 - a - rest)
+    lower, upper = front / a * series, front / (x + 1 - a - rest)
     is_bad = (a < 0) | (x < 0) | ((a == 0) & ~(x > 0)) | (a.isinf() & x.isinf())
     is_none, is_all = (x == 0) | a.isinf(), (a == 0) | x.isinf()
     lower = torch.where(is_bad, math.nan, torch.where(is_none, 0, torch.where(is_all, 1, lower)))
@@ -217,7 +219,7 @@ def _incomplete_gamma(a: Tensor, x: Tensor) -> tuple[Any, Any]:
     return torch.where(is_low, lower, 1 - upper), torch.where(is_low, 1 - lower, upper)
 
 
-@_in_float32("special_erfcx")
+@in_float32("special_erfcx")
 def erfcx(x: Tensor) -> Tensor:
     rest = torch.zeros_like(x)
     for k in range(16, 0, -1):
@@ -225,124 +227,35 @@ def erfcx(x: Tensor) -> Tensor:
     return torch.where(x < 3, (x * x).exp() * x.erfc(), 1 / math.sqrt(math.pi) / (x + rest))
 
 
+def _erfinv_over_y(spread: Any) -> Any:
+    """Where `spread` is -log(1 - y^2)."""
+    y = np.sqrt(-np.expm1(-spread))
+    quantiles = np.vectorize(statistics.NormalDist().inv_cdf)(np.exp(-spread) / (1 + y) / 2)
+    return -quantiles / math.sqrt(2) / y
+
+
+_central_erfinv = fitted(_erfinv_over_y, 0, 4)
+_outer_erfinv = fitted(lambda root: _erfinv_over_y(root * root) / root, 2, 10.5)
+
+
 def _inverse_erf(y: Tensor, tail: Tensor) -> Tensor:
-    """For y = 1 - tail from 0 to 1: Halley's steps from a rough start."""
-    log = (tail * (2 - tail)).log()
-    middle = 4.33 + log / 2
-    x = torch.where(y < 0.1, y, ((middle * middle - log / 0.147).sqrt() - middle).sqrt())
-    for _ in range(3):
-        step = (
-            torch.where(y < 0.5, x.erf() - y, tail - x.erfc())
-            * (math.sqrt(math.pi) / 2)
-            * (x * x).exp()
-        )
-        x = x - (step / (1 + x * step)).nan_to_num(0, 0, 0)
-    return torch.where(tail == 0, math.inf, x)
+    """For y = 1 - tail from 0 to 1."""
+    spread = -(tail * (2 - tail)).log()
+    root = spread.sqrt()
+    ratio = torch.where(spread < 4, _central_erfinv(spread), _outer_erfinv(root) * root)
+    return torch.where(tail == 0, math.inf, ratio * y)
 
 
-@_in_float32("erfinv")
+@in_float32("erfinv")
 def erfinv(y: Tensor) -> Tensor:
     return _inverse_erf(y.abs(), 1 - y.abs()).copysign(y)
 
 
-@_in_float32("special_ndtri")
+@in_float32("special_ndtri")
 def ndtri(p: Tensor) -> Tensor:
     return math.sqrt(2) * _inverse_erf((2 * p - 1).abs(), 2 * torch.minimum(p, 1 - p)).copysign(
         p - 0.5
     )
-
-
-def _poisson_integral(order: int, x: Tensor, function: Function) -> Tensor:
-    turn = (_nodes(32, x) + 0.5) * (math.pi / 32)
-    return (function(turn) * (x * turn.sin() ** 2) ** order).mean(0)
-
-
-def _scaled_i(order: int, x: Tensor) -> Tensor:
-    size = x.abs()
-    term = far = (2 * math.pi * size).rsqrt()
-    for k in range(1, 7):
-        term = term * ((2 * k - 1) ** 2 - 4 * order) / (8 * k * size)
-        far = far + term
-    near = _poisson_integral(order, size, lambda turn: (-2 * size * (turn / 2).sin() ** 2).exp())
-    return torch.where(size < 20, near, far) * x.sign() ** order
-
-
-def _hankel_integral(order: float, x: Tensor, function: Function) -> Tensor:
-    """Of exp(-u) u^(order - 1/2) function(u / 2x), over the logarithm of u."""
-    log = _nodes(160, x) * 0.3 - 44
-    weights = ((order + 0.5) * log - log.exp()).exp() * (0.3 / math.gamma(order + 0.5))
-    return (weights * function(log.exp() / (2 * x))).sum(0)
-
-
-def _near_zero(order: float, x: Tensor, factor: float, elsewhere: Tensor) -> Tensor:
-    """K and Y of order 0 grow like a logarithm, further than the integral's nodes reach."""
-    logarithm = x.log() + (_EULER - math.log(2))
-    return torch.where(x < 1e-8, factor * logarithm, elsewhere) if order == 0 else elsewhere
-
-
-def _scaled_k(order: float, x: Tensor) -> Tensor:
-    value = (math.pi / (2 * x)).sqrt() * _hankel_integral(
-        order, x, lambda t: (1 + t) ** (order - 0.5)
-    )
-    return torch.where(
-        x == 0, math.inf, torch.where(x < 0, math.nan, _near_zero(order, x, -1, value))
-    )
-
-
-def _j_and_y(order: float, x: Tensor) -> tuple[Tensor, Tensor]:
-    power, shift = order - 0.5, (2 * order + 1) * math.pi / 4
-
-    def part(wave: Function) -> Tensor:
-        return _hankel_integral(
-            order, x, lambda t: t.hypot(t.new_ones(())) ** power * wave(power * t.atan() - shift)
-        )
-
-    real, imaginary, scale = part(torch.cos), part(torch.sin), (2 / (math.pi * x)).sqrt()
-    return scale * (real * x.cos() - imaginary * x.sin()), scale * (
-        real * x.sin() + imaginary * x.cos()
-    )
-
-
-def _define_bessel(order: int) -> None:
-    def i(x: Tensor) -> Tensor:
-        return _scaled_i(order, x) * (x.abs() / 2).exp() * (x.abs() / 2).exp()
-
-    def j(x: Tensor) -> Tensor:
-        near = _poisson_integral(order, x, lambda turn: (x * turn.cos()).cos())
-        return torch.where(x.abs() < 8, near, _j_and_y(order, x.abs())[0] * x.sign() ** order)
-
-    _in_float32(("i0", "special_i1")[order], f"special_modified_bessel_i{order}")(i)
-    _in_float32(f"special_i{order}e")(lambda x: _scaled_i(order, x))
-    _in_float32(f"special_scaled_modified_bessel_k{order}")(lambda x: _scaled_k(order, x))
-    _in_float32(f"special_modified_bessel_k{order}")(lambda x: _scaled_k(order, x) * (-x).exp())
-    _in_float32(f"special_bessel_j{order}")(j)
-    _in_float32(f"special_bessel_y{order}")(
-        lambda x: torch.where(
-            x == 0, -math.inf, _near_zero(order, x, 2 / math.pi, _j_and_y(order, x)[1])
-        )
-    )
-
-
-_define_bessel(0)
-_define_bessel(1)
-
-
-@_in_float32("special_airy_ai")
-def airy_ai(x: Tensor) -> Any:
-    """By Bessel's functions of order 1/3, and near 0 by its tangent."""
-    if (x < -30).any():  # float32 holds too few digits of the phase.
-        return NotImplemented
-    root = x.abs().sqrt()
-    phase = 2 / 3 * x.abs() * root
-    j, y = _j_and_y(1 / 3, phase)
-    falling = _scaled_k(1 / 3, phase) * (-phase).exp() / (math.pi * math.sqrt(3))
-    far = root * torch.where(x > 0, falling, (j - y / math.sqrt(3)) / 2)
-    return torch.where(x.abs() < 0.01, 0.355028054 - 0.258819404 * x, far)
-
-
-@_in_float32("special_spherical_bessel_j0")
-def spherical_bessel_j0(x: Tensor) -> Tensor:
-    return torch.where(x == 0, 1, torch.where(x.isinf(), 0, x.sin() / x))
 
 
 def _define_polynomial(
@@ -363,7 +276,7 @@ def _define_polynomial(
             before, present = present, step(k, x, present, before)
         return result
 
-    _in_float32(f"special_{name}")(polynomial)
+    in_float32(f"special_{name}")(polynomial)
 
 
 for _kind, _first in {
