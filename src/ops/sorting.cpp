@@ -4,8 +4,8 @@
 
 #include "base/error.hpp"
 #include "ir/verifier.hpp"
-#include "ops/bitonic.hpp"
 #include "ops/control.hpp"
+#include "ops/merging.hpp"
 #include "ops/movement.hpp"
 
 // Everything here finds the order of lines, [lines, length], and elements are then gathered by it.
@@ -58,18 +58,18 @@ Expr order_by_counting(const Exprs& lines, const Comparator& before) {
   return total(where(equal(other[0], other[0].positions(1)), other[1], 0));
 }
 
-Expr order_by_comparing(const Exprs& lines, const Comparator& before) {
+/// Only a network gives a permutation whatever the comparator says.
+Expr order_by_comparing(const Exprs& lines, const Comparator& before, bool is_an_order) {
   if (is_short(lines[0])) return order_by_counting(lines, before);
   const Size length = lines[0].size(1);
-  const Exprs padded =
-      mapped(lines, [&](const Expr& x) { return x.padded(1, 0, bitonic_length(length) - length); });
+  const Size whole = is_an_order ? merging_length(length) : Size(bitonic_length(length));
+  const Exprs padded = mapped(lines, [&](const Expr& x) { return x.padded(1, 0, whole - length); });
   const auto precedes = [&](const Exprs& ours, const Exprs& theirs) {
     const Expr is_real = larger(ours.back(), theirs.back()) < ours.back().filled_with(length);
     return where(is_real, comes_first(ours, theirs, before), ours.back() < theirs.back());
   };
-  return bitonic_sort(concat(padded, {padded[0].positions(1).spread(padded[0].shape())}), precedes)
-      .back()
-      .sliced(1, 0, length);
+  const Exprs numbered = concat(padded, {padded[0].positions(1).spread(padded[0].shape())});
+  return (is_an_order ? merge_sort : bitonic_sort)(numbered, precedes).back().sliced(1, 0, length);
 }
 
 /// A u32 that grows with the number.
@@ -91,8 +91,8 @@ Expr with_largest_up_to(const Expr& packed, Size length) {
 }
 
 Expr sorted_keys(const Expr& packed) {
-  return bitonic_sort({with_largest_up_to(packed, bitonic_length(packed.size(1)))},
-                      [](const Exprs& a, const Exprs& b) { return a[0] < b[0]; })[0];
+  return merge_sort({with_largest_up_to(packed, merging_length(packed.size(1)))},
+                    [](const Exprs& a, const Exprs& b) { return a[0] < b[0]; })[0];
 }
 
 /// They lie in the `count` blocks whose least keys are the smallest. Each of the keys that are
@@ -114,11 +114,10 @@ Expr smallest_keys(const Expr& packed, Size count, int64_t span = 1) {
 
 Expr order_of_lines(const Expr& lines, bool descending, Size count) {
   if (bytes_of(lines.dtype()) > 4 || is_short(lines)) {
-    return order_by_comparing({lines},
-                              [=](const Exprs& a, const Exprs& b) {
-                                return descending ? is_less(b[0], a[0]) : is_less(a[0], b[0]);
-                              })
-        .sliced(1, 0, count);
+    const auto before = [=](const Exprs& a, const Exprs& b) {
+      return descending ? is_less(b[0], a[0]) : is_less(a[0], b[0]);
+    };
+    return order_by_comparing({lines}, before, true).sliced(1, 0, count);
   }
   const Expr key = descending ? !key_of(lines) : key_of(lines);
   return position_in(
@@ -194,8 +193,9 @@ Expr order_by_region(const Exprs& operands, int64_t dim, const Graph& before) {
     }
     return applied(before, arguments).at(0);
   };
-  return along_lines(pick(operands, read), dim,
-                     [&](const Exprs& lines) { return order_by_comparing(lines, comparator); });
+  return along_lines(pick(operands, read), dim, [&](const Exprs& lines) {
+    return order_by_comparing(lines, comparator, false);
+  });
 }
 
 }  // namespace

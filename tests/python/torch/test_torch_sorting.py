@@ -1,4 +1,4 @@
-"""Short lines are sorted by counting, and long ones by a network."""
+"""Short lines are sorted by counting, and long ones by merging."""
 
 import anygpu
 import pytest
