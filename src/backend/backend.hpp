@@ -85,12 +85,20 @@ struct Source {
   Origin origin;
 };
 
+/// Some bytes of a memory that a command touches.
+struct Region {
+  const Memory* memory = nullptr;
+  int64_t start = 0;
+  int64_t bytes = 0;
+  bool is_written = false;
+};
+
 /// One of a launch's arguments, in the order of parameters_of().
 struct Argument {
   const Memory* memory = nullptr;  ///< Null for a number.
-  bool is_written = false;
   uint64_t bits = 0;
   int64_t bytes = 0;
+  Region tensor;  ///< Of an offset: the tensor that starts there.
 };
 
 struct Grid {

@@ -300,10 +300,11 @@ class Run {
               .bytes = parameter.bytes};
     }
     const int slot = launch.buffers[number];
-    if (parameter.kind == KernelParameter::Kind::Pointer)
-      return {memory_[slot].get(), parameter.is_written};
+    if (parameter.kind == KernelParameter::Kind::Pointer) return {memory_[slot].get()};
     return {.bits = static_cast<uint64_t>(offsets_[slot] / parameter.element_bytes),
-            .bytes = parameter.bytes};
+            .bytes = parameter.bytes,
+            .tensor = {memory_[slot].get(), offsets_[slot], plan_.slots[slot].type.bytes(),
+                       parameter.is_written}};
   }
 
   void launch_piece(const Launch& launch, int64_t first, int64_t groups) {
