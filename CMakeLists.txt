@@ -123,7 +123,7 @@ if(ANYGPU_TESTS)
   add_executable(infer EXCLUDE_FROM_ALL examples/cpp/infer.cpp)  # For clang-tidy.
   target_link_libraries(infer PRIVATE anygpu)
 
-  foreach(name sweep_tiles tuner_recovery)
+  foreach(name build_spirv sweep_tiles tuner_recovery)
     add_executable(${name} benchmarks/${name}.cpp)
     target_link_libraries(${name} PRIVATE anygpu_core)
   endforeach()

@@ -22,6 +22,7 @@ DEBIANS_CLANG = [
     ],
     *["-Xclang", "/usr/lib/clc/tahiti-amdgcn-mesa-mesa3d.bc"],
 ]
+_STORES_NOTHING = "stores nothing, as if its behaviour were undefined"
 _END_OF_PRELUDE = "FP_CONTRACT OFF\n"
 
 
@@ -38,6 +39,17 @@ class Usage:
     """Whether it has v_pk_fma_f16."""
 
 
+def _counts(block: str) -> Counter[str]:
+    return Counter(
+        all=len(re.findall(r"(?:\t|:: )(?:v|ds|flat|global|buffer)_", block)),
+        madd=len(re.findall(r"v_(?:dual_)?(?:mac|mad|fma|fmac)_f32|v_pk_fma", block)),
+    )
+
+
+def _share(counts: Counter[str]) -> float:
+    return round(counts["madd"] / max(counts["all"], 1), 3)
+
+
 def _inner_share(assembly: str) -> float:
     """The inner loop is the one whose own blocks hold the most multiply-adds."""
     loops: dict[str, Counter[str]] = {}
@@ -45,13 +57,8 @@ def _inner_share(assembly: str) -> float:
         if header := re.search(r"in Loop: Header=(\w+)", block) or (
             "Loop Header" in block and re.match(r"\.L(BB\w+)", block)
         ):
-            counts = loops.setdefault(header[1], Counter())
-            counts["all"] += len(re.findall(r"(?:\t|:: )(?:v|ds|flat|global|buffer)_", block))
-            counts["madd"] += len(
-                re.findall(r"v_(?:dual_)?(?:mac|mad|fma|fmac)_f32|v_pk_fma", block)
-            )
-    most = max(loops.values(), key=lambda counts: counts["madd"], default=Counter())
-    return round(most["madd"] / max(most["all"], 1), 3)
+            loops.setdefault(header[1], Counter()).update(_counts(block))
+    return _share(max(loops.values(), key=lambda counts: counts["madd"], default=Counter()))
 
 
 def _figure(report: str, name: str) -> int:
@@ -84,8 +91,35 @@ def with_llvm(sources: list[str], target: str, clang: list[str]) -> list[Usage]:
         figures = [_figure(notes, figure) for figure in ("NumVgprs", "ScratchSize", "Occupancy")]
         problem = "calls a function" if "s_swappc" in code else ""
         if not re.search(r"\t(flat|global|buffer)_store", code):
-            problem = "stores nothing, as if its behaviour were undefined"
+            problem = _STORES_NOTHING
         share, is_packed = _inner_share(code), "v_pk_fma_f16" in code
+        usages.append(Usage(figures[0], figures[1], figures[2], share, problem, is_packed))
+    return usages
+
+
+def spirv_of(source: str) -> bytes:
+    """A kernel's last line is its words."""
+    return b"".join(int(word, 16).to_bytes(4, "little") for word in source.splitlines()[-1].split())
+
+
+def with_radv(sources: list[str], builder: list[str]) -> list[Usage]:
+    """`builder` is the command that starts build_spirv under RADV."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{number}.spv") for number in range(len(sources))]
+        for file, source in zip(files, sources, strict=True):
+            file.write_bytes(spirv_of(source))
+        settings = os.environ | {"RADV_DEBUG": "cs,asm,shaderstats,nocache"}
+        built = subprocess.run([*builder, *files], env=settings, capture_output=True, text=True)
+    if built.returncode != 0:
+        if len(sources) > 1:
+            return [with_radv([source], builder)[0] for source in sources]
+        return [Usage(problem=f"does not compile:\n{built.stderr[-2000:]}")]
+    usages = []
+    for report in built.stderr.split("\nbuilding ")[1:]:
+        figures = [_figure(report, f) for f in ("VGPRs", "Scratch size", "Subgroups per SIMD")]
+        inner = max(map(_counts, re.split(r"\nBB\d+:", report)), key=lambda counts: counts["madd"])
+        problem = "" if re.search(r"\t(flat|global|buffer)_store", report) else _STORES_NOTHING
+        share, is_packed = _share(inner), "v_pk_fma_f16" in report
         usages.append(Usage(figures[0], figures[1], figures[2], share, problem, is_packed))
     return usages
 

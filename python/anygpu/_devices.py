@@ -12,7 +12,7 @@ from anygpu import _core, _interrupts  # noqa: F401 (the core calls it)
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
-    """An OpenCL device. `type` is "gpu", "cpu" or "other"."""
+    """A card or a CPU under one driver. `type` is "gpu", "cpu" or "other"."""
 
     index: int
     name: str
@@ -24,7 +24,7 @@ class Device:
 
 
 def devices() -> list[Device]:
-    """The devices of all OpenCL platforms; empty where OpenCL is not installed."""
+    """The devices of all OpenCL platforms, and then those of Vulkan; empty without a driver."""
     try:
         found = _core.devices()
     except RuntimeError:

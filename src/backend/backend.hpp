@@ -81,7 +81,7 @@ class Module : public Object {
 /// one name.
 struct Source {
   std::string name;
-  std::string text;
+  std::string text;  ///< Any bytes, if the language is binary.
   Origin origin;
 };
 
@@ -108,7 +108,7 @@ struct Grid {
 };
 
 /// An open device. Commands take effect in the order in which they are queued. No call waits for
-/// the device, but for `finish` and `take_times`.
+/// the device, but for `finish` and `take_times`, or where very much is queued.
 class Context : public Object {
  public:
   /// Of at least eight bytes. If this succeeds the memory is there, even under a lazy driver.
@@ -149,8 +149,13 @@ class Backend : public Object {
 /// The first serves where no device is named.
 const std::vector<const Backend*>& all();
 
-/// The devices of all back ends.
-std::vector<DeviceInfo> discover_devices();
+/// The devices of all back ends, in their order. Once those found so far are enough, the later back
+/// ends' drivers are not loaded.
+std::vector<DeviceInfo> discover_devices(
+    const std::function<bool(const std::vector<DeviceInfo>&)>& are_enough = {});
+
+/// A line that says where a kernel came from, or nothing if that is not known.
+std::string comment_on(const Source& kernel);
 
 /// A back end calls this as it loads its drivers.
 void note_drivers_loaded();

@@ -34,7 +34,10 @@ void serve(const Channel& parent) {
     wait_for_end_of_parent(id);
     std::_Exit(0);
   }).detach();
-  const std::vector<backend::DeviceInfo> devices = backend::discover_devices();
+  const std::vector<backend::DeviceInfo> devices =
+      backend::discover_devices([wanted = address](const auto& found) {
+        return std::ranges::count(found, wanted, &backend::DeviceInfo::address) > 0;
+      });
   const auto device = std::ranges::find(devices, address, &backend::DeviceInfo::address);
   if (device == devices.end()) return;
   const std::unique_ptr<backend::Context> context = device->backend->open(*device);

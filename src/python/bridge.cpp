@@ -39,7 +39,7 @@ int64_t copy_tuning(const std::filesystem::path& from, const std::filesystem::pa
 std::vector<Record> devices() { return mapped(backend::discover_devices(), describe); }
 
 int choose_device(const std::string& request) {
-  return anygpu::choose_device(backend::discover_devices(), request);
+  return anygpu::choose_device(devices_for(request), request);
 }
 
 std::string requested_device() { return anygpu::requested_device(); }
@@ -51,7 +51,7 @@ std::string save_device(const std::string& request) {
 
 std::vector<Record> self_test(int index, bool must_pass) {
   const SelfTest test =
-      anygpu::self_test(with_requested_limits(backend::discover_devices().at(index)),
+      anygpu::self_test(with_requested_limits(devices_for(std::to_string(index)).at(index)),
                         DiskCache::default_folder(), Coverage::All);
   if (must_pass) trusted_profile(test);
   return mapped(test.verdicts, [](const Verdict& verdict) {
@@ -61,7 +61,7 @@ std::vector<Record> self_test(int index, bool must_pass) {
 }
 
 Record limits(int index) {
-  const backend::DeviceInfo info = backend::discover_devices().at(index);
+  const backend::DeviceInfo info = devices_for(std::to_string(index)).at(index);
   const DeviceProfile& profile = info.profile;
   return {{"registered", info.is_registered},
           {"group_size", profile.max_group_size},

@@ -42,7 +42,8 @@ int best_match(const std::vector<DeviceInfo>& devices, std::string_view request)
   const Ints found = filtered(all, [&](int64_t i) { return matches(devices[i], i, wanted); });
   if (!found.empty()) {
     return static_cast<int>(std::ranges::max(found, {}, [&](int64_t i) {
-      return std::tuple(devices[i].is_gpu, !devices[i].is_integrated,
+      return std::tuple(devices[i].backend == devices[found[0]].backend, devices[i].is_gpu,
+                        !devices[i].is_integrated,
                         devices[i].profile.operations_per_second() * devices[i].preference);
     }));
   }
@@ -85,6 +86,16 @@ int choose_device(const std::vector<DeviceInfo>& devices, std::string_view reque
   return choose_devices(devices, request)[0];
 }
 
+std::vector<DeviceInfo> devices_for(std::string_view request) {
+  return backend::discover_devices([&](const std::vector<DeviceInfo>& found) {
+    try {
+      return !choose_devices(found, request).empty();
+    } catch (const Error&) {
+      return false;
+    }
+  });
+}
+
 DeviceInfo with_requested_limits(DeviceInfo info) {
   DeviceProfile& profile = info.profile;
   // Compiling for a known card on another device lets its kernels be tested there.
@@ -114,7 +125,7 @@ std::string requested_device() {
 
 const std::vector<DeviceInfo>& shared_devices() {
   static const std::vector<DeviceInfo> chosen = [] {
-    const std::vector<DeviceInfo> devices = backend::discover_devices();
+    const std::vector<DeviceInfo> devices = devices_for(requested_device());
     return mapped(pick(devices, choose_devices(devices, requested_device())),
                   with_requested_limits);
   }();

@@ -55,7 +55,7 @@ struct CheckMaker {
     const DType other = is_halves ? DType::BF16 : integer;
     std::vector<std::string> suspects{kVectors};
     if (is_halves) suspects.insert(suspects.begin(), kHalfConversions);
-    return make_check(name, suspects, 0, [&](const Input& input) {
+    Check check = make_check(name, suspects, 0, [&](const Input& input) {
       Exprs results;
       for (const DType dtype : {variant.dtype, other}) {
         // Rows of this length are read in vectors. Neither the products nor the sums fit.
@@ -64,8 +64,15 @@ struct CheckMaker {
         const Expr large = (x * 43 + y) * (is_halves ? 37 : 101);
         results = concat(results, {large, large.to(DType::F32), large.reduced(Fn::Max, {1})});
       }
+      if (is_halves) {
+        // A driver's conversions may flush subnormal numbers, on either way.
+        const Expr tiny = input(DType::F16, {3, 256});
+        results = concat(results, {tiny.to(DType::F32), tiny * 3});
+      }
       return results;
     });
+    if (is_halves) check.last_inputs_scale = 0x1p-20;
+    return check;
   }
 
   Check float64() const {

@@ -12,6 +12,7 @@ struct Check {
   std::vector<std::string> suspects;  ///< What to do without if it fails, in turn.
   double tolerance = 1e-4;            ///< With 0, the inputs are whole numbers.
   Strategy strategy{.specialization = Specialization::Always};
+  double last_inputs_scale = 1;
 };
 
 /// Of what every program needs.

@@ -18,11 +18,13 @@ std::vector<Tensor> inputs_for(const Check& check) {
   // Other numbers each time, so that what an earlier check left in memory cannot pass.
   static std::atomic<int> count = 0;
   const Graph& graph = check.program.graph;
+  size_t left = graph.parameters().size();
   return mapped(graph.types(graph.parameters()), [&](const Type& type) {
     const double phase = ++count;
+    const double scale = --left == 0 ? check.last_inputs_scale : 1;
     return Tensor::from(type, mapped(sequence(type.elements()), [&](int64_t i) {
                           const double x = std::sin(phase + static_cast<double>(i * i % 1009));
-                          return check.tolerance == 0 ? std::round(3 * x) : x;
+                          return scale * (check.tolerance == 0 ? std::round(3 * x) : x);
                         }));
   });
 }

@@ -112,13 +112,17 @@ testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected,
 
 backend::DeviceInfo test_device_info() {
   static const backend::DeviceInfo info = [] {
-    const auto devices = backend::discover_devices();
-    backend::DeviceInfo chosen = with_requested_limits(
-        devices.at(choose_device(devices, environment("ANYGPU_DEVICE").value_or("0"))));
+    const std::string request = environment("ANYGPU_DEVICE").value_or("0");
+    const auto devices = devices_for(request);
+    backend::DeviceInfo chosen = with_requested_limits(devices.at(choose_device(devices, request)));
     std::cout << "Testing on " << chosen.profile.name << '\n';
     return chosen;
   }();
   return info;
+}
+
+bool is_tested_under(std::string_view backend) {
+  return test_device_info().backend->name() == backend;
 }
 
 backend::DeviceInfo test_device_as(const DeviceProfile& profile) {

@@ -56,6 +56,9 @@ testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected,
 /// The device of ANYGPU_DEVICE, or the first.
 backend::DeviceInfo test_device_info();
 
+/// Whether that is the name of its back end.
+bool is_tested_under(std::string_view backend);
+
 /// That device, to be compiled for as if it had the profile.
 backend::DeviceInfo test_device_as(const DeviceProfile& profile);
 

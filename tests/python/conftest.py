@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 os.environ.setdefault("ANYGPU_DEVICE", "cpu")
+# The tests count devices, and a desktop has Vulkan drivers.
+os.environ.setdefault("VK_DRIVER_FILES", os.devnull)
 os.environ["KERAS_BACKEND"] = os.environ.get("TESTS_KERAS_BACKEND", "jax")
 # A shell starts a job in the background with Ctrl-C ignored, and children inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -27,7 +27,7 @@ def test_both_examples_kernels_compile_for_an_rx_580(check_amd):
 def test_a_sample_of_the_benchmarks_kernels_compiles_for_every_card(check_amd):
     names = ["matmul_4096", "mobilenet_train_16", "lstm_train"]
     sums = check_amd(*names, "--sample", "12", "--mesa")
-    assert [one["kernels"] for one in sums] == [12] * 6 * (LLVMS + 1)
+    assert [one["kernels"] for one in sums] == [12] * 6 * (LLVMS + 2)
     on_gcn = [one for one in sums if one["target"] in ("gfx803", "gfx900")]
     assert min(one["main product"][0]["share"] for one in on_gcn) >= 0.75
 

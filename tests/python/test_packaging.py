@@ -9,7 +9,7 @@ PACKAGE = Path(anygpu.__file__).parent
 
 def test_the_wheel_is_small(root):
     (wheel,) = (root / "dist").glob("anygpu-*.whl")
-    assert wheel.stat().st_size < 10_000_000
+    assert wheel.stat().st_size < 4_000_000
 
 
 def test_the_library_links_only_to_the_systems_runtime():
@@ -39,9 +39,11 @@ LAYERS = {
     "passes/attention": ["passes"],
     "passes/convolution": ["passes"],
     "kernel": ["schedule"],
+    "kernel/routines": ["kernel"],
     "compiler": ["passes", "kernel"],
     "backend": ["kernel"],
-    "backend/opencl": ["backend"],
+    "backend/opencl": ["backend", "kernel/routines"],
+    "backend/vulkan": ["backend", "kernel/routines"],
     "builder": ["backend"],
     "runtime": ["compiler", "backend", "runtime/tuning"],
     "runtime/tuning": ["runtime"],

@@ -18,7 +18,7 @@ from anygpu._devices import devices
 
 _SECONDS_TO_HANG = 300
 _PACKAGES = ("anygpu", "jax", "jaxlib", "keras", "tensorflow", "torch")
-_PREFIXES = ("ANYGPU_", "JAX_PLATFORMS", "KERAS_BACKEND", "OCL_ICD_", "RUSTICL_")
+_PREFIXES = ("ANYGPU_", "JAX_PLATFORMS", "KERAS_BACKEND", "OCL_ICD_", "RUSTICL_", "VK_")
 
 
 def _survey() -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _examine() -> dict[str, Any]:
     gpus = [device for device in survey["devices"] if device["type"] == "gpu"]
     cards = hardware.cards(Path("/"))
     advice = hardware.advice(cards, [f"{d['name']} {d['platform']}" for d in gpus], Path("/"))
-    if gpus and all(device["platform"] == "Clover" for device in gpus):
+    if {d["platform"] for d in gpus if not d["platform"].startswith("Vulkan")} == {"Clover"}:
         advice.append(
             "Clover is Mesa's old driver: Mesa 23.1 and later have rusticl, which is better."
         )

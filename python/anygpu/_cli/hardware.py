@@ -1,4 +1,4 @@
-"""What the operating system knows of its GPUs, and what keeps them from OpenCL."""
+"""What the operating system knows of its GPUs, and what keeps them from us."""
 
 import json
 import os
@@ -120,11 +120,11 @@ def _closed_groups(root: Path) -> list[str]:
 
 
 def advice(found: list[Card], gpus: list[str], root: Path) -> list[str]:
-    """What to do about each card that is not among the OpenCL devices with those descriptions."""
+    """What to do about each card that is not among the devices with those descriptions."""
     lines = []
     missing = [card for card in found if not card.is_among(gpus)]
     for card in missing:
-        lines.append(f"{card.name} has no OpenCL device: {_how_to_install(card, root)}.")
+        lines.append(f"{card.name} has no OpenCL or Vulkan device: {_how_to_install(card, root)}.")
         if card.kernel_driver == "radeon":
             lines.append(
                 f"{card.name} is on the old kernel driver. If it is a GCN card, boot with "

@@ -68,11 +68,13 @@ def _positive(word: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="anygpu", description="Deep learning on any OpenCL GPU.")
+    parser = argparse.ArgumentParser(
+        prog="anygpu", description="Deep learning on any OpenCL or Vulkan GPU."
+    )
     parser.add_argument("--version", action="version", version=metadata.version("anygpu"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    listing = commands.add_parser("devices", help="list the OpenCL devices; * marks the chosen one")
+    listing = commands.add_parser("devices", help="list the devices; * marks the chosen one")
     listing.set_defaults(run=_list_devices)
 
     setup_command = commands.add_parser(

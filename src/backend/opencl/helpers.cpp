@@ -1,58 +1,11 @@
 #include "backend/opencl/helpers.hpp"
 
-#include <map>
-
-#include "backend/opencl/float64_routines.hpp"
 #include "base/error.hpp"
-#include "base/lists.hpp"
 #include "base/text.hpp"
 #include "target/matrix_units.hpp"
 
 namespace anygpu::opencl {
 namespace {
-
-Helper once(const std::string& name, const std::string& source) {
-  return {name, {text("#ifndef has_{0}\n#define has_{0}\n{1}#endif\n", name, source)}};
-}
-
-/// The words of the source that name a routine of float64.
-std::vector<std::string> routines_in(std::string_view source) {
-  std::vector<std::string> names;
-  for (size_t at = 0; at < source.size(); ++at) {
-    const size_t end = source.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", at);
-    const std::string_view word = source.substr(at, end - at);
-    if (word.starts_with("w_") || word.starts_with("f64_")) names.emplace_back(word);
-    at += word.size();
-  }
-  return names;
-}
-
-std::map<std::string, Helper> float64_routines() {
-  std::map<std::string, Helper> routines;
-  const std::string all = text("{}{}", float64_arithmetic(), float64_functions());
-  for (size_t at = 0, end = 0; at < all.size(); at = end + 1) {
-    end = all.find("\n\n", at) + 1;
-    const std::string source = all.substr(at, end - at);
-    const std::vector<std::string> names = routines_in(source);
-    Helper routine{names.at(0)};
-    // All need the first, which defines the type and the constants.
-    for (const std::string& name : concat({"w_number"}, names)) {
-      if (name == routine.name) continue;
-      for (const std::string& needed : routines.at(name).definitions)
-        add_once(routine.definitions, needed);
-    }
-    routine.definitions.push_back(once(routine.name, source).definitions[0]);
-    routines[routine.name] = routine;
-  }
-  return routines;
-}
-
-Helper on_float64(const Instruction& instruction, DType operand) {
-  static const std::map<std::string, Helper> routines = float64_routines();
-  if (instruction.fn != Fn::Convert) return routines.at(text("f64_{}", name(instruction.fn)));
-  return routines.at(instruction.number == 1 ? text("f64_from_{}", name(operand))
-                                             : text("f64_to_{}", name(instruction.type.dtype)));
-}
 
 /// Without the extension, a store and a load are the only way to the device's own conversions.
 Helper rounding_by_store(const std::string& width) {
@@ -147,7 +100,11 @@ constexpr const char* kSumPairs = R"(float4 sum_pairs(uint4 a, float4 sums) {
 
 }  // namespace
 
-std::optional<Helper> helper_for(const Instruction& instruction, const KernelCode& code) {
+Helper once(const std::string& name, const std::string& source) {
+  return {name, text("#ifndef has_{0}\n#define has_{0}\n{1}#endif\n", name, source)};
+}
+
+std::optional<Helper> helper_for(const Instruction& instruction) {
   switch (instruction.code) {
     case Code::RoundToFloat16: {
       const int64_t lanes = instruction.type.lanes;
@@ -160,8 +117,6 @@ std::optional<Helper> helper_for(const Instruction& instruction, const KernelCod
     case Code::Shuffle: return shuffle(instruction.number);
     case Code::MultiplyPairs: return once("madd_pairs", kMultiplyPairs);
     case Code::SumPairs: return once("sum_pairs", kSumPairs);
-    case Code::OnFloat64:
-      return on_float64(instruction, code.instructions[instruction.operands[0]].type.dtype);
     default: return std::nullopt;
   }
 }

@@ -10,11 +10,13 @@ namespace anygpu::opencl {
 /// A function in OpenCL C that a kernel brings with it.
 struct Helper {
   std::string name;
-  /// Of what it needs, then its own. Each may stand several times in one program.
-  std::vector<std::string> definitions;
+  std::string definition;
 };
 
-/// Nothing for an instruction that OpenCL C has words for.
-std::optional<Helper> helper_for(const Instruction& instruction, const KernelCode& code);
+/// Its definition may stand several times in one program.
+Helper once(const std::string& name, const std::string& source);
+
+/// Nothing for an instruction that OpenCL C has words for, or that calls a routine.
+std::optional<Helper> helper_for(const Instruction& instruction);
 
 }  // namespace anygpu::opencl

@@ -6,6 +6,8 @@
 #include "base/hash.hpp"
 #include "base/lists.hpp"
 #include "base/text.hpp"
+#include "kernel/routines/routines.hpp"
+#include "kernel/uses.hpp"
 
 namespace anygpu::opencl {
 namespace {
@@ -71,11 +73,26 @@ std::string builtin_name(Fn fn, DType dtype) {
   }
 }
 
-bool has_effect(Code code) { return code >= Code::Assign; }
+const Routine& routine_for(const Instruction& on_float64, const KernelCode& code) {
+  return float64_routine(on_float64, code.instructions[on_float64.operands[0]].type.dtype);
+}
 
 class Printer {
  public:
-  explicit Printer(const KernelCode& code) : code_(code) { count_uses(); }
+  explicit Printer(const KernelCode& code, std::optional<Reg> result = std::nullopt)
+      : code_(code), uses_(count_uses(code, result)) {
+    find_uses_at_once();
+  }
+
+  std::string print(const Routine& routine) {
+    for (Reg reg = 0; reg < std::ssize(code_.instructions); ++reg) print_instruction(reg);
+    const auto parameter = [&](int64_t number) {
+      return declare({KernelParameter::Kind::Scalar, static_cast<int>(number)});
+    };
+    return text("{} {}({}) {{\n{}  return {};\n}}\n", type_name(type(routine.result)), routine.name,
+                join(sequence(std::ssize(code_.arguments)), ", ", parameter), body_,
+                bare(routine.result));
+  }
 
   std::string print(std::string_view kernel_name) {
     name_memories();
@@ -132,7 +149,7 @@ class Printer {
   }
 
   /// A result with one use is written at that use, if nothing happens in between.
-  void count_uses() {
+  void find_uses_at_once() {
     int effects = 0;
     std::vector<int> effects_after(count_);
     for (size_t reg = count_; reg-- > 0;) {
@@ -141,10 +158,7 @@ class Printer {
       effects_after[reg] = effects;
       if (!has_effect(instruction.code) && uses_[reg] == 0) continue;
       if (uses_[reg] == 1) is_used_at_once_[reg] = effects_after[user_[reg]] == effects;
-      for (const Reg operand : instruction.operands) {
-        ++uses_[operand];
-        user_[operand] = static_cast<Reg>(reg);
-      }
+      for (const Reg operand : instruction.operands) user_[operand] = static_cast<Reg>(reg);
     }
   }
 
@@ -216,7 +230,7 @@ class Printer {
     const Regs& in = instruction.operands;
     const RegType result = instruction.type;
     const bool is_truth = result.dtype == DType::Pred;
-    if (const auto helper = helper_for(instruction, code_))
+    if (const auto helper = helper_for(instruction))
       return {text("{}({})", helper->name, list(in))};
     switch (instruction.code) {
       case Code::Literal: return {print_literal(instruction.literal)};
@@ -227,6 +241,7 @@ class Printer {
       case Code::ItemId: return {"get_local_id(0)"};
       case Code::One: return {text("({})get_work_dim()", type_name(result))};
       case Code::Apply: return apply(instruction);
+      case Code::OnFloat64: return {text("{}({})", routine_for(instruction, code_).name, list(in))};
       case Code::MultiplyAdd:
         // The built-in mad() may be as inexact as a driver likes.
         if (result.dtype != DType::F32)
@@ -331,8 +346,8 @@ class Printer {
 
   const KernelCode& code_;
   size_t count_ = code_.instructions.size();
-  std::vector<int> uses_ = std::vector<int>(count_);
-  Regs user_ = Regs(count_);
+  std::vector<int> uses_;
+  Regs user_ = Regs(count_, static_cast<Reg>(count_) - 1);
   std::vector<bool> is_used_at_once_ = std::vector<bool>(count_);
   std::vector<Expression> expressions_{count_};
   std::vector<std::string> memories_;
@@ -343,11 +358,13 @@ class Printer {
 
 std::string with_helpers(const KernelCode& code, std::string_view name) {
   std::vector<std::string> helpers;
+  std::vector<const Routine*> routines;
   for (const Instruction& instruction : code.instructions) {
-    if (const auto helper = helper_for(instruction, code)) {
-      for (const std::string& definition : helper->definitions) add_once(helpers, definition);
-    }
+    if (const auto helper = helper_for(instruction)) add_once(helpers, helper->definition);
+    if (instruction.code == Code::OnFloat64) add_once(routines, &routine_for(instruction, code));
   }
+  for (const Routine* one : routines)
+    helpers.push_back(once(one->name, Printer(one->code, one->result).print(*one)).definition);
   return join(helpers, "") + Printer(code).print(name);
 }
 
@@ -364,18 +381,6 @@ std::string prelude() {
   return lines + "#pragma OPENCL FP_CONTRACT OFF\n";
 }
 
-/// A layer's name is the user's text: only characters that cannot end a comment are kept.
-std::string comment(const std::string& origin) {
-  std::string kept = origin.substr(0, 200);
-  for (char& letter : kept) {
-    const bool is_plain = (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-                          (letter >= '0' && letter <= '9') ||
-                          std::string_view(" ()./:-").find(letter) != std::string_view::npos;
-    if (!is_plain) letter = '_';
-  }
-  return text("// {}\n", kept);
-}
-
 }  // namespace
 
 backend::Source OpenCL::print(const NamedKernel& kernel) const {
@@ -389,11 +394,7 @@ backend::Source OpenCL::print(const NamedKernel& kernel) const {
 
 std::string OpenCL::program_text(const std::vector<backend::Source>& kernels) const {
   std::string program = prelude();
-  for (const backend::Source& kernel : kernels) {
-    program += '\n';
-    if (kernel.origin) program += comment(*kernel.origin);
-    program += kernel.text;
-  }
+  for (const backend::Source& kernel : kernels) program += '\n' + comment_on(kernel) + kernel.text;
   return program;
 }
 

@@ -138,7 +138,14 @@ Graph product_of(DType dtype, const Shape& sizes, bool rows_along_k, bool column
   return g;
 }
 
-TEST(EmulatedUnits, EveryWayToFetch) {
+class EmulatedUnits : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!is_tested_under("OpenCL")) GTEST_SKIP() << "the emulation is in OpenCL C";
+  }
+};
+
+TEST_F(EmulatedUnits, EveryWayToFetch) {
   Random random(2);
   // A size's divisors decide how wide its vectors are.
   for (const Shape& sizes : {Shape{36, 40, 104}, Shape{34, 22, 36}, Shape{21, 33, 35}}) {
@@ -149,7 +156,7 @@ TEST(EmulatedUnits, EveryWayToFetch) {
   }
 }
 
-TEST(EmulatedUnits, APaddedConvolution) {
+TEST_F(EmulatedUnits, APaddedConvolution) {
   Random random(1);
   const Window window{3, 2, 1, 1};
   Graph g;
@@ -159,7 +166,7 @@ TEST(EmulatedUnits, APaddedConvolution) {
   expect_exact(g, random, Specialization::Always, 64);
 }
 
-TEST(EmulatedUnits, FusedAttention) {
+TEST_F(EmulatedUnits, FusedAttention) {
   Graph g = AttentionStep{70, 100, 24, causal, DType::F16}.graph();
   g.results.resize(1);
   ASSERT_EQ(count_flash_attention(fuse_attention(g, with_units(), Fusing::Always)), 1);
@@ -169,7 +176,7 @@ TEST(EmulatedUnits, FusedAttention) {
                         interpret(g, arguments)[0], 1e-3));
 }
 
-TEST(EmulatedUnits, SizesAtRunTime) {
+TEST_F(EmulatedUnits, SizesAtRunTime) {
   Random random(1);
   expect_exact(product_of(DType::F16, {136, 120, 72}, true, false), random, Specialization::Never);
 }

@@ -1,4 +1,4 @@
-// Reductions that shuffle, on a device that cannot: local memory stands in for the instruction.
+// Reductions that shuffle. Under OpenCL, local memory stands in for the instruction.
 
 #include "backend/opencl/opencl.hpp"
 #include "ops/layers.hpp"
@@ -42,7 +42,7 @@ TEST(Subgroups, GiveTheBitsThatLocalMemoryGives) {
   backend::DeviceInfo info = test_device_as(profile_of(Target::Rx580));
   Device plain(info);
   const WithEmulatedShuffles emulating;
-  info.backend = &emulating;
+  if (is_tested_under("OpenCL")) info.backend = &emulating;
   info.profile.subgroup_size = 8;
   Device shuffling(info);
   ASSERT_THAT(program_text(compile({"test", g}, info.profile, strategy)),

@@ -40,19 +40,19 @@ def test_with_no_gpu_jax_keeps_its_cpu_and_one_line_says_why(python):
     done = python("-c", PLATFORM, ANYGPU_DEVICE=None)
     assert done.stdout == "cpu\n"
     (line,) = our_lines(done)
-    assert "no OpenCL GPU" in line
+    assert "no OpenCL or Vulkan GPU" in line
     assert "ANYGPU_DEVICE" in line
 
 
 def test_with_no_driver_likewise(python, tmp_path):
     done = python("-c", PLATFORM, ANYGPU_DEVICE=None, OCL_ICD_VENDORS=tmp_path)
     assert done.stdout == "cpu\n"
-    assert "install your GPU's OpenCL driver" in done.stderr
+    assert "install your GPU's OpenCL or Vulkan driver" in done.stderr
 
 
 def test_a_choice_that_cannot_be_met_is_an_error(python):
     done = python("-c", PLATFORM, ANYGPU_DEVICE="Voodoo 2", status=1)
-    assert "no OpenCL device matches 'Voodoo 2'" in done.stderr
+    assert "no OpenCL or Vulkan device matches 'Voodoo 2'" in done.stderr
 
 
 def test_setup_saves_a_choice_that_the_variable_beats(command, python, tmp_path):
@@ -102,7 +102,7 @@ def test_run_hands_over_arguments_and_status(command, tmp_path):
         (["run", "--backend", "theano", "x.py"], 2, "invalid choice"),
         (["bench", "keras", "skynet"], 1, "there is no model 'skynet'"),
         (["bench", "keras", "mobilenet", "--batch-size", "0"], 2, "not a positive whole number"),
-        (["setup", "--device", "Voodoo"], 1, "no OpenCL device matches"),
+        (["setup", "--device", "Voodoo"], 1, "no OpenCL or Vulkan device matches"),
     ],
 )
 def test_mistakes_get_a_plain_error(command, arguments, status, words):

@@ -51,9 +51,9 @@ def advice(root):
 )
 def test_it_names_the_package_for_the_card_without_a_device(release, words, machine):
     (machine / "etc/os-release").write_text(release)
-    assert "AMD [1002:67df] has no OpenCL device" in advice(machine)
+    assert "AMD [1002:67df] has no OpenCL or Vulkan device" in advice(machine)
     assert words in advice(machine)
-    assert advice(machine).count("has no OpenCL device") == 1
+    assert advice(machine).count("has no OpenCL or Vulkan device") == 1
     assert "--device /dev/dri" in advice(machine)
 
 

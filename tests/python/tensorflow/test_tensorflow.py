@@ -125,7 +125,7 @@ assert anygpu.stats()["kernels_launched"] > launched
 @pytest.mark.parametrize(
     ("before", "device", "reason"),
     [
-        ("pass", None, "no OpenCL GPU was found"),
+        ("pass", None, "no OpenCL or Vulkan GPU was found"),
         ("import anygpu._tensorflow as t; t.VERSIONS = ('1.0',)", "cpu", "we know 1.0 to 1.0"),
         (
             "import anygpu._tensorflow as t; t._CLIENT_MAKER = b'_ZN9no_such'",

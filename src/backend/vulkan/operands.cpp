@@ -1,0 +1,145 @@
+#include "backend/vulkan/operands.hpp"
+
+#include "backend/vulkan/arguments.hpp"
+#include "base/lists.hpp"
+
+namespace anygpu::vulkan {
+namespace {
+
+using namespace spv;
+using enum DType;
+
+constexpr int64_t kWidestAccess = 16;
+
+DType moved_as(const Memory& memory) { return memory.dtype == F16 ? U16 : memory.dtype; }
+
+Words promises_of(const Memory& memory) {
+  if (memory.is_shared) return {DecorationCoherent};
+  return memory.written ? Words() : Words{DecorationNonWritable};
+}
+
+}  // namespace
+
+KernelOperands::KernelOperands(SpirvFunction& function, Arithmetic& arithmetic,
+                               const KernelCode& code)
+    : f_(function), module_(function.module()), arithmetic_(arithmetic), code_(code) {
+  for (const Memory& memory : code.memories) {
+    if (memory.local_elements == 0) {
+      places_.push_back(std::exchange(words_, words_ + 2));
+      continue;
+    }
+    // Drivers lay these end to end, and join neighbouring accesses that they find aligned.
+    const int64_t length = round_up(memory.local_elements, kWidestAccess / bytes_of(memory.dtype));
+    const Id array =
+        module_.type(OpTypeArray, {module_.type(moved_as(memory)), module_.word(length)});
+    places_.push_back(
+        module_.variable(StorageClassWorkgroup, module_.pointer(StorageClassWorkgroup, array)));
+  }
+  for (const DType dtype : code.arguments)
+    scalar_words_.push_back(std::exchange(words_, words_ + words_of_scalar(bytes_of(dtype))));
+  const Id constants =
+      module_.type(OpTypeArray, {module_.type(U32), module_.word(PushConstants().size())}, 1,
+                   [&](Id array) { module_.decorate(array, {DecorationArrayStride, 4}); });
+  push_constants_ = module_.variable(StorageClassPushConstant,
+                                     module_.block_pointer(StorageClassPushConstant, constants));
+}
+
+Id KernelOperands::pushed(uint32_t number) {
+  const Id type = module_.type(U32);
+  const Id place = f_.pure(OpAccessChain, module_.pointer(StorageClassPushConstant, type),
+                           {push_constants_, module_.word(0), module_.word(number)});
+  return f_.pure(OpLoad, type, {place});
+}
+
+Id KernelOperands::first_group() { return pushed(kFirstGroupWord); }
+
+Id KernelOperands::argument(uint32_t first_word, DType dtype) {
+  const Words words = mapped(sequence(words_of_scalar(bytes_of(dtype))), [&](int64_t i) {
+    if (!needs_table(words_)) return pushed(first_word + i);
+    const Id table = arithmetic_.regroup({pushed(0), pushed(1)}, U32, U64)[0];
+    const Id type = module_.type(U32);
+    const Id place = global_pointer(table, 4 * (first_word + i), type, {DecorationNonWritable});
+    return f_.pure(OpLoad, type, {place, MemoryAccessAlignedMask, 4});
+  });
+  if (dtype != Pred) return arithmetic_.regroup(words, U32, dtype)[0];
+  return arithmetic_.apply(Fn::Ne, U32, Pred, {words[0], module_.word(0)});
+}
+
+Id KernelOperands::scalar(int64_t number) {
+  return argument(scalar_words_[number], code_.arguments[number]);
+}
+
+Id KernelOperands::plus(DType dtype, Id value, int64_t more) {
+  if (more == 0) return value;
+  return arithmetic_.apply(Fn::Add, dtype, dtype,
+                           {value, module_.constant(Scalar::of_integer(dtype, more))});
+}
+
+Id KernelOperands::global_pointer(Id address, int64_t bytes_on, Id type, const Words& promises) {
+  constexpr StorageClass storage = StorageClassPhysicalStorageBuffer;
+  const Id block = f_.pure(OpConvertUToPtr, module_.block_pointer(storage, type, promises),
+                           {plus(U64, address, bytes_on)});
+  return f_.pure(OpAccessChain, module_.pointer(storage, type), {block, module_.word(0)});
+}
+
+KernelOperands::Pieces KernelOperands::pieces_of(const Instruction& access, const Position& at) {
+  const Memory& memory = code_.memories[access.number];
+  Pieces pieces{moved_as(memory), 1};
+  if (memory.local_elements > 0) {
+    const Id type = module_.pointer(StorageClassWorkgroup, module_.type(pieces.dtype));
+    const Id first = arithmetic_.convert(at.varying, at.dtype, U32);
+    pieces.pointers = mapped(sequence(access.type.lanes), [&](int64_t lane) {
+      return f_.pure(OpAccessChain, type,
+                     {places_[access.number], plus(U32, first, at.fixed + lane)});
+    });
+    return pieces;
+  }
+  const int64_t element = bytes_of(memory.dtype);
+  const int64_t all = element * access.type.lanes;
+  const int64_t bytes = access.aligned && all >= 4 ? std::min(all, kWidestAccess) : element;
+  if (bytes > element) pieces = {U32, static_cast<size_t>(bytes / 4)};
+  const Id offset = arithmetic_.apply(Fn::Mul, U64, U64,
+                                      {arithmetic_.convert(at.varying, at.dtype, S64),
+                                       module_.constant(Scalar::of_integer(U64, element))});
+  const Id address =
+      arithmetic_.apply(Fn::Add, U64, U64, {argument(places_[access.number], U64), offset});
+  pieces.pointers = mapped(sequence(all / bytes), [&](int64_t piece) {
+    return global_pointer(address, at.fixed * element + piece * bytes,
+                          module_.type(pieces.dtype, pieces.lanes), promises_of(memory));
+  });
+  pieces.how = {MemoryAccessAlignedMask, static_cast<uint32_t>(bytes)};
+  return pieces;
+}
+
+Words KernelOperands::load(const Instruction& access, const Position& at, Id condition) {
+  const Pieces pieces = pieces_of(access, at);
+  const auto fetch = [&] {
+    Words scalars;
+    for (const Id pointer : pieces.pointers) {
+      const Id piece = f_.result(OpLoad, module_.type(pieces.dtype, pieces.lanes),
+                                 concat({pointer}, pieces.how));
+      scalars = concat(scalars, arithmetic_.lanes(piece, pieces.dtype, pieces.lanes));
+    }
+    return scalars;
+  };
+  const Words scalars = condition == 0 ? fetch()
+                                       : f_.only_if(condition, module_.type(pieces.dtype), fetch,
+                                                    module_.constant({pieces.dtype, 0}));
+  return arithmetic_.regroup(scalars, pieces.dtype, moved_as(code_.memories[access.number]));
+}
+
+void KernelOperands::store(const Instruction& access, const Position& at, const Words& values,
+                           Id condition) {
+  const Pieces pieces = pieces_of(access, at);
+  const Words scalars =
+      arithmetic_.regroup(values, moved_as(code_.memories[access.number]), pieces.dtype);
+  if (condition != 0) f_.open_if(condition);
+  for (size_t i = 0; i < pieces.pointers.size(); ++i) {
+    const Id piece = arithmetic_.vector(pieces.dtype,
+                                        sublist(scalars, i * pieces.lanes, (i + 1) * pieces.lanes));
+    f_.effect(OpStore, concat({pieces.pointers[i], piece}, pieces.how));
+  }
+  if (condition != 0) f_.close();
+}
+
+}  // namespace anygpu::vulkan
