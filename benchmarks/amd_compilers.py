@@ -37,11 +37,12 @@ class Usage:
     problem: str = ""
     is_packed: bool = False
     """Whether it has v_pk_fma_f16."""
+    has_wmma: bool = False
 
 
 def _counts(block: str) -> Counter[str]:
     return Counter(
-        all=len(re.findall(r"(?:\t|:: )(?:v|ds|flat|global|buffer)_", block)),
+        all=len(re.findall(r"(?:\t|:: |= )(?:v|ds|flat|global|buffer)_", block)),
         madd=len(re.findall(r"v_(?:dual_)?(?:mac|mad|fma|fmac)_f32|v_pk_fma", block)),
     )
 
@@ -93,7 +94,10 @@ def with_llvm(sources: list[str], target: str, clang: list[str]) -> list[Usage]:
         if not re.search(r"\t(flat|global|buffer)_store", code):
             problem = _STORES_NOTHING
         share, is_packed = _inner_share(code), "v_pk_fma_f16" in code
-        usages.append(Usage(figures[0], figures[1], figures[2], share, problem, is_packed))
+        has_wmma = "v_wmma" in code
+        usages.append(
+            Usage(figures[0], figures[1], figures[2], share, problem, is_packed, has_wmma)
+        )
     return usages
 
 
@@ -117,10 +121,17 @@ def with_radv(sources: list[str], builder: list[str]) -> list[Usage]:
     usages = []
     for report in built.stderr.split("\nbuilding ")[1:]:
         figures = [_figure(report, f) for f in ("VGPRs", "Scratch size", "Subgroups per SIMD")]
-        inner = max(map(_counts, re.split(r"\nBB\d+:", report)), key=lambda counts: counts["madd"])
+        # It may spill to local memory, and then reports no scratch.
+        figures[1] = max(figures[1], 4 * _figure(report, "Spilled VGPRs"))
+        inner = max(
+            map(_counts, re.split(r"\nBB\d+:?\n", report)), key=lambda counts: counts["madd"]
+        )
         problem = "" if re.search(r"\t(flat|global|buffer)_store", report) else _STORES_NOTHING
         share, is_packed = _share(inner), "v_pk_fma_f16" in report
-        usages.append(Usage(figures[0], figures[1], figures[2], share, problem, is_packed))
+        has_wmma = "v_wmma" in report
+        usages.append(
+            Usage(figures[0], figures[1], figures[2], share, problem, is_packed, has_wmma)
+        )
     return usages
 
 

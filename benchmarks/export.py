@@ -21,6 +21,8 @@ def lower(name: str) -> Any:
     if name == "loops":
         shapes = [jax.ShapeDtypeStruct(shape, "float32") for shape in ((64, 8192), (8, 96, 96))]
         return jax.jit(_loops).lower(*shapes)
+    if name == "matmul_float16":
+        return jax.jit(jax.numpy.matmul).lower(*2 * [jax.ShapeDtypeStruct((4096, 4096), "float16")])
     if name == "matmul_4096":
         return jax.jit(jax.numpy.matmul).lower(*2 * [jax.ShapeDtypeStruct((4096, 4096), "float32")])
     with jax.default_device(jax.devices("cpu")[0]):

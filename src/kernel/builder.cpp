@@ -151,6 +151,15 @@ Reg Builder::on_matrix_unit(int unit, Operands operands, Reg a, Reg b, Reg c) {
                  .literal = Scalar::of_integer(DType::S32, unit)});
 }
 
+Reg Builder::zero_block(int unit) {
+  code_.cooperative_unit = unit;
+  return shared({Code::Pack, {DType::F32, 1, UnitBlock::Sums}, {literal({DType::F32, 0})}});
+}
+
+Reg Builder::load_block(RegType type, int memory, const Index& address) {
+  return append({Code::Load, type, {emit(address)}, memory});
+}
+
 Reg Builder::shuffle(Reg value, int64_t distance) {
   return pack(mapped(sequence(type(value).lanes), [&](int64_t number) {
     const Reg word = cast(Fn::Bitcast, lane(value, number), DType::U32);
@@ -267,6 +276,11 @@ int Builder::tensor(Value value, DType dtype) {
 int Builder::local_array(DType dtype, int64_t elements) {
   code_.memories.push_back({held_as(dtype), elements, true});
   return static_cast<int>(code_.memories.size()) - 1;
+}
+
+int Builder::scratch_array() {
+  if (!scratch_) scratch_ = local_array(DType::F32, 8 * code_.items);
+  return *scratch_;
 }
 
 void Builder::note_access(int memory) {

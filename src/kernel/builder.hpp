@@ -43,6 +43,10 @@ class Builder {
   /// See Code::OnFloat64. Vectors are taken lane by lane.
   Reg on_float64(Fn fn, DType result, const Regs& operands, int64_t number = 0);
   Reg on_matrix_unit(int unit, Operands operands, Reg a, Reg b, Reg c);
+  /// For a cooperative unit. These and a block's stores need all items to come here.
+  Reg zero_block(int unit);
+  std::optional<int> cooperative_unit() const { return code_.cooperative_unit; }
+  Reg load_block(RegType type, int memory, const Index& address);
   /// See Code::Shuffle. All items must come here. The value's lanes are 32 bits wide.
   Reg shuffle(Reg value, int64_t distance);
   Reg pack(const Regs& lanes);
@@ -68,6 +72,8 @@ class Builder {
   bool looks_at_half_bits() const { return looks_at_half_bits_; }
   bool is_read_only(int memory) const { return !code_.memories[memory].written; }
   int local_array(DType dtype, int64_t elements);
+  /// Eight float32 for each item. All callers get the same array.
+  int scratch_array();
   Reg load(int memory, const Index& address, int64_t lanes, const Guard& guard = {});
   void store(int memory, const Index& address, Reg value, const Guard& guard = {});
   Reg variable(Reg first);
@@ -127,6 +133,7 @@ class Builder {
   int64_t phase_ = 0;
   int64_t loops_ = 0;
   Size groups_;
+  std::optional<int> scratch_;
   bool looks_at_half_bits_ = false;
 };
 

@@ -9,7 +9,7 @@ namespace anygpu {
 class InnerTile {
  public:
   /// Reads a run of staged rows or columns: (word along k, position in the tile, lanes). For a
-  /// matrix unit, that is two words of two positions.
+  /// matrix unit, that is two words of two positions; for a cooperative one, a block.
   using Reader = std::function<Reg(const Index&, const Index&, int64_t)>;
 
   InnerTile() = default;

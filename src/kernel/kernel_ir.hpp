@@ -11,9 +11,14 @@ namespace anygpu {
 using Reg = int;
 using Regs = std::vector<Reg>;
 
+/// The blocks of a cooperative matrix unit, each of which a subgroup holds together. In local
+/// memory, a block's rows lie end to end, or for the second operand its columns.
+enum class UnitBlock : uint8_t { None, Rows, Columns, Sums };
+
 struct RegType {
   DType dtype = DType::S32;
   int64_t lanes = 1;
+  UnitBlock block = UnitBlock::None;
   auto operator<=>(const RegType&) const = default;
 };
 
@@ -79,6 +84,7 @@ struct KernelCode {
   std::vector<Memory> memories;
   std::vector<DType> arguments;
   int64_t items = 1;
+  std::optional<int> cooperative_unit;  ///< Its row in the table, if there are UnitBlocks.
 };
 
 }  // namespace anygpu

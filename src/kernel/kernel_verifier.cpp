@@ -64,6 +64,7 @@ class Verifier {
   }
 
   void check(Reg reg, const Instruction& instruction) {
+    if (instruction.type.block != UnitBlock::None) check_all_come();
     switch (instruction.code) {
       case Code::Apply: check_operator(instruction); break;
       case Code::Load:
@@ -73,12 +74,14 @@ class Verifier {
       case Code::End: close_block(reg); break;
       case Code::Barrier: barriers_.push_back(reg); [[fallthrough]];
       case Code::Shuffle:
-      case Code::OnMatrixUnit:
-        ensure(std::ranges::all_of(pick(facts_, blocks_), &Facts::is_uniform),
-               "all items of a group reach a barrier or a subgroup's operation");
-        break;
+      case Code::OnMatrixUnit: check_all_come(); break;
       default: break;
     }
+  }
+
+  void check_all_come() const {
+    ensure(std::ranges::all_of(pick(facts_, blocks_), &Facts::is_uniform),
+           "all items of a group reach a barrier or a subgroup's operation");
   }
 
   void check_condition(Reg condition) const {

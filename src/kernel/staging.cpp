@@ -1,6 +1,7 @@
 #include "kernel/staging.hpp"
 
 #include "kernel/numerics.hpp"
+#include "target/cooperative_units.hpp"
 
 namespace anygpu {
 namespace {
@@ -133,6 +134,43 @@ class Lines : public StagingBase {
   }
 };
 
+/// For a cooperative unit: the words that one block takes of a position lie side by side, and the
+/// next position's follow.
+class Slabs : public Lines {
+ public:
+  using Lines::Lines;
+
+  InnerTile::Reader reader(const Index& half) override {
+    const RegType type{side().operands == Operands::BFloat16 ? DType::BF16 : DType::F16, 1,
+                       side().variable == ProductWork::M ? UnitBlock::Rows : UnitBlock::Columns};
+    return [this, half, type](const Index& word, const Index& position, int64_t /*lanes*/) {
+      return builder().load_block(type, staged(), slab_address(half, word, position));
+    };
+  }
+
+  void put(const Index& row, const Index& term, const Regs& rows) override {
+    const Index word = term / 2;
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      builder().store(staged(), slab_address(word / tile().depth, word % tile().depth, row + i),
+                      builder().cast(Fn::Bitcast, rows[i], DType::U32));
+    }
+  }
+
+ private:
+  Index slab_address(const Index& half, const Index& word, const Index& position) const {
+    const int64_t words = cooperative_unit(*builder().cooperative_unit())->terms / 2;
+    return address(half, word / words * words, position * words + word % words);
+  }
+
+  void store(const Patch& patch, const Regs& loaded, const Index& half) override {
+    const auto [along_k, lanes] = side().fetch;
+    for (int64_t i = 0; i < (along_k ? 1 : lanes); ++i) {
+      builder().store(staged(), slab_address(half, patch.word, patch.position + i),
+                      along_k ? loaded[0] : builder().lane(loaded[0], i), patch.exists);
+    }
+  }
+};
+
 /// Vectors hold two words of two positions, in the order of a matrix unit's registers, so that
 /// what is read goes into the unit as it is. Words are put in that order only when they are kept:
 /// an item that touched them sooner would wait for memory before it multiplies.
@@ -251,6 +289,7 @@ int staging_memory(Builder& builder, const Tile& tile, int64_t stages, int64_t p
 
 std::unique_ptr<Staging> make_staging(Builder& builder, const Tile& tile, const Side& side,
                                       const Index& item, int memory) {
+  if (builder.cooperative_unit()) return std::make_unique<Slabs>(builder, tile, side, item, memory);
   if (tile.on_units()) return std::make_unique<Quads>(builder, tile, side, item, memory);
   return std::make_unique<Lines>(builder, tile, side, item, memory);
 }

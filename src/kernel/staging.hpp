@@ -48,7 +48,7 @@ inline int64_t rows_at_once(const Tile& tile) { return tile.on_units() ? 2 : 4; 
 /// Local memory for so many stages of so many positions.
 int staging_memory(Builder& builder, const Tile& tile, int64_t stages, int64_t positions);
 
-/// In the order that the tile's inner loop reads best.
+/// In the order that the tile's inner loop reads best. Its InnerTile must have been made.
 std::unique_ptr<Staging> make_staging(Builder& builder, const Tile& tile, const Side& side,
                                       const Index& item, int memory);
 

@@ -106,6 +106,7 @@ DeviceInfo with_requested_limits(DeviceInfo info) {
     profile.max_allocation_bytes =
         std::min(profile.max_allocation_bytes, real.max_allocation_bytes);
     profile.has_float64 &= real.has_float64;
+    if (profile.matrix_unit != real.matrix_unit) profile.matrix_unit.reset();
   }
   if (const auto size = environment("ANYGPU_DEV_SUBGROUP"))
     profile.subgroup_size = power_below(std::max<int64_t>(read_bytes(*size).value_or(1), 1));

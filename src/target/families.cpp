@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/lists.hpp"
+#include "target/cooperative_units.hpp"
 
 namespace anygpu {
 namespace {
@@ -116,6 +117,7 @@ DeviceProfile known_profile(std::string_view card) {
   profile.bytes_per_second = 1e9 * static_cast<double>(sheet.gigabytes_per_second);
   profile.has_float64 = sheet.has_float64;
   profile.has_packed_halves = multiplies_pairs(sheet.family, sheet.name);
+  if (sheet.key == "rx7600") add_cooperative_unit(profile, kAmdWmma);
   return profile;
 }
 

@@ -91,6 +91,18 @@ Value random_convolution(Graph& graph, Random& random) {
   return convolve(graph, image, laid_out(filter, how.filter_layout), how, DType::F32);
 }
 
+Graph product_of(DType dtype, const Shape& sizes, bool rows_along_k, bool columns_along_k) {
+  const Contraction labels{rows_along_k ? Ints{0, 2} : Ints{2, 0},
+                           columns_along_k ? Ints{1, 2} : Ints{2, 1},
+                           {0, 1},
+                           dtype == DType::F32 ? Precision::TensorFloat32 : Precision::Full};
+  Graph g;
+  const Value lhs = g.add_parameter({dtype, pick(sizes, labels.lhs)});
+  g.results = {
+      contract(g, lhs, g.add_parameter({dtype, pick(sizes, labels.rhs)}), labels, DType::F32)};
+  return g;
+}
+
 testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected, double tolerance) {
   if (actual.type != expected.type)
     return testing::AssertionFailure() << show(actual.type) << " is not " << show(expected.type);

@@ -50,6 +50,9 @@ inline Value f32(Graph& graph, const Shape& shape) {
 /// Appends a convolution of new parameters, with any layout, stride, dilation and grouping.
 Value random_convolution(Graph& graph, Random& random);
 
+/// A matrix product of two parameters, for a matrix unit. The sizes are rows, columns and terms.
+Graph product_of(DType dtype, const Shape& sizes, bool rows_along_k, bool columns_along_k);
+
 /// Equal but for `tolerance` times the larger of 1 and the expected magnitude; NaN equals NaN.
 testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected, double tolerance);
 

@@ -32,6 +32,12 @@ def test_a_sample_of_the_benchmarks_kernels_compiles_for_every_card(check_amd):
     assert min(one["main product"][0]["share"] for one in on_gcn) >= 0.75
 
 
+def test_rdna3_multiplies_float16_on_its_matrix_units(check_amd):
+    sums = check_amd("matmul_float16", "--targets", "gfx1100", "--mesa")
+    assert [one["with v_wmma"] for one in sums] == [1] * LLVMS + [0, 1]
+    assert [one["compiler"] for one in sums[-2:]] == ["rusticl", "RADV"]
+
+
 def test_mesas_hidden_card_is_found_and_its_local_memory_used(root, monkeypatch):
     for name in ("RUSTICL_ENABLE", "ANYGPU_DEV_PROFILE"):
         monkeypatch.delenv(name, raising=False)

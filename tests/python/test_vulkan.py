@@ -17,7 +17,8 @@ y = jax.jit(lambda x: jax.nn.softmax(jax.numpy.sin(x) @ x / 64))(x)
 expected = np.exp(np.sin(x) @ x / 64)
 np.testing.assert_allclose(y, expected / expected.sum(1, keepdims=True), rtol=1e-4)
 assert anygpu.stats()["kernels_launched"] > 0
-print(y.device.platform, anygpu.stats()["kernels_built"], "libvulkan_lvp" in open("/proc/self/maps").read())
+is_loaded = "libvulkan_lvp" in open("/proc/self/maps").read()
+print(y.device.platform, anygpu.stats()["kernels_built"], is_loaded)
 """
 
 

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/numbers.hpp"
 #include "base/system.hpp"
+#include "target/cooperative_units.hpp"
 #include "target/families.hpp"
 #include "target/matrix_units.hpp"
 
@@ -16,6 +17,7 @@ using backend::DeviceInfo;
 
 constexpr cl_device_info kBoardNameAmd = 0x4038;
 constexpr cl_device_info kWavefrontAmd = 0x4043;
+constexpr cl_device_info kSubgroupSizesIntel = 0x4108;
 constexpr cl_device_info kComputeCapabilityNvidia = 0x4000;
 
 template <class Number>
@@ -48,6 +50,19 @@ backend::Building building_for(const DeviceInfo& info) {
   if (info.platform == "Oclgrind") return backend::Building::Alone;
   return info.platform == "rusticl" && info.is_thread_safe ? backend::Building::InThreads
                                                            : backend::Building::InProcesses;
+}
+
+/// AMD's is that of RDNA3, which only its own driver offers.
+std::optional<int> cooperative_unit_of(cl_device_id device, const std::string& extensions) {
+  if (mentions(extensions, {"cl_amd_device_attribute_query"}) &&
+      number<cl_uint>(device, kWavefrontAmd) == 32 &&
+      words(api().GetDeviceInfo, device, CL_DEVICE_NAME).starts_with("gfx11"))
+    return kAmdWmma;
+  if (!mentions(extensions, {"cl_intel_subgroup_matrix_multiply_accumulate"})) return std::nullopt;
+  // It works on the smallest subgroup.
+  std::array<size_t, 8> sizes{};
+  api().GetDeviceInfo(device, kSubgroupSizesIntel, sizeof sizes, sizes.data(), nullptr);
+  return contains(sizes, size_t{8}) ? kIntelXmx8 : kIntelXmx16;
 }
 
 DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
@@ -126,6 +141,8 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
     if (!is_portable && mentions(extensions, {"cl_nv_"}) &&
         number<cl_uint>(device, kComputeCapabilityNvidia) >= 8)
       profile.matrix_unit = kNvidiaMma;
+    if (const auto unit = cooperative_unit_of(device, extensions); unit && !is_portable)
+      add_cooperative_unit(profile, *unit);
     profile.has_packed_halves = !is_portable && mentions(extensions, {"cl_khr_fp16"}) &&
                                 multiplies_pairs(family, device_words(CL_DEVICE_NAME));
     // Most of it is room for the stacks of all the items that the card can run at once.

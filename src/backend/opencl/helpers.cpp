@@ -104,7 +104,9 @@ Helper once(const std::string& name, const std::string& source) {
   return {name, text("#ifndef has_{0}\n#define has_{0}\n{1}#endif\n", name, source)};
 }
 
-std::optional<Helper> helper_for(const Instruction& instruction) {
+std::optional<Helper> helper_for(const Instruction& instruction, const KernelCode& code) {
+  if (instruction.type.block != UnitBlock::None)
+    return block_helper_for(instruction, *code.cooperative_unit);
   switch (instruction.code) {
     case Code::RoundToFloat16: {
       const int64_t lanes = instruction.type.lanes;

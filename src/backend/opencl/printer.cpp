@@ -19,6 +19,7 @@ std::string width(int64_t lanes) { return lanes > 1 ? std::to_string(lanes) : ""
 
 /// A truth value is an int: 0 or 1 alone, 0 or -1 in a vector.
 std::string type_name(RegType type) {
+  if (type.block != UnitBlock::None) return type.block == UnitBlock::Sums ? "float8" : "uint8";
   constexpr std::array names{"int",  "char",  "short", "int",    "long",  "uchar", "ushort",
                              "uint", "ulong", "half",  "ushort", "float", "double"};
   return names.at(static_cast<size_t>(type.dtype)) + width(type.lanes);
@@ -103,9 +104,10 @@ class Printer {
           .push_back(declare(parameter));
     for (Reg reg = 0; reg < std::ssize(code_.instructions); ++reg) print_instruction(reg);
     return text(
-        "__attribute__((reqd_work_group_size({}, 1, 1)))\nkernel void {}(\n    {},\n    {}) "
+        "{}__attribute__((reqd_work_group_size({}, 1, 1)))\nkernel void {}(\n    {},\n    {}) "
         "{{\n{}}}\n",
-        code_.items, kernel_name, join(pointers, ",\n    "), join(scalars, ", "), body_);
+        code_.cooperative_unit ? attributes_for(*code_.cooperative_unit) : "", code_.items,
+        kernel_name, join(pointers, ",\n    "), join(scalars, ", "), body_);
   }
 
  private:
@@ -230,8 +232,9 @@ class Printer {
     const Regs& in = instruction.operands;
     const RegType result = instruction.type;
     const bool is_truth = result.dtype == DType::Pred;
-    if (const auto helper = helper_for(instruction))
-      return {text("{}({})", helper->name, list(in))};
+    if (const auto helper = helper_for(instruction, code_))
+      return {text("{}({})", helper->name,
+                   instruction.code == Code::Load ? pointer(instruction) : list(in))};
     switch (instruction.code) {
       case Code::Literal: return {print_literal(instruction.literal)};
       case Code::Argument: return {text("arg{}", instruction.number)};
@@ -340,6 +343,8 @@ class Printer {
 
   std::string store(const Instruction& access) const {
     const std::string& value = bare(access.operands[1]);
+    if (const auto helper = helper_for(access, code_))
+      return text("{}({}, {})", helper->name, pointer(access), value);
     if (!is_float16(access) && !place(access).empty()) return place(access) + " = " + value;
     return text("vstore{}({}, 0, {})", variant(access), value, pointer(access));
   }
@@ -360,7 +365,7 @@ std::string with_helpers(const KernelCode& code, std::string_view name) {
   std::vector<std::string> helpers;
   std::vector<const Routine*> routines;
   for (const Instruction& instruction : code.instructions) {
-    if (const auto helper = helper_for(instruction)) add_once(helpers, helper->definition);
+    if (const auto helper = helper_for(instruction, code)) add_once(helpers, helper->definition);
     if (instruction.code == Code::OnFloat64) add_once(routines, &routine_for(instruction, code));
   }
   for (const Routine* one : routines)

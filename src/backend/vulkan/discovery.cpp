@@ -2,6 +2,7 @@
 #include "backend/vulkan/vulkan.hpp"
 #include "base/hash.hpp"
 #include "base/system.hpp"
+#include "target/cooperative_units.hpp"
 #include "target/families.hpp"
 
 namespace anygpu::vulkan {
@@ -9,25 +10,12 @@ namespace {
 
 using backend::DeviceInfo;
 
-/// All zeros if the device lacks the extension.
-template <class Properties>
-Properties extra(VkPhysicalDevice device, const Description& it, const char* extension,
-                 VkStructureType type) {
-  Properties properties{type};
-  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &properties};
-  if (it.has(extension)) vkGetPhysicalDeviceProperties2(device, &all);
-  return properties;
-}
-
-Family family_of(VkPhysicalDevice device, const Description& it) {
+Family family_of(const Description& it) {
   const Family named = anygpu::family_of(it.core.deviceName);
   if (it.core.vendorID == 0x10DE) return Family::Nvidia;
   if (it.core.vendorID != 0x1002 || named == Family::Rdna) return named;
   // AMD's own driver does not name the chip, but only RDNA has wavefronts of 32.
-  const auto sizes = extra<VkPhysicalDeviceSubgroupSizeControlPropertiesEXT>(
-      device, it, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT);
-  return sizes.minSubgroupSize == 32 ? Family::Rdna : Family::Gcn;
+  return it.subgroups.minSubgroupSize == 32 ? Family::Rdna : Family::Gcn;
 }
 
 /// Only AMD and NVIDIA tell. The others get the count of a usual one of their kind.
@@ -67,7 +55,7 @@ DeviceInfo describe(VkPhysicalDevice device, const Description& it) {
       .id = device,
       .build_options =
           digest({reinterpret_cast<const char*>(it.core.pipelineCacheUUID), VK_UUID_SIZE})};
-  const Family family = info.is_gpu ? family_of(device, it) : Family::Unknown;
+  const Family family = info.is_gpu ? family_of(it) : Family::Unknown;
   DeviceProfile& profile = info.profile;
   if (info.is_gpu) profile = family_profile(family);
   profile.name = it.core.deviceName;
@@ -98,8 +86,12 @@ DeviceInfo describe(VkPhysicalDevice device, const Description& it) {
   profile.cycles_per_second = family == Family::Rdna || family == Family::Nvidia ? 1.7e9 : 1.2e9;
   profile.bytes_per_second = profile.operations_per_second() / 10;
   profile.unrolls_everything = mentions(it.core12.driverInfo, {"mesa"});
-  profile.has_packed_halves = environment("ANYGPU_PORTABLE").value_or("0") == "0" &&
-                              it.has_float16 && multiplies_pairs(family, profile.name);
+  if (environment("ANYGPU_PORTABLE").value_or("0") != "0") return info;
+  profile.has_packed_halves = it.has_float16 && multiplies_pairs(family, profile.name);
+  // AMD's own driver offers them in software too, on cards that have none.
+  if (it.matrix_unit && it.core12.driverID != VK_DRIVER_ID_AMD_PROPRIETARY &&
+      it.core12.driverID != VK_DRIVER_ID_AMD_OPEN_SOURCE && profile.local_bytes > 0)
+    add_cooperative_unit(profile, *it.matrix_unit);
   return info;
 }
 

@@ -1,5 +1,8 @@
 #include "backend/vulkan/gpu.hpp"
 
+#include "backend/vulkan/cooperative.hpp"
+#include "target/cooperative_units.hpp"
+
 namespace anygpu::vulkan {
 namespace {
 
@@ -61,6 +64,10 @@ std::optional<Description> Description::of(VkPhysicalDevice device) {
     return std::nullopt;
   it.queue_family = best - families.begin();
   it.timestamp_bits = best->timestampValidBits;
+  it.subgroups = extra<VkPhysicalDeviceSubgroupSizeControlPropertiesEXT>(
+      device, it, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT);
+  it.matrix_unit = find_matrix_unit(device, it);
   return it;
 }
 
@@ -95,10 +102,18 @@ Gpu::Gpu(VkPhysicalDevice physical) : description_(Description::of(physical).val
                                       .queueFamilyIndex = description_.queue_family,
                                       .queueCount = 1,
                                       .pQueuePriorities = &priority};
-  const VkDeviceCreateInfo wanted{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                  .pNext = &features.core,
-                                  .queueCreateInfoCount = 1,
-                                  .pQueueCreateInfos = &queue};
+  VkDeviceCreateInfo wanted{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                            .pNext = &features.core,
+                            .queueCreateInfoCount = 1,
+                            .pQueueCreateInfos = &queue};
+  std::optional<UnitFeatures> of_unit;
+  if (description_.matrix_unit) {
+    features.core12.pNext =
+        of_unit.emplace(cooperative_unit(*description_.matrix_unit)->takes_bfloat16).chain();
+    features.core12.vulkanMemoryModel = VK_TRUE;
+    wanted.enabledExtensionCount = of_unit->extensions().size();
+    wanted.ppEnabledExtensionNames = of_unit->extensions().data();
+  }
   check(vkCreateDevice(physical, &wanted, nullptr, &device_),
         text("opening {}", description_.core.deviceName));
 }

@@ -20,15 +20,30 @@ struct Description {
   VkPhysicalDeviceProperties core{};
   VkPhysicalDeviceVulkan11Properties core11{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the driver fills it.
   VkPhysicalDeviceVulkan12Properties core12{
+
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+  /// All zeros without the extension.
+  VkPhysicalDeviceSubgroupSizeControlPropertiesEXT subgroups{};
   VkPhysicalDeviceMemoryProperties memory{};
   std::vector<VkExtensionProperties> extensions;
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
   bool has_float16 = false;
   bool has_float64 = false;
+  std::optional<int> matrix_unit;
 };
+
+/// All zeros if the device lacks the extension.
+template <class Properties>
+Properties extra(VkPhysicalDevice device, const Description& it, const char* extension,
+                 VkStructureType type) {
+  Properties properties{type};
+  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &properties};
+  if (it.has(extension)) vkGetPhysicalDeviceProperties2(device, &all);
+  return properties;
+}
 
 /// An open device. All that is made on it shares its ownership.
 class Gpu : public backend::Object {

@@ -1,6 +1,8 @@
 #include "backend/vulkan/operands.hpp"
 
 #include "backend/vulkan/arguments.hpp"
+#include "backend/vulkan/cooperative.hpp"
+#include "base/error.hpp"
 #include "base/lists.hpp"
 
 namespace anygpu::vulkan {
@@ -86,6 +88,14 @@ KernelOperands::Pieces KernelOperands::pieces_of(const Instruction& access, cons
   const Memory& memory = code_.memories[access.number];
   Pieces pieces{moved_as(memory), 1};
   if (memory.local_elements > 0) {
+    if (module_.unit()) pieces.how = {MemoryAccessNonPrivatePointerMask};
+    if (access.type.block != UnitBlock::None) {
+      const int64_t stride = access.type.block == UnitBlock::Sums ? module_.unit()->columns
+                                                                  : module_.unit()->terms / 2;
+      pieces.how = concat(
+          {module_.word(access.type.block == UnitBlock::Columns ? 1 : 0), module_.word(stride)},
+          pieces.how);
+    }
     const Id type = module_.pointer(StorageClassWorkgroup, module_.type(pieces.dtype));
     const Id first = arithmetic_.convert(at.varying, at.dtype, U32);
     pieces.pointers = mapped(sequence(access.type.lanes), [&](int64_t lane) {
@@ -94,6 +104,7 @@ KernelOperands::Pieces KernelOperands::pieces_of(const Instruction& access, cons
     });
     return pieces;
   }
+  ensure(!memory.is_shared || !module_.unit(), "a matrix unit's kernel shares no global memory");
   const int64_t element = bytes_of(memory.dtype);
   const int64_t all = element * access.type.lanes;
   const int64_t bytes = access.aligned && all >= 4 ? std::min(all, kWidestAccess) : element;
@@ -113,6 +124,9 @@ KernelOperands::Pieces KernelOperands::pieces_of(const Instruction& access, cons
 
 Words KernelOperands::load(const Instruction& access, const Position& at, Id condition) {
   const Pieces pieces = pieces_of(access, at);
+  if (access.type.block != UnitBlock::None)
+    return {
+        f_.result(kOpLoadBlock, module_.type_of(access.type), concat(pieces.pointers, pieces.how))};
   const auto fetch = [&] {
     Words scalars;
     for (const Id pointer : pieces.pointers) {
@@ -137,7 +151,8 @@ void KernelOperands::store(const Instruction& access, const Position& at, const 
   for (size_t i = 0; i < pieces.pointers.size(); ++i) {
     const Id piece = arithmetic_.vector(pieces.dtype,
                                         sublist(scalars, i * pieces.lanes, (i + 1) * pieces.lanes));
-    f_.effect(OpStore, concat({pieces.pointers[i], piece}, pieces.how));
+    f_.effect(access.type.block == UnitBlock::None ? OpStore : kOpStoreBlock,
+              concat({pieces.pointers[i], piece}, pieces.how));
   }
   if (condition != 0) f_.close();
 }

@@ -3,12 +3,22 @@
 #include <cstring>
 
 #include "backend/vulkan/arguments.hpp"
+#include "backend/vulkan/cooperative.hpp"
 #include "base/archive.hpp"
+#include "target/cooperative_units.hpp"
 
 namespace anygpu::vulkan {
 namespace {
 
 constexpr VkPushConstantRange kPushed{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(PushConstants)};
+
+/// A module's capabilities follow its header, in two words each.
+bool has_blocks(const std::vector<uint32_t>& words) {
+  for (size_t at = 5; (words.at(at) & spv::OpCodeMask) == spv::OpCapability; at += 2) {
+    if (words.at(at + 1) == kCapabilityBlocks) return true;
+  }
+  return false;
+}
 
 class Function : public backend::Function {
  public:
@@ -63,13 +73,21 @@ class Module : public backend::Module {
                                         .pCode = words.data()};
     const Owned<VkShaderModule, vkDestroyShaderModule> shader(gpu_, vkCreateShaderModule, code,
                                                               doing);
-    const VkComputePipelineCreateInfo wanted{
+    VkComputePipelineCreateInfo wanted{
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .module = shader.get(),
                   .pName = "main"},
         .layout = layout.get()};
+    VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroups{
+        VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT};
+    if (has_blocks(words)) {
+      subgroups.requiredSubgroupSize =
+          cooperative_unit(gpu_->description().matrix_unit.value())->items();
+      wanted.stage.pNext = &subgroups;
+      wanted.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+    }
     return std::make_shared<Pipeline>(gpu_, wanted, cache_.get(), doing);
   }
 

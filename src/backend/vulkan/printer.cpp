@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "backend/vulkan/cooperative.hpp"
 #include "backend/vulkan/operands.hpp"
 #include "backend/vulkan/vulkan.hpp"
 #include "base/error.hpp"
@@ -15,10 +16,14 @@ namespace {
 using namespace spv;
 using enum DType;
 
+/// Drivers write out every call, so a routine of more instructions gets a loop over a vector's
+/// lanes.
+constexpr size_t kLongestRepeated = 110;
+
 /// Vulkan promises no more of float64's quotients and roots than of float32's, and has no
-/// functions.
+/// functions. Drivers emulate its rounding to whole numbers, and lavapipe rounds 3.5 to 3.
 bool is_exact_on_float64(Fn fn) {
-  return fn <= Fn::RoundEven || fn >= Fn::Max || fn == Fn::Add || fn == Fn::Sub || fn == Fn::Mul;
+  return fn < Fn::Floor || fn >= Fn::Max || fn == Fn::Add || fn == Fn::Sub || fn == Fn::Mul;
 }
 
 /// Prints a kernel, or one of the routines that it calls.
@@ -72,13 +77,26 @@ class Printer {
   }
 
   Id built_in(BuiltIn which, uint32_t axis) {
-    const Id all = f_.pure(OpLoad, module_.type(U32, 3), {module_.built_in(which)});
+    const Id all = f_.pure(OpLoad, module_.type(U32, 3), {module_.built_in(which, 3)});
     return f_.pure(OpCompositeExtract, module_.type(U32), {all, axis});
+  }
+
+  /// A matrix unit's items must be neighbours, and Vulkan leaves open which ids a subgroup has.
+  Id item_id() {
+    if (!module_.unit()) return built_in(BuiltInLocalInvocationId, 0);
+    const auto word = [&](BuiltIn which) {
+      return f_.pure(OpLoad, module_.type(U32), {module_.built_in(which, 1)});
+    };
+    const Id items = module_.word(module_.unit()->items());
+    return arithmetic_.multiply_add(
+        U32, {word(BuiltInSubgroupId), items, word(BuiltInSubgroupLocalInvocationId)});
   }
 
   Words lanes_of(const Instruction& instruction) {
     const Regs& in = instruction.operands;
     const DType dtype = instruction.type.dtype;
+    const bool is_block = instruction.type.block != UnitBlock::None;
+    const auto own_type = [&] { return module_.type_of(instruction.type); };
     const auto index = [&](Id word) { return Words{arithmetic_.convert(word, U32, dtype)}; };
     const auto by_lane = [&](const std::function<Id(const Words&)>& make) {
       return each_lane(instruction, make);
@@ -91,12 +109,14 @@ class Printer {
       case Code::GroupId:
         return index(arithmetic_.apply(
             Fn::Add, U32, U32, {built_in(BuiltInWorkgroupId, 0), operands_->first_group()}));
-      case Code::ItemId: return index(built_in(BuiltInLocalInvocationId, 0));
+      case Code::ItemId: return index(item_id());
       case Code::One: return index(built_in(BuiltInNumWorkgroups, 2));
       case Code::Apply:
+        ensure(!is_block || instruction.fn == Fn::Mul, "blocks are only scaled");
+        if (is_block) return {f_.result(OpFMul, own_type(), {scalar(in[0]), scalar(in[1])})};
         if (instruction.fn == Fn::Bitcast)
           return arithmetic_.regroup(values_[in[0]], made(in[0]).type.dtype, dtype);
-        return by_lane([&](const Words& x) { return apply(instruction, x); });
+        return apply(instruction);
       case Code::MultiplyAdd:
         return by_lane([&](const Words& x) { return arithmetic_.multiply_add(dtype, x); });
       case Code::RoundToFloat16: return rounded(in[0]);
@@ -104,7 +124,9 @@ class Printer {
       case Code::ToFloat16: return arithmetic_.narrow_halves(rounded(in[0]));
       case Code::MultiplyPairs: return by_lane([&](const Words& x) { return multiply_pairs(x); });
       case Code::SumPairs: return by_lane([&](const Words& x) { return sum_pair(x[0], x[1]); });
-      case Code::OnMatrixUnit: fail(Fault::Driver, "the driver has no such matrix unit");
+      case Code::OnMatrixUnit:
+        if (!is_block) fail(Fault::Driver, "the driver has no such matrix unit");
+        return by_lane([&](const Words& x) { return f_.result(kOpMultiplyBlocks, own_type(), x); });
       case Code::Shuffle:
         module_.need(CapabilityGroupNonUniformShuffle);
         return {f_.result(
@@ -115,18 +137,19 @@ class Printer {
           return call(float64_routine(instruction, made(in[0]).type.dtype), x);
         });
       case Code::Pack:
+        if (is_block) return {f_.pure(OpCompositeConstruct, own_type(), {scalar(in[0])})};
         return mapped(sequence(instruction.type.lanes),
                       [&](int64_t number) { return scalar(in[number % in.size()]); });
       case Code::Lane: return {lane(in[0], instruction.number)};
       case Code::Load: return load(instruction);
       case Code::Variable:
         return by_lane([&](const Words& first) {
-          const Id variable = f_.variable(module_.type(dtype));
+          const Id variable = f_.variable(own_type());
           f_.effect(OpStore, {variable, first[0]});
           return variable;
         });
       case Code::Read:
-        return by_lane([&](const Words& x) { return f_.result(OpLoad, module_.type(dtype), x); });
+        return by_lane([&](const Words& x) { return f_.result(OpLoad, own_type(), x); });
       case Code::For:
         return {f_.open_loop(module_.type(dtype), scalar(in[0]), scalar(in[1]), scalar(in[2]),
                              loop_control(instruction))};
@@ -153,25 +176,59 @@ class Printer {
         const uint32_t global = instruction.number == 1 ? MemorySemanticsUniformMemoryMask : 0;
         const uint32_t local =
             MemorySemanticsAcquireReleaseMask | MemorySemanticsWorkgroupMemoryMask;
+        const uint32_t published =
+            MemorySemanticsMakeAvailableMask | MemorySemanticsMakeVisibleMask;
         const Id group = module_.word(ScopeWorkgroup);
-        f_.effect(OpControlBarrier, {group, group, module_.word(local | global)});
+        f_.effect(OpControlBarrier,
+                  {group, group, module_.word(local | global | (module_.unit() ? published : 0))});
       }
     }
   }
 
   /// A kernel's operation, through a routine where the driver's would be loose or undefined.
-  Id apply(const Instruction& instruction, const Words& in) {
+  Words apply(const Instruction& instruction) {
     const Fn fn = instruction.fn;
     const DType from = made(instruction.operands.back()).type.dtype;
     const DType to = instruction.type.dtype;
-    const bool is_in_kernel = operands_.has_value();
-    if (is_in_kernel && fn == Fn::Convert && is_float(from) && is_integer(to))
-      return call(saturating_conversion(from, to), in);
-    if (const Routine* routine = is_in_kernel && from == F32 ? float32_routine(fn) : nullptr)
-      return call(*routine, in);
-    if (from != F64 || is_exact_on_float64(fn)) return arithmetic_.apply(fn, from, to, in);
-    const Id bits = call(float64_routine(instruction, U64), arithmetic_.regroup(in, F64, U64));
-    return arithmetic_.regroup({bits}, U64, F64)[0];
+    const bool is_on_bits = from == F64 && !is_exact_on_float64(fn);
+    const Routine* routine = from == F32 ? float32_routine(fn) : nullptr;
+    if (fn == Fn::Convert && is_float(from) && is_integer(to))
+      routine = &saturating_conversion(from, to);
+    if (is_on_bits) routine = &float64_routine(instruction, U64);
+    const auto on_scalars = [&](const Words& in) {
+      if (routine == nullptr || !operands_) return arithmetic_.apply(fn, from, to, in);
+      if (!is_on_bits) return call(*routine, in);
+      return arithmetic_.regroup({call(*routine, arithmetic_.regroup(in, F64, U64))}, U64, F64)[0];
+    };
+    const bool is_long = routine != nullptr && routine->code.instructions.size() > kLongestRepeated;
+    return is_long && instruction.type.lanes > 1 ? loop_over_lanes(instruction, on_scalars)
+                                                 : each_lane(instruction, on_scalars);
+  }
+
+  /// Like each_lane(), with one call of `make`. The operands have the result's type.
+  Words loop_over_lanes(const Instruction& instruction,
+                        const std::function<Id(const Words&)>& make) {
+    const Id type = module_.type(instruction.type.dtype);
+    const Ints lanes = sequence(instruction.type.lanes);
+    const Words results = mapped(lanes, [&](int64_t /*lane*/) { return f_.variable(type); });
+    const Id trip = f_.open_loop(module_.type(U32), module_.word(0), module_.word(lanes.size()),
+                                 module_.word(1), {LoopControlDontUnrollMask});
+    const auto is_at = [&](int64_t number) {
+      return arithmetic_.apply(Fn::Eq, U32, Pred, {trip, module_.word(number)});
+    };
+    const Id result = make(mapped(instruction.operands, [&](Reg reg) {
+      Id chosen = scalar(reg);
+      for (const int64_t number : sublist(lanes, 1))
+        chosen = f_.pure(OpSelect, type, {is_at(number), lane(reg, number), chosen});
+      return chosen;
+    }));
+    for (const int64_t number : lanes) {
+      f_.open_if(is_at(number));
+      f_.effect(OpStore, {results[number], result});
+      f_.close();
+    }
+    f_.close();
+    return mapped(results, [&](Id variable) { return f_.result(OpLoad, type, {variable}); });
   }
 
   Words rounded(Reg reg) {
@@ -236,7 +293,8 @@ class Printer {
 }  // namespace
 
 backend::Source Vulkan::print(const NamedKernel& kernel) const {
-  SpirvModule module;
+  const std::optional<int> unit = kernel.code->cooperative_unit;
+  SpirvModule module(unit ? cooperative_unit(*unit) : std::nullopt);
   Printer::Functions functions;
   const Id entry = Printer(module, functions, *kernel.code).print();
   std::string bytes = module.bytes(entry, kernel.name, kernel.code->items);

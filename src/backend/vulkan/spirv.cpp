@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "backend/vulkan/cooperative.hpp"
 #include "base/lists.hpp"
 
 namespace anygpu::vulkan {
@@ -51,6 +52,18 @@ Id SpirvModule::type(DType dtype, size_t lanes) {
   return type(OpTypeInt, {width, 0});
 }
 
+Id SpirvModule::type_of(RegType held) {
+  if (held.block == UnitBlock::None) return type(held.dtype);
+  capabilities_.insert({kCapabilityBlocks, CapabilityVulkanMemoryModel, CapabilityGroupNonUniform});
+  const bool is_bfloat16 = held.dtype == DType::BF16;
+  if (is_bfloat16) capabilities_.insert({kCapabilityBFloat16, kCapabilityBFloat16Blocks});
+  return type(kOpTypeBlock,
+              {is_bfloat16 ? type(OpTypeFloat, {16, 0}) : type(held.dtype), word(ScopeSubgroup),
+               word(held.block == UnitBlock::Columns ? unit_->terms : unit_->rows),
+               word(held.block == UnitBlock::Rows ? unit_->terms : unit_->columns),
+               word(static_cast<uint32_t>(held.block) - 1)});
+}
+
 Id SpirvModule::block_pointer(StorageClass storage, Id member, const Words& decorations) {
   const uint32_t flavour = decorations.empty() ? 0 : decorations[0];
   return pointer(storage, type(OpTypeStruct, {member}, flavour, [&](Id block) {
@@ -77,10 +90,10 @@ Id SpirvModule::variable(StorageClass storage, Id pointer_type) {
   return variables_.back();
 }
 
-Id SpirvModule::built_in(BuiltIn which) {
+Id SpirvModule::built_in(BuiltIn which, size_t words) {
   Id& id = declared_[{OpVariable, which}];
   if (id == 0) {
-    id = variable(StorageClassInput, pointer(StorageClassInput, type(DType::U32, 3)));
+    id = variable(StorageClassInput, pointer(StorageClassInput, type(DType::U32, words)));
     decorate(id, {DecorationBuiltIn, which});
   }
   return id;
@@ -93,8 +106,12 @@ void SpirvModule::add_function(const Words& words) {
 std::string SpirvModule::bytes(Id entry, std::string_view name, int64_t items) const {
   Words all{MagicNumber, 0x10500, 0, bound_, 0};
   for (const uint32_t capability : capabilities_) put(all, OpCapability, {capability});
+  if (unit_) put(all, OpExtension, words_of("SPV_KHR_cooperative_matrix"));
+  if (capabilities_.contains(kCapabilityBFloat16))
+    put(all, OpExtension, words_of("SPV_KHR_bfloat16"));
   put(all, OpExtInstImport, concat({kGlslInstructions}, words_of("GLSL.std.450")));
-  put(all, OpMemoryModel, {AddressingModelPhysicalStorageBuffer64, MemoryModelGLSL450});
+  put(all, OpMemoryModel,
+      {AddressingModelPhysicalStorageBuffer64, unit_ ? MemoryModelVulkan : MemoryModelGLSL450});
   put(all, OpEntryPoint,
       concat(concat({ExecutionModelGLCompute, entry}, words_of("main")), variables_));
   put(all, OpExecutionMode, {entry, ExecutionModeLocalSize, static_cast<uint32_t>(items), 1, 1});

@@ -8,7 +8,8 @@
 #include <set>
 #include <spirv/unified1/spirv.hpp>
 
-#include "ir/scalar.hpp"
+#include "kernel/kernel_ir.hpp"
+#include "target/cooperative_units.hpp"
 
 namespace anygpu::vulkan {
 
@@ -19,6 +20,10 @@ using Words = std::vector<uint32_t>;
 /// One compute shader. Types and constants are declared once, when they are first asked for.
 class SpirvModule {
  public:
+  /// With a unit, the module has Vulkan's memory model, in which an access says if it is shared.
+  explicit SpirvModule(std::optional<CooperativeUnit> unit) : unit_(unit) {}
+  const std::optional<CooperativeUnit>& unit() const { return unit_; }
+
   Id fresh() { return bound_++; }
   void need(spv::Capability capability) { capabilities_.insert(capability); }
   void decorate(Id id, const Words& decoration);
@@ -28,14 +33,16 @@ class SpirvModule {
           const std::function<void(Id)>& decorate = {});
   /// Integers have no sign here: the operations have.
   Id type(DType dtype, size_t lanes = 1);
+  /// Of one lane, or of a block.
+  Id type_of(RegType held);
   Id pointer(spv::StorageClass storage, Id to) { return type(spv::OpTypePointer, {storage, to}); }
   /// To a block whose one member has that type, and these decorations.
   Id block_pointer(spv::StorageClass storage, Id member, const Words& decorations = {});
   Id constant(Scalar value);
   Id word(uint32_t value) { return constant({DType::U32, value}); }
   Id variable(spv::StorageClass storage, Id pointer_type);
-  /// A variable of three words that the driver fills.
-  Id built_in(spv::BuiltIn which);
+  /// A variable of so many words that the driver fills.
+  Id built_in(spv::BuiltIn which, size_t words);
 
   void add_function(const Words& words);
   std::string bytes(Id entry, std::string_view name, int64_t items) const;
@@ -43,6 +50,7 @@ class SpirvModule {
   static constexpr Id kGlslInstructions = 1;
 
  private:
+  std::optional<CooperativeUnit> unit_;
   Id bound_ = 2;
   std::set<uint32_t> capabilities_{spv::CapabilityShader, spv::CapabilitySignedZeroInfNanPreserve,
                                    spv::CapabilityPhysicalStorageBufferAddresses};

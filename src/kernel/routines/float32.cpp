@@ -18,7 +18,7 @@ using std::numbers::log2e;
 using std::numbers::pi;
 
 /// The first part times any exponent is exact.
-constexpr double kLn2High = 0x1.62e4p-1;
+constexpr double kLn2High = 0x1.62e4p-1;  // NOLINT(modernize-use-std-numbers)
 constexpr double kLn2Low = ln2 - kLn2High;
 constexpr double kHalfPiHigh = 0x1.921fb6p+0;
 constexpr double kHalfPiLow = pi / 2 - kHalfPiHigh;
@@ -197,7 +197,7 @@ Sum precise_log(const Term& x) {
 
 Term log10(const Term& x) {
   constexpr double factor = std::numbers::log10e;
-  constexpr double factor_high = 0x1.bccp-2;
+  constexpr double factor_high = 0x1.bccp-2;  // NOLINT(modernize-use-std-numbers)
   const auto [high, low] = precise_log(x);
   return as_logarithm(high * factor_high + multiply_add(high, factor - factor_high, low * factor),
                       x);

@@ -5,6 +5,7 @@
 #include "base/hash.hpp"
 #include "passes/attention/attention_step.hpp"
 #include "support.hpp"
+#include "target/cooperative_units.hpp"
 
 namespace anygpu {
 namespace {
@@ -126,18 +127,6 @@ void expect_exact(const Graph& graph, Random& random, Specialization specializat
       << show(graph);
 }
 
-Graph product_of(DType dtype, const Shape& sizes, bool rows_along_k, bool columns_along_k) {
-  const Contraction labels{rows_along_k ? Ints{0, 2} : Ints{2, 0},
-                           columns_along_k ? Ints{1, 2} : Ints{2, 1},
-                           {0, 1},
-                           dtype == DType::F32 ? Precision::TensorFloat32 : Precision::Full};
-  Graph g;
-  const Value lhs = g.add_parameter({dtype, pick(sizes, labels.lhs)});
-  g.results = {
-      contract(g, lhs, g.add_parameter({dtype, pick(sizes, labels.rhs)}), labels, DType::F32)};
-  return g;
-}
-
 class EmulatedUnits : public testing::Test {
  protected:
   void SetUp() override {
@@ -174,6 +163,67 @@ TEST_F(EmulatedUnits, FusedAttention) {
   // The weights are rounded to float16 before their division, not after.
   EXPECT_TRUE(are_close(run_emulated(g, {.attention = Fusing::Always}, arguments)[0],
                         interpret(g, arguments)[0], 1e-3));
+}
+
+/// Stands in for the vendors' functions, with the layouts that their manuals give.
+class WithEmulatedBlocks : public opencl::OpenCL {
+ public:
+  backend::Source print(const NamedKernel& kernel) const override {
+    const std::string emulation = R"(#ifndef has_wmma32_f16
+#define has_wmma32_f16
+#define has_xmx16_f16
+#define has_xmx8_f16
+#define wmma32_f16(a, b, c) emulate(32, a, b, c, meeting)
+#define xmx16_f16(a, b, c) emulate(16, a, b, c, meeting)
+#define xmx8_f16(a, b, c) emulate(8, a, b, c, meeting)
+float8 emulate(int items, uint8 a, uint8 b, float8 c, local uint* meeting) {
+  const int item = get_local_id(0) % items;
+  local uint* rows = meeting + get_local_id(0) / items * items * 8;
+  vstore8(a, item, rows);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  float sums[8];
+  vstore8(c, 0, sums);
+  #pragma unroll 1
+  for (int n = 0; n < 8 * 16; ++n) {
+    const int i = n / 16, k = n % 16;
+    int at = (2 * i + item / 16) * 16 + k;
+    if (items == 16) at = (k * 8 + i) * 2;
+    if (items == 8) at = (k / 2 * 8 + i) * 2 + k % 2;
+    sums[i] += vload_half(at, (local half*)rows) * vload_half(k, (half*)&b);
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return vload8(0, sums);
+}
+#endif
+)";
+    backend::Source source =
+        OpenCL::print({kernel.name + "_" + digest(emulation).substr(0, 8), kernel.code});
+    source.text.insert(source.text.find('{', source.text.find(source.name + "(")) + 1,
+                       text("local uint meeting[{}];", 8 * kernel.code->items));
+    source.text.insert(0, emulation);
+    if (const size_t at = source.text.find("__attribute__((intel"); at != std::string::npos)
+      source.text.insert(at, "//");
+    return source;
+  }
+};
+
+TEST_F(EmulatedUnits, AmdsAndIntelsBlocks) {
+  const WithEmulatedBlocks emulating;
+  for (const int unit : {kAmdWmma, kIntelXmx16, kIntelXmx8}) {
+    DeviceProfile profile = known_profile("rx580");
+    add_cooperative_unit(profile, unit);
+    backend::DeviceInfo info = test_device_as(profile);
+    info.backend = &emulating;
+    Device device(info);
+    const Tile tile =
+        std::ranges::min(candidate_tiles(profile, Operands::Float16), {}, &Tile::registers);
+    ASSERT_TRUE(tile.on_units());
+    const TileChooser choose = [&](const ProductSize& size, Splitting /*how*/) {
+      return TileChoice{tile, size.k};
+    };
+    expect_as_interpreted(device, product_of(DType::F16, {36, 40, 40}, true, false),
+                          {{.specialization = Specialization::Always, .choose_tile = choose}});
+  }
 }
 
 TEST_F(EmulatedUnits, SizesAtRunTime) {
