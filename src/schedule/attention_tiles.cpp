@@ -1,5 +1,7 @@
 #include "schedule/attention_tiles.hpp"
 
+#include "target/cooperative_units.hpp"
+
 namespace anygpu {
 namespace {
 
@@ -69,7 +71,9 @@ std::optional<Tile> attention_tile(const AttentionSize& size, const DeviceProfil
   // A compiler that has no registers for a pipeline has none for larger blocks either.
   const bool is_thrifty = is_pipelined({kBlock, kBlock, 8, 8, 8}, device);
   const Blocks plain = is_thrifty ? Blocks{{8, 4}, {4, 4}} : Blocks{{4, 4}};
-  const Blocks on_units = size.widths.size() > 1 ? Blocks{{4, 8}, {2, 8}} : Blocks{{2, 16}, {2, 8}};
+  Blocks on_units = size.widths.size() > 1 ? Blocks{{4, 8}, {2, 8}} : Blocks{{2, 16}, {2, 8}};
+  // Operands take more registers on such a unit, and larger blocks spill.
+  if (cooperative_unit(device.matrix_unit.value_or(0))) on_units = {{2, 8}};
   const int64_t most_sums = (device.registers_per_item + 1) * (inner == Inner::Plain ? 2 : 3) / 4;
   const int64_t most_local = std::min(device.local_bytes, device.local_bytes_per_unit / 2);
   for (const auto& [rows, columns] : inner == Inner::Plain ? plain : on_units) {
