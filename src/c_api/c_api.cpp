@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <deque>
 
 #include "anygpu/anygpu.h"
@@ -6,6 +5,8 @@
 #include "base/importing.hpp"
 #include "frontends/models/load.hpp"
 #include "frontends/models/onnx/file.hpp"
+#include "frontends/models/provider/provider.hpp"
+#include "frontends/models/session/exit.hpp"
 #include "frontends/models/session/session.hpp"
 #include "runtime/device_choice.hpp"
 
@@ -84,12 +85,6 @@ Device& device_of(anygpu_device* device) {
   return given(reinterpret_cast<Device*>(device), "device");
 }
 
-/// Drivers may crash if the process exits under their queued work.
-void finish_at_exit() {
-  for (const Device* device : anygpu::open_devices())
-    anygpu_error_free(guarded([&] { device->finish(); }));
-}
-
 const anygpu_port* port_at(const std::vector<anygpu_port>& ports, size_t number) {
   return number < ports.size() ? &ports[number] : nullptr;
 }
@@ -111,7 +106,7 @@ anygpu_error* anygpu_device_open(size_t number, anygpu_device** device) {
     require(number < anygpu::shared_devices().size(), "there is no device {}", number);
     given(device, "device") =
         reinterpret_cast<anygpu_device*>(&anygpu::shared_device(static_cast<int>(number)));
-    [[maybe_unused]] static const int once = std::atexit(finish_at_exit);
+    anygpu::inference::finish_devices_at_exit();
   });
 }
 
@@ -204,3 +199,18 @@ anygpu_error* anygpu_model_run(anygpu_model* model, const anygpu_tensor* const* 
 }
 
 void anygpu_model_free(anygpu_model* model) { delete model; }
+
+// The same library is a plug-in provider of ONNX Runtime, which looks for these two names.
+// NOLINTBEGIN(readability-identifier-naming)
+namespace ort = anygpu::provider::abi;
+
+extern "C" ANYGPU_API ort::Status* CreateEpFactories(const char* /*name*/, const ort::ApiBase* base,
+                                                     const void* /*logger*/, ort::EpFactory** made,
+                                                     size_t /*room*/, size_t* count) {
+  ort::Status* status = anygpu::provider::create_factory(*base, *made);
+  *count = status == nullptr ? 1 : 0;
+  return status;
+}
+
+extern "C" ANYGPU_API ort::Status* ReleaseEpFactory(ort::EpFactory* /*factory*/) { return nullptr; }
+// NOLINTEND(readability-identifier-naming)

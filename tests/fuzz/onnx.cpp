@@ -5,5 +5,5 @@
 #include "models.hpp"
 
 void anygpu::read_outside_bytes(std::string_view bytes) {
-  compile_model(onnx::import_model(bytes, {}));
+  compile_model(onnx::import_model(onnx::read(bytes, {}), "model"));
 }

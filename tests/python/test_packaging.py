@@ -61,7 +61,8 @@ LAYERS = {
         "frontends/models/darknet",
         "frontends/xla/stablehlo",
     ],
-    "c_api": ["anygpu", "frontends/models"],
+    "frontends/models/provider": ["frontends/models/onnx"],
+    "c_api": ["anygpu", "frontends/models", "frontends/models/provider"],
     "python": ["c_api", "frontends/torch/aten", "frontends/xla/tensorflow"],
 }
 

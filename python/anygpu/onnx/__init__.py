@@ -3,9 +3,10 @@
 import importlib
 from typing import Any
 
+from anygpu._onnxruntime import provider_path, register
 from anygpu.onnx._session import InferenceSession, NodeArg
 
-__all__ = ["InferenceSession", "NodeArg"]
+__all__ = ["InferenceSession", "NodeArg", "provider_path", "register"]
 
 
 def __getattr__(name: str) -> Any:

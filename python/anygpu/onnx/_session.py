@@ -10,6 +10,7 @@ import numpy as np
 
 from anygpu import _core
 from anygpu._devices import open_device
+from anygpu._onnxruntime import NAME
 
 # By ONNX's numbers. NumPy has those before 16, and ml_dtypes the rest.
 _DTYPES = {
@@ -99,7 +100,7 @@ class InferenceSession:
         return list(self._outputs)
 
     def get_providers(self) -> list[str]:
-        return ["AnyGpuExecutionProvider"]
+        return [NAME]
 
     def run(
         self,

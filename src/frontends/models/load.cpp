@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "base/files.hpp"
 #include "frontends/models/darknet/import.hpp"
 #include "frontends/models/onnx/import.hpp"
 #include "frontends/xla/stablehlo/import.hpp"
@@ -57,7 +58,8 @@ inference::Model load_model(std::string_view bytes, const fs::path& path) {
   try {
     require(std::ssize(bytes) <= kLargestFile, "it is larger than {}", show_bytes(kLargestFile));
     return is_mlir ? from_program(stablehlo::import_program(bytes))
-                   : onnx::import_model(bytes, path);
+                   : onnx::import_model(onnx::read(bytes, path),
+                                        path.empty() ? "model" : show_path(path.stem()));
   } catch (const Error& error) {
     fail(error.fault(), "cannot load {} as {}: {}", path.empty() ? "the model" : show_path(path),
          is_mlir ? "StableHLO" : "ONNX", error.what());

@@ -1,5 +1,7 @@
 """Models that contradict the standard, or would take without end to load."""
 
+import importlib.metadata
+
 import onnx
 import pytest
 from test_onnx import normal, session_of
@@ -60,8 +62,11 @@ def test_functions_that_double_at_each_level_are_refused_at_load():
         session_of("g (float[1] x) => (float[1] y) { y = mine.F0 (x) }" + functions)
 
 
-def test_the_table_of_schemas_is_that_of_the_installed_onnx(python, root):
-    table = (root / "src/frontends/models/onnx/schemas.inc").read_text()
-    if f"ONNX {onnx.__version__}." not in table:
+@pytest.mark.parametrize(
+    ("name", "package"), [("schemas.inc", "onnx"), ("microsoft_schemas.inc", "onnxruntime")]
+)
+def test_a_table_of_schemas_is_that_of_the_installed_package(python, root, name, package):
+    table = (root / "src/frontends/models/onnx" / name).read_text()
+    if f" {importlib.metadata.version(package)}." not in table:
         pytest.skip("the table is of another version")
-    assert python(root / "scripts/onnx-schemas").stdout == table
+    assert python(root / "scripts/onnx-schemas", name).stdout == table

@@ -14,16 +14,11 @@ Expr split_heads(C call, size_t input, const char* heads) {
             heads, count);
     return call.in(input);
   }
-  const Expr x = call.in(input);
-  const int64_t count = call.positive(heads);
-  return x.reshaped({x.size(0), x.size(1), count, x.size(2) / count}).transposed({0, 2, 1, 3});
+  return heads_apart(call.in(input), call.positive(heads));
 }
 
 Expr merge_heads(C call, const Expr& x) {
-  return call.narrow(
-      call.in().rank() == 4
-          ? x
-          : x.transposed({0, 2, 1, 3}).reshaped({x.size(0), x.size(2), x.size(1) * x.size(3)}));
+  return call.narrow(call.in().rank() == 4 ? x : heads_together(x));
 }
 
 /// Each head several times in a row.
@@ -36,17 +31,6 @@ Expr repeat_heads(const Expr& x, int64_t heads, int64_t dim = 1) {
   Coordinates at = axes_of(shape);
   at[dim] = at[dim] / std::max<int64_t>(heads / x.size(dim), 1);
   return x.with(view(x.graph(), x.value(), shape, {at}));
-}
-
-Expr scores_of(C call, const Expr& query, const Expr& keys) {
-  return contracted(query, "bhqd", repeat_heads(keys, query.size(1)), "bhkd", "bhqk") *
-         call.real("scale", 1 / std::sqrt(static_cast<double>(query.size(3))));
-}
-
-Expr weighted_values(const Expr& probabilities, const Expr& values) {
-  return contracted(probabilities, "bhqk",
-                    repeat_heads(values, probabilities.size(1)).to(probabilities.dtype()), "bhkd",
-                    "bhqd");
 }
 
 Expr masked(C call, Expr scores) {
@@ -117,19 +101,9 @@ Data rotary_embedding(C call) {
                                                         Negatives::Outside, call.index_check())
                                        .take(all)
                                  : all;
-    return unsqueezed(own.sliced(2, 0, half), 1);
+    return own.sliced(2, 0, half);
   };
-  const int64_t side = call.flag("interleaved") ? 4 : 3;
-  const Shape front = sublist(x.shape(), 0, 3);
-  const Expr pairs =
-      x.sliced(3, 0, 2 * half).reshaped(concat(front, side == 4 ? Shape{half, 2} : Shape{2, half}));
-  const Expr a = pairs.sliced(side, 0, 1);
-  const Expr b = pairs.sliced(side, 1, 2);
-  const Expr cosine = unsqueezed(angles(1), side);
-  const Expr sine = unsqueezed(angles(2), side);
-  const Expr rotated = joined({a * cosine - b * sine, a * sine + b * cosine}, side)
-                           .reshaped(concat(front, {2 * half}));
-  return {merge_heads(call, joined({rotated, x.sliced(3, 2 * half, x.size(3))}, 3))};
+  return {merge_heads(call, rotated(x, angles(1), angles(2), call.flag("interleaved")))};
 }
 
 /// The state is [batch, heads, key's width, value's width], and takes one token in each trip.
@@ -185,6 +159,42 @@ Data linear_attention(C call) {
 }
 
 }  // namespace
+
+Expr heads_apart(const Expr& x, int64_t heads) {
+  return x.reshaped({x.size(0), x.size(1), heads, x.size(2) / heads}).transposed({0, 2, 1, 3});
+}
+
+Expr heads_together(const Expr& x) {
+  return x.transposed({0, 2, 1, 3}).reshaped({x.size(0), x.size(2), x.size(1) * x.size(3)});
+}
+
+Expr scores_of(C call, const Expr& query, const Expr& keys) {
+  const double usual = 1 / std::sqrt(static_cast<double>(query.size(3)));
+  const bool is_usual = call.op.type.starts_with("com.") && call.real("scale", 0) == 0;
+  return contracted(query, "bhqd", repeat_heads(keys, query.size(1)), "bhkd", "bhqk") *
+         (is_usual ? usual : call.real("scale", usual));
+}
+
+Expr weighted_values(const Expr& probabilities, const Expr& values) {
+  return contracted(probabilities, "bhqk",
+                    repeat_heads(values, probabilities.size(1)).to(probabilities.dtype()), "bhkd",
+                    "bhqd");
+}
+
+Expr rotated(const Expr& x, const Expr& cosines, const Expr& sines, bool is_interleaved) {
+  const Size half = cosines.size(2);
+  const int64_t side = is_interleaved ? 4 : 3;
+  const Shape front = sublist(x.shape(), 0, 3);
+  const Expr pairs =
+      x.sliced(3, 0, 2 * half).reshaped(concat(front, side == 4 ? Shape{half, 2} : Shape{2, half}));
+  const Expr a = pairs.sliced(side, 0, 1);
+  const Expr b = pairs.sliced(side, 1, 2);
+  const Expr cosine = unsqueezed(unsqueezed(cosines, 1), side);
+  const Expr sine = unsqueezed(unsqueezed(sines, 1), side);
+  const Expr turned = joined({a * cosine - b * sine, a * sine + b * cosine}, side)
+                          .reshaped(concat(front, {2 * half}));
+  return joined({turned, x.sliced(3, 2 * half, x.size(3))}, 3);
+}
 
 Lowerings attention_lowerings() {
   return {{"Attention", attention},

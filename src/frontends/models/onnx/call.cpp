@@ -164,6 +164,13 @@ void Call::refuse_where(const Expr& is_wrong, std::string_view message) const {
   scope.fault = where(any & equal(before, 0), code, before);
 }
 
+Data Call::as(const std::string& type, Data operands, const Attributes& others) const {
+  const Operation other{.type = type, .name = op.name, .outputs = {"result"}};
+  Call call{other, scope, others, std::move(operands)};
+  call.attributes.insert(attributes.begin(), attributes.end());
+  return lowerings().at(type)(call);
+}
+
 Addressing::Check Call::index_check() const {
   return [this](const Expr& is_outside) { refuse_where(is_outside, "an index is out of range"); };
 }
@@ -232,9 +239,10 @@ const Lowerings& lowerings() {
     Lowerings all;
     for (const auto more :
          {algebra_lowerings, attention_lowerings, control_lowerings, conversion_lowerings,
-          indexing_lowerings, layer_lowerings, movement_lowerings, pointwise_lowerings,
-          recurrent_lowerings, reduction_lowerings, resampling_lowerings, selection_lowerings,
-          sequence_lowerings, window_lowerings})
+          fused_attention_lowerings, fused_layer_lowerings, indexing_lowerings, layer_lowerings,
+          movement_lowerings, pointwise_lowerings, quantized_lowerings, recurrent_lowerings,
+          reduction_lowerings, resampling_lowerings, selection_lowerings, sequence_lowerings,
+          window_lowerings})
       all.merge(more());
     return all;
   }();

@@ -73,6 +73,9 @@ struct Call {
   void refuse_where(const Expr& is_wrong, std::string_view message) const;
   Addressing::Check index_check() const;
 
+  /// Writes another operation, which takes those of this one's attributes that `others` lacks.
+  Data as(const std::string& type, Data operands, const Attributes& others = {}) const;
+
   const Operation& op;
   Scope& scope;
   Attributes attributes;
@@ -105,8 +108,21 @@ std::vector<Window> windows_of(const Call& call, const Shape& input, const Shape
 inline Expr weighted_taps(const Expr& taps, const Expr& weights) {
   return where(equal(weights, 0), 0, taps * weights);
 }
+/// As [batch, heads, length, width], from [batch, length, heads * width], and back.
+Expr heads_apart(const Expr& x, int64_t heads);
+Expr heads_together(const Expr& x);
+/// Of queries and keys with their heads apart. Several queries' heads may share one of the keys.
+Expr scores_of(const Call& call, const Expr& query, const Expr& keys);
+Expr weighted_values(const Expr& probabilities, const Expr& values);
+/// Turns the first pairs of each head, by angles [batch, length, pairs].
+Expr rotated(const Expr& x, const Expr& cosines, const Expr& sines, bool is_interleaved);
+/// Rounded, moved by the zero point, and saturated.
+Expr quantized(const Expr& scaled, const std::optional<Expr>& zero, DType dtype);
 /// Resize and Upsample.
 Data resized(const Call& call);
+
+inline Attribute integer_attribute(int64_t number) { return {"int", {number}}; }
+inline Attribute real_attribute(double number) { return {"float", {}, {number}}; }
 
 using Lowering = std::function<Data(const Call&)>;
 using Lowerings = std::map<std::string, Lowering, std::less<>>;
@@ -117,10 +133,13 @@ Lowerings algebra_lowerings();
 Lowerings attention_lowerings();
 Lowerings control_lowerings();
 Lowerings conversion_lowerings();
+Lowerings fused_attention_lowerings();
+Lowerings fused_layer_lowerings();
 Lowerings indexing_lowerings();
 Lowerings layer_lowerings();
 Lowerings movement_lowerings();
 Lowerings pointwise_lowerings();
+Lowerings quantized_lowerings();
 Lowerings recurrent_lowerings();
 Lowerings reduction_lowerings();
 Lowerings resampling_lowerings();

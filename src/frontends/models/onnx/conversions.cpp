@@ -1,4 +1,4 @@
-// Casts and quantised arithmetic.
+// Casts, and the ways to and from quantised types.
 #include "frontends/models/onnx/call.hpp"
 #include "ops/packed.hpp"
 #include "ops/reinterpret.hpp"
@@ -64,11 +64,6 @@ Expr per_element(C call, const Expr& given, const Expr& x) {
   return for_each_in_block(given, dim, block, x.size(dim));
 }
 
-Expr quantized(const Expr& scaled, const std::optional<Expr>& zero, DType dtype) {
-  const Expr rounded = is_narrow_float(dtype) ? scaled : apply(Fn::RoundEven, {scaled});
-  return saturated(zero ? rounded + zero->to(scaled.dtype()) : rounded, dtype);
-}
-
 Data quantize(C call) {
   const Expr x = call.in();
   const DType dtype = call.has(2) ? call.in(2).dtype() : call.dtype("output_dtype", DType::U8);
@@ -99,98 +94,12 @@ Data dynamic_quantize(C call) {
   return {quantized(x / scale, zero, DType::U8), scale, zero};
 }
 
-/// A vector runs along that dimension, counted from the end if it is negative.
-Expr per_axis(const Expr& given, int64_t dim, int64_t rank) {
-  if (given.elements() == 1) return given.reshaped({});
-  return given.rank() == 1 ? along(given, from_front(dim, rank), rank) : with_rank(given, rank);
-}
-
-Expr minus_zero_point(C call, size_t input, size_t zero, int64_t dim) {
-  const DType dtype = is_narrow_float(call.in(input).dtype()) ? DType::F32 : DType::S32;
-  const Expr x = call.in(input).to(dtype);
-  return call.has(zero) ? x - per_axis(call.in(zero).to(dtype), dim, x.rank()) : x;
-}
-
-/// For QLinearConv and QLinearMatMul. The two scales run along these dimensions of the sums.
-Data requantized(C call, const Expr& sums, int64_t first, int64_t second) {
-  const Expr scale = per_axis(call.in(1).to(DType::F32), first, sums.rank()) *
-                     per_axis(call.in(4).to(DType::F32), second, sums.rank());
-  return {quantized(sums.to(DType::F32) * (scale / call.in(6).to(DType::F32).reshaped({})),
-                    call.in(7).reshaped({}), call.in(7).dtype())};
-}
-
-/// For MatMulIntegerToFloat and DynamicQuantizeMatMul.
-Data rescaled(C call, const Expr& sums, const Expr& a_scale, const Expr& b_scale, size_t bias) {
-  const Expr y = sums.to(DType::F32) * (per_axis(a_scale.to(DType::F32), -1, sums.rank()) *
-                                        per_axis(b_scale.to(DType::F32), -1, sums.rank()));
-  return {(call.has(bias) ? y + per_axis(call.wide(bias), -1, y.rank()) : y).to(b_scale.dtype())};
-}
-
-int64_t bits_of_codes(C call) {
-  const int64_t bits = call.integer("bits", 4);
-  if (!contains(Ints{2, 4, 8}, bits))
-    fail(Fault::Unsupported, "codes of {} bits are not supported", bits);
-  return bits;
-}
-
-Data product_with_codes(C call) {
-  if (call.has(4) || call.integer("weight_prepacked", 0) != 0)
-    fail(Fault::Unsupported, "'g_idx' and 'weight_prepacked' are not supported");
-  const int64_t n = call.positive("N");
-  const int64_t k = call.positive("K");
-  const int64_t block = call.positive("block_size");
-  const int64_t blocks = ceil_div(k, block);
-  const int64_t bits = bits_of_codes(call);
-  const auto bytes = [&](size_t input, int64_t codes) {
-    const int64_t count = ceil_div(codes * bits, 8);
-    return call.of_length(input, n * count).reshaped({n, count});
-  };
-  const auto spread = [&](const Expr& given) {
-    return for_each_in_block(given.to(DType::F32).reshaped({n, blocks}), 1, block, blocks * block);
-  };
-  const Expr stored = bytes(1, blocks * block);
-  const Expr centred = [&] {
-    if (!call.has(3)) return unpacked_minus(stored, bits, static_cast<double>(1 << (bits - 1)));
-    if (call.in(3).dtype() == DType::U8)
-      return unpacked_minus(stored, bits,
-                            spread(unpacked_codes(bytes(3, blocks), bits).sliced(1, 0, blocks)));
-    return unpacked_minus(stored, bits, 0) - spread(call.of_length(3, n * blocks));
-  }();
-  const Expr x = call.in();
-  require(x.rank() > 0 && x.shape().back() == k, "the input's last size is not K, {}", k);
-  const Shape front = sublist(x.shape(), 0, x.rank() - 1);
-  const Expr y = times_unpacked(x.reshaped({product(front), k}),
-                                (centred * spread(call.of_length(2, n * blocks))).sliced(1, 0, k));
-  return {call.narrow(call.has(5) ? y + along(call.of_length(5, n).to(DType::F32), 1, 2) : y)
-              .reshaped(concat(front, {n}))};
-}
-
-Data gather_codes(C call) {
-  const bool is_bytes = call.in().dtype() == DType::U8;
-  const int64_t bits = is_bytes ? bits_of_codes(call) : 0;
-  const auto numbers = [&](size_t input) {
-    return (is_bytes ? unpacked_codes(call.in(input), bits) : call.in(input)).to(DType::F32);
-  };
-  const Expr codes = numbers(0);
-  const Expr scales = call.of_rank(2, codes.rank()).to(DType::F32);
-  const int64_t dim = from_front(call.integer("quantize_axis", 1), codes.rank());
-  const int64_t block = call.integer("block_size", 128) == 0 ? codes.size(dim).hint()
-                                                             : call.positive("block_size", 128);
-  require(scales.size(dim) == ceil_div(codes.size(dim), block), "the scales do not fit the blocks");
-  const auto spread = [&](const Expr& given) {
-    return for_each_in_block(given, dim, block, codes.size(dim));
-  };
-  const int64_t last = codes.rank() - 1;
-  const Expr centred = call.has(3) ? codes - spread(numbers(3).sliced(last, 0, scales.size(last)))
-                                   : codes - (is_bytes ? 1 << (bits - 1) : 0);
-  const Expr table = (centred * spread(scales)).to(call.in(2).dtype());
-  return {Addressing::by_slice(table.shape(), call.in(1),
-                               from_front(call.integer("gather_axis", 0), table.rank()),
-                               Negatives::FromEnd, call.index_check())
-              .take(table)};
-}
-
 }  // namespace
+
+Expr quantized(const Expr& scaled, const std::optional<Expr>& zero, DType dtype) {
+  const Expr rounded = is_narrow_float(dtype) ? scaled : apply(Fn::RoundEven, {scaled});
+  return saturated(zero ? rounded + zero->to(scaled.dtype()) : rounded, dtype);
+}
 
 Lowerings conversion_lowerings() {
   return {
@@ -205,38 +114,8 @@ Lowerings conversion_lowerings() {
       {"QuantizeLinear", quantize},
       {"DequantizeLinear", dequantize},
       {"DynamicQuantizeLinear", dynamic_quantize},
-      {"MatMulInteger",
-       [](C c) {
-         return Data{matmul(minus_zero_point(c, 0, 2, -2), minus_zero_point(c, 1, 3, -1))};
-       }},
-      {"com.microsoft.MatMulNBits", product_with_codes},
-      {"com.microsoft.GatherBlockQuantized", gather_codes},
-      {"com.microsoft.MatMulIntegerToFloat",
-       [](C c) {
-         return rescaled(c, matmul(minus_zero_point(c, 0, 4, -2), minus_zero_point(c, 1, 5, -1)),
-                         c.in(2), c.in(3), 6);
-       }},
-      {"com.microsoft.DynamicQuantizeMatMul",
-       [](C c) {
-         const Data a = dynamic_quantize(c);
-         const Expr centred = a[0].as_tensor().to(DType::S32) - a[2].as_tensor().to(DType::S32);
-         return rescaled(c, matmul(centred, minus_zero_point(c, 1, 3, -1)), a[1].as_tensor(),
-                         c.in(2), 4);
-       }},
-      {"ConvInteger",
-       [](C c) {
-         return Data{convolved(c, minus_zero_point(c, 0, 2, 1), minus_zero_point(c, 1, 3, 0))};
-       }},
-      {"QLinearMatMul",
-       [](C c) {
-         return requantized(c, matmul(minus_zero_point(c, 0, 2, -2), minus_zero_point(c, 3, 5, -1)),
-                            -2, -1);
-       }},
-      {"QLinearConv",
-       [](C c) {
-         const Expr sums = convolved(c, minus_zero_point(c, 0, 2, 1), minus_zero_point(c, 3, 5, 0));
-         return requantized(c, c.has(8) ? sums + along(c.in(8), 1, sums.rank()) : sums, 1, 1);
-       }},
+      {"com.microsoft.QuantizeLinear", quantize},
+      {"com.microsoft.DequantizeLinear", dequantize},
   };
 }
 

@@ -67,28 +67,6 @@ std::string kind_of(const Message& attribute) {
   return found[0];
 }
 
-void note_uses(Body& body) {
-  std::set<std::string> own(body.inputs.begin(), body.inputs.end());
-  size_t number = 0;
-  const auto use = [&](const std::string& name) {
-    if (!name.empty() && !own.contains(name) && !body.initializers.contains(name))
-      body.captures.insert(name);
-    body.last_use[name] = number;
-  };
-  for (const Operation& op : body.operations) {
-    std::ranges::for_each(op.inputs, use);
-    for (const auto& [name, attribute] : op.attributes) {
-      if (attribute.body) std::ranges::for_each(attribute.body->captures, use);
-    }
-    for (const std::string& name : op.outputs) {
-      require(name.empty() || (own.insert(name).second && !body.initializers.contains(name)),
-              "{} '{}': the name '{}' is taken already", op.type, op.label(), name);
-    }
-    ++number;
-  }
-  for (const Port& output : body.outputs) use(output.name);
-}
-
 class Reader {
  public:
   explicit Reader(fs::path path) : path_(std::move(path)) {}
@@ -121,15 +99,9 @@ class Reader {
   }
 
  private:
-  static std::string full_name(const std::string& domain, const std::string& name,
-                               const std::string& overload) {
-    return (domain.empty() || domain == "ai.onnx" ? name : text("{}.{}", domain, name)) +
-           (overload.empty() ? "" : ":" + overload);
-  }
-
   int64_t opset(const std::vector<Message>& imports, int64_t version) {
     for (const Message& one : imports) {
-      if (full_name(one.string(OperatorSetIdProto::kDomain), "", "").empty())
+      if (full_name(one.string(OperatorSetIdProto::kDomain), "").empty())
         version = one.integer_or_zero(OperatorSetIdProto::kVersion);
     }
     if (version > kNewestOpset)
@@ -217,9 +189,8 @@ class Reader {
     if (!dtype_of(code)) return std::make_shared<Tensor>(Tensor::zeros({}));
     require(type.rank() <= kLargestRank, "'{}' has more than {} dimensions", name, kLargestRank);
     check_shape(type.shape);
-    const bool is_packed = is_narrow(type.dtype) && bits_of(type.dtype) < 8;
     const int64_t size =
-        is_packed ? ceil_div(type.elements(), 8 / bits_of(type.dtype)) : type.bytes();
+        is_packed(type.dtype) ? ceil_div(type.elements(), 8 / bits_of(type.dtype)) : type.bytes();
     const bool is_external = proto.integer(TensorProto::kDataLocation) == 1;
     std::string bytes = is_external ? external(proto.messages(TensorProto::kExternalData), size)
                                     : proto.string(TensorProto::kRawData) +
@@ -232,10 +203,7 @@ class Reader {
     }
     require(std::ssize(bytes) == size, "the tensor '{}' is {}, but has {} bytes", name, show(type),
             bytes.size());
-    if (type.dtype == DType::Pred)
-      std::ranges::replace_if(bytes, [](char byte) { return byte != 0; }, 1);
-    return std::make_shared<Tensor>(
-        Tensor{type, is_packed ? one_to_a_byte(bytes, type) : std::move(bytes)});
+    return weight_of(type, std::move(bytes));
   }
 
   Attributes attributes(const std::vector<Message>& protos, int64_t opset, int depth) {
@@ -334,6 +302,41 @@ int code_of(DType dtype) {
   if (found == types().end())
     fail(Fault::Unsupported, "{} cannot be an input or output", name(dtype));
   return static_cast<int>(found->first);
+}
+
+std::string full_name(const std::string& domain, const std::string& name,
+                      const std::string& overload) {
+  return (domain.empty() || domain == "ai.onnx" ? name : text("{}.{}", domain, name)) +
+         (overload.empty() ? "" : ":" + overload);
+}
+
+Weight weight_of(const Type& type, std::string bytes) {
+  if (type.dtype == DType::Pred)
+    std::ranges::replace_if(bytes, [](char byte) { return byte != 0; }, 1);
+  return std::make_shared<Tensor>(
+      Tensor{type, is_packed(type.dtype) ? one_to_a_byte(bytes, type) : std::move(bytes)});
+}
+
+void note_uses(Body& body) {
+  std::set<std::string> own(body.inputs.begin(), body.inputs.end());
+  size_t number = 0;
+  const auto use = [&](const std::string& name) {
+    if (!name.empty() && !own.contains(name) && !body.initializers.contains(name))
+      body.captures.insert(name);
+    body.last_use[name] = number;
+  };
+  for (const Operation& op : body.operations) {
+    std::ranges::for_each(op.inputs, use);
+    for (const auto& [name, attribute] : op.attributes) {
+      if (attribute.body) std::ranges::for_each(attribute.body->captures, use);
+    }
+    for (const std::string& name : op.outputs) {
+      require(name.empty() || (own.insert(name).second && !body.initializers.contains(name)),
+              "{} '{}': the name '{}' is taken already", op.type, op.label(), name);
+    }
+    ++number;
+  }
+  for (const Port& output : body.outputs) use(output.name);
 }
 
 File read(std::string_view bytes, const fs::path& path) {

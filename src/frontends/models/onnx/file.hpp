@@ -73,6 +73,16 @@ struct File {
 std::optional<DType> dtype_of(int64_t code);
 int code_of(DType dtype);
 
+/// Whether ONNX keeps several elements of the type in a byte.
+inline bool is_packed(DType dtype) { return is_narrow(dtype) && bits_of(dtype) < 8; }
+/// From the bytes as ONNX holds them.
+Weight weight_of(const Type& type, std::string bytes);
+/// An Operation's type.
+std::string full_name(const std::string& domain, const std::string& name,
+                      const std::string& overload = "");
+/// Fills in `captures` and `last_use`.
+void note_uses(Body& body);
+
 /// External data is read from the folder of `path`, and refused if that is empty.
 File read(std::string_view bytes, const std::filesystem::path& path);
 

@@ -1,13 +1,12 @@
 #include "frontends/models/onnx/import.hpp"
 
-#include "base/files.hpp"
 #include "frontends/models/onnx/scope.hpp"
 #include "frontends/models/onnx/validate.hpp"
 
 namespace anygpu::onnx {
 
-inference::Model import_model(std::string_view bytes, const std::filesystem::path& path) {
-  const auto file = std::make_shared<File>(read(bytes, path));
+inference::Model import_model(File given, const std::string& model_name) {
+  const auto file = std::make_shared<File>(std::move(given));
   validate(*file);
   const auto write = [file](inference::Trace& trace, const Exprs& inputs) {
     Import import{*file, trace};
@@ -22,7 +21,7 @@ inference::Model import_model(std::string_view bytes, const std::filesystem::pat
       return result;
     });
   };
-  return {path.empty() ? "model" : show_path(path.stem()), file->inputs, file->main.outputs, write};
+  return {model_name, file->inputs, file->main.outputs, write};
 }
 
 }  // namespace anygpu::onnx

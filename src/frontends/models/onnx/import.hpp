@@ -1,12 +1,10 @@
 #pragma once
 
-#include <filesystem>
-
-#include "frontends/models/session/model.hpp"
+#include "frontends/models/onnx/file.hpp"
 
 namespace anygpu::onnx {
 
-/// `path` is that of the file, or empty. One error lists all that the model has and we lack.
-inference::Model import_model(std::string_view bytes, const std::filesystem::path& path);
+/// One error lists all that the file has and we lack.
+inference::Model import_model(File given, const std::string& model_name);
 
 }  // namespace anygpu::onnx

@@ -49,7 +49,7 @@ Data layer_normalization(C call) {
   const auto operand = [&](size_t input) {
     return with_rank(call.in(input).to(x.dtype()), x.rank()).spread(x.shape());
   };
-  if (call.op.type == "RMSNormalization")
+  if (call.op.type != "LayerNormalization")
     return {(x * inverse_std(call, variance_of(x, dims)) * operand(1)).to(call.in(1).dtype())};
   const Expr mean = mean_of(x, dims);
   const Expr inverse = inverse_std(call, variance_of(x - mean, dims));
@@ -125,6 +125,7 @@ Lowerings layer_lowerings() {
       {"BatchNormalization", batch_normalization},
       {"LayerNormalization", layer_normalization},
       {"RMSNormalization", layer_normalization},
+      {"SimplifiedLayerNormalization", layer_normalization},
       {"GroupNormalization", group_normalization},
       {"InstanceNormalization", group_normalization},
       {"LRN", local_response_normalization},

@@ -6,6 +6,39 @@
 namespace anygpu::onnx {
 namespace {
 
+/// What we lack of the operations that we have of ONNX Runtime's.
+struct Gaps {
+  std::vector<size_t> inputs;
+  std::vector<size_t> outputs;
+  std::map<std::string, int64_t> fixed;  ///< Attributes of which we have only this value.
+};
+
+void note_gaps(const Operation& op, std::set<std::string>& unsupported) {
+  static const std::map<std::string, Gaps> table{
+      {"com.microsoft.Attention", {{6}, {}, {{"do_rotary", 0}, {"past_present_share_buffer", 0}}}},
+      {"com.microsoft.GroupQueryAttention",
+       {{12, 13, 14, 15, 16}, {3}, {{"causal", 1}, {"sliding_window_cache", 0}}}},
+      {"com.microsoft.MatMulNBits", {{4}, {}, {{"weight_prepacked", 0}}}},
+      {"com.microsoft.MultiHeadAttention", {{8, 9}}},
+      {"com.microsoft.QAttention", {{}, {}, {{"do_rotary", 0}, {"past_present_share_buffer", 0}}}},
+      {"com.microsoft.RotaryEmbedding", {{}, {}, {{"is_packed_batching", 0}}}}};
+  if (!table.contains(op.type)) return;
+  const Gaps& gaps = table.at(op.type);
+  const auto note = [&](const auto& numbers, const auto& names, const char* word) {
+    for (const size_t i : numbers) {
+      if (i < names.size() && !names[i].empty())
+        unsupported.insert(text("{} with {} number {}", op.type, word, i));
+    }
+  };
+  note(gaps.inputs, op.inputs, "input");
+  note(gaps.outputs, op.outputs, "output");
+  for (const auto& [name, value] : gaps.fixed) {
+    if (op.attributes.contains(name) && op.attributes.at(name).integers != Ints{value})
+      unsupported.insert(
+          text("{} with {}={}", op.type, name, join(op.attributes.at(name).integers, ",")));
+  }
+}
+
 class Validator {
  public:
   explicit Validator(File& file) : file_(file) {}
@@ -83,6 +116,7 @@ class Validator {
       file_.unsupported.insert(text("{} of opset {}", op.type, opset));
       return;
     }
+    note_gaps(op, file_.unsupported);
     if (opset <= kNewestOpset) check_signature(*op.schema, op, op.attributes);
     for (const auto& [name, attribute] : op.attributes) {
       if (name.starts_with("value_string")) file_.unsupported.insert("strings");
