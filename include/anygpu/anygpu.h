@@ -96,6 +96,9 @@ ANYGPU_API size_t anygpu_model_output_count(const anygpu_model* model);
 /* NULL if there is no such one. */
 ANYGPU_API const anygpu_port* anygpu_model_input(const anygpu_model* model, size_t number);
 ANYGPU_API const anygpu_port* anygpu_model_output(const anygpu_model* model, size_t number);
+/* What the model's file says of it, as pairs of texts. Both are NULL after the last pair. */
+ANYGPU_API const char* anygpu_model_fact_name(const anygpu_model* model, size_t number);
+ANYGPU_API const char* anygpu_model_fact(const anygpu_model* model, size_t number);
 /* Queues the work, and compiles first if the inputs' shapes are new. Free each output. */
 ANYGPU_API anygpu_error* anygpu_model_run(anygpu_model* model, const anygpu_tensor* const* inputs,
                                           size_t input_count, anygpu_tensor** outputs,

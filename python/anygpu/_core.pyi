@@ -32,6 +32,7 @@ class Tensor:
 class Model:
     inputs: list[tuple[bytes, int, list[tuple[int, bytes]]]]
     outputs: list[tuple[bytes, int, list[tuple[int, bytes]]]]
+    facts: dict[bytes, bytes]
     def run(self, inputs: list[Tensor], /) -> list[Tensor]: ...
 
 class Recipe: ...

@@ -51,6 +51,8 @@ struct anygpu_model {
   std::deque<std::vector<const char*>> names;
   std::vector<anygpu_port> inputs;
   std::vector<anygpu_port> outputs;
+  std::vector<std::pair<std::string, std::string>> facts{session.model().about.begin(),
+                                                         session.model().about.end()};
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -183,6 +185,13 @@ const anygpu_port* anygpu_model_input(const anygpu_model* model, size_t number) 
 }
 const anygpu_port* anygpu_model_output(const anygpu_model* model, size_t number) {
   return port_at(model->outputs, number);
+}
+
+const char* anygpu_model_fact_name(const anygpu_model* model, size_t number) {
+  return number < model->facts.size() ? model->facts[number].first.c_str() : nullptr;
+}
+const char* anygpu_model_fact(const anygpu_model* model, size_t number) {
+  return number < model->facts.size() ? model->facts[number].second.c_str() : nullptr;
 }
 
 anygpu_error* anygpu_model_run(anygpu_model* model, const anygpu_tensor* const* inputs,

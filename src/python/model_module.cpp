@@ -71,6 +71,14 @@ void bind_models(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_prop_ro("inputs", [](const Model& model) { return describe(model.inputs()); })
       .def_prop_ro("outputs", [](const Model& model) { return describe(model.outputs()); })
+      .def_prop_ro("facts",
+                   [](const Model& model) {
+                     nb::dict facts;
+                     for (size_t i = 0; anygpu_model_fact(model.get(), i) != nullptr; ++i)
+                       facts[nb::bytes(anygpu_model_fact_name(model.get(), i))] =
+                           nb::bytes(anygpu_model_fact(model.get(), i));
+                     return facts;
+                   })
       .def("run", &Model::run, without_gil);
   module.def("load_model_file", [](const nb::bytes& path, const nb::bytes& weights) {
     const std::pair<std::string, std::string> names(path.c_str(), weights.c_str());

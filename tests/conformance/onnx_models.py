@@ -1,39 +1,99 @@
 """Models with real weights from Hugging Face, against ONNX Runtime on the CPU."""
 
+import itertools
+
 import anygpu
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from anygpu._bench.agreement import distance
 from anygpu.onnx import InferenceSession
 from huggingface_hub import hf_hub_download
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers import optimizer
 
 
-def assert_as_onnx_runtime(path, feeds):
-    ours, theirs = InferenceSession(path), onnxruntime.InferenceSession(path)
-    for feed in feeds:
+def both_ways(path):
+    """Our own session, and ONNX Runtime's with our provider."""
+    anygpu.onnx.register()
+    yield InferenceSession(path)
+    yield onnxruntime.InferenceSession(path, providers=["AnyGPUExecutionProvider"])
+
+
+def assert_as_onnx_runtime(path, feeds, tolerance=1e-4):
+    theirs = onnxruntime.InferenceSession(path)
+    for ours, feed in itertools.product(both_ways(path), feeds):
         launched = anygpu.stats()["kernels_launched"]
         found, expected = ours.run(None, feed), theirs.run(None, feed)
         assert anygpu.stats()["kernels_launched"] > launched
         assert [x.shape for x in found] == [x.shape for x in expected]
         print("relative error", distance(found, expected))
-        assert distance(found, expected) < 1e-4
+        assert distance(found, expected) < tolerance
 
 
 def tokens(batch, length):
     return np.random.default_rng(length).integers(1000, 20000, (batch, length))
 
 
-def test_minilm_at_several_sizes():
-    def feed(batch, length):
-        mask = np.arange(length) < length - np.arange(batch)[:, None]
-        ids = tokens(batch, length)
-        return {"input_ids": ids, "attention_mask": mask.astype("int64"), "token_type_ids": 0 * ids}
+def texts(batch, length):
+    mask = np.arange(length) < length - np.arange(batch)[:, None]
+    ids = tokens(batch, length)
+    return {"input_ids": ids, "attention_mask": mask.astype("int64"), "token_type_ids": 0 * ids}
 
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    assert_as_onnx_runtime(
-        path, [feed(*sizes) for sizes in [(1, 7), (4, 32), (3, 129), (1, 1), (2, 12)]]
-    )
+
+def minilm(name="model"):
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+
+
+def test_minilm_at_several_sizes():
+    sizes = [(1, 7), (4, 32), (3, 129), (1, 1), (2, 12)]
+    assert_as_onnx_runtime(minilm(), [texts(*one) for one in sizes])
+
+
+def fused_minilm(path, is_half=False):
+    model = optimizer.optimize_model(minilm(), "bert", num_heads=12, hidden_size=384, opt_level=0)
+    if is_half:
+        model.convert_float_to_float16(keep_io_types=True)
+    model.save_model_to_file(str(path))
+    return path
+
+
+def four_bit_minilm(path):
+    quantizer = MatMulNBitsQuantizer(onnx.load(minilm()), block_size=32)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+    return path
+
+
+# With 8 bits, each layer rounds its input, and a last bit's difference moves it by a whole step.
+@pytest.mark.parametrize(
+    ("make", "tolerance"),
+    [
+        (fused_minilm, 1e-4),
+        (lambda path: fused_minilm(path, is_half=True), 5e-3),
+        (lambda _: minilm("model_quantized"), None),
+        (four_bit_minilm, 1e-4),
+    ],
+    ids=["fused", "float16", "8_bits", "4_bits"],
+)
+def test_minilm_in_other_forms(make, tolerance, tmp_path):
+    path, feeds = make(tmp_path / "model.onnx"), [texts(2, 12)]
+    if tolerance is None:  # So we hold it to what the rounding itself costs.
+        rounded, exact = (onnxruntime.InferenceSession(one) for one in (path, minilm()))
+        tolerance = distance(rounded.run(None, feeds[0]), exact.run(None, feeds[0]))
+    assert_as_onnx_runtime(path, feeds, tolerance)
+
+
+def test_new_lengths_compile_nothing(tmp_path):
+    for session in both_ways(fused_minilm(tmp_path / "model.onnx")):
+        for length in range(8, 128, 13):
+            session.run(None, texts(1, length))
+        before = anygpu.stats()
+        for length in range(9, 109):
+            session.run(None, texts(1, length))
+        for name in ("programs_compiled", "programs_loaded"):
+            assert anygpu.stats()[name] == before[name]
 
 
 # The older exporter cannot write this GPT-2.

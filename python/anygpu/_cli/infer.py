@@ -15,8 +15,11 @@ def _load(path: Path) -> Any:
     try:
         loaded = np.load(path, allow_pickle=False)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise RuntimeError(f"{path} is no whole .npy or .npz file of numbers ({error})") from None
+    except MemoryError as error:
+        raise RuntimeError(f"{path} is too large ({error})") from None
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        problem = "is no whole .npy or .npz file of numbers; `anygpu detect` takes pictures"
+        raise RuntimeError(f"{path} {problem}") from None
 
 
 def read_inputs(words: list[str], names: list[str]) -> dict[str, Any]:

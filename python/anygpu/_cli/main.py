@@ -45,15 +45,27 @@ def _cache(options: argparse.Namespace) -> int:
 
 
 def _benchmark(options: argparse.Namespace) -> int:
-    from anygpu import _bench  # Needs NumPy.
+    from anygpu import _bench
 
     return _bench.main(options)
 
 
 def _infer_files(options: argparse.Namespace) -> int:
-    from anygpu._cli import infer  # Needs NumPy.
+    from anygpu._cli import infer
 
     return infer.main(options)
+
+
+def _detect(options: argparse.Namespace) -> int:
+    from anygpu._cli import detect  # Needs Pillow.
+
+    return detect.main(options)
+
+
+def _share(word: str) -> float:
+    if not 0 <= float(word) <= 1:
+        raise argparse.ArgumentTypeError(f"{word!r} is not from 0 to 1")
+    return float(word)
 
 
 def _named_size(word: str) -> tuple[str, int]:
@@ -132,8 +144,22 @@ def _parser() -> argparse.ArgumentParser:
     infer.add_argument("model")
     infer.add_argument("inputs", nargs="*", metavar="input", help=".npy, NAME=FILE.npy, or .npz")
     infer.add_argument("-o", "--output", type=Path, default="outputs.npz", metavar="FILE")
-    infer.add_argument("--weights", metavar="FILE", help="Darknet's, if not named as the .cfg is")
     infer.set_defaults(run=_infer_files)
+
+    detect = commands.add_parser("detect", help="find objects in pictures with a YOLO model")
+    detect.add_argument("model", help="Darknet's .cfg, or an ONNX file")
+    detect.add_argument("pictures", nargs="+", type=Path, metavar="picture")
+    detect.add_argument("--draw", type=Path, metavar="FOLDER", help="save pictures with the boxes")
+    detect.add_argument("--names", type=Path, metavar="FILE", help="of the classes, one on a line")
+    detect.add_argument("--threshold", type=_share, default=0.25, help="the least score")
+    detect.add_argument("--iou", type=_share, default=0.45, help="the most overlap in a class")
+    detect.add_argument("--size", type=_positive, metavar="N", help="the network's, if it is open")
+    detect.set_defaults(run=_detect)
+
+    for command in (infer, detect):
+        command.add_argument(
+            "--weights", metavar="FILE", help="Darknet's, if not named as the .cfg is"
+        )
 
     bench = commands.add_parser("bench", help="time a model, and check it against the CPU")
     bench.add_argument("framework", choices=["keras", "torch", "onnx"])
@@ -168,7 +194,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         say(str(error))
     except ModuleNotFoundError as error:
-        package = "'anygpu[keras]'" if error.name in ("jax", "keras") else error.name
+        extras = {"jax": "'anygpu[keras]'", "keras": "'anygpu[keras]'", "PIL": "'anygpu[onnx]'"}
+        package = extras.get(error.name or "", error.name)
         say(f"{error.name} is not installed: run `pip install {package}`")
     except KeyboardInterrupt:
         return 130

@@ -5,8 +5,9 @@ from typing import Any
 
 from anygpu._onnxruntime import provider_path, register
 from anygpu.onnx._session import InferenceSession, NodeArg
+from anygpu.onnx._values import OrtValue
 
-__all__ = ["InferenceSession", "NodeArg", "provider_path", "register"]
+__all__ = ["InferenceSession", "NodeArg", "OrtValue", "provider_path", "register"]
 
 
 def __getattr__(name: str) -> Any:

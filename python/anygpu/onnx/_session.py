@@ -1,9 +1,8 @@
 """InferenceSession."""
 
-import importlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,7 @@ import numpy as np
 from anygpu import _core
 from anygpu._devices import open_device
 from anygpu._onnxruntime import NAME
-
-# By ONNX's numbers. NumPy has those before 16, and ml_dtypes the rest.
-_DTYPES = {
-    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
-    10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 16: "bfloat16",
-    17: "float8_e4m3fn", 18: "float8_e4m3fnuz", 19: "float8_e5m2", 20: "float8_e5m2fnuz",
-    21: "uint4", 22: "int4", 23: "float4_e2m1fn", 24: "float8_e8m0fnu", 25: "uint2", 26: "int2",
-}  # fmt: skip
-_CODES = {name: code for code, name in _DTYPES.items()}
-_SPELLINGS = {1: "float", 11: "double", 23: "float4e2m1", 24: "float8e8m0"}
+from anygpu.onnx._values import IOBinding, OrtValue, type_name, upload
 
 
 @dataclass(frozen=True)
@@ -32,34 +22,22 @@ class NodeArg:
     shape: list[int | str | None]
 
 
-def _dtype(code: int) -> Any:
-    return (
-        getattr(importlib.import_module("ml_dtypes"), _DTYPES[code])
-        if code >= 16
-        else _DTYPES[code]
-    )
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a model's file says of it."""
+
+    producer_name: str = ""
+    domain: str = ""
+    version: int = 0
+    description: str = ""
+    graph_name: str = ""
+    graph_description: str = ""
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
 
 
 def _node_arg(name: bytes, code: int, dims: list[tuple[int, bytes]]) -> NodeArg:
-    kind = _SPELLINGS.get(code, _DTYPES[code].replace("_", ""))
     shape = [size if size >= 0 else label.decode(errors="replace") or None for size, label in dims]
-    return NodeArg(name.decode(errors="replace"), f"tensor({kind})", shape)
-
-
-def _upload(name: str, value: Any, code: int) -> _core.Tensor:
-    """An array keeps its type, and plain numbers and lists take the input's."""
-    array = np.asarray(value, None if hasattr(value, "dtype") else _dtype(code), order="C")
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder())
-    if array.dtype.name not in _CODES:
-        raise ValueError(f"the input {name!r} must be {_DTYPES[code]}, not {array.dtype}")
-    return _core.upload_tensor(_CODES[array.dtype.name], array.shape, array.ravel().view(np.uint8))
-
-
-def _download(tensor: _core.Tensor) -> Any:
-    array = np.empty(tensor.shape, _dtype(tensor.type))
-    tensor.read_into(array.ravel().view(np.uint8))
-    return array
+    return NodeArg(name.decode(errors="replace"), type_name(code), shape)
 
 
 def _encoded(path: str | os.PathLike[str]) -> bytes:
@@ -83,6 +61,7 @@ class InferenceSession:
         provider_options: Any = None,
         *,
         weights: str | os.PathLike[str] | None = None,
+        **other_options: Any,
     ) -> None:
         open_device()
         if isinstance(path_or_bytes, bytes):
@@ -102,6 +81,34 @@ class InferenceSession:
     def get_providers(self) -> list[str]:
         return [NAME]
 
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {NAME: {}}
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """The session stays on the device."""
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return []
+
+    def get_modelmeta(self) -> ModelMetadata:
+        facts: dict[str, Any] = {"custom_metadata_map": {}}
+        for pair in self._model.facts.items():
+            name, fact = (one.decode(errors="replace") for one in pair)
+            if name.startswith("metadata."):
+                facts["custom_metadata_map"][name.removeprefix("metadata.")] = fact
+            else:
+                facts[name] = int(fact) if name == "version" else fact
+        return ModelMetadata(**facts)
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding()
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        if not iobinding.outputs:
+            raise ValueError("no output is bound")
+        results = self.run_with_ort_values(list(iobinding.outputs), iobinding.inputs)
+        iobinding.outputs = dict(zip(iobinding.outputs, results, strict=True))
+
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -109,6 +116,16 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """Gives the named outputs, or all, as NumPy arrays."""
+        return [value.numpy() for value in self.run_with_ort_values(output_names, input_feed)]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[OrtValue]:
+        """The same, but the outputs stay on the device."""
+        input_feed = input_dict_ort_values
         inputs, outputs = ([one.name for one in ports] for ports in (self._inputs, self._outputs))
         if set(input_feed) != set(inputs):
             raise ValueError(f"the model's inputs are {inputs}, not {list(input_feed)}")
@@ -116,5 +133,5 @@ class InferenceSession:
             raise ValueError(f"the model's outputs are {outputs}, not {unknown}")
         typed = zip(inputs, self._input_types, strict=True)
         # The uploads have no name here, or an error's traceback would keep them on the device.
-        results = self._model.run([_upload(name, input_feed[name], code) for name, code in typed])
-        return [_download(results[outputs.index(name)]) for name in output_names or outputs]
+        results = self._model.run([upload(name, input_feed[name], code) for name, code in typed])
+        return [OrtValue(results[outputs.index(name)]) for name in output_names or outputs]

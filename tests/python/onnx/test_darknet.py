@@ -38,48 +38,111 @@ V4_PARTS = [
 ]
 
 
-def write(folder, layers, side=96):
+V2_PARTS = [
+    *[conv(8, stride=2), conv(8, stride=2), route("-2"), ("reorg", {"stride": 2})],
+    *[route("-1,-3"), conv(18, 1, "linear")],
+    ("region", {"anchors": "1,1.5, 3,2", "classes": 4, "num": 2, "softmax": 1, "thresh": 0}),
+]
+CLASSIFIER = [
+    *[conv(8, activation="swish", stride=2), ("avgpool", {}), conv(8, 1, "logistic")],
+    *[
+        ("scale_channels", {"from": -3}),
+        ("avgpool", {}),
+        ("softmax", {}),
+        ("cost", {"type": "sse"}),
+    ],
+]
+DENSE = [conv(8), pool(32, 32), ("connected", {"output": 7, "activation": "leaky"})]
+
+
+def weights_for(layers, flat=0):
+    """Seeded. `flat` is the number of pixels that the first connected layer gets."""
     random, channels, arrays = np.random.default_rng(0), [3], [np.int32([0, 2, 0, 0, 0])]
-    for kind, settings in layers:
-        count = settings.get("filters", channels[-1])
+    for kind, given in layers:
+        settings = {name: int(n) for name, n in given.items() if str(n).isdecimal()}
+        count = settings.get("filters", settings.get("output", channels[-1]))
         if kind == "route":
-            sources = [int(n) for n in settings["layers"].split(",")]
-            count = sum(channels[n if n < 0 else n + 1] for n in sources) // settings.get(
-                "groups", 1
-            )
-        if kind == "convolutional":
+            sources = [int(n) for n in given["layers"].split(",")]
+            count = sum(channels[n if n < 0 else n + 1] for n in sources)
+            count //= settings.get("groups", 1)
+        if kind.startswith("reorg"):
+            count *= settings["stride"] ** 2
+        if kind in ("convolutional", "connected") and "share_index" not in given:
             vectors = random.standard_normal((4, count), "float32") / 5
             vectors[1::2] = np.exp(vectors[1::2])
-            inputs = channels[-1] * settings["size"] ** 2
-            arrays += [vectors[: 4 if settings["batch_normalize"] else 1]]
-            arrays += [random.standard_normal(count * inputs, "float32") / np.float32(inputs**0.5)]
+            if kind == "connected":
+                inputs, flat = channels[-1] * flat, 1
+            else:
+                inputs = channels[-1] * settings["size"] ** 2 // settings.get("groups", 1)
+            matrix = random.standard_normal(count * inputs, "float32") / np.float32(inputs**0.5)
+            rest = vectors[1 : 4 if settings.get("batch_normalize") else 1]
+            arrays += [vectors[0], *((matrix, rest) if kind == "connected" else (rest, matrix))]
         channels.append(count)
+    return b"".join(array.tobytes() for array in arrays)
+
+
+def write(folder, layers, side=96, flat=9):
     sections = [("net", {"width": side, "height": side, "channels": 3}), *layers]
     text = "".join(
         f"[{kind}]\n" + "".join(f"{k}={v}\n" for k, v in settings.items())
         for kind, settings in sections
     )
     (folder / "net.cfg").write_text(text)
-    (folder / "net.weights").write_bytes(b"".join(array.tobytes() for array in arrays))
-    return text, random.random((2, 3, side, side), "float32")
+    (folder / "net.weights").write_bytes(weights_for(layers, flat))
+    return text, np.random.default_rng(1).random((2, 3, side, side), "float32")
 
 
-@pytest.mark.parametrize("layers", [V3_TINY, V4_PARTS], ids=["v3-tiny", "v4"])
+@pytest.mark.parametrize(
+    "layers",
+    [V2_PARTS, V3_TINY, V4_PARTS, CLASSIFIER, DENSE],
+    ids=["v2", "v3-tiny", "v4", "classifier", "dense"],
+)
 def test_outputs_are_opencvs(layers, tmp_path, on_device):
-    _, images = write(tmp_path, layers)
+    # OpenCV takes only one picture through [scale_channels].
+    images = write(tmp_path, layers)[1][: 1 if layers is CLASSIFIER else 2]
     with on_device():
         found = InferenceSession(tmp_path / "net.cfg").run(None, {"images": images})
     peer = cv2.dnn.readNetFromDarknet(str(tmp_path / "net.cfg"), str(tmp_path / "net.weights"))
     peer.setInput(images)
     for ours, theirs in zip(found, peer.forward(peer.getUnconnectedOutLayersNames()), strict=True):
-        assert ours[..., 4].std() > 0.01
-        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
+        assert (ours[..., 4] if ours.ndim == 3 else ours).std() > 0.01
+        if layers is V2_PARTS:  # For [region], OpenCV suppresses overlapping boxes' scores.
+            assert (theirs[..., 5:] > 0).mean() > 0.5
+            ours[..., 5:] *= theirs[..., 5:] > 0
+        np.testing.assert_allclose(ours.reshape(theirs.shape), theirs, rtol=1e-3, atol=1e-4)
+
+
+def test_layers_that_opencv_lacks_follow_their_formulas(tmp_path):
+    def run(*layers):
+        _, images = write(tmp_path, layers, side=4)
+        return InferenceSession(tmp_path / "net.cfg").run(None, {"images": images})[0]
+
+    same = ("dropout", {})
+    x = run(same)
+    crop = ("crop", {"crop_height": 2, "crop_width": 3})
+    np.testing.assert_allclose(run(crop), 2 * x[:, :, 1:3, :3] - 1, atol=1e-6)
+    corners = [x[:, :, i::2, j::2] for i in (0, 1) for j in (0, 1)]
+    np.testing.assert_array_equal(run(("reorg3d", {"stride": 2})), np.concatenate(corners, 1))
+    halved = ("local_avgpool", {"size": 2, "stride": 2})
+    summed = run(same, halved, ("shortcut", {"from": 0}))
+    np.testing.assert_allclose(summed, np.mean(corners, 0) + corners[0], rtol=1e-6)
+    once = run(same, conv(3, activation="ramp"))
+    twice = run(same, conv(3, activation="ramp"), route("0"), conv(3, 3, "ramp", share_index=1))
+    np.testing.assert_array_equal(once, twice)
+
+    raw = run(conv(10, 1, "linear")).transpose(0, 2, 3, 1).reshape(2, 16, 10)
+    unit = 1 / (1 + np.exp(-raw))
+    boxes = run(conv(10, 1, "linear"), ("Gaussian_yolo", {"anchors": "2,3", "classes": 1}))
+    np.testing.assert_allclose(boxes[..., 1], (np.arange(16) // 4 + unit[..., 2]) / 4, rtol=1e-5)
+    np.testing.assert_allclose(boxes[..., 3], np.exp(raw[..., 6]) * 3 / 4, rtol=1e-5)
+    certainty = 1 - unit[..., 1:8:2].mean(-1)
+    np.testing.assert_allclose(boxes[..., 5], unit[..., 8] * unit[..., 9] * certainty, rtol=1e-5)
 
 
 def test_the_config_is_read_as_people_type_it(tmp_path):
     text, images = write(tmp_path, V4_PARTS)
     expected = InferenceSession(tmp_path / "net.weights").run(None, {"images": images})
-    text = text.replace("[yolo]\n", "[yolo]\njitter=.3\n").replace("pad=1", "pad=1\nxnor=0")
+    text = text.replace("[yolo]\n", "[yolo]\njitter=.3\n").replace("pad=1", "pad=1\nbinary=0")
     typed = text.replace("=", " = ").replace("[conv", "  [ Conv").replace("leaky", "Leaky")
     typed = "\ufeff# mine\r\n" + typed.replace("344,319", "344, 319,").replace(
         "\n", " \t# so\r\n\r\n; and\r\n"

@@ -371,3 +371,27 @@ def test_all_lengths_share_what_is_made_of_the_weights(on_device):
         run(range(70, 30, -1))
     assert counted("bytes_in_use", lambda: run(range(30, 5, -1))) <= 0
     run([70, 69])
+
+
+def test_a_binding_keeps_values_on_the_device_and_the_metadata_are_the_files():
+    model = model_of("g (float[N] x) => (float[N] y) { y = Add (x, x) }")
+    model.producer_name, model.model_version = "tests", 7
+    onnx.helper.set_model_props(model, {"names": "{0: 'ünë'}"})
+    session = InferenceSession(model.SerializeToString(), disabled_optimizers=[])
+    about, theirs = (
+        one.get_modelmeta()
+        for one in (session, onnxruntime.InferenceSession(model.SerializeToString()))
+    )
+    assert vars(about) == {name: getattr(theirs, name) for name in vars(about)}
+
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", np.float32([1, 2]))
+    binding.bind_output("y")
+
+    def run_again():
+        binding.bind_ortvalue_input("x", binding.get_outputs()[0])
+        session.run_with_iobinding(binding)
+
+    session.run_with_iobinding(binding)
+    assert counted("bytes_uploaded", run_again, "bytes_downloaded") == 0
+    assert binding.copy_outputs_to_cpu()[0].tolist() == [4, 8]

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 
-import onnx
 import pytest
 from test_onnx import normal, session_of
 

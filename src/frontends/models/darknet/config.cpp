@@ -64,7 +64,8 @@ std::vector<Section> read_sections(const std::vector<Line>& lines) {
       require(sections.size() < kMostSections, "{}: there are more than {} layers", where,
               kMostSections);
       static const std::map<std::string, std::string> aliases{
-          {"conv", "convolutional"}, {"max", "maxpool"}, {"network", "net"}};
+          {"avg", "avgpool"}, {"conn", "connected"}, {"conv", "convolutional"},
+          {"max", "maxpool"}, {"network", "net"},    {"soft", "softmax"}};
       const std::string kind(trim(line.substr(1, line.size() - 2)));
       sections.push_back({aliases.contains(kind) ? aliases.at(kind) : kind, where});
       continue;

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "frontends/models/darknet/boxes.hpp"
+#include "frontends/models/darknet/layers.hpp"
 #include "frontends/models/darknet/options.hpp"
 #include "ops/layers.hpp"
 #include "ops/movement.hpp"
@@ -20,14 +22,34 @@ struct Layer {
   int64_t channels = 0;
   Write write;
   std::string where;
+  std::vector<Weight> weights;  ///< A convolution's vectors, and then its filter.
 };
 
 Expr per_channel(Trace& trace, const Weight& values) {
   return trace.weight(values).reshaped({1, values->type.elements(), 1, 1});
 }
 
-Expr numbers(E like, const Shape& shape, const std::vector<double>& values) {
-  return like.with(constant(like.graph(), Tensor::from({DType::F32, shape}, values)));
+/// The scales, means and variances follow the biases, if there are any.
+Expr normalised(Trace& trace, E sums, const std::vector<Weight>& vectors) {
+  const auto own = [&](size_t i) { return per_channel(trace, vectors[i]); };
+  return (vectors.size() == 1 ? sums : (sums - own(2)) * (own(1) / root(own(3) + 1e-5))) + own(0);
+}
+
+Expr sign_of(E x) { return where(x > 0, x.filled(1), -1); }
+
+/// At the size of `like`. Of a larger picture every so many pixels count, and a smaller one is
+/// spread out between zeros.
+Expr resampled(E x, E like) {
+  if (sublist(x.shape(), 2) == sublist(like.shape(), 2)) return x;
+  const int64_t step = std::max<int64_t>(x.size(3).hint() / like.size(3).hint(), 1);
+  const int64_t gap = std::max<int64_t>(like.size(3).hint() / x.size(3).hint(), 1);
+  if (step * gap == 1) fail(Fault::Unsupported, "'from' names a layer of another size");
+  const Shape shape = concat(sublist(x.shape(), 0, 2), sublist(like.shape(), 2));
+  IndexMap map{axes_of(shape)};
+  for (const size_t dim : {2, 3}) {
+    map.coordinates[dim] = spread_element(map.coordinates[dim] * step, x.size(dim), gap, map.guard);
+  }
+  return x.with(view(x.graph(), x.value(), shape, map));
 }
 
 class Importer {
@@ -39,6 +61,11 @@ class Importer {
     model_.inputs = {{"images",
                       DType::F32,
                       {{{-1, "batch"}, {layers_[0].channels}, {-1, "height"}, {-1, "width"}}}}};
+    model_.about = {{"producer_name", "darknet"}};
+    for (const std::string side : {"height", "width"}) {
+      usual_.emplace_back(net.integer(side, 0));
+      if (usual_.back() > 0) model_.about["metadata." + side] = text("{}", usual_.back());
+    }
 
     for (const Section& section : sublist(sections, 1)) note_unsupported(section);
     if (!unsupported_.empty())
@@ -46,9 +73,13 @@ class Importer {
 
     // The version, and then the count of images seen, which has 64 bits from version 0.2 on.
     const Tensor version{Type{DType::S32, {3}}, take(12)};
+    if (std::max(version.at(0).integer(), version.at(1).integer()) > 1000)
+      fail(Fault::Unsupported, "the weights are of a version that stores matrices transposed");
     take(version.at(0).integer() * 10 + version.at(1).integer() >= 2 ? 8 : 4);
     for (const Section& section : sublist(sections, 1)) {
-      layers_.push_back((this->*kinds().at(section.kind))(section));
+      layers_.push_back(plain_layers().contains(section.kind)
+                            ? plain(section)
+                            : (this->*kinds().at(section.kind))(section));
       layers_.back().where = section.where;
     }
     require(rest_.empty(), "the weights have {} more than the network takes",
@@ -82,6 +113,8 @@ class Importer {
         {"linear", [](E x) { return x; }},
         {"leaky", [](E x) { return where(x < 0, x * 0.1, x); }},
         {"relu", [](E x) { return larger(x, 0); }},
+        {"relu6", [](E x) { return smaller(larger(x, 0), 6); }},
+        {"ramp", [](E x) { return larger(x, 0) + x * 0.1; }},
         {"logistic", sigmoid},
         {"tanh", [](E x) { return apply(Fn::Tanh, {x}); }},
         {"swish", [](E x) { return x * sigmoid(x); }},
@@ -90,14 +123,12 @@ class Importer {
   }
 
   static const std::map<std::string, Kind>& kinds() {
-    static const std::map<std::string, Kind> table{{"convolutional", &Importer::convolution},
-                                                   {"maxpool", &Importer::max_pool},
-                                                   {"route", &Importer::route},
-                                                   {"shortcut", &Importer::shortcut},
-                                                   {"sam", &Importer::shortcut},
-                                                   {"upsample", &Importer::upsample},
-                                                   {"yolo", &Importer::yolo},
-                                                   {"dropout", &Importer::unchanged}};
+    static const std::map<std::string, Kind> table{
+        {"connected", &Importer::connected}, {"convolutional", &Importer::convolution},
+        {"gaussian_yolo", &Importer::boxes}, {"region", &Importer::boxes},
+        {"route", &Importer::route},         {"sam", &Importer::gate},
+        {"scale_channels", &Importer::gate}, {"shortcut", &Importer::shortcut},
+        {"yolo", &Importer::boxes}};
     return table;
   }
 
@@ -105,7 +136,7 @@ class Importer {
     if (const std::string name = section.word("activation", "linear");
         !activations().contains(name))
       unsupported_.insert(text("activation={}", name));
-    if (!kinds().contains(section.kind)) {
+    if (!kinds().contains(section.kind) && !plain_layers().contains(section.kind)) {
       unsupported_.insert(text("[{}]", section.kind));
       return;
     }
@@ -140,8 +171,41 @@ class Importer {
     });
   }
 
-  static int64_t stride(const Section& section, const char* axis) {
-    return section.integer(axis, section.integer("stride", 1, 1), 1);
+  Layer plain(const Section& section) const {
+    const PlainLayer layer = plain_layers().at(section.kind)(section, layers_.back().channels);
+    return {layer.channels,
+            [=](Trace& /*trace*/, const Exprs& earlier) { return layer.write(earlier.back()); }};
+  }
+
+  /// The elements that the last layer gives for one picture of the size that [net] names.
+  int64_t usual_elements(const Section& section) {
+    require(!contains(usual_, 0), "{}: [{}] needs 'width' and 'height' in [net]", section.where,
+            section.kind);
+    const Type picture{DType::F32, concat({1, layers_[0].channels}, usual_)};
+    if (tried_.empty()) tried_.emplace_back(trial_.graph, trial_.graph.add_parameter(picture));
+    while (tried_.size() < layers_.size())
+      tried_.push_back(layers_[tried_.size()].write(trial_, tried_));
+    return tried_.back().elements();
+  }
+
+  Layer connected(const Section& section) {
+    const int64_t outputs = section.integer("output", 1, 1);
+    const int64_t inputs = usual_elements(section);
+    std::vector<Weight> vectors{take_weight({outputs})};
+    const Weight matrix = take_weight({outputs, inputs});
+    while (section.integer("batch_normalize", 0) != 0 && vectors.size() < 4)
+      vectors.push_back(take_weight({outputs}));
+    const Activation activate = activations().at(section.word("activation", "logistic"));
+    return {
+        outputs, [=](Trace& trace, const Exprs& earlier) {
+          E x = earlier.back();
+          require(product(sublist(x.shape(), 1)) == inputs,
+                  "the picture must have the size that [net] names");
+          const Expr sums =
+              x.with(contract(trace.graph, x.reshaped({x.size(0), inputs}).value(),
+                              trace.weight(matrix).value(), {{0, 2}, {1, 2}, {0, 1}}, DType::F32));
+          return activate(normalised(trace, sums.reshaped({x.size(0), outputs, 1, 1}), vectors));
+        }};
   }
 
   Layer convolution(const Section& section) {
@@ -151,36 +215,33 @@ class Importer {
     const int64_t edge =
         dilation * (section.integer("pad", 0) != 0 ? size / 2 : section.integer("padding", 0));
     const auto window = [&](const char* axis) {
-      return Window{size, stride(section, axis), edge, edge, 1, dilation};
+      return Window{size, stride_of(section, axis), edge, edge, 1, dilation};
     };
     const PlainConvolution how{{window("stride_y"), window("stride_x")},
                                section.integer("groups", 1, 1)};
     require(layers_.back().channels % how.groups == 0 && filters % how.groups == 0,
             "{}: 'groups' must divide the channels and the filters", section.where);
-    // The biases, and with normalisation the scales, means and variances.
-    const auto vectors = mapped(sequence(section.integer("batch_normalize", 0) != 0 ? 4 : 1),
-                                [&](int64_t /*i*/) { return take_weight({filters}); });
-    const Weight filter = take_weight({filters, layers_.back().channels / how.groups, size, size});
+    const Shape shape{filters, layers_.back().channels / how.groups, size, size};
+    const size_t vectors = section.integer("batch_normalize", 0) != 0 ? 4 : 1;
+    std::vector<Weight> weights;
+    if (section.has("share_index")) {
+      weights = layers_[earlier_layers(section, "share_index")[0]].weights;
+      require(weights.size() == vectors + 1 && weights.back()->type.shape == shape,
+              "{}: 'share_index' names a layer with other weights", section.where);
+    }
+    while (weights.size() <= vectors)
+      weights.push_back(take_weight(weights.size() < vectors ? Shape{filters} : shape));
     const Activation activate = activations().at(section.word("activation", "logistic"));
-    return {filters, [=](Trace& trace, const Exprs& earlier) {
-              const auto own = [&](size_t i) { return per_channel(trace, vectors[i]); };
-              const Expr sums = how.forward(earlier.back(), trace.weight(filter));
-              return activate(
-                  (vectors.size() == 1 ? sums : (sums - own(2)) * (own(1) / root(own(3) + 1e-5))) +
-                  own(0));
-            }};
-  }
-
-  Layer max_pool(const Section& section) {
-    const int64_t size = section.integer("size", section.integer("stride", 1, 1), 1);
-    const int64_t edges = section.integer("padding", size - 1);
-    const auto window = [&](const char* axis) {
-      return Window{size, stride(section, axis), edges / 2, edges - edges / 2};
+    const bool is_binary = section.integer("xnor", 0) != 0;
+    const auto write = [=](Trace& trace, const Exprs& earlier) {
+      const Expr filter = trace.weight(weights.back());
+      const Expr sums = is_binary
+                            ? how.forward(sign_of(earlier.back()),
+                                          sign_of(filter) * mean_of(magnitude(filter), {1, 2, 3}))
+                            : how.forward(earlier.back(), filter);
+      return activate(normalised(trace, sums, sublist(weights, 0, vectors)));
     };
-    const std::vector<Window> windows{{}, {}, window("stride_y"), window("stride_x")};
-    return {layers_.back().channels, [=](Trace& /*trace*/, const Exprs& earlier) {
-              return pooled(earlier.back(), Fn::Max, windows);
-            }};
+    return {.channels = filters, .write = write, .weights = weights};
   }
 
   Layer route(const Section& section) {
@@ -207,79 +268,32 @@ class Importer {
   Layer shortcut(const Section& section) {
     const Ints sources = earlier_layers(section, "from");
     const Activation activate = activations().at(section.word("activation", "linear"));
-    const Fn fn = section.kind == "sam" ? Fn::Mul : Fn::Add;
     return {layers_.back().channels, [=](Trace& /*trace*/, const Exprs& earlier) {
               Expr total = earlier.back();
               // Channels that only this layer has stay as they are.
-              for (E x : pick(earlier, sources)) {
-                if (sublist(x.shape(), 2) != sublist(total.shape(), 2) ||
-                    (fn == Fn::Mul && x.size(1) != total.size(1)))
-                  fail(Fault::Unsupported, "'from' names a layer of another size");
-                total = apply(fn, {total, x.padded(1, 0, total.size(1) - x.size(1))});
-              }
+              for (E x : pick(earlier, sources))
+                total = total + resampled(x, total).padded(1, 0, total.size(1) - x.size(1));
               return activate(total);
             }};
   }
 
-  Layer upsample(const Section& section) {
-    const int64_t times = section.integer("stride", 2, 1);
-    const double scale = section.real("scale", 1);
-    return {layers_.back().channels, [=](Trace& trace, const Exprs& earlier) {
-              E x = earlier.back();
-              check_shape(concat(x.shape(), {times, times}));
-              const Shape shape{x.size(0), x.size(1), x.size(2) * times, x.size(3) * times};
-              const Coordinates at = axes_of(shape);
-              return x.with(view(trace.graph, x.value(), shape,
-                                 {{at[0], at[1], at[2] / times, at[3] / times}})) *
-                     scale;
+  /// The last layer has a factor for each element of an earlier one, or for each channel.
+  Layer gate(const Section& section) {
+    const int64_t source = earlier_layers(section, "from")[0];
+    const Activation activate = activations().at(section.word("activation", "linear"));
+    require(layers_[source].channels == layers_.back().channels,
+            "{}: 'from' names a layer with other channels", section.where);
+    return {layers_.back().channels, [=](Trace& /*trace*/, const Exprs& earlier) {
+              return activate(earlier[source] * earlier.back().spread(earlier[source].shape()));
             }};
   }
 
-  Layer unchanged(const Section& /*section*/) {
-    return {layers_.back().channels,
-            [](Trace& /*trace*/, const Exprs& earlier) { return earlier.back(); }};
-  }
-
-  Layer yolo(const Section& section) {
-    const std::vector<double> all = section.reals("anchors");
-    const int64_t total =
-        std::min<int64_t>(section.integer("num", INT32_MAX, 1), std::ssize(all) / 2);
-    std::vector<double> anchors;
-    for (const int64_t number : section.has("mask") ? section.integers("mask") : sequence(total)) {
-      require(number >= 0 && number < total, "{}: there is no anchor {}", section.where, number);
-      anchors.insert(anchors.end(), {all[2 * number], all[2 * number + 1]});
-    }
-    const int64_t count = std::ssize(anchors) / 2;
-    const int64_t width = 5 + section.integer("classes", 20, 1);
-    require(count * width == layers_.back().channels,
-            "{}: [yolo] needs {} filters before it, not {}", section.where, count * width,
-            layers_.back().channels);
-    const double stretch = section.real("scale_x_y", 1);
-    const bool is_squashed = section.integer("new_coords", 0) != 0;
-    add_output(text("yolo_{}", layers_.size() - 1), layers_.size(), {{{-1, "batch"}, {}, {width}}});
+  Layer boxes(const Section& section) {
+    const Boxes layer(section, layers_.back().channels);
+    add_output(text("yolo_{}", layers_.size() - 1), layers_.size(),
+               {{{-1, "batch"}, {}, {layer.width()}}});
     return {0, [=](Trace& /*trace*/, const Exprs& earlier) {
-              const Shape in = earlier.back().shape();
-              const Expr raw = earlier.back()
-                                   .transposed({0, 2, 3, 1})
-                                   .reshaped({in[0], in.at(2), in.at(3), count, width});
-              const Expr unit = is_squashed ? raw : sigmoid(raw);
-              const auto across_and_down = [&](const Shape& image) {
-                return numbers(raw, {1, 1, 1, 1, 2},
-                               {static_cast<double>(image[3]), static_cast<double>(image[2])});
-              };
-              const Expr offset = unit.sliced(4, 0, 2) * stretch - (stretch - 1) / 2;
-              const Expr cell =
-                  where(equal(offset.positions(4), 0), raw.positions(2), raw.positions(1))
-                      .to(DType::F32);
-              const Expr sides = raw.sliced(4, 2, 4);
-              const Expr size = (is_squashed ? 4 * sides * sides : apply(Fn::Exp, {sides})) *
-                                numbers(raw, {1, 1, 1, count, 2}, anchors);
-              const Expr object = unit.sliced(4, 4, 5);
-              return joined({(cell + offset) / across_and_down(in),
-                             size / across_and_down(earlier[0].shape()), object,
-                             object * unit.sliced(4, 5, width)},
-                            4)
-                  .reshaped({in[0], in[2] * in[3] * count, width});
+              return layer.write(earlier.back(), earlier[0].shape());
             }};
   }
 
@@ -287,6 +301,9 @@ class Importer {
   std::vector<Layer> layers_;  ///< The first stands for the input.
   std::vector<size_t> outputs_;
   std::set<std::string> unsupported_;
+  Shape usual_;  ///< The height and width that [net] names, or 0.
+  Trace trial_;
+  Exprs tried_;
   inference::Model model_{"darknet"};
 };
 

@@ -4,10 +4,14 @@
 namespace anygpu::onnx {
 
 // clang-format off
-struct ModelProto { enum { kGraph = 7, kOpsetImport = 8, kFunctions = 25 }; };
+struct ModelProto {
+  enum { kProducerName = 2, kDomain = 4, kModelVersion = 5, kDocString = 6, kGraph = 7,
+         kOpsetImport = 8, kMetadataProps = 14, kFunctions = 25 };
+};
 struct OperatorSetIdProto { enum { kDomain = 1, kVersion = 2 }; };
 struct GraphProto {
-  enum { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
+  enum { kNode = 1, kName = 2, kInitializer = 5, kDocString = 10, kInput = 11, kOutput = 12,
+         kSparseInitializer = 15 };
 };
 struct FunctionProto {
   enum { kName = 1, kInput = 4, kOutput = 5, kAttribute = 6, kNode = 7, kOpsetImport = 9,

@@ -95,6 +95,15 @@ class Reader {
                     one.string(FunctionProto::kOverload));
       file_.functions[name] = function(one);
     }
+    file_.about = {{"producer_name", model.string(ModelProto::kProducerName)},
+                   {"domain", model.string(ModelProto::kDomain)},
+                   {"version", text("{}", model.integer_or_zero(ModelProto::kModelVersion))},
+                   {"description", model.string(ModelProto::kDocString)},
+                   {"graph_name", graph.string(GraphProto::kName)},
+                   {"graph_description", graph.string(GraphProto::kDocString)}};
+    for (const Message& entry : model.messages(ModelProto::kMetadataProps))
+      file_.about["metadata." + entry.string(StringEntry::kKey)] =
+          entry.string(StringEntry::kValue);
     return std::move(file_);
   }
 

@@ -65,8 +65,9 @@ struct File {
   Body main;
   std::vector<Port> inputs;
   std::map<std::string, Body> functions;
-  int64_t operation_count = 0;        ///< In all graphs and functions.
-  std::set<std::string> unsupported;  ///< Types and forms; the operations are not looked at.
+  std::map<std::string, std::string> about;  ///< See inference::Model.
+  int64_t operation_count = 0;               ///< In all graphs and functions.
+  std::set<std::string> unsupported;         ///< Types and forms; the operations are not looked at.
 };
 
 /// Nothing for a type that we lack.

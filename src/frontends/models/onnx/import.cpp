@@ -21,7 +21,7 @@ inference::Model import_model(File given, const std::string& model_name) {
       return result;
     });
   };
-  return {model_name, file->inputs, file->main.outputs, write};
+  return {model_name, file->inputs, file->main.outputs, write, file->about};
 }
 
 }  // namespace anygpu::onnx

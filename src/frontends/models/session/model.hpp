@@ -52,6 +52,8 @@ struct Model {
   std::vector<Port> outputs;
   /// Must write the same whenever it gets the same shapes and the same answers.
   std::function<Exprs(Trace&, const Exprs& inputs)> write;
+  /// What its file says of it, by the names that docs/c-api.md lists.
+  std::map<std::string, std::string> about;
 };
 
 /// "f32[batch,3,?,?]".
