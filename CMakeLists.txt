@@ -65,6 +65,8 @@ add_library(anygpu SHARED src/c_api/c_api.cpp src/python/bridge.cpp src/python/r
 target_include_directories(anygpu PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(anygpu PRIVATE anygpu_core)
 target_compile_definitions(anygpu PRIVATE ANYGPU_BUILDING_LIBRARY)
+# ONNX Runtime may unload its plug-in, whose devices and threads last until the process ends.
+target_link_options(anygpu PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)
 
 # Builds kernels on other cores. The library looks for it in its own folder.
 add_executable(anygpu-builder src/builder/main.cpp)

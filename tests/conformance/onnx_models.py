@@ -189,3 +189,29 @@ def test_a_quantised_language_model_gives_the_same_text(tmp_path):
         print(f"{path.name}: the device holds {share:.2f} of the file")
         assert share < 1.2
         del session
+
+
+def test_kokoro_before_and_after_its_spectrum(tmp_path):
+    """It takes the phase of bins that are real but for rounding, so no two runtimes agree on the
+    whole: ONNX Runtime's own waveform changes when an input's last bit does."""
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    (transform,) = (node for node in model.graph.node if node.op_type == "STFT")
+    spectrum = onnx.helper.make_tensor_value_info(transform.output[0], 1, [1, "frames", 11, 2])
+    style = np.random.default_rng(0).standard_normal((1, 256)) * 0.15
+    feed = {
+        "input_ids": [[0, 50, 83, 54, 156, 57, 135, 0]],
+        "style": style.astype("f"),
+        "speed": [1.5],
+    }
+    model.graph.output.append(spectrum)
+    onnx.save(model, tmp_path / "whole.onnx")
+    _, expected = onnxruntime.InferenceSession(tmp_path / "whole.onnx").run(None, feed)
+    for session in both_ways(tmp_path / "whole.onnx"):
+        wave, found = session.run(None, feed)
+        # Its source is the sine of a running total that reaches thousands.
+        assert np.isfinite(wave).all() and distance([found], [expected]) < 5e-3
+
+    model.graph.node.remove(transform)
+    model.graph.input.append(model.graph.output.pop())
+    onnx.save(model, tmp_path / "rest.onnx")
+    assert_as_onnx_runtime(tmp_path / "rest.onnx", [feed | {spectrum.name: expected}])

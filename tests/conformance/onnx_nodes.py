@@ -1,9 +1,12 @@
-"""ONNX's backend node tests, at their own tolerances."""
+"""ONNX's backend node tests, at their own tolerances. With ONNX_PROVIDER=1, through ONNX Runtime."""
 
+import os
 import warnings
 
+import anygpu.onnx
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from anygpu.onnx import backend
 from onnx.backend.test.loader import load_model_tests
@@ -29,14 +32,32 @@ def as_array(value):
     )
 
 
+def through_provider(model):
+    anygpu.onnx.register()
+    try:
+        names = [one.name for one in onnxruntime.InferenceSession(model).get_inputs()]
+    except Exception:
+        pytest.skip("ONNX Runtime does not load it")
+    session = onnxruntime.InferenceSession(model, providers=["AnyGPUExecutionProvider"])
+    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_node(name):
     case = CASES[name]
     if not is_numeric(case.model):
         pytest.skip("it takes or gives strings, sequences or optionals")
-    prepared = backend.prepare(case.model)
+    if not os.environ.get("ONNX_PROVIDER"):
+        run = backend.prepare(case.model).run
+    elif all(
+        port.type.tensor_type.elem_type < 16
+        for port in (*case.model.graph.input, *case.model.graph.output)
+    ):
+        run = through_provider(case.model.SerializeToString())
+    else:
+        pytest.skip("ONNX Runtime takes no array of that type")
     for inputs, expected in case.data_sets:
-        found = prepared.run([as_array(value) for value in inputs])
+        found = run([as_array(value) for value in inputs])
         Runner.assert_similar_outputs(
             [as_array(value) for value in expected], found, case.rtol, case.atol
         )

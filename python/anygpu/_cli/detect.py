@@ -76,7 +76,9 @@ class Detector:
         corner = (np.array([self.width, self.height]) - size) // 2
         canvas = Image.new("RGB", (self.width, self.height), _GREY)
         canvas.paste(picture.resize(size.tolist(), Image.Resampling.BILINEAR), corner.tolist())
-        pixels = np.atleast_3d(canvas if self.input.shape[1] == 3 else canvas.convert("L"))
+        pixels = np.atleast_3d(
+            np.asarray(canvas.convert("RGB" if self.input.shape[1] == 3 else "L"))
+        )
         dtype = "float16" if self.input.type == "tensor(float16)" else "float32"
         batch = (pixels.transpose(2, 0, 1)[None] / 255).astype(dtype)
         rows = self._candidates(self.session.run(None, {self.input.name: batch}))
@@ -105,8 +107,8 @@ def _draw(picture: Any, boxes: list[dict[str, Any]]) -> None:
         colour = f"hsv({box['class'] * 137 % 360},100%,100%)"
         pen.rectangle(box["box"], outline=colour, width=thickness)
         label = f"{box['name']} {box['score']:.2f}"
-        style = {"font_size": 12 * thickness, "stroke_width": 1, "stroke_fill": "black"}
-        pen.text(box["box"][:2], label, colour, **style)
+        size = 12 * thickness
+        pen.text(box["box"][:2], label, colour, font_size=size, stroke_width=1, stroke_fill="black")
 
 
 def main(options: argparse.Namespace) -> int:

@@ -17,7 +17,7 @@ CONFIG = """[net]\nwidth=64\nheight=64
 
 @pytest.fixture
 def detect(tmp_path, capsys, monkeypatch):
-    """Beside a network that gives a box to each red or blue cell, and a picture with one of each."""
+    """Beside a network that boxes each red or blue cell, and a picture with one of each."""
     monkeypatch.chdir(tmp_path)
     filters = np.zeros((7, 3), "f")
     filters[4:] = [[40, -80, 40], [40, 0, -40], [-40, 0, 40]]

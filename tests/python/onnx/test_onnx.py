@@ -230,6 +230,21 @@ def test_a_bidirectional_lstm_with_lengths(agree):
     agree(model, {"x": normal(5, 3, 2), "n": np.int32([5, 2, 3])})
 
 
+@pytest.mark.parametrize("opset", [7, 8])
+def test_opsets_7_and_8_have_theirs(opset, agree):
+    text = """g (float[1,2,3,3] x) => (float[?,?] y) {
+        n = BatchNormalization <spatial = 1> (x, w, w, w, w)
+        u = Upsample <mode = "linear", scales = [1.0, 1.0, 2.0, 1.5]> (n)
+        p = Pad <pads = [0, 0, 1, 0, 0, 0, 0, 1], value = 2.0> (u)
+        m = AveragePool <kernel_shape = [2, 2], pads = [1, 1, 0, 0]> (p)
+        s = Slice <starts = [1], ends = [-1], axes = [2]> (m)
+        c = Clip <min = -0.5> (s)
+        d = Dropout (c)
+        e = Softmax (d)
+        y = Flatten (e) }"""
+    agree(model_of(text, opset=opset, w=np.float32([1, 2])), {"x": normal(1, 2, 3, 3)})
+
+
 def test_opset_9_has_its_own_meanings(agree):
     text = """g (float[1,2,3,3] x) => (float[1,2,?,?] y) {
         a = Upsample <mode = "linear"> (x, scales)

@@ -74,3 +74,15 @@ def test_nearest_resizing_rounds_exact_quotients(size, new_size, rounding):
     expected = np.minimum((np.arange(new_size) * size + up) // new_size, size - 1)
     (found,) = session.run(None, {"x": np.arange(size, dtype="float32")})
     np.testing.assert_array_equal(found, expected)
+
+
+def test_a_phase_that_is_spelled_with_a_quotient_is_never_nan():
+    text = """g (float[1,8,1] x) => (float[1,2,3,1] y) <int64 four = {4}> {
+        z = STFT (x, four, , four)
+        re, im = Split <axis = 3, num_outputs = 2> (z)
+        ratio = Div (im, re)
+        y = Atan (ratio) }"""
+    x = np.float32([1, 2, 2, 1, 1, -3, 0, 1]).reshape(1, 8, 1)  # The first's last bin is 0.
+    (y,) = session_of(text).run(None, {"x": x})
+    assert np.isfinite(y).all()
+    np.testing.assert_allclose(y[0, 1, :, 0], [0, np.arctan(4), 0], atol=1e-6)

@@ -1,8 +1,11 @@
 """ONNX Runtime's own sessions, with our provider."""
 
+import contextlib
+import os
 import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import anygpu.onnx
@@ -140,12 +143,37 @@ ort.InferenceSession("model.onnx", saving)
     onnx.checker.check_model(tmp_path / "saved.onnx")
 
 
-@pytest.mark.skipif(not shutil.which("micromamba"), reason="the headers are conda-forge's")
-def test_slots_and_fields_lie_where_onnx_runtime_has_them(root):
+@pytest.fixture(scope="module")
+def headers():
+    if not shutil.which("micromamba"):
+        pytest.skip("ONNX Runtime's headers are conda-forge's")
     prefix = Path.home() / ".cache/anygpu-onnxruntime-1.24"
     if not prefix.exists():
-        create = ["micromamba", "create", "-qy", "--no-deps", "-c", "conda-forge", "-p", prefix]
-        subprocess.run([*create, "onnxruntime-cpp=1.24=*cpu"], check=True)
+        with tempfile.TemporaryDirectory(dir=prefix.parent) as scratch:
+            create = ["micromamba", "create", "-qy", "--no-deps", "-c", "conda-forge", "-p"]
+            subprocess.run([*create, f"{scratch}/new", "onnxruntime-cpp=1.24=*cpu"], check=True)
+            with contextlib.suppress(OSError):  # Another worker was faster.
+                Path(scratch, "new/include").rename(prefix)
+    return prefix / "onnxruntime/core/session"
+
+
+def test_a_program_in_c_loads_the_same_library(headers, root, tmp_path):
+    (runtime,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.1*")
+    (tmp_path / "libonnxruntime.so.1").symlink_to(runtime)
+    (tmp_path / "model.onnx").write_bytes(bytes_of(DOUBLE))
+    build = ["clang-19", "-I", headers, root / "examples/c/onnxruntime.c", runtime]
+    subprocess.run([*build, f"-Wl,-rpath,{tmp_path}"], cwd=tmp_path, check=True)
+    done = subprocess.run(
+        ["./a.out", anygpu.onnx.provider_path(), "model.onnx"],
+        cwd=tmp_path,
+        env=os.environ | {"ANYGPU_DEBUG": "plan"},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (0, "2 4 6\n") and "map_mul_abs" in done.stderr
+
+
+def test_slots_and_fields_lie_where_onnx_runtime_has_them(headers, root):
     path = root / "src/frontends/models/provider/abi.hpp"
     text = path.read_text()
     functions = re.findall(r"constexpr (\w+)<.*> (\w+);", text)
@@ -161,6 +189,5 @@ def test_slots_and_fields_lie_where_onnx_runtime_has_them(root):
         claims += [f"offsetof({name}, {one}) == offsetof(Ort{name}, {one})" for one in fields]
     lines = [f'#include "{path}"', '#include "onnxruntime_c_api.h"']
     lines += ["using namespace anygpu::provider::abi;", *map("static_assert({});".format, claims)]
-    include = prefix / "include/onnxruntime/core/session"
-    clang = ["clang++-19", "-std=c++20", "-fsyntax-only", "-x", "c++", "-I", include, "-"]
+    clang = ["clang++-19", "-std=c++20", "-fsyntax-only", "-x", "c++", "-I", headers, "-"]
     subprocess.run(clang, input="\n".join(lines), text=True, check=True)

@@ -1,6 +1,7 @@
 """Smooth functions as Chebyshev series. The coefficients are worked out in float64 at first use."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def fitted(exact: Function, low: float, high: float) -> Function:
     @functools.cache
     def coefficients() -> list[float]:
         series = np.polynomial.Chebyshev.interpolate(exact, _DEGREE, (low, high))
-        return list(map(float, series.trim(_NEGLIGIBLE * abs(series.coef).max()).coef))
+        return list(map(float, series.trim(_NEGLIGIBLE * max(map(math.fabs, series.coef))).coef))
 
     def evaluate(x: Tensor) -> Tensor:
         twice = (x - (low + high) / 2) * (4 / (high - low))

@@ -208,7 +208,12 @@ Data stft(C call) {
   Expr frames =
       signal.with(view(call.graph(), signal.value(), shape, {{at[0], at[1] * step + at[2]}}));
   if (call.has(2)) frames = frames * along(call.in(2).to(DType::F32), 2, 3);
-  return {call.narrow(as_real_pairs(forward_dft(frames, call.flag("onesided", true))))};
+  const Expr spectrum = forward_dft(frames, call.flag("onesided", true));
+  // Exporters write a phase as atan(imaginary / real), which is NaN for 0 / 0. ONNX Runtime's
+  // rounding errors hide that. The least positive number does too, and gives atan2's phase for +0.
+  const Expr imaginary = imag_part(spectrum);
+  const Expr never_zero = where(equal(imaginary, 0), std::numeric_limits<float>::min(), imaginary);
+  return {call.narrow(as_real_pairs(complex_of(real_part(spectrum), never_zero)))};
 }
 
 Data cosine_window(C call, double constant, double first, double second) {
