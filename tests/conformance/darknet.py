@@ -17,7 +17,7 @@ from anygpu._bench.agreement import distance
 sys.path.append(str(Path(__file__).parents[1] / "python/onnx"))
 from test_darknet import weights_for
 
-CONFIGS = sorted(Path(os.environ.get("DARKNET_CFG", "cfg")).glob("*.cfg"))
+CONFIGS = sorted(Path(os.environ.get("DARKNET_CFG", "cfg")).glob("*.cfg"), key=os.path.getsize)
 PIXELS_BEFORE_CONNECTED = {"alexnet": 36, "strided": 16, "vgg-16": 49}
 
 
@@ -30,7 +30,8 @@ def layers_in(text):
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
 def test(path, tmp_path):
     (_, net), *layers = layers_in(path.read_text(errors="replace"))
-    text = re.sub(r"(?m)^thresh.*\n", "", path.read_text(errors="replace"))
+    # OpenCV takes no notice of a softmax's temperature, which Darknet and we do.
+    text = re.sub(r"(?m)^(thresh|temperature).*\n", "", path.read_text(errors="replace"))
     text = re.sub(r"\[(yolo|region)\]", r"\g<0>\nthresh=0", text)  # Else OpenCV drops scores.
     kinds = {kind for kind, _ in layers}
     if "width" not in net:

@@ -47,15 +47,12 @@ def test_node(name):
     case = CASES[name]
     if not is_numeric(case.model):
         pytest.skip("it takes or gives strings, sequences or optionals")
-    if not os.environ.get("ONNX_PROVIDER"):
-        run = backend.prepare(case.model).run
-    elif all(
-        port.type.tensor_type.elem_type < 16
-        for port in (*case.model.graph.input, *case.model.graph.output)
-    ):
+    run = backend.prepare(case.model).run
+    if os.environ.get("ONNX_PROVIDER"):
+        ports = (*case.model.graph.input, *case.model.graph.output)
+        if any(port.type.tensor_type.elem_type >= onnx.TensorProto.BFLOAT16 for port in ports):
+            pytest.skip("ONNX Runtime takes no array of that type")
         run = through_provider(case.model.SerializeToString())
-    else:
-        pytest.skip("ONNX Runtime takes no array of that type")
     for inputs, expected in case.data_sets:
         found = run([as_array(value) for value in inputs])
         Runner.assert_similar_outputs(
