@@ -29,7 +29,8 @@ def _is_too_old(runtime: Any) -> bool:
 @functools.cache
 def _device(runtime: Any) -> Any:
     open_device()
-    runtime.register_execution_provider_library(NAME, provider_path())
+    if all(one.ep_name != NAME for one in runtime.get_ep_devices()):
+        runtime.register_execution_provider_library(NAME, provider_path())
     return next(one for one in runtime.get_ep_devices() if one.ep_name == NAME)
 
 
