@@ -36,16 +36,19 @@ def test(path, tmp_path):
     kinds = {kind for kind, _ in layers}
     if "width" not in net:
         pytest.skip("it takes no picture")
+    if any("xnor" in settings for _, settings in layers):
+        pytest.skip("OpenCV takes no notice of xnor")
+    channels = int(net["channels"])
     side = int(net["width"]) if kinds & {"connected", "crop"} else 128
     files = str(tmp_path / "net.cfg"), tmp_path / "net.weights"
     Path(files[0]).write_text(text)
-    files[1].write_bytes(weights_for(layers, PIXELS_BEFORE_CONNECTED.get(path.stem, 1)))
-    images = np.random.default_rng(0).random((1, 3, side, side), "float32")
+    files[1].write_bytes(weights_for(layers, PIXELS_BEFORE_CONNECTED.get(path.stem, 1), channels))
+    images = np.random.default_rng(0).random((1, channels, side, side), "float32")
     try:
-        session = anygpu.onnx.InferenceSession(files[0])
         peer = cv2.dnn.readNetFromDarknet(*map(str, files))
         peer.setInput(images)
         expected = peer.forward(peer.getUnconnectedOutLayersNames())
+        session = anygpu.onnx.InferenceSession(files[0])
     except cv2.error:
         pytest.skip("OpenCV does not load it")
     finally:

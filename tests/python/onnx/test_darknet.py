@@ -55,9 +55,9 @@ CLASSIFIER = [
 DENSE = [conv(8), pool(32, 32), ("connected", {"output": 7, "activation": "leaky"})]
 
 
-def weights_for(layers, flat=0):
+def weights_for(layers, flat=0, colours=3):
     """Seeded. `flat` is the number of pixels that the first connected layer gets."""
-    random, channels, arrays = np.random.default_rng(0), [3], [np.int32([0, 2, 0, 0, 0])]
+    random, channels, arrays = np.random.default_rng(0), [colours], [np.int32([0, 2, 0, 0, 0])]
     for kind, given in layers:
         settings = {name: int(n) for name, n in given.items() if str(n).isdecimal()}
         count = settings.get("filters", settings.get("output", channels[-1]))
@@ -129,6 +129,11 @@ def test_layers_that_opencv_lacks_follow_their_formulas(tmp_path):
     once = run(same, conv(3, activation="ramp"))
     twice = run(same, conv(3, activation="ramp"), route("0"), conv(3, 3, "ramp", share_index=1))
     np.testing.assert_array_equal(once, twice)
+
+    binary = run(("avgpool", {}), conv(2, 1, "linear", xnor=1))[0, :, 0, 0]
+    bias, taps = np.split(np.fromfile(tmp_path / "net.weights", "f", offset=20), [2])
+    taps = taps.reshape(2, 3)  # All inputs are positive, so each counts as 1.
+    np.testing.assert_allclose(binary, np.sign(taps).sum(1) * abs(taps).mean(1) + bias, rtol=1e-5)
 
     raw = run(conv(10, 1, "linear")).transpose(0, 2, 3, 1).reshape(2, 16, 10)
     unit = 1 / (1 + np.exp(-raw))
