@@ -71,7 +71,7 @@ DeviceInfo describe(VkPhysicalDevice device, const Description& it) {
   const auto buffers = extra<VkPhysicalDeviceMaintenance4PropertiesKHR>(
       device, it, VK_KHR_MAINTENANCE_4_EXTENSION_NAME,
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR);
-  const uint64_t largest = std::min<uint64_t>(
+  const auto largest = std::min<uint64_t>(
       {it.core11.maxMemoryAllocationSize, static_cast<uint64_t>(profile.memory_bytes),
        buffers.maxBufferSize > 0 ? buffers.maxBufferSize : limits.maxStorageBufferRange});
   profile.max_allocation_bytes = static_cast<int64_t>(largest >> 20 << 20);
