@@ -1,4 +1,4 @@
-"""ONNX's backend node tests, at their own tolerances. With ONNX_PROVIDER=1, through ONNX Runtime."""
+"""ONNX's backend node tests, at their own tolerances. ONNX_PROVIDER=1 tests the provider."""
 
 import os
 import warnings

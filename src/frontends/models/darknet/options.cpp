@@ -63,7 +63,8 @@ const Options& options_of(const std::string& kind) {
          "resize", "show_details", "sim_thresh", "thresh", "track_ciou_norm", "track_history_size",
          "truth_thresh", "uc_normalizer"}}}};
   // clang-format on
-  return table.at(kind == "gaussian_yolo" ? "yolo" : kind == "reorg3d" ? "reorg" : kind);
+  if (kind == "gaussian_yolo") return table.at("yolo");
+  return table.at(kind == "reorg3d" ? "reorg" : kind);
 }
 
 }  // namespace

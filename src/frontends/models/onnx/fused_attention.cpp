@@ -78,9 +78,11 @@ Data multi_head_attention(C call) {
     const Expr x = call.of_rank(input, 5);
     return x.sliced(3, part, part + 1).reshaped({x.size(0), x.size(1), x.size(2) * x.size(4)});
   };
-  Exprs parts = !call.has(1)   ? Exprs{unpacked(0, 0), unpacked(0, 1), unpacked(0, 2)}
-                : !call.has(2) ? Exprs{call.of_rank(0, 3), unpacked(1, 0), unpacked(1, 1)}
-                               : Exprs{call.of_rank(0, 3), call.in(1), call.in(2)};
+  Exprs parts = [&]() -> Exprs {
+    if (!call.has(1)) return {unpacked(0, 0), unpacked(0, 1), unpacked(0, 2)};
+    if (!call.has(2)) return {call.of_rank(0, 3), unpacked(1, 0), unpacked(1, 1)};
+    return {call.of_rank(0, 3), call.in(1), call.in(2)};
+  }();
   Size start = 0;
   for (Expr& part : parts) {
     // Keys and values whose heads are apart have their bias already.

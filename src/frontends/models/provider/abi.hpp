@@ -28,8 +28,8 @@ struct ValueInfo;
 
 // clang-format off
 enum class ErrorCode : int { InvalidArgument = 2, RuntimeException = 6, NotImplemented = 9 };
-enum class AttributeKind : int { Int = 1, Ints, Float, Floats, String, Strings, Graph, Tensor };
-enum class ValueKind : int { Tensor = 1 };
+enum class AttributeKind : int { None, Int, Ints, Float, Floats, String, Strings, Graph, Tensor };
+enum class ValueKind : int { Unknown, Tensor };
 enum class DeviceKind : int { Cpu = 0, Gpu = 1 };
 
 using Slot = void (*)();

@@ -15,11 +15,10 @@ abi::Status* guarded(const std::function<void()>& work) noexcept {
     work();
     return nullptr;
   } catch (const Error& error) {
-    const Fault fault = error.fault();
-    return abi::CreateStatus(fault == Fault::InvalidInput  ? InvalidArgument
-                             : fault == Fault::Unsupported ? NotImplemented
-                                                           : RuntimeException,
-                             error.what());
+    if (error.fault() == Fault::InvalidInput)
+      return abi::CreateStatus(InvalidArgument, error.what());
+    return abi::CreateStatus(
+        error.fault() == Fault::Unsupported ? NotImplemented : RuntimeException, error.what());
   } catch (const std::exception& error) {
     return abi::CreateStatus(RuntimeException, error.what());
   }

@@ -104,6 +104,7 @@ abi::Status* offer_device(abi::EpFactory* factory, const abi::Hardware* const* h
   });
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is a constant.
 constinit abi::EpFactory factory{
     .GetName = [](const abi::EpFactory*) { return kName; },
     .GetVendor = [](const abi::EpFactory*) { return "anygpu"; },
