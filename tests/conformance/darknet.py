@@ -36,8 +36,10 @@ def test(path, tmp_path):
     kinds = {kind for kind, _ in layers}
     if "width" not in net:
         pytest.skip("it takes no picture")
-    if any("xnor" in settings for _, settings in layers):
-        pytest.skip("OpenCV takes no notice of xnor")
+    if any({"xnor", "tree"} & set(settings) for _, settings in layers):
+        pytest.skip("OpenCV takes no notice of that option")
+    if "softmax" in kinds and not kinds & {"avgpool", "connected"}:
+        pytest.skip("OpenCV's softmax takes each pixel apart, and Darknet's all together")
     channels = int(net["channels"])
     side = int(net["width"]) if kinds & {"connected", "crop"} else 128
     files = str(tmp_path / "net.cfg"), tmp_path / "net.weights"

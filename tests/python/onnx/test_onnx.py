@@ -230,6 +230,14 @@ def test_a_bidirectional_lstm_with_lengths(agree):
     agree(model, {"x": normal(5, 3, 2), "n": np.int32([5, 2, 3])})
 
 
+def test_models_that_differ_only_in_their_number_of_classes(agree):
+    text = """g (float[2,30] x) => (float[2,?] y) {
+        e = Exp (w)  h = Mul (x, e)  t = Tanh (head)  y = MatMul (h, t) }"""
+    for classes in (5, 9, 14):
+        model = model_of(text, w=normal(2, 30) / 9, head=normal(30, classes))
+        agree(model, {"x": normal(2, 30)})
+
+
 @pytest.mark.parametrize("opset", [7, 8])
 def test_opsets_7_and_8_have_theirs(opset, agree):
     text = """g (float[1,2,3,3] x) => (float[?,?] y) {

@@ -7,14 +7,22 @@ namespace {
 
 constexpr int64_t kMostIdleRuns = 16;
 
+/// The parameters behind the results, and their weights. The others may have symbolic sizes, in a
+/// plan that also serves another model of this form.
+std::pair<Values, std::vector<const Buffer*>> sources_of(
+    const Graph& graph, const Values& results, const std::vector<const Buffer*>& weights) {
+  const Values read = filtered(ancestors(graph, results, [](Value /*value*/) { return false; }),
+                               [&](Value value) { return graph.producer(value).is<Parameter>(); });
+  return {read, mapped(read, [&](Value value) {
+            return weights[graph.producer(value).as<Parameter>()->number];
+          })};
+}
+
 }  // namespace
 
 std::shared_ptr<PreparedWeights::Entry> PreparedWeights::entry_for(
     const Graph& graph, Value result, const std::vector<const Buffer*>& weights) {
-  const Values read = filtered(ancestors(graph, {result}, [](Value /*value*/) { return false; }),
-                               [&](Value value) { return graph.producer(value).is<Parameter>(); });
-  const auto sources = mapped(
-      read, [&](Value value) { return weights[graph.producer(value).as<Parameter>()->number]; });
+  const auto [read, sources] = sources_of(graph, {result}, weights);
   std::weak_ptr<Entry>& known =
       entries_[{digest(Program{"", subgraph(graph, read, {result})}), sources}];
   std::shared_ptr<Entry> entry = known.lock();
@@ -38,13 +46,13 @@ std::vector<Argument> PreparedWeights::get(Handle& handle,
   const Ints missing = filtered(sequence(std::ssize(handle.entries)),
                                 [&](int64_t i) { return !handle.entries[i]->buffer.memory; });
   if (!missing.empty()) {
-    const Program program{
-        text("the weights of {}", name_),
-        subgraph(*preparation, preparation->parameters(), pick(preparation->results, missing))};
+    const Values results = pick(preparation->results, missing);
+    const auto [read, sources] = sources_of(*preparation, results, weights);
+    const Program program{text("the weights of {}", name_), subgraph(*preparation, read, results)};
     Outcome outcome =
         device_.programs()
             .get(program, [&] { return is_dynamic; })
-            ->run(mapped(weights, [](const Buffer* buffer) { return Argument{buffer}; }));
+            ->run(mapped(sources, [](const Buffer* buffer) { return Argument{buffer}; }));
     for (size_t i = 0; i < missing.size(); ++i)
       computed_.emplace_back(handle.entries[missing[i]])->buffer = std::move(outcome.results[i]);
   }
