@@ -14,7 +14,8 @@ from typing import Any
 
 from anygpu import _core
 from anygpu._cli import hardware
-from anygpu._devices import devices
+from anygpu._cli.report import anonymous
+from anygpu._devices import devices, say
 
 _SECONDS_TO_HANG = 300
 _PACKAGES = ("anygpu", "jax", "jaxlib", "keras", "tensorflow", "torch")
@@ -29,9 +30,9 @@ def _survey() -> dict[str, Any]:
         return {"devices": listed, "chosen": None, "problem": str(error)}
 
 
-def _in_a_child(*arguments: str) -> Any:
-    """What this module prints when run with those arguments. Raises if it does not get there."""
-    command = [sys.executable, "-P", "-m", __name__, *arguments]
+def _in_a_child(*arguments: str, module: str = __name__) -> Any:
+    """What the module prints when run with those arguments. Raises if it does not get there."""
+    command = [sys.executable, "-P", "-m", module, *arguments]
     try:
         done = subprocess.run(command, capture_output=True, timeout=_SECONDS_TO_HANG)
     except subprocess.TimeoutExpired:
@@ -124,15 +125,32 @@ def _print(report: dict[str, Any]) -> None:
         print(f"\n{line}")
 
 
+def _survey_chosen() -> dict[str, Any]:
+    try:
+        return dict(_in_a_child(module="anygpu._cli.survey"))
+    except RuntimeError as error:
+        return {"problem": str(error)}
+
+
 def main(options: argparse.Namespace) -> int:
+    if options.report and (options.report.is_dir() or not options.report.parent.is_dir()):
+        raise RuntimeError(f"the report cannot be written as {options.report}")
     report = _examine()
+    is_well = report["chosen"] is not None and report["devices"][report["chosen"]]["usable"]
     if options.json:
         print(json.dumps(report, indent=2))
     else:
         _print(report)
-    return (
-        0 if report["chosen"] is not None and report["devices"][report["chosen"]]["usable"] else 1
-    )
+    if options.report:
+        survey: dict[str, Any] = {"problem": "no usable device is chosen"}
+        if is_well:
+            survey = _survey_chosen()
+        options.report.write_text(json.dumps(anonymous(report | {"survey": survey}), indent=2))
+        wrong = [one["op"] for one in survey.get("ops", []) if not one["agrees"]]
+        problem = survey.get("problem") or (wrong and f"these ops are wrong: {', '.join(wrong)}")
+        say(f"the report is in {options.report}; {problem or 'all ops agree with the CPU'}")
+        is_well = not problem
+    return 0 if is_well else 1
 
 
 if __name__ == "__main__":

@@ -104,6 +104,9 @@ def _parser() -> argparse.ArgumentParser:
     setup_command.set_defaults(run=setup.main)
 
     doctor_command = commands.add_parser("doctor", help="examine the drivers, and test each device")
+    doctor_command.add_argument(
+        "--report", type=Path, metavar="FILE", help="also check ops, time five, and write it all"
+    )
     doctor_command.set_defaults(run=doctor.main)
 
     run_command = commands.add_parser("run", help="run a Python program on our device")

@@ -1,17 +1,34 @@
 import grp
+import json
 import os
+import re
 
 import pytest
 from anygpu._cli import hardware
+from anygpu._cli.report import anonymous
 
 
-def test_it_reports_each_template_on_the_chosen_device(command):
-    report = command("doctor").stdout
+def test_it_reports_each_template_on_the_chosen_device_and_writes_no_path(command, tmp_path):
+    secret = tmp_path / "Ada Lovelace"
+    report = command("doctor", "--report", "my report.json", ANYGPU_DEV_DUMP=secret).stdout
     assert "\n* " in report
     for check in ("map", "reduce", "rows", "transform"):
         assert f" {check}: passed" in report
     assert "product in " in report
     assert "FAILED" not in report
+
+    text = (tmp_path / "my report.json").read_text()
+    assert not re.search(r'Lovelace|[" ]/\w', text)
+    survey = json.loads(text)["survey"]
+    assert len(survey["ops"]) > 15 and all(one["agrees"] for one in survey["ops"])
+    assert len(survey["benchmarks"]) == 5 and survey["launches"] > 0
+    assert "cannot be written" in command("doctor", "--report", "no/such", status=1).stderr
+
+
+def test_a_report_drops_the_paths_in_messages():
+    said = r"cannot open 'C:\Users\Ada L\a.dll' for RADV/ACO: see /home/ada l/log"
+    found = anonymous({"variables": {}, "registered_drivers": {}, "problem": said})
+    assert found["problem"] == "cannot open '<path>' for RADV/ACO: see <path>"
 
 
 def test_it_outlives_a_driver_that_crashes(install_driver, command):
