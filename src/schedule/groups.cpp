@@ -16,6 +16,7 @@ constexpr int kMostGroupCost = 1000;
 constexpr size_t kMostSiblings = 4;
 constexpr size_t kMostSiblingsTried = 32;
 constexpr size_t kMostShortReductions = 8;
+constexpr double kLaunchesInLongRead = 16;
 
 struct OpenGroup : Group {
   std::vector<int> successors;
@@ -179,6 +180,13 @@ class Grouper {
   int find_sibling(const OpenGroup& unit) const {
     const Node& node = leader(unit);
     if (!node.is<Reduce>()) return -1;
+    // To share no more than a launch, long ones would keep each other's tensors alive.
+    const Values large = filtered(unit.reads, [&](Value read) {
+      const int64_t bytes = graph_.bytes(read).hint();
+      return static_cast<double>(bytes) >
+                 kLaunchesInLongRead * device_.seconds_per_launch * device_.bytes_per_second &&
+             16 * bytes >= graph_.elements(node.operands[0]).hint();
+    });
     std::vector<int> related;
     for (const Value read : unit.reads) related = concat(related, readers_[read]);
     for (const int id : unit.predecessors) related = concat(related, groups_[id].successors);
@@ -186,7 +194,9 @@ class Grouper {
     related.erase(std::ranges::unique(related).begin(), related.end());
     for (const int id : sublist(related, 0, kMostSiblingsTried)) {
       const OpenGroup& group = groups_[id];
+      const auto is_shared = [&](Value read) { return contains(group.reads, read); };
       if (!group.leaders.empty() && group.leaders.size() < kMostSiblings &&
+          (large.empty() || std::ranges::any_of(large, is_shared)) &&
           is_alike(leader(group), node) && can_merge(unit, id)) {
         return id;
       }
