@@ -21,6 +21,7 @@ def _register() -> str:
         return "it keeps its own accelerator, unless ANYGPU_DEVICE is set or `anygpu run` starts it"
     from anygpu._torch import (
         accelerator,
+        converting,
         distributed,
         generators,
         libraries,
@@ -33,6 +34,7 @@ def _register() -> str:
     native.register_device(ocl)
     generators.install()
     storages.install()
+    converting.install()
     distributed.install()
     accelerator.install()
     profiler.install(as_cuda)

@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "frontends/models/darknet/import.hpp"
 #include "frontends/models/onnx/import.hpp"
+#include "frontends/models/onnx/outline.hpp"
 #include "frontends/xla/stablehlo/import.hpp"
 
 namespace anygpu {
@@ -68,8 +69,11 @@ inference::Model load_model(std::string_view bytes, const fs::path& path) {
 
 inference::Model load_model_file(const fs::path& path, const fs::path& weights) {
   const std::string extension = lower_case(show_path(path.extension()));
-  if (extension != ".cfg" && extension != ".weights" && weights.empty())
-    return load_model(contents(path), path);
+  if (extension != ".cfg" && extension != ".weights" && weights.empty()) {
+    checked_size(path, kLargestFile);
+    const std::optional<std::string> outline = onnx::outline_of(path);
+    return outline ? load_model(*outline, path) : load_model(contents(path), path);
+  }
   const fs::path config = extension == ".weights" ? fs::path(path).replace_extension(".cfg") : path;
   checked_size(config, kLargestConfig);
   const fs::path beside =

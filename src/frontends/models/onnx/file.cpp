@@ -29,17 +29,6 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
   return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
-/// Types of less than a byte come packed, the first in the low bits.
-std::string one_to_a_byte(const std::string& packed, const Type& type) {
-  const int64_t bits = bits_of(type.dtype);
-  std::string bytes(type.elements(), '\0');
-  for (int64_t i = 0; i < type.elements(); ++i) {
-    bytes[i] = static_cast<char>(static_cast<uint8_t>(packed[i * bits / 8]) >> (i * bits % 8) &
-                                 ((1 << bits) - 1));
-  }
-  return bytes;
-}
-
 /// An attribute's type, which must be that of its value. Early files do not name it.
 std::string kind_of(const Message& attribute) {
   using Proto = AttributeProto;
@@ -322,8 +311,7 @@ std::string full_name(const std::string& domain, const std::string& name,
 Weight weight_of(const Type& type, std::string bytes) {
   if (type.dtype == DType::Pred)
     std::ranges::replace_if(bytes, [](char byte) { return byte != 0; }, 1);
-  return std::make_shared<Tensor>(
-      Tensor{type, is_packed(type.dtype) ? one_to_a_byte(bytes, type) : std::move(bytes)});
+  return std::make_shared<Tensor>(inference::as_on_host(type, std::move(bytes)));
 }
 
 void note_uses(Body& body) {

@@ -158,7 +158,7 @@ Datum Scope::find(const std::string& name) const {
 
 Expr Scope::weight(const Weight& tensor) const {
   const bool is_whole = is_integer(tensor->type.dtype) && tensor->type.elements() <= kLargestFolded;
-  return is_region() || is_whole ? Expr(graph, constant(graph, *tensor))
+  return is_region() || is_whole ? Expr(graph, constant(graph, import.trace.contents(tensor)))
                                  : import.trace.weight(tensor);
 }
 

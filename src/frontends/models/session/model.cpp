@@ -36,6 +36,17 @@ Weight as_on_device(const Weight& tensor) {
   return std::make_shared<Tensor>(std::move(packed));
 }
 
+Tensor as_on_host(const Type& type, std::string stored) {
+  if (!is_packed(type.dtype)) return {type, std::move(stored)};
+  Tensor tensor = Tensor::zeros(type);
+  const int64_t bits = bits_of(type.dtype);
+  for (int64_t i = 0; i < std::ssize(tensor.bytes); ++i) {
+    const auto byte = static_cast<uint8_t>(stored[i * bits / 8]);
+    tensor.bytes[i] = static_cast<char>(byte >> (i * bits % 8) & ((1 << bits) - 1));
+  }
+  return tensor;
+}
+
 Expr Trace::seed() {
   if (seed_parameter < 0) seed_parameter = graph.add_parameter({DType::U64, {}});
   return {graph, seed_parameter};

@@ -21,11 +21,14 @@ struct Port {
   std::optional<std::vector<Dimension>> dims;  ///< Nothing if even the rank is open.
 };
 
-using Weight = std::shared_ptr<const Tensor>;
+/// A session empties the bytes of a large one, once the device has them.
+using Weight = std::shared_ptr<Tensor>;
 
 /// What a weight's parameter takes. Types of less than a byte are packed, the first in the low
 /// bits.
 Weight as_on_device(const Weight& tensor);
+/// The other way round.
+Tensor as_on_host(const Type& type, std::string stored);
 
 /// The graph of a model for inputs of known shapes, as it is being written.
 struct Trace {
@@ -40,6 +43,8 @@ struct Trace {
   /// The present run's value of a tensor. What is written from then on serves only runs in which it
   /// is the same. `live` are those that may be used again, and are worth keeping.
   std::function<Tensor(Value value, const Values& live)> ask;
+  /// With its bytes, wherever they are by now.
+  std::function<Tensor(const Weight&)> contents = [](const Weight& tensor) { return *tensor; };
   std::optional<Expr> fault;  ///< An s32, which is 0 if all is well.
   std::vector<std::string> faults;
   std::map<Weight, Value> weights;

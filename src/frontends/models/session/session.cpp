@@ -77,6 +77,7 @@ std::pair<std::shared_ptr<Session::Stage>, Program> Session::cut_stage(const Tra
       const Weight stored = as_on_device(tensor);
       weights_[tensor] = device_.offloader().upload(stored->type, stored->bytes,
                                                     [&] { return movable_weights(); });
+      if (tensor->type.bytes() >= Offloader::kSmallest) std::string().swap(tensor->bytes);
     }
     weights[value] = &weights_[tensor];
   }
@@ -113,6 +114,12 @@ std::shared_ptr<Session::Stage> Session::make_stage(const Trace& trace, const He
 }
 
 Values Session::write_model(Trace& trace, const std::vector<Type>& inputs) const {
+  trace.contents = [this](const Weight& tensor) {
+    const auto found = weights_.find(tensor);
+    return found == weights_.end()
+               ? *tensor
+               : as_on_host(tensor->type, device_.download(found->second).bytes);
+  };
   const Values parameters =
       mapped(inputs, [&](const Type& type) { return trace.graph.add_parameter(type); });
   Values wanted = values_of(model_.write(trace, exprs_of(trace.graph, parameters)));
