@@ -3,6 +3,8 @@
 #include "base/error.hpp"
 #include "base/interrupt.hpp"
 #include "base/log.hpp"
+#include "compiler/budget.hpp"
+#include "compiler/chunks.hpp"
 #include "compiler/planner.hpp"
 #include "compiler/share_pointers.hpp"
 #include "ir/printer.hpp"
@@ -40,6 +42,41 @@ struct Pipeline {
   }
 };
 
+size_t count_nodes(const Graph& graph) {
+  size_t count = graph.nodes().size();
+  for (const Node& node : graph.nodes()) {
+    for (const Graph& region : node.regions) count += count_nodes(region);
+  }
+  return count;
+}
+
+/// The stages from the primitives that have templates to the plan.
+Plan plan_lowered(Pipeline passes, const Aliases& aliases, int scalars, const DeviceProfile& device,
+                  const Strategy& strategy, Slicing slicing) {
+  const TileChooser tiles = [&](const ProductSize& size, Splitting splitting) {
+    return strategy.tile_for(size, splitting, device);
+  };
+  const bool is_symbolic = passes.program.symbols != nullptr;
+  slicing = {std::min(slicing.largest, device.max_allocation_bytes),
+             std::min(slicing.piece, device.max_allocation_bytes / 8)};
+  const size_t unsliced = count_nodes(passes.graph);
+  if (!is_symbolic) passes.run("slice_tensors", slice_tensors, device, slicing, aliases);
+  // Pieces save memory only in the right order, which is not looked for without a budget.
+  const bool needs_order = strategy.budget == 0 && count_nodes(passes.graph) != unsliced;
+  auto products = isolate_products(is_symbolic ? Graph() : passes.graph);
+  passes.run("order_reductions", order_reductions, device);
+  passes.run("split_sums", split_sums, device, tiles);
+
+  Plan plan = fuse_into_launches(
+      passes.graph, aliases, scalars, device,
+      {strategy.specialization, tiles, needs_order ? device.memory_bytes / 2 : strategy.budget});
+  plan.products = std::move(products);
+  if (is_symbolic) return plan;
+  place_temporaries(plan, std::min(strategy.arena_limit, device.max_allocation_bytes));
+  share_pointers(plan);
+  return plan;
+}
+
 void bind_launches(Commands& commands, const Binding& binding) {
   for (Command& command : commands) {
     if (auto* launch = std::get_if<Launch>(&command.action)) {
@@ -63,9 +100,6 @@ void bind_launches(Commands& commands, const Binding& binding) {
 }  // namespace
 
 Plan compile(const Program& program, const DeviceProfile& device, const Strategy& strategy) {
-  const TileChooser tiles = [&](const ProductSize& size, Splitting splitting) {
-    return strategy.tile_for(size, splitting, device);
-  };
   const bool has_room = strategy.favour == Favour::Speed;
   Graph preparation;
 
@@ -90,19 +124,22 @@ Plan compile(const Program& program, const DeviceProfile& device, const Strategy
   passes.run("float_integer_products", float_integer_products);
   passes.run("lower_contractions", lower_contractions, device);
   passes.run("simplify", simplify, false);
-  if (has_room && program.fixed > 0)
+  Aliases aliases = usable_aliases(program);
+  passes.run("split_into_chunks", split_into_chunks, aliases, device);
+  // Further chunks stand where the numbers from the host and the prepared weights would.
+  const bool has_chunks = passes.graph.parameters().size() > program.graph.parameters().size();
+  if (has_room && program.fixed > 0 && !has_chunks)
     passes.run("hoist_fixed_work", hoist_fixed_work, program.fixed, preparation);
-  auto products = isolate_products(program.symbols != nullptr ? Graph() : passes.graph);
-  passes.run("order_reductions", order_reductions, device);
-  passes.run("split_sums", split_sums, device, tiles);
 
-  Plan plan = fuse_into_launches(passes.graph, usable_aliases(program), program.scalars, device,
-                                 {strategy.specialization, tiles});
-  plan.products = std::move(products);
+  const int scalars = has_chunks ? 0 : program.scalars;
+  const std::optional<Slicing> slicing = program.symbols == nullptr && strategy.budget == 0
+                                             ? slicing_to_try(passes.graph)
+                                             : std::nullopt;
+  std::optional<Plan> sliced;
+  if (slicing) sliced = plan_lowered(passes, aliases, scalars, device, strategy, *slicing);
+  Plan plan = plan_lowered(std::move(passes), aliases, scalars, device, strategy, strategy.slicing);
+  if (sliced && saves_for_nothing(*sliced, plan, device)) plan = std::move(*sliced);
   if (!preparation.results.empty()) plan.preparation = std::make_shared<Graph>(preparation);
-  if (program.symbols != nullptr) return plan;
-  place_temporaries(plan, std::min(strategy.arena_limit, device.max_allocation_bytes));
-  share_pointers(plan);
   return plan;
 }
 

@@ -84,11 +84,17 @@ struct Plan {
   std::vector<bool> is_donated;  ///< For each argument: the plan may overwrite it.
   std::vector<std::shared_ptr<const Tensor>> constants;
   Ints arena_bytes;
+  /// The slots of results, which serve as further arenas until they are written.
+  Ints lenders;
   /// Of the fixed parameters, or null. Its results are the plan's last arguments.
   std::shared_ptr<const Graph> preparation;
   std::map<ProductSize, IsolatedProduct> products;  ///< For the tuner.
 
   int64_t temporary_bytes() const { return std::reduce(arena_bytes.begin(), arena_bytes.end()); }
+  /// Of the results that are not written over arguments.
+  int64_t result_bytes() const;
+  /// The type of the largest tensor.
+  Type largest() const;
 };
 
 std::string show(const Plan& plan);

@@ -75,7 +75,8 @@ class Planner {
     plan_.results = walk(graph, arguments, aliases, options_.specialization, plan_.commands);
     for (int i = 0; i < std::ssize(plan_.results); ++i) {
       Slot& slot = plan_.slots[plan_.results[i]];
-      if (slot.kind == Slot::Kind::Temporary) slot = {Slot::Kind::Result, i, 0, slot.type};
+      if (slot.kind == Slot::Kind::Temporary)
+        slot = {Slot::Kind::Result, i, 0, slot.type, slot.lifetime};
     }
     return std::move(plan_);
   }
@@ -117,7 +118,7 @@ class Planner {
       }
     }
     std::vector<Task> tasks =
-        schedule(graph, aliases, device_, {specialization, options_.choose_tile});
+        schedule(graph, aliases, device_, {specialization, options_.choose_tile, options_.budget});
     for (int task = 0; task < std::ssize(tasks); ++task) {
       for (const Value value : concat(tasks[task].reads, tasks[task].writes))
         scope.last_task[value] = task;
@@ -340,16 +341,18 @@ Plan fuse_into_launches(const Graph& graph, const Aliases& aliases, int scalars,
 }
 
 void place_temporaries(Plan& plan, int64_t arena_limit) {
-  const Ints temporaries = filtered(sequence(std::ssize(plan.slots)), [&](int64_t slot) {
-    return plan.slots[slot].kind == Slot::Kind::Temporary;
-  });
-  const Packing packing = pack_into_arenas(
-      mapped(temporaries,
-             [&](int64_t number) {
-               const Slot& slot = plan.slots[number];
-               return Lifetime{slot.type.bytes(), slot.lifetime.first, slot.lifetime.last};
-             }),
-      arena_limit);
+  const auto slots_of = [&](Slot::Kind kind) {
+    return filtered(sequence(std::ssize(plan.slots)),
+                    [&](int64_t slot) { return plan.slots[slot].kind == kind; });
+  };
+  const auto lifetime_of = [&](int64_t number) {
+    const Slot& slot = plan.slots[number];
+    return Lifetime{slot.type.bytes(), slot.lifetime.first, slot.lifetime.last};
+  };
+  const Ints temporaries = slots_of(Slot::Kind::Temporary);
+  plan.lenders = slots_of(Slot::Kind::Result);
+  const Packing packing = pack_into_arenas(mapped(temporaries, lifetime_of), arena_limit,
+                                           mapped(plan.lenders, lifetime_of));
   for (size_t i = 0; i < temporaries.size(); ++i) {
     plan.slots[temporaries[i]].number = packing.locations[i].arena;
     plan.slots[temporaries[i]].offset = packing.locations[i].offset;

@@ -21,6 +21,8 @@ struct Strategy {
   std::shared_ptr<const TunedTiles> tuned;  ///< These come before the cost model's choices.
   TileChooser choose_tile;  ///< Comes before both. A plan that is made with it is not stored.
   int64_t arena_limit = int64_t{1} << 30;
+  int64_t budget = 0;  ///< See ScheduleOptions.
+  Slicing slicing;     ///< Beside that of tensors which no allocation holds.
 
   /// Without the algorithms that buy speed with memory.
   Strategy for_less_memory() const;
@@ -31,8 +33,9 @@ struct Strategy {
                       const DeviceProfile& device) const;
 
   static auto fields(auto& self) {
-    auto& [fold, winograd, fusing, favoured, specializing, tiles, chooser, arena] = self;
-    return std::tie(fold, winograd, fusing, favoured, specializing, tiles, arena);
+    auto& [fold, winograd, fusing, favoured, specializing, tiles, chooser, arena, bytes, slices] =
+        self;
+    return std::tie(fold, winograd, fusing, favoured, specializing, tiles, arena, bytes, slices);
   }
 };
 

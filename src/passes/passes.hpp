@@ -95,6 +95,17 @@ Graph order_reductions(Graph graph, const DeviceProfile& device);
 /// into a graph of its own. Its results become further parameters.
 Graph hoist_fixed_work(const Graph& graph, int fixed, Graph& preparation);
 
+struct Slicing {
+  int64_t largest = INT64_MAX;  ///< A stored tensor of more bytes is cut,
+  int64_t piece = INT64_MAX;    ///< into pieces of at most so many.
+};
+
+/// Cuts large tensors into pieces that are stored apart, and the work that reads them likewise.
+/// Parameters stay whole. So do the results, and the state of loops, which are filled piece by
+/// piece. The sizes must be plain. For `aliases`, see Program.
+Graph slice_tensors(Graph graph, const DeviceProfile& device, Slicing slicing,
+                    const std::vector<int>& aliases);
+
 /// A contraction with the views that it reads through, as a graph of its own.
 struct IsolatedProduct {
   Graph graph;

@@ -1,6 +1,7 @@
 #include "runtime/device.hpp"
 
 #include "base/error.hpp"
+#include "runtime/chunked_memory.hpp"
 #include "runtime/program_cache.hpp"
 #include "runtime/stats.hpp"
 
@@ -22,6 +23,7 @@ Buffer Device::upload(const Type& type, std::span<const char> bytes, Allocator::
   backend::refuse_forked_child();
   ensure(std::ssize(bytes) == type.bytes(), "an upload has its tensor's size");
   try {
+    if (type.bytes() > profile().max_allocation_bytes) return upload_in_chunks(*this, type, bytes);
     Buffer buffer{type, allocator_.allocate(type.bytes(), fit), nullptr, this};
     buffer.ready = uploader_.upload(*buffer.memory, 0, bytes);
     return buffer;
@@ -40,6 +42,8 @@ EventPtr Device::download(const Buffer& buffer, std::span<char> bytes) {
     std::ranges::copy(*buffer.on_host, bytes.begin());
     return nullptr;
   }
+  if (const auto* chunked = ChunkedMemory::of(buffer))
+    return download_chunks(*this, *chunked, bytes);
   stats().bytes_downloaded += std::ssize(bytes);
   return context_->read(*buffer.memory, 0, bytes);
 }

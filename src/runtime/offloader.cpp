@@ -1,7 +1,7 @@
 #include "runtime/offloader.hpp"
 
 #include "base/log.hpp"
-#include "runtime/run.hpp"
+#include "runtime/chunked_memory.hpp"
 
 namespace anygpu {
 namespace {
@@ -37,7 +37,8 @@ std::shared_ptr<const std::string> Offloader::keep(std::string bytes) {
 
 std::vector<Buffer*> Offloader::movable(const Candidates& candidates) const {
   std::vector<Buffer*> found = filtered(candidates(), [](const Buffer* buffer) {
-    return buffer->memory.use_count() == 1 && buffer->type.bytes() >= kSmallest;
+    return buffer->memory.use_count() == 1 && buffer->type.bytes() >= kSmallest &&
+           ChunkedMemory::of(*buffer) == nullptr;
   });
   if (2 * (bytes_of_all(found) + bytes_on_host_) <= device_.profile().memory_bytes) found.clear();
   return found;
@@ -69,8 +70,9 @@ bool Offloader::make_room(int64_t needed, const Candidates& candidates) {
   const int64_t before = bytes_on_host_;
   for (Buffer* buffer : buffers) {
     if (free() >= wanted || !has_room_on_host(buffer->type.bytes())) break;
-    *buffer = {
-        .type = buffer->type, .device = &device_, .on_host = keep(device_.download(*buffer).bytes)};
+    buffer->on_host = keep(device_.download(*buffer).bytes);
+    buffer->memory = nullptr;
+    buffer->ready = nullptr;
   }
   return bytes_on_host_ > before;
 }
@@ -102,8 +104,11 @@ void Offloader::bring_back(Buffer& buffer) try {
   if (bytes <= total / 8) {
     for (const std::atomic<int64_t>& need : needs_) room = std::max(room, need + total / 16);
   }
-  if (device_.allocator().bytes_in_use() + bytes + room <= total)
-    buffer = device_.upload(buffer.type, *buffer.on_host);
+  if (device_.allocator().bytes_in_use() + bytes + room > total) return;
+  Buffer uploaded = device_.upload(buffer.type, *buffer.on_host);
+  buffer.memory = std::move(uploaded.memory);
+  buffer.ready = std::move(uploaded.ready);
+  buffer.on_host = nullptr;
 } catch (const Error& error) {
   if (error.fault() != Fault::OutOfMemory) throw;
 }

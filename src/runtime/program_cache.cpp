@@ -3,6 +3,7 @@
 #include "base/archive.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
+#include "compiler/budget.hpp"
 #include "runtime/stand_in.hpp"
 #include "runtime/stats.hpp"
 
@@ -65,11 +66,16 @@ const Program& CachedProgram::program() {
   return program_;
 }
 
-Strategy CachedProgram::strategy() const {
+Strategy CachedProgram::fastest() const {
   Strategy chosen = requested_strategy();
   chosen.tuned = device_.tuner().tiles();
-  if (is_dynamic_) chosen = chosen.for_dynamic_shapes();
-  return is_short_of_memory_ ? chosen.for_less_memory() : chosen;
+  return is_dynamic_ ? chosen.for_dynamic_shapes() : chosen;
+}
+
+Strategy CachedProgram::strategy() const {
+  Strategy chosen = thrifty_.value_or(fastest());
+  chosen.tuned = device_.tuner().tiles();
+  return chosen;
 }
 
 void CachedProgram::start() {
@@ -108,13 +114,15 @@ void CachedProgram::tune_one() {
   if (!untuned_.empty() && !tuner.is_spent()) return;
   untuned_.clear();
   try {
-    executable_ = std::make_shared<Executable>(device_, program_, strategy(), Purpose::Tuned);
+    auto tuned = std::make_shared<Executable>(device_, program_, strategy(), Purpose::Tuned);
+    if (!thrifty_ || tuned->plan().temporary_bytes() <= executable_->plan().temporary_bytes())
+      executable_ = std::move(tuned);
   } catch (const Error& error) {
     if (debugging("tuning")) say(text("{} keeps its plan: {}", program_.name, error.what()));
   }
 }
 
-bool CachedProgram::use_less_memory(const Executable& tried) {
+bool CachedProgram::use_less_memory(const Executable& tried, bool is_streaming) {
   const std::scoped_lock lock(mutex_);
   if (is_dynamic_ && uses_of_stand_in_ >= 0) {
     is_dynamic_ = false;
@@ -122,19 +130,26 @@ bool CachedProgram::use_less_memory(const Executable& tried) {
     start();
     return true;
   }
-  const int64_t too_much = tried.plan().temporary_bytes();
-  if (!is_short_of_memory_ && may_use_less_memory_) {
-    const Strategy thrifty = strategy().for_less_memory();
-    may_use_less_memory_ =
-        device_.plans().plan_for(program(), device_.trusted_profile(), thrifty).temporary_bytes() <
-        too_much;
-    if (!may_use_less_memory_) return false;
+  if (executable_.get() != &tried) return true;
+  const DeviceProfile profile = device_.trusted_profile();
+  const Budget budget(tried.plan(), profile.memory_bytes - device_.allocator().bytes_in_use(),
+                      profile);
+  if (budget.bytes() >= tried_budget_) return false;
+  tried_budget_ = budget.bytes();
+  std::optional<Budget::Choice> best =
+      budget.choose(fastest(), is_streaming, [&](const Strategy& strategy) {
+        return device_.plans().plan_for(program(), profile, strategy);
+      });
+  if (!best) return false;
+  if (!thrifty_) {
     say(text("{} is short of memory, and changes to slower algorithms that need less",
              program_.name));
-    executable_ = std::make_shared<Executable>(device_, program_, thrifty);
-    is_short_of_memory_ = true;
   }
-  return executable_->plan().temporary_bytes() < too_much;
+  executable_ = std::make_shared<Executable>(device_, program_, best->strategy, Purpose::Work,
+                                             profile, std::move(best->plan));
+  thrifty_ = best->strategy;
+  if (!is_dynamic_) plan_tuning();
+  return true;
 }
 
 std::shared_ptr<const Executable> CachedProgram::executable() const {
@@ -145,7 +160,7 @@ std::shared_ptr<const Executable> CachedProgram::executable() const {
 void CachedProgram::count_use(std::optional<int64_t> round) {
   if (!round) round = family_->next_round();
   const std::scoped_lock lock(mutex_);
-  if (!is_dynamic_ || is_short_of_memory_) return;
+  if (!is_dynamic_ || thrifty_) return;
   // A program that runs once needs no kernels of its own.
   if (uses_of_stand_in_ >= 0) ++uses_of_stand_in_;
   if (!specialized_ && (uses_of_stand_in_ > 1 || heat_.is_hot_after_use(*round))) specialize();
@@ -195,7 +210,8 @@ Outcome CachedProgram::run(const std::vector<Argument>& arguments, RunOptions op
   } catch (const BrokenRun&) {
     throw;
   } catch (const Error& error) {
-    if (error.fault() != Fault::OutOfMemory || !use_less_memory(*executable)) throw;
+    const bool is_streaming = std::ranges::any_of(arguments, &Argument::is_on_host);
+    if (error.fault() != Fault::OutOfMemory || !use_less_memory(*executable, is_streaming)) throw;
   }
   return run(arguments, options, prepare);
 }

@@ -43,6 +43,7 @@ class CachedProgram {
   friend class ProgramCache;
 
   const Program& program();
+  Strategy fastest() const;
   Strategy strategy() const;
   Allocator::Fit fit() const { return is_dynamic_ ? Allocator::Fit::Loose : Allocator::Fit::Exact; }
   void start();
@@ -50,7 +51,7 @@ class CachedProgram {
   void specialize();
   void tune_one();
   /// Changes to an executable with fewer temporaries than `tried`, if there is one.
-  bool use_less_memory(const Executable& tried);
+  bool use_less_memory(const Executable& tried, bool is_streaming);
 
   Device& device_;
   std::shared_ptr<ShapeFamily> family_;
@@ -61,8 +62,8 @@ class CachedProgram {
   Program program_;
   std::optional<Instance> instance_;  ///< Stands for the program until that is needed.
   int64_t uses_of_stand_in_ = -1;     ///< Negative unless it runs on one.
-  bool is_short_of_memory_ = false;
-  bool may_use_less_memory_ = true;
+  std::optional<Strategy> thrifty_;   ///< Since it was short of memory.
+  int64_t tried_budget_ = INT64_MAX;  ///< The least so far.
   Heat heat_;
   std::shared_ptr<const Background::Result> specialized_;  ///< Under way, or failed.
   std::shared_ptr<const Executable> executable_;

@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "base/interrupt.hpp"
 #include "compiler/strategy.hpp"
+#include "runtime/chunked_memory.hpp"
 #include "runtime/host_calls.hpp"
 #include "runtime/stats.hpp"
 #include "runtime/streaming.hpp"
@@ -37,7 +38,7 @@ class Run {
     if (number >= is_given_.size()) return false;
     const Slot& slot = plan_.slots[number];
     if (const Buffer* buffer = argument.buffer) {
-      if (buffer->device != &device_ || buffer->on_host ||
+      if (buffer->device != &device_ || buffer->on_host || ChunkedMemory::of(*buffer) != nullptr ||
           buffer->type.bytes() != slot.type.bytes())
         return false;
       memory_[number] = buffer->memory;
@@ -105,10 +106,16 @@ class Run {
       throw;
     }
     outcome.results.reserve(plan_.results.size());
+    const bool has_chunks = plan_.results.size() > loaded_.result_types.size();
     for (size_t i = 0; i < plan_.results.size(); ++i) {
-      outcome.results.push_back(
-          {loaded_.result_types[i], memory_[plan_.results[i]], outcome.done, &device_});
+      const int slot = plan_.results[i];
+      outcome.results.push_back({has_chunks ? plan_.slots[slot].type : loaded_.result_types[i],
+                                 memory_[slot], outcome.done, &device_});
+      if (slot >= std::ssize(arguments) || !arguments[slot].is_on_host() || stays(slot)) continue;
+      outcome.results.back().memory = nullptr;
+      outcome.results.back().on_host = arguments[slot].buffer->on_host;
     }
+    if (has_chunks) outcome.results = from_chunks(std::move(outcome.results), loaded_.result_types);
     return outcome;
   }
 
@@ -130,14 +137,22 @@ class Run {
     // The program may still free memory, or need some, before the run is due.
     int64_t bytes = 0;
     for (const int number : buffers) {
-      const Slot& slot = plan_.slots[number];
+      const size_t owner = owner_of(number);
+      const Slot& slot = plan_.slots[owner];
       if (slot.kind == Slot::Kind::Temporary && !arenas_[slot.number])
         bytes += plan_.arena_bytes[slot.number];
-      if (slot.kind == Slot::Kind::Result && !memory_[number]) bytes += slot.type.bytes();
+      if (slot.kind == Slot::Kind::Result && !memory_[owner]) bytes += slot.type.bytes();
     }
     if (bytes > 0 && !device_.allocator_.is_plentiful(bytes)) return false;
     for (const int slot : buffers) provide(slot);
     return true;
+  }
+
+  /// The slot itself, or the result in whose memory it lies.
+  size_t owner_of(size_t number) const {
+    const Slot& slot = plan_.slots[number];
+    const bool is_lent = slot.kind == Slot::Kind::Temporary && slot.number >= std::ssize(arenas_);
+    return is_lent ? plan_.lenders[slot.number - arenas_.size()] : number;
   }
 
   void provide_arena(size_t number) {
@@ -150,8 +165,11 @@ class Run {
     const Slot& slot = plan_.slots[number];
     Allocator::Block& memory = memory_[number];
     if (memory) return;
-    if (slot.kind == Slot::Kind::Constant) {
-      memory = loaded_.constants[slot.number].memory;
+    if (const size_t owner = owner_of(number); owner != number) {
+      provide(owner);
+      memory = memory_[owner];
+    } else if (slot.kind == Slot::Kind::Constant) {
+      memory = whole_memory_of(loaded_.constants[slot.number]);
     } else if (slot.kind == Slot::Kind::Result) {
       memory = device_.allocator_.allocate(slot.type.bytes(), options_.fit);
     } else if (slot.kind == Slot::Kind::Temporary) {
@@ -175,8 +193,7 @@ class Run {
     for (size_t i = arguments.size(); i < plan_.slots.size(); ++i) provide(i);
     // Its owners should be the caller's buffer and this one slot.
     const auto is_ours = [&](size_t i) {
-      const bool is_uploaded = arguments[i].buffer != nullptr && arguments[i].buffer->on_host;
-      return is_uploaded || (arguments[i].may_donate && memory_[i].use_count() == 2);
+      return arguments[i].is_on_host() || (arguments[i].may_donate && memory_[i].use_count() == 2);
     };
     const auto to_copy = filtered(loaded_.stopping.copied, is_ours);
     for (size_t i = 0; i < arguments.size(); ++i) {
@@ -194,14 +211,16 @@ class Run {
 
   /// Whether it must be on the device throughout the run, and after it.
   bool stays(int argument) const {
-    return plan_.is_donated[argument] || contains(plan_.results, argument);
+    return plan_.is_donated[argument] ? overwritten_.contains(argument)
+                                      : contains(plan_.results, argument);
   }
 
   void plan_uploads(const std::vector<Argument>& arguments) {
+    if (std::ranges::none_of(arguments, &Argument::is_on_host)) return;
+    overwritten_ = written_slots(plan_);
     std::vector<bool> is_streamed;
     for (int i = 0; i < std::ssize(arguments); ++i) {
-      const Buffer* buffer = arguments[i].buffer;
-      if (buffer == nullptr || !buffer->on_host || stays(i)) continue;
+      if (!arguments[i].is_on_host() || stays(i)) continue;
       is_streamed.resize(arguments.size());
       is_streamed[i] = true;
     }
@@ -229,7 +248,8 @@ class Run {
       number.set(0, argument.number);
       return device_.upload(slot.type, number.bytes).memory;
     }
-    if (stored_as(argument.buffer->type) != slot.type) {
+    if (const Type& type = argument.buffer->type;
+        stored_as(type) != slot.type && type != Type{DType::U8, {slot.type.bytes()}}) {
       fail(Fault::InvalidInput, "argument {} of {} should be {}, not {}", slot.number, loaded_.name,
            show(slot.type), show(argument.buffer->type));
     }
@@ -237,23 +257,25 @@ class Run {
             slot.number, loaded_.name);
     if (argument.buffer->on_host && stays(slot.number))
       return device_.upload(slot.type, *argument.buffer->on_host).memory;
-    return argument.buffer->memory;
+    return whole_memory_of(*argument.buffer);
+  }
+
+  Allocator::Block whole_memory_of(const Buffer& buffer) const {
+    if (ChunkedMemory::of(buffer) != nullptr) {
+      fail(Fault::OutOfMemory, "a tensor of {} is larger than the largest allocation, {}",
+           show_bytes(buffer.type.bytes()), show_bytes(device_.profile().max_allocation_bytes));
+    }
+    return buffer.memory;
   }
 
   int64_t bytes_needed() const {
-    int64_t needed = std::reduce(streaming_.arena_bytes.begin(), streaming_.arena_bytes.end(),
-                                 plan_.temporary_bytes());
-    for (const int result : plan_.results) {
-      if (plan_.slots[result].kind == Slot::Kind::Result)
-        needed += plan_.slots[result].type.bytes();
-    }
-    return needed;
+    return std::reduce(streaming_.arena_bytes.begin(), streaming_.arena_bytes.end(),
+                       plan_.temporary_bytes() + plan_.result_bytes());
   }
 
   [[noreturn]] void explain_shortage(const Error& error) const {
     const int64_t needed = bytes_needed();
-    const Type largest =
-        std::ranges::max(plan_.slots, {}, [](const Slot& slot) { return slot.type.bytes(); }).type;
+    const Type largest = plan_.largest();
     throw Shortage(
         text("out of memory on {}: {} needs {} (largest tensor {}, {}); {}. Try a smaller batch.",
              device_.profile().name, loaded_.name, show_bytes(needed), show(largest),
@@ -400,6 +422,7 @@ class Run {
   Device& device_;
   backend::Context& context_;
   std::vector<Allocator::Block> arenas_;
+  std::set<int> overwritten_;  ///< Known only if an argument lies on the host.
   Streaming streaming_;
   std::vector<Allocator::Block> stream_arenas_;
   std::vector<Allocator::Block> memory_;  ///< By slot.
@@ -428,6 +451,8 @@ LoadedPlan load_plan(Device& device, std::string name, std::vector<Type> result_
 
 Outcome run_plan(Device& device, const LoadedPlan& loaded, const std::vector<Argument>& arguments,
                  RunOptions options) {
+  if (loaded.plan.is_donated.size() > arguments.size())
+    return Run(device, loaded, options.fit).run(in_chunks(arguments, loaded.plan), options);
   if (HeadStart* start = options.head_start) {
     const std::unique_ptr<Run> begun = std::move(start->run_);
     if (begun && start->loaded_.get() == &loaded && begun->was_given(arguments)) {

@@ -12,6 +12,8 @@ struct Argument {
   /// The caller gives the buffer up, if the program asks for it.
   bool may_donate = false;
   Scalar number;  ///< Stands for the buffer of one of Program::scalars.
+
+  bool is_on_host() const { return buffer != nullptr && buffer->on_host; }
 };
 
 struct Outcome {

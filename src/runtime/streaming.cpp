@@ -1,28 +1,42 @@
 #include "runtime/streaming.hpp"
 
-#include <set>
-
 namespace anygpu {
 namespace {
 
-void add_read_slots(const Command& command, std::set<int>& slots) {
-  const auto add_all = [&](const Commands& commands) {
-    for (const Command& inner : commands) add_read_slots(inner, slots);
-  };
-  std::visit(
-      Overloaded{
-          [&](const Launch& launch) { slots.insert(launch.buffers.begin(), launch.buffers.end()); },
-          [&](const Copy& copy) { slots.insert(copy.from); },
-          [&](const CallHost& call) { slots.insert(call.operands.begin(), call.operands.end()); },
-          [&](const Repeat& loop) {
-            add_all(loop.condition);
-            add_all(loop.body);
-          },
-          [&](const Choose& choice) { std::ranges::for_each(choice.branches, add_all); }},
-      command.action);
-}
+struct Accesses {
+  std::set<int> read;
+  std::set<int> written;
+
+  void add(const Commands& commands) {
+    for (const Command& command : commands) add(command);
+  }
+  void add(const Command& command) {
+    const auto note = [&](const std::vector<int>& reads, const std::vector<int>& writes) {
+      read.insert(reads.begin(), reads.end());
+      written.insert(writes.begin(), writes.end());
+    };
+    std::visit(Overloaded{[&](const Launch& launch) { note(launch.buffers, launch.writes); },
+                          [&](const Copy& copy) { note({copy.from}, {copy.to}); },
+                          [&](const CallHost& call) { note(call.operands, call.results); },
+                          [&](const Repeat& loop) {
+                            add(loop.condition);
+                            add(loop.body);
+                            for (const Copy& swap : loop.swaps) written.insert(swap.to);
+                          },
+                          [&](const Choose& choice) {
+                            for (const Commands& branch : choice.branches) add(branch);
+                          }},
+               command.action);
+  }
+};
 
 }  // namespace
+
+std::set<int> written_slots(const Plan& plan) {
+  Accesses accesses;
+  accesses.add(plan.commands);
+  return accesses.written;
+}
 
 Streaming plan_streaming(const Plan& plan, const std::vector<bool>& is_on_host,
                          int64_t arena_limit) {
@@ -30,9 +44,9 @@ Streaming plan_streaming(const Plan& plan, const std::vector<bool>& is_on_host,
   std::vector<Lifetime> stays;
   std::map<int, size_t> last_stay;
   for (int now = 0; now < std::ssize(plan.commands); ++now) {
-    std::set<int> slots;
-    add_read_slots(plan.commands[now], slots);
-    for (const int slot : slots) {
+    Accesses accesses;
+    accesses.add(plan.commands[now]);
+    for (const int slot : accesses.read) {
       if (slot >= std::ssize(is_on_host) || !is_on_host[slot]) continue;
       if (last_stay.contains(slot) && stays[last_stay[slot]].last == now - 1) {
         stays[last_stay[slot]].last = now;

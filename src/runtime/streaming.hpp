@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "compiler/plan.hpp"
 
 namespace anygpu {
@@ -14,6 +16,9 @@ struct Streaming {
   std::vector<Upload> uploads;  ///< In order.
   Ints arena_bytes;
 };
+
+/// An argument among these cannot be streamed.
+std::set<int> written_slots(const Plan& plan);
 
 /// An argument stays only while neighbouring commands read it, so few are on the device at once.
 Streaming plan_streaming(const Plan& plan, const std::vector<bool>& is_on_host,

@@ -11,6 +11,14 @@ struct Lifetime {
   int last = 0;
 };
 
+struct Peak {
+  int64_t bytes = 0;
+  int step = 0;  ///< The first at which so many are alive.
+};
+
+/// The most bytes that are alive at once.
+Peak peak_of(const std::vector<Lifetime>& tensors);
+
 struct Packing {
   struct Location {
     int arena = 0;
@@ -21,7 +29,10 @@ struct Packing {
 };
 
 /// Lets temporaries that are never alive together share memory. No arena grows beyond
-/// `arena_limit`, unless one tensor alone is larger.
-Packing pack_into_arenas(const std::vector<Lifetime>& temporaries, int64_t arena_limit);
+/// `arena_limit`, unless one tensor alone is larger. Each of the `lenders` has memory of its own,
+/// and holds temporaries until its first step, as gradients hold activations. They are numbered
+/// after the arenas.
+Packing pack_into_arenas(const std::vector<Lifetime>& temporaries, int64_t arena_limit,
+                         const std::vector<Lifetime>& lenders = {});
 
 }  // namespace anygpu

@@ -6,7 +6,9 @@
 #include "schedule/generalize.hpp"
 #include "schedule/loops/local_loop.hpp"
 #include "schedule/parameters.hpp"
+#include "schedule/recompute.hpp"
 #include "schedule/reduction_layout.hpp"
+#include "schedule/reorder.hpp"
 #include "schedule/share_kernels.hpp"
 #include "schedule/storage.hpp"
 
@@ -158,9 +160,14 @@ std::vector<Task> schedule(const Graph& graph, const Aliases& aliases, const Dev
   FusedOperands fused;
   for (const auto& [node, loop] : loops) fused[node] = loop.fused_operands();
   const std::vector<bool> stored = choose_stored(graph, device, fused);
+  const Bundling bundling =
+      options.specialization == Specialization::Never ? Bundling::None : Bundling::Any;
+  std::vector<Group> groups = form_groups(graph, stored, aliases, device, fused);
+  if (options.budget > 0)
+    groups = reorder(graph, stored, std::move(groups), aliases, device, fused, options.budget);
   const std::vector<Bundle> bundles =
-      bundle(graph, stored, form_groups(graph, stored, aliases, device, fused), device,
-             options.specialization == Specialization::Never ? Bundling::None : Bundling::Any);
+      recompute(graph, stored, bundle(graph, stored, groups, device, bundling), aliases, device,
+                options.budget);
   const bool is_small = options.specialization == Specialization::Automatic &&
                         bundles.size() <= kMostKernelsInSmallProgram;
   std::vector<Task> tasks = mapped(bundles, [&](const Bundle& one) {

@@ -15,6 +15,9 @@ enum class Specialization : uint8_t {
 struct ScheduleOptions {
   Specialization specialization = Specialization::Automatic;
   TileChooser choose_tile;
+  /// If not 0, launches are reordered and repeated until the temporaries take at most so many
+  /// bytes, as far as that can be. Else only where it costs next to no time.
+  int64_t budget = 0;
 };
 
 /// A kernel, or a loop, branch or host call that the host carries out.

@@ -156,11 +156,11 @@ def test_long_work_is_split_and_flushed(install_driver, python):
     assert sum("l" in submission for submission in submissions) >= 4
 
 
-def test_a_tensor_beyond_the_largest_allocation_is_named(install_driver, python):
+def test_a_loops_state_beyond_the_largest_allocation_is_named(install_driver, python):
     install_driver(allocation=2**24)
     program = """
 with raises("a tensor of 32 MiB is larger than the largest allocation, 16 MiB"):
-    step(weights, 2**15)
+    jax.lax.while_loop(lambda x: x[0] < 1, lambda x: x + 1, np.zeros(2**23, "f"))
 # Temporaries of 12 MiB each, which are all alive at once.
 parts = lambda x: [jnp.sort(x + i, 0) for i in range(3)]
 assert jax.jit(lambda x: sum(p[::-1] for p in parts(x)).max())(jnp.zeros((2, 3 * 2**19))) == 3

@@ -62,6 +62,25 @@ for _ in range(2):
     np.testing.assert_allclose(session.run(None, {"x0": x})[0], expected, atol=1e-3)
 """
 
+JAX = """
+import anygpu, functools, jax, numpy as np
+rng = np.random.default_rng(0)
+weights = [rng.standard_normal((512, 512), "float32") / 23 for _ in range(24)]
+x = rng.standard_normal((3, 512), "float32")
+state = jax.device_put(weights)
+# As Keras's steps do, it takes the weights over and gives them back.
+step = jax.jit(lambda ws, x: (functools.reduce(jax.numpy.dot, ws, x), ws), donate_argnums=0)
+for _ in range(2):
+    before = anygpu.stats()["bytes_uploaded"]
+    found, state = step(state, x)
+    np.testing.assert_allclose(found, np.linalg.multi_dot([x, *weights]), atol=1e-3)
+    assert 8 <= (anygpu.stats()["bytes_uploaded"] - before) / 2**20 <= 12
+double = jax.jit(lambda w: 2 * w, donate_argnums=0)
+for ours, theirs in zip(state, weights):
+    np.testing.assert_array_equal(double(ours), 2 * theirs)
+    assert ours.is_deleted()
+"""
+
 
 def test_a_torch_model_larger_than_the_device(python):
     assert python("-c", TORCH, ANYGPU_MEMORY_LIMIT="16M").stderr.count(NOTICE) == 1
@@ -69,3 +88,7 @@ def test_a_torch_model_larger_than_the_device(python):
 
 def test_an_onnx_model_larger_than_the_device(python):
     assert python("-c", ONNX, ANYGPU_MEMORY_LIMIT="16M").stderr.count(NOTICE) == 1
+
+
+def test_a_jax_model_larger_than_the_device(python):
+    assert python("-c", JAX, ANYGPU_MEMORY_LIMIT="16M").stderr.count(NOTICE) == 1

@@ -3,7 +3,9 @@ import pytest
 FIT = """
 import anygpu, jax, keras, numpy as np, pytest
 layers = keras.layers
-stack = [layers.Conv2D(16, 3), layers.Conv2D(16, 3), layers.GlobalAveragePooling2D()]
+# The state of a loop cannot be sliced.
+flips = layers.Lambda(lambda x: jax.lax.fori_loop(0, 2, lambda _, x: x[::-1], x), lambda s: s)
+stack = [layers.Conv2D(16, 3), flips, layers.GlobalAveragePooling2D()]
 model = keras.Sequential([keras.Input((64, 64, 1)), *stack, layers.Dense(1)])
 model.compile("adam", "mse")
 x, y = np.ones((256, 64, 64, 1), "f"), np.ones((256, 1), "f")
@@ -52,6 +54,28 @@ def gradients(device):
     return inputs.grad.cpu().numpy()
 ours, expected = gradients("ocl"), gradients("cpu")
 """
+# The logits take 32 MiB.
+LOGITS = """
+import anygpu, torch
+torch.manual_seed(0)
+given, labels = [torch.randn(1024, 8), torch.randn(8192, 8)], torch.randint(8192, (1024,))
+def gradients(device):
+    hidden, table = (one.to(device, copy=True).requires_grad_() for one in given)
+    torch.nn.functional.cross_entropy(hidden @ table.T, labels.to(device)).backward()
+    return [hidden.grad.cpu(), table.grad.cpu()]
+torch.testing.assert_close(gradients("ocl"), gradients("cpu"), rtol=1e-4, atol=1e-7)
+assert anygpu.stats()["flops"] >= 3 * 2**27 and anygpu.stats()["host_fallbacks"] == 0
+
+layers = torch.nn.Sequential(*(torch.nn.Linear(512, 512, bias=False) for _ in range(12)))
+expected = layers[-1].weight.half()
+torch.ocl.reset_peak_memory_stats()
+assert torch.equal(layers.to("ocl").half()[-1].weight.cpu(), expected)
+assert torch.ocl.max_memory_allocated() < 13 * 2**20, "the weights were held in both types"
+"""
+
+
+def test_logits_that_do_not_fit_and_weights_that_change_their_type(python):
+    assert "short of memory" in python("-c", LOGITS, ANYGPU_MEMORY_LIMIT="30M").stderr
 
 
 @pytest.mark.parametrize("program", [KERAS_ATTENTION, TORCH_ATTENTION], ids=["keras", "torch"])

@@ -6,11 +6,12 @@ Single ops reach it on any device, and a call of a function is such an op unless
 
 from typing import Any
 
-from anygpu._tensorflow import hooks
+from anygpu._tensorflow import hooks, nodes
 from anygpu._tensorflow.analysis import Function
 from anygpu._tensorflow.writer import Tensor, Writer
 
 _INT32, _INT64 = hooks.types.DT_INT32, hooks.types.DT_INT64
+_READS = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"}
 
 
 def need_constant(tensor: Tensor) -> Any:
@@ -30,6 +31,29 @@ def _call(writer: Writer, callee: Function, inputs: list[Tensor], outputs: list[
     return node
 
 
+def _written(function: Function) -> dict[int, int]:
+    """The variables that it may change, by their numbers among its inputs, with their types."""
+    return {
+        number: node.attr[name].type
+        for number, uses in function.resource_uses.items()
+        for node, _ in uses
+        for name in ("T", "dtype")
+        if node.op not in _READS and name in node.attr
+    }
+
+
+def _update_in_place(call: Any, variable: Tensor, dtype: int) -> None:
+    """XLA does not say which parameter a variable is, or which result. A custom call does."""
+    before = variable.op("ReadVariableOp", dtype=dtype)
+    call.input.append(f"^{nodes.producer(before.name)}")
+    after = variable.op("ReadVariableOp", dtype=dtype, after=[f"^{call.name}"])
+    settings = {"target_name": "anygpu.update", "backend_config": "", "shape": []}
+    writer = variable.writer
+    writer.keep(
+        writer.node("XlaCustomCall", [before, after], dtype=hooks.types.DT_BOOL, **settings)
+    )
+
+
 def as_one_op(function: Function) -> Function:
     """TensorFlow expects a call's int32 in the host's memory, so those on the device cross as
     int64."""
@@ -46,7 +70,9 @@ def as_one_op(function: Function) -> Function:
     # TensorFlow takes an input from the host only if it is needed as a constant.
     for number in constants:
         inner.keep(need_constant(going[number]))
-    _call(inner, function, going, [_INT64 if dtype == _INT32 else dtype for dtype in outputs])
+    work = _call(inner, function, going, [_INT64 if one == _INT32 else one for one in outputs])
+    for number, dtype in _written(function).items():
+        _update_in_place(work, going[number], dtype)
 
     outer = Writer(function.name)
     whole = function.library.add(inner.definition)

@@ -303,3 +303,30 @@ def test_checkpoints_and_saved_models_cross_between_devices(tmp_path):
             ):
                 assert second in found.device
                 np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_function_updates_variables_in_place():
+    def allocations():
+        return anygpu.stats()["bytes_in_use"], anygpu.stats()["peak_bytes"]
+
+    size = (allocations()[1] + 2**22) // 4
+    weight, table = tf.Variable(np.ones(size, "f")), tf.constant([1.0, 2.0])
+    held, peak = allocations()
+
+    @tf.function
+    def plain():
+        weight.assign_add(weight)
+
+    @tf.function
+    def checked(index):
+        weight.assign(weight * tf.gather(table, index))
+
+    plain()
+    checked(tf.constant(1))
+    assert allocations()[1] < max(peak, held) + 2**20
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        checked(tf.constant(2))
+    earlier = weight.read_value()
+    plain()
+    assert (earlier.numpy() == 4).all()
+    assert (weight.numpy() == 8).all()

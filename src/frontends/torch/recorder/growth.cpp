@@ -23,6 +23,7 @@ void Appends::expect(const Tape& tape) try {
   const ContentPtr& old = tape.places[step.operands[0]].input;
   if (!old || !old->buffer.memory) return;
   const Type type = result_of(*step.function);
+  if (type.bytes() > device_.profile().max_allocation_bytes) return;
   if (old->capacity < type.bytes()) {
     const int64_t rows = type.shape[0];
     const int64_t capacity = type.bytes() / rows * (rows + std::max(rows / 8, kFewestSpareRows));
@@ -50,7 +51,8 @@ void Appends::finish(const Tape& tape, int place, const Buffer& new_rows) {
   const Tape::Step& step = tape.maker_of(place);
   Content& old = *tape.places[step.operands[0]].input;
   const ContentPtr next = tape.places[place].made.lock();
-  device_.copy(new_rows, *old.buffer.memory, old.buffer.type.bytes());
+  device_.copy(new_rows.on_host ? device_.upload(new_rows.type, *new_rows.on_host) : new_rows,
+               *old.buffer.memory, old.buffer.type.bytes());
   next->buffer = {result_of(*step.function), old.buffer.memory, nullptr, &device_};
   next->capacity = std::exchange(old.capacity, 0);
 }

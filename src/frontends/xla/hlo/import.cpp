@@ -9,6 +9,7 @@
 #include "ops/build.hpp"
 #include "ops/layers.hpp"
 #include "ops/random_bits.hpp"
+#include "passes/rewrite.hpp"
 
 namespace anygpu::hlo {
 namespace {
@@ -16,6 +17,8 @@ namespace {
 using stablehlo::entry;
 
 constexpr std::string_view kCheck = "anygpu.check";
+constexpr std::string_view kUpdate = "anygpu.update";
+constexpr int64_t kLeastUpdatedInPlace = int64_t{16} << 10;
 
 bool is_check(const Message& op) {
   const std::string target = op.string(Instruction::kCustomCallTarget);
@@ -74,6 +77,7 @@ class Importer {
   Module import_entry() {
     Module module{{module_.string(ModuleProto::kName)}};
     Graph& graph = module.program.graph;
+    entry_graph_ = &graph;
     const Computation& main =
         computation(module_.integer_or_zero(ModuleProto::kEntryComputationId));
     const std::vector<Items> arguments = parameters(main, graph);
@@ -92,6 +96,8 @@ class Importer {
     module.has_checks = checks_;
     if (checks_) graph.results.push_back(hidden.back());
     module.program.aliases = Aliases(graph.results.size(), -1);
+    // Cutting the padding may fail, and the arguments would be gone by then.
+    if (module.padded.empty()) update_in_place(module.program, results.size());
     const Message aliases = module_.message(ModuleProto::kInputOutputAlias);
     for (const Message& alias : aliases.messages(InputOutputAlias::kEntries)) {
       const int64_t result = alias.integer_or_zero(AliasEntry::kOutputShapeIndex);
@@ -106,6 +112,36 @@ class Importer {
   }
 
  private:
+  /// With checks, each such variable is a choice between its new and its old value. All that reads
+  /// the new value reads that choice, so that only one of them is stored.
+  void update_in_place(Program& program, size_t results) const {
+    Graph& graph = program.graph;
+    Aliases aliases = program.aliases;
+    std::map<Value, Value> choices;
+    for (const auto [before, after] : updates_) {
+      const Node node = graph.producer(after);
+      const auto* parameter = graph.producer(before).as<Parameter>();
+      size_t end = results;
+      while (end > 0 && graph.results[end - 1] != after) --end;
+      if (parameter == nullptr || end == 0 || aliases[end - 1] >= 0 || node.is<Parameter>() ||
+          graph.type(before) != graph.type(after) || graph.bytes(after) < kLeastUpdatedInPlace)
+        continue;
+      // A scatter or a loop would change a copy, since the old value is kept.
+      if (checks_ && !node.is<Elementwise>()) continue;
+      aliases[end - 1] = parameter->number;
+      if (!checks_) continue;
+      const Expr next(graph, graph.add(node.op, node.operands, graph.type(after)));
+      choices[after] = where(next.with(graph.results.back()), next, next.with(before)).value();
+    }
+    if (!choices.empty()) {
+      // A check may read a new value, and nothing is updated in place then.
+      std::optional<Graph> choosing = replace_values(graph, choices);
+      if (!choosing) return;
+      graph = std::move(*choosing);
+    }
+    program.aliases = std::move(aliases);
+  }
+
   struct Computation {
     std::vector<Message> instructions;
     int64_t root = 0;
@@ -297,6 +333,10 @@ class Importer {
       return {import_dimension_size(op, graph, flat)};
     if (is_rng(opcode)) return {{import_rng(op, frame, static_values(flat), entry(types, 0))}};
     if (is_check(op)) return {import_check(op, frame, static_values(flat))};
+    if (op.string(Instruction::kCustomCallTarget) == kUpdate) {
+      if (&graph == entry_graph_) updates_.emplace_back(entry(flat, 0).value, entry(flat, 1).value);
+      return {{splat(graph, Scalar::of_integer(DType::Pred, 1), {})}};
+    }
     if (opcode == "constant") {
       return items_of(
           mapped(literals_of(op.message(Instruction::kLiteral)),
@@ -334,6 +374,8 @@ class Importer {
   bool draws_ = false;
   bool checks_ = false;
   int64_t operations_ = 0;
+  const Graph* entry_graph_ = nullptr;
+  std::vector<std::pair<Value, Value>> updates_;  ///< Each variable's first and last value.
 };
 
 }  // namespace

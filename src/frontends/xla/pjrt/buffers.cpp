@@ -2,7 +2,7 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "frontends/xla/pjrt/objects.hpp"
+#include "frontends/xla/pjrt/residents.hpp"
 
 namespace anygpu::pjrt {
 namespace {
@@ -35,7 +35,7 @@ Type type_of(int code, const Shape& shape) {
 Buffer* copy_to(DeviceHandle* place, const Buffer& buffer) {
   if (place == buffer.place) return new Buffer{place, buffer.alive()};
   const Tensor tensor = buffer.place->device().download(buffer.alive());
-  return new Buffer{place, place->device().upload(tensor.type, tensor.bytes)};
+  return upload_to(place, tensor.type, tensor.bytes);
 }
 
 Ints to_ints(const abi::List<int64_t>& list) { return {list.items, list.items + list.count}; }
@@ -82,13 +82,13 @@ void upload(abi::Client_BufferFromHostBuffer& call) {
   DeviceHandle* place = asked.memory != nullptr ? asked.memory->place : asked.device;
   Device& device = place->device();
   const std::span bytes(outer.empty() ? asked.data : packed.data(), type.bytes());
-  asked.buffer = new Buffer{place, device.upload(type, bytes)};
+  asked.buffer = upload_to(place, type, bytes);
   asked.done_with_host_buffer = new Event{&device};
 }
 
 void download(abi::Buffer_ToHostBuffer& call) {
   abi::Download& asked = call.answer;
-  const anygpu::Buffer& buffer = call.subject->alive();
+  const anygpu::Buffer buffer = call.subject->alive();
   const size_t size = buffer.type.bytes();
   Device& device = call.subject->place->device();
   if (asked.dst == nullptr) {
@@ -108,9 +108,10 @@ int element_code(DType dtype) {
       ->first;
 }
 
-const anygpu::Buffer& Buffer::alive() const {
-  require(contents.memory != nullptr, "the buffer has been deleted or donated");
-  return contents;
+anygpu::Buffer Buffer::alive() const {
+  anygpu::Buffer now = current();
+  require(now.has_contents(), "the buffer has been deleted or donated");
+  return now;
 }
 
 void serve_buffers(abi::Api& api) {
@@ -130,9 +131,8 @@ void serve_buffers(abi::Api& api) {
   answer<abi::Buffer_Memory>(api, [](Buffer& buffer) { return &buffer.place->memory; });
   answer<abi::Buffer_IsOnCpu>(api, [](Buffer& /*buffer*/) { return false; });
   answer<abi::Buffer_IsDeleted>(api,
-                                [](Buffer& buffer) { return buffer.contents.memory == nullptr; });
-  serve<abi::Buffer_Delete>(
-      api, [](abi::Buffer_Delete& call) { call.subject->contents.memory = nullptr; });
+                                [](Buffer& buffer) { return !buffer.current().has_contents(); });
+  serve<abi::Buffer_Delete>(api, [](abi::Buffer_Delete& call) { call.subject->replace({}); });
   answer<abi::Buffer_GetMemoryLayout>(api, [](Buffer& buffer) {
     if (buffer.minor_to_major.empty())
       buffer.minor_to_major = row_major(buffer.contents.type.rank());
@@ -140,11 +140,14 @@ void serve_buffers(abi::Api& api) {
                        .minor_to_major = as_list(buffer.minor_to_major)};
   });
   answer<abi::Buffer_ReadyEvent>(api, [](Buffer& buffer) {
-    return new Event{&buffer.place->device(), buffer.contents.ready};
+    return new Event{&buffer.place->device(), buffer.current().ready};
   });
   // Tells buffers apart, but is no address.
-  answer<abi::Buffer_UnsafePointer>(
-      api, [](Buffer& buffer) { return reinterpret_cast<uintptr_t>(buffer.alive().memory.get()); });
+  answer<abi::Buffer_UnsafePointer>(api, [](Buffer& buffer) {
+    const anygpu::Buffer now = buffer.alive();
+    return now.memory ? reinterpret_cast<uintptr_t>(now.memory.get())
+                      : reinterpret_cast<uintptr_t>(now.on_host.get());
+  });
   serve<abi::Buffer_CopyToDevice>(api, [](abi::Buffer_CopyToDevice& call) {
     call.answer.dst_buffer =
         copy_to(static_cast<DeviceHandle*>(call.answer.destination), *call.subject);

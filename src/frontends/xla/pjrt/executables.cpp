@@ -8,8 +8,8 @@
 #include "frontends/xla/hlo/fields.hpp"
 #include "frontends/xla/hlo/import.hpp"
 #include "frontends/xla/pjrt/costs.hpp"
-#include "frontends/xla/pjrt/objects.hpp"
 #include "frontends/xla/pjrt/plugin.hpp"
+#include "frontends/xla/pjrt/residents.hpp"
 #include "frontends/xla/stablehlo/import.hpp"
 #include "ops/movement.hpp"
 
@@ -39,7 +39,9 @@ struct Compiled {
   Compiled(Device& device, const hlo::Module& module, std::string_view bytecode, bool is_jaxs)
       : program(device.programs().lend(module.program)),
         name(module.program.name),
-        is_donated(program->executable()->plan().is_donated),
+        is_donated(sublist(program->executable()->plan().is_donated, 0,
+                           module.program.graph.parameters().size())),
+        aliases(module.program.aliases),
         fingerprint(digest(bytecode)),
         padded(module.padded),
         has_checks(module.has_checks),
@@ -54,6 +56,10 @@ struct Compiled {
       ranks.push_back(type.shape.size());
       dims.insert(dims.end(), type.shape.begin(), type.shape.end());
     }
+    for (size_t i = 0; i < aliases.size(); ++i) {
+      if (aliases[i] >= 0 && graph.results[i] == graph.parameters()[aliases[i]])
+        is_changed[aliases[i]] = false;
+    }
     const size_t most = std::max(ranks.size(), graph.parameters().size());
     kinds.assign(most, kMemoryKind.data());
     kind_sizes.assign(most, kMemoryKind.size());
@@ -62,6 +68,8 @@ struct Compiled {
   std::shared_ptr<CachedProgram> program;
   std::string name;
   std::vector<bool> is_donated;
+  std::vector<bool> is_changed = is_donated;  ///< Not those that are handed through.
+  Aliases aliases;
   std::string fingerprint;
   std::vector<hlo::Padded> padded;
   bool has_checks;
@@ -146,17 +154,18 @@ void drop_padding(Device& device, const std::vector<hlo::Padded>& padded,
 }
 
 /// Deletes the buffers that the run uses up.
-Outcome run(const Compiled& compiled, std::span<Buffer* const> buffers,
+Outcome run(const Compiled& compiled, const InUse& in_use, std::span<Buffer* const> buffers,
             const std::vector<Argument>& arguments) {
   const auto drop_donations = [&] {
     for (size_t i = 0; i < buffers.size(); ++i) {
-      if (arguments[i].may_donate && compiled.is_donated[i]) buffers[i]->contents.memory = nullptr;
+      if (arguments[i].may_donate && compiled.is_donated[i]) buffers[i]->replace({});
     }
   };
   try {
     if (compiled.is_guarded) stop_if_interrupted();
     compiled.program->count_use();
-    Outcome outcome = compiled.program->run(arguments);
+    Outcome outcome;
+    in_use.with_room([&] { outcome = compiled.program->run(arguments); }, compiled.is_changed);
     drop_donations();
     if (compiled.is_guarded) postpone_interrupts();
     return outcome;
@@ -166,27 +175,36 @@ Outcome run(const Compiled& compiled, std::span<Buffer* const> buffers,
   }
 }
 
+/// If it has failed, the buffers that were donated get their values back from the results.
+void take_check(const Compiled& compiled, std::span<Buffer* const> buffers,
+                std::vector<anygpu::Buffer>& results) try {
+  require(results.back().device->download(results.back()).at(0).bits != 0,
+          "a check has failed, such as that of an index");
+  results.pop_back();
+} catch (const Error&) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (const int donor = compiled.aliases[i];
+        donor >= 0 && !buffers[donor]->contents.has_contents())
+      buffers[donor]->replace(results[i]);
+  }
+  throw;
+}
+
 void execute(abi::LoadedExecutable_Execute& call) {
   const abi::Execution& asked = call.answer;
   require(asked.num_devices == 1, "a program runs on one device");
   DeviceHandle* place = call.subject->place;
   const Compiled& compiled = call.subject->alive();
   const std::span buffers(asked.argument_lists[0], asked.num_args);
-  std::vector<Argument> arguments = mapped(buffers, [&](const Buffer* buffer) {
-    require(buffer->place == place, "an argument lies on {}, not on {}", buffer->place->short_name,
-            place->short_name);
-    return Argument{&buffer->alive(), true};
-  });
+  const InUse in_use(place, buffers);
+  std::vector<Argument> arguments =
+      mapped(buffers, [](const Buffer* buffer) { return Argument{&buffer->contents, true}; });
   const auto [kept, kept_count] = asked.options->non_donatable_input_indices;
   for (const int64_t number : std::span(kept, kept_count)) arguments.at(number).may_donate = false;
   if (compiled.draws) arguments.push_back({.number = {DType::U64, next_seed() += kSeedStep}});
 
-  Outcome outcome = run(compiled, buffers, arguments);
-  if (compiled.has_checks) {
-    require(place->device().download(outcome.results.back()).at(0).bits != 0,
-            "a check has failed, such as that of an index");
-    outcome.results.pop_back();
-  }
+  Outcome outcome = run(compiled, in_use, buffers, arguments);
+  if (compiled.has_checks) take_check(compiled, buffers, outcome.results);
   drop_padding(place->device(), compiled.padded, outcome.results);
   for (size_t i = 0; i < outcome.results.size(); ++i) {
     asked.output_lists[0][i] = new Buffer{place, std::move(outcome.results[i])};

@@ -56,12 +56,25 @@ struct Event {
 };
 
 struct Buffer {
+  Buffer(DeviceHandle* where, anygpu::Buffer given);
+  ~Buffer();
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
   DeviceHandle* place;
-  anygpu::Buffer contents;  ///< Has no memory once it is deleted or donated.
+  /// Has none once it is deleted or donated. Any thread may move them to the host, unless the
+  /// buffer is InUse. The type stays.
+  anygpu::Buffer contents;
+  int users = 0;
+  int64_t last_use = 0;
   Ints minor_to_major;
   Ints dimensions = as_ints(contents.type.shape);
 
-  const anygpu::Buffer& alive() const;
+  anygpu::Buffer current() const;
+  /// Likewise, and fails if it has no contents.
+  anygpu::Buffer alive() const;
+  /// With the other's memory, which may be none.
+  void replace(const anygpu::Buffer& other);
 };
 
 int element_code(DType dtype);

@@ -96,7 +96,7 @@ void start_client(void* status) {
 }
 
 pjrt::Buffer* share(const pjrt::Buffer* buffer, void* /*client*/, void* /*status*/) {
-  return new pjrt::Buffer(*buffer);
+  return new pjrt::Buffer(buffer->place, buffer->current());
 }
 
 void pass_through(void* /*kernel*/, void* context) {
