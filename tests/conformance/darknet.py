@@ -36,7 +36,7 @@ def test(path, tmp_path):
     kinds = {kind for kind, _ in layers}
     if "width" not in net:
         pytest.skip("it takes no picture")
-    if any({"xnor", "tree"} & set(settings) for _, settings in layers):
+    if any({"xnor", "tree", "share_index"} & set(settings) for _, settings in layers):
         pytest.skip("OpenCV takes no notice of that option")
     if "softmax" in kinds and not kinds & {"avgpool", "connected"}:
         pytest.skip("OpenCV's softmax takes each pixel apart, and Darknet's all together")
