@@ -157,7 +157,8 @@ def _to_copy(on_device: _Function) -> _Function:
                 torch.preserve_format,
             ):
                 return source
-        return on_device(source, **options)
+        # A lazy module's parameter is empty, and refuses to tell its shape.
+        return on_device(source.data if torch.nn.parameter.is_lazy(source) else source, **options)
 
     return to_copy
 

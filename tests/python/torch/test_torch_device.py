@@ -132,7 +132,7 @@ def test_subclasses_of_parameter_and_lazy_modules_move():
     weight = Packed(torch.ones(2))
     weight.data = weight.data.to("ocl")
     assert (type(weight), weight.device.type, weight.tolist()) == (Packed, "ocl", [1, 1])
-    lazy, x = nn.LazyLinear(2).to("ocl"), torch.ones(1, 3, device="ocl")
+    lazy, x = nn.LazyLinear(2).to("ocl").double(), torch.ones(1, 3, device="ocl").double()
     torch.testing.assert_close(lazy(x)[0], lazy.weight.sum(1) + lazy.bias)
 
 
