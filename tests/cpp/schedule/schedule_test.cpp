@@ -144,10 +144,13 @@ TEST(Kernels, EqualOnesAreGeneratedOnce) {
 }
 
 TEST(Kernels, IndicesAreWideOnlyForHugeTensors) {
+  DeviceProfile roomy = known_profile("rx580");
+  roomy.memory_bytes = roomy.max_allocation_bytes = int64_t{1} << 36;
   for (const int64_t size : {int64_t{1} << 20, int64_t{1} << 32}) {
     Graph g;
     g.results = {apply(g, Fn::Neg, {f32(g, {size})})};
-    EXPECT_EQ(sources_of(for_rx580(g))[0].text.find("long") != std::string::npos, size > INT32_MAX);
+    const Plan plan = compile({"test", g}, roomy, {.specialization = Specialization::Always});
+    EXPECT_EQ(sources_of(plan)[0].text.find("long") != std::string::npos, size > INT32_MAX);
   }
 }
 
