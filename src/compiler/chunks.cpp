@@ -7,9 +7,14 @@
 namespace anygpu {
 namespace {
 
+/// One that is larger than the whole memory stays as it is, so that the error names it.
+bool needs_chunks(int64_t bytes, const DeviceProfile& device) {
+  return bytes > device.max_allocation_bytes && bytes <= device.memory_bytes;
+}
+
 /// The flat types of its chunks; none if it needs none.
 std::vector<Type> chunk_types(const Type& type, const DeviceProfile& device) {
-  if (!is_plain(type.shape) || type.bytes() <= device.max_allocation_bytes) return {};
+  if (!is_plain(type.shape) || !needs_chunks(type.bytes(), device)) return {};
   return mapped(chunks_of(type.bytes(), device),
                 [&](int64_t bytes) { return Type{type.dtype, {bytes / bytes_of(type.dtype)}}; });
 }
@@ -45,7 +50,7 @@ Ints chunks_of(int64_t bytes, const DeviceProfile& device) {
 
 Graph split_into_chunks(Graph graph, Aliases& aliases, const DeviceProfile& device) {
   const auto is_large = [&](Value value) {
-    return graph.bytes(value).hint() > device.max_allocation_bytes;
+    return needs_chunks(graph.bytes(value).hint(), device);
   };
   const auto is_large_constant = [&](const Node& node) {
     return node.is<Constant>() && is_large(node.results[0]);
