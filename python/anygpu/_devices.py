@@ -1,7 +1,6 @@
 """Listing the devices, and opening the chosen one."""
 
 import atexit
-import contextlib
 import functools
 import importlib
 import sys
@@ -45,13 +44,12 @@ def say(line: str) -> None:
 
 
 def finish() -> None:
-    """Drivers may crash if the process exits under their queued work.
+    """Drivers may crash if the process exits under their builds or queued work.
 
     A script that Ctrl-C has ended need not wait: Python dies of the signal, and does not exit.
     """
     if hasattr(sys, "ps1") or not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-        with contextlib.suppress(RuntimeError):  # The device is lost.
-            _core.finish()
+        _core.prepare_for_exit()
 
 
 @functools.cache

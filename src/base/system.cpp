@@ -21,6 +21,7 @@
 #include <spawn.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -87,6 +88,7 @@ int64_t host_memory_bytes() {
 }
 int process_id() { return static_cast<int>(GetCurrentProcessId()); }
 int fork_count() { return 0; }
+void call_first_at_exit(void (* /*handler*/)()) {}
 int64_t free_host_memory_bytes() {
   MEMORYSTATUSEX status{sizeof status};
   GlobalMemoryStatusEx(&status);
@@ -264,6 +266,18 @@ int fork_count() {
   return forks;
 }
 bool errors_go_to_terminal() { return isatty(STDERR_FILENO) != 0; }
+
+void call_first_at_exit(void (*handler)()) {
+  [[maybe_unused]] static const int once = std::atexit(handler);
+#ifdef __MACH__
+  if (pthread_main_np() == 0) return;
+#else
+  if (syscall(SYS_gettid) != getpid()) return;  // NOLINT(cppcoreguidelines-pro-type-vararg)
+#endif
+  // exit() begins with its own thread's objects.
+  const auto call = [](void (*function)()) { function(); };
+  thread_local const std::unique_ptr<void(), decltype(call)> at_end_of_thread(handler);
+}
 
 namespace {
 

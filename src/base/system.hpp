@@ -33,6 +33,11 @@ int64_t usable_cores();
 
 bool errors_go_to_terminal();
 
+/// Has exit() call the one handler, maybe twice. If the main thread asked for it, that is before
+/// any static object is destroyed; else, before those that exist now. Not on Windows, which ends
+/// all other threads first.
+void call_first_at_exit(void (*handler)());
+
 int process_id();
 /// How many forks lie between the process that first called this and the present one.
 int fork_count();

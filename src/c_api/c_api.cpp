@@ -6,7 +6,6 @@
 #include "frontends/models/load.hpp"
 #include "frontends/models/onnx/file.hpp"
 #include "frontends/models/provider/provider.hpp"
-#include "frontends/models/session/exit.hpp"
 #include "frontends/models/session/session.hpp"
 #include "runtime/device_choice.hpp"
 
@@ -108,7 +107,6 @@ anygpu_error* anygpu_device_open(size_t number, anygpu_device** device) {
     require(number < anygpu::shared_devices().size(), "there is no device {}", number);
     given(device, "device") =
         reinterpret_cast<anygpu_device*>(&anygpu::shared_device(static_cast<int>(number)));
-    anygpu::inference::finish_devices_at_exit();
   });
 }
 

@@ -10,6 +10,7 @@
 #include "frontends/xla/tensorflow/plugin.hpp"
 #include "runtime/ceilings.hpp"
 #include "runtime/device_choice.hpp"
+#include "runtime/exit.hpp"
 #include "runtime/host_calls.hpp"
 #include "runtime/self_test.hpp"
 #include "runtime/stats.hpp"
@@ -81,6 +82,20 @@ Record open_device() {
 void finish() {
   if (backend::is_forked_child()) return;
   for (const Device* device : open_devices()) device->finish();
+}
+
+void prepare_for_exit() { anygpu::prepare_for_exit(); }
+
+std::optional<std::string> message_of(const std::exception_ptr& thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::bad_alloc&) {
+    return "out of memory on the host";
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return std::nullopt;
+  }
 }
 
 void abandon_compiles() { Abandonable::abandon_all(); }

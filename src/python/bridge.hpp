@@ -4,7 +4,9 @@
 // public interface.
 
 #include <cstdint>
+#include <exception>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -38,6 +40,7 @@ ANYGPU_EXPORT Record open_device();
 ANYGPU_EXPORT void abandon_compiles();
 /// Waits for all queued work, if the device is open.
 ANYGPU_EXPORT void finish();
+ANYGPU_EXPORT void prepare_for_exit();
 ANYGPU_EXPORT const void* pjrt_api();
 
 /// See frontends/xla/tensorflow/plugin.hpp.
@@ -58,6 +61,11 @@ ANYGPU_EXPORT void set_hooks(const Hooks& hooks);
 [[noreturn]] ANYGPU_EXPORT void refuse(const std::string& message);
 /// The same for one that was interrupted.
 [[noreturn]] ANYGPU_EXPORT void interrupt();
+
+/// The message of an exception that the library threw. Where the library and the module each have
+/// their own copy of the C++ runtime, as on macOS, neither knows the types of the other's
+/// exceptions.
+ANYGPU_EXPORT std::optional<std::string> message_of(const std::exception_ptr& thrown);
 
 ANYGPU_EXPORT Record stats();
 ANYGPU_EXPORT void take_times();

@@ -117,22 +117,29 @@ std::vector<std::string> call_host(int64_t function, const std::vector<std::stri
   }
 }
 
+/// A message may quote a file's bytes, which need not be UTF-8.
+void raise_in_python(std::string_view message) {
+  const bool is_short = memory_error != nullptr && message.starts_with("out of memory");
+  PyErr_SetObject(
+      is_short ? memory_error : PyExc_RuntimeError,
+      nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace")).ptr());
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
   main_thread = nb::cast<unsigned long>(
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   bridge::set_hooks({is_interrupted, postpone_interrupts, call_host});
-  // A message may quote a file's bytes, which need not be UTF-8.
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*state*/) {
     try {
       std::rethrow_exception(thrown);
     } catch (const std::runtime_error& error) {
-      const std::string_view bytes = error.what();
-      const bool is_short = memory_error != nullptr && bytes.starts_with("out of memory");
-      PyErr_SetObject(
-          is_short ? memory_error : PyExc_RuntimeError,
-          nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace")).ptr());
+      raise_in_python(error.what());
+    } catch (const std::exception&) {
+      throw;
+    } catch (...) {
+      raise_in_python(bridge::message_of(thrown).value_or("an unknown error"));
     }
   });
   using WithoutLock = nb::call_guard<WithoutGil>;
@@ -149,6 +156,7 @@ NB_MODULE(_core, module) {
   module.def("abandon_compiles", &bridge::abandon_compiles);
   module.def("look_for_interrupts_soon", [] { next_look = {}; });
   module.def("finish", &bridge::finish, WithoutLock());
+  module.def("prepare_for_exit", &bridge::prepare_for_exit, WithoutLock());
   module.def("pjrt_api", [] { return nb::capsule(bridge::pjrt_api(), "pjrt_c_api"); });
   module.def("register_tensorflow", &bridge::register_tensorflow);
   module.def("offer_to_tensorflow", &bridge::offer_to_tensorflow);

@@ -2,8 +2,9 @@
 
 #include <nanobind/nanobind.h>
 
-#include <stdexcept>
-#include <string_view>
+#include <exception>
+
+#include "python/bridge.hpp"
 
 // A signal's handler may use tensors, or let in a thread that does. So none runs while the recorder
 // is at work: on Ctrl-C the recorder stops, the handler runs, and unless it raises, the call is
@@ -25,10 +26,13 @@ bool unless_interrupted(const Work& work) try {
   work();
   is_recorder_at_work = false;
   return true;
-} catch (const std::exception& error) {
+} catch (...) {
   is_recorder_at_work = false;
-  if (std::string_view(error.what()).ends_with("interrupted") && has_pending_interrupt())
+  const std::exception_ptr thrown = std::current_exception();  // Null if the thread is being ended.
+  if (thrown && anygpu::bridge::message_of(thrown).value_or("").ends_with("interrupted") &&
+      has_pending_interrupt()) {
     return false;
+  }
   throw;
 }
 

@@ -161,7 +161,8 @@ class StackCall {
           })) {
         return false;
       }
-    } catch (const std::exception&) {
+    } catch (...) {
+      if (!std::current_exception()) throw;  // The thread is being ended.
       return false;
     }
     for (const int number : *entry.results) {

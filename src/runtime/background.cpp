@@ -1,11 +1,11 @@
 #include "runtime/background.hpp"
 
-#include <cstdlib>
 #include <set>
 #include <thread>
 
 #include "base/interrupt.hpp"
 #include "base/log.hpp"
+#include "runtime/exit.hpp"
 
 namespace anygpu {
 namespace {
@@ -41,13 +41,13 @@ void Background::stop() {
   if (last_.valid()) last_.wait();
 }
 
+void Background::stop_all() {
+  const std::scoped_lock lock(registry().mutex);
+  for (Background* one : registry().all) one->stop();
+}
+
 std::shared_ptr<const Background::Result> Background::start(Maker make) {
-  // Registered after the driver's own handlers, it runs before them.
-  [[maybe_unused]] static const int at_exit = std::atexit([] {
-    if (backend::is_forked_child()) return;
-    const std::scoped_lock lock(registry().mutex);
-    for (Background* one : registry().all) one->stop();
-  });
+  prepare_at_exit();
   const std::scoped_lock lock(mutex_);
   const auto result = std::make_shared<Result>();
   std::promise<void> done;

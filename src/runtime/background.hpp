@@ -26,6 +26,8 @@ class Background {
   /// Work whose result nobody holds any more is left out.
   std::shared_ptr<const Result> start(Maker make);
 
+  static void stop_all();
+
  private:
   void stop();
 

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "base/system.hpp"
+#include "runtime/exit.hpp"
 #include "runtime/self_test.hpp"
 #include "target/families.hpp"
 
@@ -139,6 +140,7 @@ Device& shared_device(int number) {
   if (!devices.contains(number)) {
     const DeviceOptions options{.tuning = requested_tuning(), .tests_variants = true};
     devices.emplace(number, open_tested(shared_devices().at(number), options).release());
+    prepare_at_exit();
   }
   return *devices.at(number);
 }

@@ -5,7 +5,6 @@
 #include "frontends/models/provider/claims.hpp"
 #include "frontends/models/provider/graphs.hpp"
 #include "frontends/models/provider/memory.hpp"
-#include "frontends/models/session/exit.hpp"
 #include "frontends/models/session/session.hpp"
 #include "runtime/device_choice.hpp"
 
@@ -114,7 +113,6 @@ constinit abi::EpFactory factory{
            const void*, abi::Ep** made) {
           return guarded([&] {
             shared_device();
-            inference::finish_devices_at_exit();
             *made = new Provider;
           });
         },
