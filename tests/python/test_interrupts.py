@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+from unittest.mock import patch
 
 import anygpu
 import jax
@@ -36,9 +37,18 @@ def interrupted_after(launches):
             time.sleep(0.0003)
         os.kill(os.getpid(), signal.SIGINT)
 
-    target = anygpu.stats()["kernels_launched"] + launches
-    with pytest.raises(KeyboardInterrupt) as caught:
+    def start_pressing():
+        target = anygpu.stats()["kernels_launched"] + launches
         threading.Thread(target=press, args=(target,), daemon=True).start()
+
+    def press_again(dropped):
+        """Python drops what a callback of its garbage collector raises, and JAX has one."""
+        assert dropped.exc_type is KeyboardInterrupt
+        assert "anygpu" not in getattr(dropped.object, "__module__", "")
+        start_pressing()
+
+    with patch("sys.unraisablehook", press_again), pytest.raises(KeyboardInterrupt) as caught:
+        start_pressing()
         yield
     assert caught.value.__context__ is None
 
