@@ -30,8 +30,9 @@ struct Card {
   bool has_float64;
 };
 
-// The RX cards are as under Mesa's rusticl, which hides float64. Groups of 256 and 32 KiB of local
-// memory are the least that any of a card's drivers allows.
+// The RX cards are as under Mesa's rusticl, which hides float64, and the Pro cards as under Apple's
+// driver, which has no float16. Groups of 256 and 32 KiB of local memory are the least that any of
+// a card's drivers allows.
 constexpr std::array kCards{
     Card{"r9-280x", "Radeon R9 280X", Family::Gcn, 32, 1000, 288, 3072, 2048, 256, 32, true},
     Card{"kaveri", "Radeon R7 (Kaveri)", Family::Gcn, 8, 720, 34, 1024, 256, 256, 32, true},
@@ -41,6 +42,8 @@ constexpr std::array kCards{
     Card{"vega56", "Radeon RX Vega 56", Family::Gcn, 56, 1471, 410, 8192, 2048, 256, 32, false},
     Card{"rx6600", "Radeon RX 6600", Family::Rdna, 28, 2491, 224, 8192, 2048, 256, 64, false},
     Card{"rx7600", "Radeon RX 7600", Family::Rdna, 32, 2655, 288, 8192, 2048, 256, 64, false},
+    Card{"pro560", "Radeon Pro 560", Family::Gcn, 16, 907, 81, 4096, 1024, 256, 32, true},
+    Card{"pro5500m", "Radeon Pro 5500M", Family::Rdna, 24, 1300, 192, 4080, 1020, 256, 32, true},
     Card{"uhd630", "Intel UHD Graphics 630", Family::Intel, 3, 1150, 38, 4096, 2048, 256, 64, true},
     Card{"m1", "Apple M1", Family::Apple, 8, 1278, 68, 5461, 1024, 256, 32, false},
     Card{"mali-g76", "Mali-G76", Family::Mali, 10, 720, 30, 4096, 1024, 384, 0, false},
@@ -53,6 +56,20 @@ constexpr std::initializer_list<const char*> kGcnApus{"kaveri", "kabini", "mulli
 constexpr std::initializer_list<const char*> kRdnaApus{
     "vangogh", "rembrandt", "raphael_mendocino", "phoenix", "strix1",  "strix_halo", "krackan",
     "gfx1013", "gfx1033",   "gfx1035",           "gfx1036", "gfx1103", "gfx115"};
+
+/// Apple's driver tells only the name on the box. RDNA's have four digits, from 5000 on.
+bool is_sold_as_rdna(std::string_view device_name) {
+  const std::string name = lower_case(device_name);
+  return std::ranges::any_of(
+      std::array<std::string_view, 3>{"radeon rx ", "radeon pro ", "radeon pro w"},
+      [&](std::string_view line) {
+        const size_t start = name.find(line);
+        if (start == std::string::npos) return false;
+        const std::string model = name.substr(start + line.size(), 4);
+        return model.size() == 4 && model >= "5000" &&
+               model.find_first_not_of("0123456789") == std::string::npos;
+      });
+}
 
 }  // namespace
 
@@ -68,7 +85,8 @@ Family family_of(std::string_view vendor_and_name) {
   };
   if (has({"nvidia"})) return Family::Nvidia;
   if (has({"amd", "advanced micro", "radeon"})) {
-    const bool is_rdna = has({"navi", "gfx1"}) || has(kRdnaApus);
+    const bool is_rdna =
+        has({"navi", "gfx1"}) || has(kRdnaApus) || is_sold_as_rdna(vendor_and_name);
     return is_rdna ? Family::Rdna : Family::Gcn;
   }
   if (has({"intel"})) return Family::Intel;
@@ -116,7 +134,8 @@ DeviceProfile known_profile(std::string_view card) {
   profile.cycles_per_second = 1e6 * static_cast<double>(sheet.megahertz);
   profile.bytes_per_second = 1e9 * static_cast<double>(sheet.gigabytes_per_second);
   profile.has_float64 = sheet.has_float64;
-  profile.has_packed_halves = multiplies_pairs(sheet.family, sheet.name);
+  profile.has_packed_halves =
+      multiplies_pairs(sheet.family, sheet.name) && !sheet.key.starts_with("pro");
   if (sheet.key == "rx7600") add_cooperative_unit(profile, kAmdWmma);
   return profile;
 }

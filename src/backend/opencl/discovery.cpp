@@ -127,7 +127,10 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   if (is_amds_apu && (info.platform == "rusticl" || info.platform == "Clover"))
     profile.memory_bytes = std::max(profile.memory_bytes, host_memory_bytes() / 2);
   const int64_t megahertz = number<cl_uint>(device, CL_DEVICE_MAX_CLOCK_FREQUENCY);
-  profile.cycles_per_second = 1e6 * static_cast<double>(megahertz < 100 ? 1000 : megahertz);
+  // Apple's driver tells the clock of the moment, at which a Radeon may be idling.
+  const int64_t least_believed = info.platform == "Apple" ? 700 : 100;
+  profile.cycles_per_second =
+      1e6 * static_cast<double>(megahertz < least_believed ? 1000 : megahertz);
   profile.has_float64 = extensions.find("cl_khr_fp64") != std::string::npos;
   if (profile.is_cpu) {
     const int64_t native = number<cl_uint>(device, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);

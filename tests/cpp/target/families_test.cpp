@@ -21,5 +21,16 @@ TEST(Families, KnowApusByTheirChips) {
     EXPECT_FALSE(is_apu(under_mesa(chip))) << chip;
 }
 
+TEST(Families, ApplesDriverNamesARadeonAsItIsSold) {
+  const auto family = [](const std::string& model) {
+    return family_of("AMDAMD Radeon " + model + " Compute Engine");
+  };
+  for (const char* model : {"Pro 5500M", "Pro 5700 XT", "Pro W6800X", "RX 6600 XT"})
+    EXPECT_EQ(family(model), Family::Rdna) << model;
+  for (const char* model :
+       {"Pro 560", "Pro 580X", "Pro Vega 56", "HD 7970", "Pro WX 7100", "RX 580"})
+    EXPECT_EQ(family(model), Family::Gcn) << model;
+}
+
 }  // namespace
 }  // namespace anygpu
