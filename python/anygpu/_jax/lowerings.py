@@ -15,11 +15,13 @@ from jax.extend.core import primitives
 
 from anygpu._jax import host_calls
 
+ffi = getattr(jax, "ffi", None) or jax.extend.ffi
+
 
 def _call(target: str, matrix: Any, *results: tuple[tuple[int, ...], Any]) -> list[Any]:
     """One of the algorithms of translate_numerics.cpp, with a shape and a type for each result."""
     types = [jax.ShapeDtypeStruct(matrix.shape[:-2] + shape, dtype) for shape, dtype in results]
-    return list(jax.ffi.ffi_call(f"anygpu.{target}", types)(matrix))
+    return list(ffi.ffi_call(f"anygpu.{target}", types)(matrix))
 
 
 def _eigh(matrix: Any, *, lower: bool, subset_by_index: Any, **_: Any) -> list[Any]:
@@ -96,7 +98,11 @@ def _with_host_calls(platform: str, original: Callable[..., Any]) -> Callable[..
             return [r.astype(jax.dtypes.canonicalize_dtype(r.dtype)) for r in results]
 
         on_host = host_calls.HostFunction(function, operand_avals, result_avals)
-        ctx.module_context.add_host_callback(on_host)  # The executable keeps it.
+        # The executable keeps it.
+        if jax.__version_info__ < (0, 6):
+            ctx.module_context.add_keepalive(on_host)
+        else:
+            ctx.module_context.add_host_callback(on_host)
         made = mlir.custom_call(
             f"anygpu.host_call.{on_host.number}",
             result_types=[
@@ -121,11 +127,13 @@ def register(platform: str) -> None:
         ann.approx_top_k_p: _approx_top_k,
         checkify.check_p: checkify.check_lowering_rule,
         debugging.debug_callback_p: debugging.debug_callback_lowering,
-        debugging.debug_print_p: debugging.debug_print_lowering_rule,
     }
+    if hasattr(debugging, "debug_print_p"):
+        rules[debugging.debug_print_p] = debugging.debug_print_lowering_rule
     # JAX 0.12 emits an op that it cannot write in the version of StableHLO that we read.
     if hasattr(primitives, "fmuladd_p"):
         rules[primitives.fmuladd_p] = mlir.lower_fun(lambda a, b, c: [a * b + c])
     for primitive, rule in rules.items():
         mlir.register_lowering(primitive, rule, platform=platform)
-    callback.emit_python_callback = _with_host_calls(platform, callback.emit_python_callback)
+    home = callback if hasattr(callback, "emit_python_callback") else mlir
+    home.emit_python_callback = _with_host_calls(platform, home.emit_python_callback)

@@ -1,8 +1,10 @@
 """JAX's entry point. All use of JAX's private interfaces is in this package."""
 
 import contextlib
+import functools
 import importlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,7 +16,7 @@ from anygpu._devices import open_device, say
 from anygpu._jax import lowerings
 
 PLATFORM = "ocl"
-_OLDEST_JAX = (0, 10, 2)
+_OLDEST_JAX = (0, 4, 38)  # The last on PyPI for Intel Macs.
 _PRIORITY = 600  # Above the vendors' plugins, whose ties JAX breaks by chance.
 
 
@@ -34,14 +36,14 @@ def _guard_compiling() -> None:
     compiler.compile_or_get_cached = guarded
 
 
-def _make_client() -> Any:
+def _make_client(make: Callable[[], Any]) -> Any:
     # If this fails or is interrupted, JAX must start again, and not settle for those that it has.
     backends = getattr(xla_bridge, "_backends", {})
     earlier = backends.copy()
     backends.clear()
     open_device()
     importlib.import_module("anygpu._keras.weights")
-    client = xla_bridge.make_pjrt_c_api_client(PLATFORM)
+    client = make()
     backends.update(earlier)
     return client
 
@@ -74,16 +76,15 @@ def initialize() -> None:
     # Where the program lists its platforms, JAX opens just those.
     if not jax.config.jax_platforms and _lacks_a_gpu():
         return
-    xla_bridge.register_plugin(
-        PLATFORM, priority=_PRIORITY, c_api=_core.pjrt_api(), factory=_make_client
-    )
+    xla_bridge.register_plugin(PLATFORM, priority=_PRIORITY, c_api=_core.pjrt_api())
+    registration = xla_bridge._backend_factories[PLATFORM]
+    registration.factory = functools.partial(_make_client, registration.factory)
+    registration.experimental = False
     lowerings.register(PLATFORM)
     # A JAX that moves any of these still works.
     with contextlib.suppress(AttributeError):
         _guard_compiling()
     with contextlib.suppress(AttributeError, ImportError):
         importlib.import_module("anygpu._jax.dlpack").register(PLATFORM)
-    with contextlib.suppress(AttributeError, KeyError):
-        xla_bridge._backend_factories[PLATFORM].experimental = False
     with contextlib.suppress(AttributeError):
         mlir._platforms_with_donation.append(PLATFORM)

@@ -110,6 +110,8 @@ const std::map<std::string_view, Maker>& makers() {
       // Custom calls: XLA's, and those that python/anygpu/_jax/lowerings.py writes.
       {"Qr", [](const Call& c) { return householder_qr(matrices(c, 0)); }},
       {"ProductOfElementaryHouseholderReflectors", make_householder_product},
+      {"mhlo.erf", [](const Call& c) { return Exprs{apply(Fn::Erf, {operand(c, 0)})}; }},
+      {"mhlo.topk", make_top_k},
       {"anygpu.eig", [](const Call& c) { return general_eigenvectors(matrices(c, 0)); }},
       {"anygpu.eigh", [](const Call& c) { return hermitian_eigenvectors(matrices(c, 0)); }},
       {"anygpu.lu", make_lu},
