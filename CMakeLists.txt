@@ -9,6 +9,7 @@ endif()
 option(ANYGPU_TESTS "Build the C++ tests and benchmarks" OFF)
 
 set(ANYGPU_SANITIZE "" CACHE STRING "For clang: thread, or address, which adds UBSan and the fuzzers")
+set(ANYGPU_MODULE_SUFFIX "" CACHE STRING "The end of the Python module's file name, for another system")
 set(ANYGPU_GTEST_SOURCE "" CACHE PATH "GoogleTest's sources, where no build of it is installed")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -65,6 +66,9 @@ add_library(anygpu SHARED src/c_api/c_api.cpp src/python/bridge.cpp src/python/r
 target_include_directories(anygpu PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(anygpu PRIVATE anygpu_core)
 target_compile_definitions(anygpu PRIVATE ANYGPU_BUILDING_LIBRARY)
+if(WIN32)
+  set_target_properties(anygpu PROPERTIES PREFIX "")
+endif()
 # ONNX Runtime may unload its plug-in, whose devices and threads last until the process ends.
 target_link_options(anygpu PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)
 
@@ -82,6 +86,9 @@ if(SKBUILD)
   target_include_directories(_core PRIVATE src)
   target_link_libraries(_core PRIVATE anygpu)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+  if(ANYGPU_MODULE_SUFFIX)
+    set_target_properties(_core PROPERTIES SUFFIX ${ANYGPU_MODULE_SUFFIX})
+  endif()
   install(TARGETS anygpu anygpu-builder _core LIBRARY DESTINATION anygpu RUNTIME DESTINATION anygpu)
   install(FILES python/anygpu.pth DESTINATION .)
   if(CMAKE_SYSTEM_NAME STREQUAL Linux)

@@ -1,4 +1,4 @@
-# Builds the wheels and the source package for a tag, and publishes them.
+# Builds the wheels and the source package for a tag, and publishes those that were built.
 name: release
 
 on:
@@ -14,15 +14,23 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-24.04, ubuntu-24.04-arm, windows-2025, macos-15]
-    runs-on: ${{ matrix.os }}
+        target: [linux-x86_64, linux-aarch64, windows-x86_64, macos-x86_64, macos-arm64]
+    runs-on: ubuntu-24.04
+    container: debian:12
     steps:
+      - run: apt-get update && apt-get install -y bzip2 ca-certificates curl git
       - uses: actions/checkout@v4
-      - uses: pypa/cibuildwheel@v3.1.4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - run: scripts/setup --headers
+      - run: scripts/build-wheel ${{ matrix.target }} 3.11
+      - run: scripts/build-wheel ${{ matrix.target }} 3.12
       - uses: actions/upload-artifact@v4
         with:
-          name: wheels-${{ matrix.os }}
-          path: wheelhouse/*.whl
+          name: wheels-${{ matrix.target }}
+          path: dist/release/*.whl
 
   source:
     runs-on: ubuntu-24.04
@@ -35,7 +43,8 @@ jobs:
           path: dist/*.tar.gz
 
   publish:
-    if: github.event_name == 'push'
+    # A system whose build failed does not hold back the others. A later run adds its wheels.
+    if: ${{ !cancelled() && github.event_name == 'push' && needs.source.result == 'success' }}
     needs: [wheels, source]
     runs-on: ubuntu-24.04
     environment: release
@@ -47,3 +56,5 @@ jobs:
           path: dist
           merge-multiple: true
       - uses: pypa/gh-action-pypi-publish@release/v1
+        with:
+          skip-existing: true
