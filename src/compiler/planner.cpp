@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/interrupt.hpp"
+#include "kernel/thread_template.hpp"
 #include "ops/control.hpp"
 #include "passes/rewrite.hpp"
 
@@ -133,6 +134,8 @@ class Planner {
         plan_loop(scope, *task.leader, *loop);
       } else if (const auto* call = task.leader->as<HostCall>()) {
         plan_host_call(scope, *task.leader, *call);
+      } else if (const auto* kernel = task.leader->as<UserKernel>()) {
+        plan_user_kernel(scope, *task.leader, *kernel);
       } else {
         plan_branch(scope, *task.leader);
       }
@@ -323,6 +326,35 @@ class Planner {
                   pick(scope.slot_of, node.results)};
     tick(concat(call.operands, call.results));
     scope.commands.push_back({std::move(call)});
+  }
+
+  void plan_user_kernel(Scope& scope, const Node& node, const UserKernel& op) {
+    Slots slots = pick(scope.slot_of, node.operands);
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      const bool is_shared = std::ranges::count(slots, slots[i]) > 1;
+      scope.put(node.results[i],
+                writable_copy(scope, node.operands[i], node.results[i], is_shared));
+    }
+    tick(concat(slots, pick(scope.slot_of, node.results)));
+    const Slots writes = pick(scope.slot_of, node.results);
+    std::ranges::copy(writes, slots.begin());
+    GeneratedKernel generated =
+        generate(op, scope.graph.types(node.operands), std::ssize(writes), device_);
+    if (generated.groups == 0 || generated.buffers.empty()) return;
+    NamedKernel named = name_kernel(op.name, std::move(generated.code), node.origin);
+    const auto [entry, is_new] = kernel_numbers_.emplace(named.digest, plan_.kernels.size());
+    if (is_new) plan_.kernels.push_back(std::move(named));
+    Cost cost;
+    for (const Value operand : node.operands) cost.bytes += scope.graph.bytes(operand);
+    cost.seconds = static_cast<double>(cost.bytes.hint()) / device_.bytes_per_second;
+    scope.commands.push_back({Launch{entry->second,
+                                     generated.groups,
+                                     pick(slots, generated.buffers),
+                                     std::move(generated.scalars),
+                                     {},
+                                     writes,
+                                     node.origin,
+                                     cost}});
   }
 
   const DeviceProfile& device_;

@@ -86,6 +86,7 @@ class Walker {
     const Size now = change_(bits->integer(), Role::Bits);
     if (!now.is_plain() || now != bits->integer()) bits_ = now;
   }
+  void visit(std::string& words) { rest(words); }
   void visit(Constant& op) { rest(digest(op.tensor->bytes)); }
   template <class Value>
   void visit(Value& value) {

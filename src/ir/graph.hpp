@@ -31,8 +31,8 @@ struct Node {
     return (std::holds_alternative<Kinds>(op) || ...);
   }
   bool is(Fn fn) const { return is<Elementwise>() && as<Elementwise>()->fn == fn; }
-  /// Whether the host carries it out, and no kernel.
-  bool is_control() const { return is<Loop, Branch, HostCall>(); }
+  /// Whether it is carried out as it stands, on operands in memory, and no template writes it.
+  bool is_control() const { return is<Loop, Branch, HostCall, UserKernel>(); }
   /// Such nodes run even if nothing uses their results, and keep their order.
   bool has_effect() const;
 };

@@ -178,6 +178,9 @@ class Meaning {
   Tensors operator()(const HostCall& /*op*/) const {
     fail(Fault::Internal, "the interpreter calls no function of the user's");
   }
+  Tensors operator()(const UserKernel& /*op*/) const {
+    fail(Fault::Internal, "the interpreter runs no kernel of the user's");
+  }
   Tensors operator()(const Constant& op) const { return {*op.tensor}; }
   Tensors operator()(const Materialize& /*op*/) const { return in_; }
 

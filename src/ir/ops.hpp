@@ -194,9 +194,22 @@ struct HostCall {
   bool operator==(const HostCall&) const = default;
 };
 
+/// A user's own kernel, run by a grid of blocks of threads. It changes its first operands into the
+/// results, and only reads the others.
+struct UserKernel {
+  std::string name;
+  std::string code;  ///< Of one thread. See kernel/thread_code.hpp.
+  Ints grid;         ///< Three sizes, as in `block`.
+  Ints block;
+  int64_t shared_bytes = 0;  ///< Of the shared array whose size the code leaves open.
+  Ints operands;             ///< That each of the code's parameters points into, or -1 for none.
+  Ints offsets;              ///< In those, in bytes.
+  bool operator==(const UserKernel&) const = default;
+};
+
 using Op = std::variant<Parameter, Splat, Constant, Iota, Elementwise, View, Materialize, Reduce,
                         Contraction, Convolution, Transform, FlashAttention, Scatter, Loop, Branch,
-                        HostCall>;
+                        HostCall, UserKernel>;
 
 std::string_view name(const Op& op);
 

@@ -41,6 +41,7 @@ std::string show_attributes(const Op& any) {
                         join(op.filter_layout, ""), join(op.result_layout, ""),
                         join(op.windows, ", ", show_window), op.feature_groups, op.batch_groups);
           },
+          [](const UserKernel& op) { return " " + op.name; },
           [](const Loop& op) { return op.trips ? text(" {} times", *op.trips) : std::string(); },
           [](const auto& /*op*/) { return std::string(); }},
       any);

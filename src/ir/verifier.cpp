@@ -149,6 +149,13 @@ class Rules {
     require(!out_.empty() && regions_.empty(), "it needs a result, and takes no region");
   }
 
+  void operator()(const UserKernel& op) const {
+    require(!out_.empty() && out_ == sublist(in_, 0, out_.size()),
+            "it needs a result, and its first operands have the results' types");
+    require(op.grid.size() == 3 && op.block.size() == 3 && op.operands.size() == op.offsets.size(),
+            "it needs three sizes for the grid and the block, and an offset for each parameter");
+  }
+
  private:
   void counts(size_t operands, size_t results, size_t regions) const {
     require(in_.size() == operands && out_.size() == results && regions_.size() == regions,

@@ -273,9 +273,13 @@ int Builder::tensor(Value value, DType dtype) {
   return entry->second;
 }
 
-int Builder::local_array(DType dtype, int64_t elements) {
-  code_.memories.push_back({held_as(dtype), elements, true});
+int Builder::add_memory(Memory memory) {
+  code_.memories.push_back(memory);
   return static_cast<int>(code_.memories.size()) - 1;
+}
+
+int Builder::local_array(DType dtype, int64_t elements) {
+  return add_memory({held_as(dtype), elements, true});
 }
 
 int Builder::scratch_array() {

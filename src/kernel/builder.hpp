@@ -100,13 +100,18 @@ class Builder {
     std::vector<int> arrays;
   } frame;
 
+  // For code that has its own addresses and control flow. Nothing is shared or checked.
+  Reg append(Instruction instruction);
+  /// The inside of the block that the last instruction opened.
+  void block(const std::function<void()>& body);
+  int add_memory(Memory memory);
+
   KernelCode take_code() { return std::move(code_); }
   /// The slots of the global memories, in order.
   const std::vector<int>& slots() const { return slots_; }
   Size groups() const { return groups_; }
 
  private:
-  Reg append(Instruction instruction);
   Reg shared(const Instruction& instruction);
   Reg emit(const Atom& atom);
   /// Emulated, a float64 is the integer that holds its bits.
@@ -115,7 +120,6 @@ class Builder {
   Regs same_width(Regs operands);
   bool is_aligned(int memory, const Index& address, int64_t lanes) const;
   bool moves_as_bits(const Instruction& access) const;
-  void block(const std::function<void()>& body);
 
   bool is_in_pieces_;
   Workarounds workarounds_;

@@ -1,7 +1,7 @@
 #pragma once
 
 // The small language that templates write and the printer reads: one list of instructions, in which
-// For and If open a block and End closes it. Arithmetic means what it means in C.
+// For, Loop and If open a block and End closes it. Arithmetic means what it means in C.
 
 #include "ir/arithmetic.hpp"
 
@@ -50,9 +50,14 @@ enum class Code : uint8_t {
   Assign,    ///< Operands: variable, value.
   Store,     ///< To memory `number`. Operands: address, value, and a condition.
   For,       ///< Operands: first, limit, step. `number` asks for unrolling. Gives the counter.
-  If,
+  Loop,      ///< Goes on until its While ends it. `number` asks for unrolling.
+  While,     ///< Leaves the Loop that it stands in, unless the operand holds.
+  /// Applies `fn` to an integer of memory `number`, and gives what was there. Operands: address,
+  /// value. Select stores a third operand if the second was there.
+  Atomic,
+  If,  ///< With `number` 1, all items of a group are known to take the same way.
   End,
-  Barrier,  ///< For local memory, or with `number` 1 for global.
+  Barrier,  ///< For local memory, with `number` 1 for global, and with 2 for both.
 };
 
 struct Instruction {
@@ -74,6 +79,7 @@ struct Memory {
   /// is promised of all others that an item alone touches what it writes.
   bool is_shared = false;
   int pool = -1;  ///< If not negative, the global memories of this number share one pointer.
+  bool is_private = false;  ///< Each item has `local_elements` of its own.
 };
 
 /// Of local arrays, in bytes.

@@ -45,7 +45,9 @@ class Verifier {
       case Code::Literal: return {std::countr_zero(instruction.literal.bits)};
       case Code::ItemId: return {0, code_.items == 1};
       case Code::Shuffle:
+      case Code::Atomic:
       case Code::Variable: return {0, false, true};
+      case Code::If: return {0, facts.is_uniform || instruction.number == 1};
       case Code::Load:
         return {0, facts.is_uniform && !code_.memories[instruction.number].written, true};
       case Code::For: return {std::min(in[0].zero_bits, in[2].zero_bits), facts.is_uniform};
@@ -70,6 +72,7 @@ class Verifier {
       case Code::Load:
       case Code::Store: check_access(reg, instruction); break;
       case Code::If: check_condition(instruction.operands[0]); [[fallthrough]];
+      case Code::Loop:
       case Code::For: blocks_.push_back(reg); break;
       case Code::End: close_block(reg); break;
       case Code::Barrier: barriers_.push_back(reg); [[fallthrough]];
@@ -119,7 +122,7 @@ class Verifier {
   void close_block(Reg end) {
     const Reg start = blocks_.back();
     blocks_.pop_back();
-    if (code_.instructions[start].code != Code::For) return;
+    if (code_.instructions[start].code == Code::If) return;
     for (Stretch& stretch : accesses_) {
       if (stretch.last > start) stretch = {std::min(stretch.first, start), end, stretch.has_load};
     }
@@ -131,7 +134,7 @@ class Verifier {
       return accesses.first < barrier && barrier < accesses.last;
     });
     const bool is_fenced = std::ranges::any_of(
-        crossed, [&](Reg barrier) { return code_.instructions[barrier].number == 1; });
+        crossed, [&](Reg barrier) { return code_.instructions[barrier].number != 0; });
     ensure(
         !memory.written || !accesses.has_load || crossed.empty() || (memory.is_shared && is_fenced),
         "global memory that crosses a barrier is shared and fenced");

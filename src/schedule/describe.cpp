@@ -307,6 +307,8 @@ bool needs_wide_indices(const Kernel& kernel) {
   });
 }
 
+}  // namespace
+
 Workarounds workarounds_for(const DeviceProfile& device) {
   const bool converts_halves = device.avoids(kHalfConversions);
   return {.keeps_to_registers = device.spills_addressed_variables || converts_halves,
@@ -315,8 +317,6 @@ Workarounds workarounds_for(const DeviceProfile& device) {
           .emulates_float64 = !device.has_float64,
           .subgroup_size = device.subgroup_size};
 }
-
-}  // namespace
 
 Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, const Bundle& bundle,
                        const DeviceProfile& device) {

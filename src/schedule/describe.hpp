@@ -5,6 +5,8 @@
 
 namespace anygpu {
 
+Workarounds workarounds_for(const DeviceProfile& device);
+
 /// Traces the bodies of the kernel that computes the bundle.
 /// Its template's parameters are left for choose_parameters().
 Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, const Bundle& bundle,

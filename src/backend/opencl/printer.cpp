@@ -125,6 +125,11 @@ class Printer {
     size_t tensors = 0;
     for (const Memory& memory : code_.memories) {
       const std::string element = type_name({memory.dtype});
+      if (memory.is_private) {
+        memories_.push_back(text("own{}", memories_.size() - tensors));
+        line(text("{} {}[{}];", element, memories_.back(), memory.local_elements));
+        continue;
+      }
       if (memory.local_elements > 0) {
         memories_.push_back(text("shared{}", memories_.size() - tensors));
         line(text("local {} {}[{}] __attribute__((aligned({})));", element, memories_.back(),
@@ -215,6 +220,17 @@ class Printer {
                   bare(reg), bare(in[0]), operand(in[1]), bare(in[2])));
         ++depth_;
         break;
+      case Code::Loop:
+        if (instruction.number > 0) line("#pragma unroll");
+        line("for (;;) {");
+        ++depth_;
+        break;
+      case Code::While: line(text("if (!{}) break;", operand(in[0]))); break;
+      case Code::Atomic:
+        expressions_[reg] = {text("v{}", names_++)};
+        line(
+            text("const {} {} = {};", type_name(instruction.type), bare(reg), atomic(instruction)));
+        break;
       case Code::If:
         line(text("if ({}) {{", bare(in[0])));
         ++depth_;
@@ -224,8 +240,18 @@ class Printer {
         line("}");
         break;
       default:
-        line(text("barrier(CLK_{}_MEM_FENCE);", instruction.number == 1 ? "GLOBAL" : "LOCAL"));
+        line(text("barrier({}CLK_{}_MEM_FENCE);",
+                  instruction.number == 2 ? "CLK_LOCAL_MEM_FENCE | " : "",
+                  instruction.number == 0 ? "LOCAL" : "GLOBAL"));
     }
+  }
+
+  std::string atomic(const Instruction& access) const {
+    return text("atom{}_{}((volatile {} {}*)({}), {})",
+                bytes_of(access.type.dtype) == 8 ? "" : "ic",
+                access.fn == Fn::Select ? "cmpxchg" : name(access.fn),
+                code_.memories[access.number].local_elements > 0 ? "local" : "global",
+                type_name(access.type), pointer(access), list(sublist(access.operands, 1)));
   }
 
   Expression expression(const Instruction& instruction) const {
@@ -366,6 +392,9 @@ std::string with_helpers(const KernelCode& code, std::string_view name) {
   std::vector<const Routine*> routines;
   for (const Instruction& instruction : code.instructions) {
     if (const auto helper = helper_for(instruction, code)) add_once(helpers, helper->definition);
+    if (instruction.code == Code::Atomic && bytes_of(instruction.type.dtype) == 8)
+      add_once<std::string>(helpers,
+                            "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n");
     if (instruction.code == Code::OnFloat64) add_once(routines, &routine_for(instruction, code));
   }
   for (const Routine* one : routines)

@@ -34,8 +34,10 @@ KernelOperands::KernelOperands(SpirvFunction& function, Arithmetic& arithmetic,
     const int64_t length = round_up(memory.local_elements, kWidestAccess / bytes_of(memory.dtype));
     const Id array =
         module_.type(OpTypeArray, {module_.type(moved_as(memory)), module_.word(length)});
-    places_.push_back(
-        module_.variable(StorageClassWorkgroup, module_.pointer(StorageClassWorkgroup, array)));
+    places_.push_back(memory.is_private
+                          ? f_.variable(array)
+                          : module_.variable(StorageClassWorkgroup,
+                                             module_.pointer(StorageClassWorkgroup, array)));
   }
   for (const DType dtype : code.arguments)
     scalar_words_.push_back(std::exchange(words_, words_ + words_of_scalar(bytes_of(dtype))));
@@ -96,7 +98,9 @@ KernelOperands::Pieces KernelOperands::pieces_of(const Instruction& access, cons
           {module_.word(access.type.block == UnitBlock::Columns ? 1 : 0), module_.word(stride)},
           pieces.how);
     }
-    const Id type = module_.pointer(StorageClassWorkgroup, module_.type(pieces.dtype));
+    const Id type =
+        module_.pointer(memory.is_private ? StorageClassFunction : StorageClassWorkgroup,
+                        module_.type(pieces.dtype));
     const Id first = arithmetic_.convert(at.varying, at.dtype, U32);
     pieces.pointers = mapped(sequence(access.type.lanes), [&](int64_t lane) {
       return f_.pure(OpAccessChain, type,
@@ -108,6 +112,7 @@ KernelOperands::Pieces KernelOperands::pieces_of(const Instruction& access, cons
   const int64_t element = bytes_of(memory.dtype);
   const int64_t all = element * access.type.lanes;
   const int64_t bytes = access.aligned && all >= 4 ? std::min(all, kWidestAccess) : element;
+  if (access.code == Code::Atomic) pieces.dtype = U32;
   if (bytes > element) pieces = {U32, static_cast<size_t>(bytes / 4)};
   const Id offset = arithmetic_.apply(Fn::Mul, U64, U64,
                                       {arithmetic_.convert(at.varying, at.dtype, S64),
@@ -155,6 +160,29 @@ void KernelOperands::store(const Instruction& access, const Position& at, const 
               concat({pieces.pointers[i], piece}, pieces.how));
   }
   if (condition != 0) f_.close();
+}
+
+Id KernelOperands::atomic(const Instruction& access, const Position& at, Id expected, Id value) {
+  const Memory& memory = code_.memories[access.number];
+  const bool is_local = memory.local_elements > 0;
+  if (bytes_of(access.type.dtype) != 4 || (is_local && bytes_of(memory.dtype) != 4))
+    fail(Fault::Unsupported,
+         "under Vulkan, atomics work only on 32 bits, and in shared memory "
+         "only on an array that holds nothing narrower");
+  const Id scope = module_.word(is_local ? ScopeWorkgroup : ScopeDevice);
+  const Id relaxed = module_.word(MemorySemanticsMaskNone);
+  const Words place{pieces_of(access, at).pointers[0], scope, relaxed};
+  const Id type = module_.type(U32);
+  if (access.fn == Fn::Select)
+    return f_.result(OpAtomicCompareExchange, type, concat(place, {relaxed, value, expected}));
+  const bool has_sign = is_signed(access.type.dtype);
+  const std::map<Fn, spv::Op> ops{{Fn::Add, OpAtomicIAdd},
+                                  {Fn::And, OpAtomicAnd},
+                                  {Fn::Or, OpAtomicOr},
+                                  {Fn::Xor, OpAtomicXor},
+                                  {Fn::Min, has_sign ? OpAtomicSMin : OpAtomicUMin},
+                                  {Fn::Max, has_sign ? OpAtomicSMax : OpAtomicUMax}};
+  return f_.result(ops.at(access.fn), type, concat(place, {value}));
 }
 
 }  // namespace anygpu::vulkan

@@ -22,6 +22,8 @@ class KernelOperands {
   /// These two move a float16 as its bits. A condition of 0 always holds.
   Words load(const Instruction& access, const Position& at, Id condition);
   void store(const Instruction& access, const Position& at, const Words& values, Id condition);
+  /// See Code::Atomic. Only a Select looks at `expected`.
+  Id atomic(const Instruction& access, const Position& at, Id expected, Id value);
 
  private:
   /// How an access is cut up: each piece has `lanes` scalars of one type.

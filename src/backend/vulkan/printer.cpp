@@ -153,6 +153,8 @@ class Printer {
       case Code::For:
         return {f_.open_loop(module_.type(dtype), scalar(in[0]), scalar(in[1]), scalar(in[2]),
                              loop_control(instruction))};
+      case Code::Atomic:
+        return {operands_->atomic(instruction, position(in[0]), scalar(in[1]), scalar(in.back()))};
       default: print_effect(instruction); return {};
     }
   }
@@ -170,10 +172,14 @@ class Printer {
             converts(instruction) ? arithmetic_.narrow_halves(rounded(in[1])) : values_[in[1]],
             in.size() > 2 ? scalar(in[2]) : 0);
         break;
+      case Code::Loop:
+        f_.open_endless_loop(instruction.number > 0 ? LoopControlUnrollMask : LoopControlMaskNone);
+        break;
+      case Code::While: f_.leave_unless(scalar(in[0])); break;
       case Code::If: f_.open_if(scalar(in[0])); break;
       case Code::End: f_.close(); break;
       default: {
-        const uint32_t global = instruction.number == 1 ? MemorySemanticsUniformMemoryMask : 0;
+        const uint32_t global = instruction.number != 0 ? MemorySemanticsUniformMemoryMask : 0;
         const uint32_t local =
             MemorySemanticsAcquireReleaseMask | MemorySemanticsWorkgroupMemoryMask;
         const uint32_t published =

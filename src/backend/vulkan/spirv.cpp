@@ -202,6 +202,30 @@ Id SpirvFunction::open_loop(Id type, Id first, Id limit, Id step, const Words& c
   return counter;
 }
 
+void SpirvFunction::open_endless_loop(uint32_t control) {
+  const Id header = module_.fresh();
+  const Id inside = module_.fresh();
+  const Id onward = module_.fresh();
+  const Id after = scopes_.emplace_back().after = module_.fresh();
+  effect(OpBranch, {header});
+  label(header);
+  effect(OpLoopMerge, {after, onward, control});
+  effect(OpBranch, {inside});
+  label(inside);
+  scopes_.back().close = [=, this] {
+    effect(OpBranch, {onward});
+    label(onward);
+    effect(OpBranch, {header});
+    label(after);
+  };
+}
+
+void SpirvFunction::leave_unless(Id condition) {
+  const Id rest = module_.fresh();
+  effect(OpBranchConditional, {condition, rest, scopes_.back().after});
+  label(rest);
+}
+
 void SpirvFunction::close() {
   scopes_.back().close();
   scopes_.pop_back();

@@ -80,7 +80,10 @@ class SpirvFunction {
   void open_if(Id condition);
   /// Returns the counter, a signed integer.
   Id open_loop(Id type, Id first, Id limit, Id step, const Words& control);
-  /// Ends the latest of the two.
+  /// A loop that only leave_unless() ends, which stands in no block within it.
+  void open_endless_loop(uint32_t control);
+  void leave_unless(Id condition);
+  /// Ends the latest block.
   void close();
   /// What `make` gives if the condition holds, and `otherwise` if not. All are of one type.
   Words only_if(Id condition, Id type, const std::function<Words()>& make, Id otherwise);
@@ -94,6 +97,7 @@ class SpirvFunction {
   struct Scope {
     std::map<Words, Id> known;
     std::function<void()> close;
+    Id after = 0;  ///< Of an endless loop.
   };
 
   SpirvModule& module_;

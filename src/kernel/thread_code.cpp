@@ -1,0 +1,97 @@
+#include "kernel/thread_code.hpp"
+
+#include <array>
+#include <sstream>
+
+#include "base/error.hpp"
+
+namespace anygpu {
+namespace {
+
+using Kind = ThreadStep::Kind;
+
+std::string_view name(Kind kind) {
+  constexpr std::array<std::string_view, static_cast<size_t>(Kind::Ballot) + 1> names{
+      "literal", "position", "tensor", "shared", "private", "apply",   "load",    "store",
+      "atomic",  "if",       "loop",   "while",  "end",     "barrier", "shuffle", "ballot"};
+  return names.at(static_cast<size_t>(kind));
+}
+
+template <class Enum>
+Enum read_name(std::istream& line, Enum last) {
+  std::string word;
+  line >> word;
+  for (int i = 0; i <= static_cast<int>(last); ++i) {
+    if (name(static_cast<Enum>(i)) == word) return static_cast<Enum>(i);
+  }
+  fail(Fault::InvalidInput, "a thread's code has the unknown word {}", word);
+}
+
+ThreadStep read_step(const std::string& words, int64_t position) {
+  std::istringstream line(words);
+  line.imbue(std::locale::classic());
+  ThreadStep step{read_name(line, Kind::Ballot), read_name(line, Fn::Select),
+                  read_name(line, DType::F64)};
+  int64_t count = 0;
+  line >> step.number >> step.lanes >> count;
+  for (int64_t earlier = 0; line >> earlier;) {
+    require(earlier >= 0 && earlier < position,
+            "a thread's step uses one that does not precede it");
+    (std::ssize(step.operands) < count ? step.operands : step.memories).push_back(earlier);
+  }
+  step.end = position;
+  step.waits = step.kind >= Kind::Barrier;
+  return step;
+}
+
+/// Returns whether it found more that varies. All within a block that varies does.
+bool spread_variation(ThreadCode& code, const UserKernel& kernel, int64_t written) {
+  bool has_grown = false;
+  const auto mark = [&](int64_t step) { has_grown |= !std::exchange(code[step].varies, true); };
+  const auto varies = [&](int64_t step) { return code[step].varies; };
+  Ints blocks;
+  for (int64_t at = 0; at < std::ssize(code); ++at) {
+    const ThreadStep& step = code[at];
+    const bool is_source = step.kind == Kind::Atomic || step.kind > Kind::Barrier ||
+                           (step.kind == Kind::Position && step.number < 3);
+    // Another thread may write between one thread's load and the next one's.
+    const bool may_change = std::ranges::any_of(step.memories, [&](int64_t memory) {
+      if (code[memory].kind != Kind::Tensor) return code[memory].kind == Kind::Shared;
+      return kernel.operands.at(code[memory].number) < written;
+    });
+    const bool depends_on_way = step.is_access() || step.opens_block();
+    if (is_source || may_change ||
+        std::ranges::any_of(concat(step.operands, step.memories), varies) ||
+        (depends_on_way && !blocks.empty() && varies(blocks.back())))
+      mark(at);
+    if (step.kind == Kind::While && step.varies) mark(blocks.back());
+    for (const int64_t memory : step.kind == Kind::Store && step.varies ? step.memories : Ints())
+      if (code[memory].kind == Kind::Private) mark(memory);
+    if (step.opens_block()) blocks.push_back(at);
+    if (step.kind == Kind::End) blocks.pop_back();
+  }
+  return has_grown;
+}
+
+}  // namespace
+
+ThreadCode read_thread_code(const UserKernel& kernel, int64_t written) {
+  ThreadCode code;
+  Ints blocks;
+  std::istringstream lines(kernel.code);
+  for (std::string line; std::getline(lines, line);) {
+    const int64_t at = std::ssize(code);
+    ThreadStep& step = code.emplace_back(read_step(line, at));
+    for (const int64_t block : step.waits ? blocks : Ints()) code[block].waits = true;
+    if (step.opens_block()) blocks.push_back(at);
+    if (step.kind != Kind::End && step.kind != Kind::While) continue;
+    require(!blocks.empty(), "a thread's code ends a block that is not open");
+    code[blocks.back()].end = at;
+    if (step.kind == Kind::End) blocks.pop_back();
+  }
+  while (spread_variation(code, kernel, written)) {
+  }
+  return code;
+}
+
+}  // namespace anygpu
