@@ -61,7 +61,8 @@ else()
 endif()
 
 # The one library that holds the runtime. The Python module is thin glue on top of it.
-add_library(anygpu SHARED src/c_api/c_api.cpp src/python/bridge.cpp src/python/recorder_bridge.cpp)
+add_library(anygpu SHARED src/c_api/c_api.cpp src/python/bridge.cpp src/python/custom_bridge.cpp
+  src/python/recorder_bridge.cpp)
 target_include_directories(anygpu PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(anygpu PRIVATE anygpu_core)
 target_compile_definitions(anygpu PRIVATE ANYGPU_BUILDING_LIBRARY)
@@ -78,7 +79,8 @@ if(SKBUILD)
   find_package(nanobind CONFIG REQUIRED)
   file(GLOB torch_sources CONFIGURE_DEPENDS src/python/torch_*.cpp)
   nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS src/python/module.cpp
-    src/python/model_module.cpp src/python/recorder_module.cpp ${torch_sources})
+    src/python/custom_module.cpp src/python/model_module.cpp src/python/recorder_module.cpp
+    ${torch_sources})
   target_include_directories(_core PRIVATE src)
   target_link_libraries(_core PRIVATE anygpu)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "python/bridge.hpp"
+#include "python/custom_module.hpp"
 #include "python/model_module.hpp"
 #include "python/recorder_module.hpp"
 #include "python/recorder_signals.hpp"
@@ -136,6 +137,7 @@ NB_MODULE(_core, module) {
     }
   });
   using WithoutLock = nb::call_guard<WithoutGil>;
+  bind_custom_ops(module);
   bind_lazy(module);
   bind_models(module);
   module.def("set_memory_error", [](nb::object kind) { memory_error = kind.release().ptr(); });

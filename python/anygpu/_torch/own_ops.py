@@ -7,15 +7,19 @@ from typing import Any
 
 import torch
 
+from anygpu._custom import result_types
 from anygpu._torch import hooks
 
 Tensor = Any
 ALL: list[Any] = []
 
 
-def _op(arguments: str, results: int = 1) -> Callable[[Callable[..., Any]], Any]:
+def _op(arguments: str, results: int | None = 1) -> Callable[[Callable[..., Any]], Any]:
+    """Without a number of results, it returns a list."""
+    returns = "Tensor[]" if results is None else f"({', '.join(['Tensor'] * results)})"
+
     def define(shapes: Callable[..., Any]) -> Any:
-        op = hooks.define(f"{shapes.__name__}({arguments}) -> ({', '.join(['Tensor'] * results)})")
+        op = hooks.define(f"{shapes.__name__}({arguments}) -> {returns}")
         hooks.implement(op, shapes, "Meta")
         ALL.append(op)
         return op
@@ -69,3 +73,10 @@ def recur_backward(
 def look_up_codes(packed: Tensor, *rest: Any) -> Tensor:
     """Each code's number in the table, times its block's scale. A byte's high bits come first."""
     return packed.new_empty(rest[-1], dtype=torch.float32)
+
+
+@_op("str op, Tensor[] inputs", None)
+def custom(op: str, inputs: list[Tensor]) -> list[Tensor]:
+    """A user's own op, by its text."""
+    types = result_types(op, inputs)
+    return [inputs[0].new_empty(shape, dtype=getattr(torch, dtype)) for dtype, shape in types]

@@ -1,9 +1,15 @@
 #include "frontends/torch/aten/lower.hpp"
 
+#include "frontends/custom/custom.hpp"
 #include "frontends/torch/aten/call.hpp"
 
 namespace anygpu::aten {
 namespace {
+
+Exprs custom_op(Call& call) {
+  const Values inputs = mapped(call.tensors("inputs"), [](const auto& x) { return x->value(); });
+  return exprs_of(call.graph(), custom::expand(call.graph(), call.word("op"), inputs));
+}
 
 const Lowerings& lowerings() {
   static const Lowerings table = [] {
@@ -11,6 +17,7 @@ const Lowerings& lowerings() {
     for (const auto more : {reduction_lowerings, movement_lowerings, window_lowerings,
                             algebra_lowerings, sequence_lowerings, packed_lowerings})
       all.merge(more());
+    all.emplace("custom", custom_op);
     return all;
   }();
   return table;

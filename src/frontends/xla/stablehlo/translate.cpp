@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "frontends/custom/custom.hpp"
 #include "ir/verifier.hpp"
 #include "ops/build.hpp"
 #include "ops/indexing.hpp"
@@ -157,6 +158,8 @@ Values make_custom_call(const Call& call) {
   const std::string_view target = call.attribute("call_target_name").string();
   if (target == "Sharding" || target == "LayoutConstraint" || target == "annotate_device_placement")
     return call.operands;
+  if (target == "anygpu.custom")
+    return custom::expand(call.graph, call.attribute("backend_config").string(), call.operands);
   if (target.starts_with(host_call)) {
     HostCall op{.has_effect = call.flag("has_side_effect")};
     std::from_chars(std::to_address(target.begin() + host_call.size()),
