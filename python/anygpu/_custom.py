@@ -10,7 +10,7 @@ from typing import Any
 from anygpu import _core
 from anygpu._devices import open_device
 
-_DTYPES = {
+DTYPES = {
     "pred": "bool",
     "bf16": "bfloat16",
     "c64": "complex64",
@@ -18,7 +18,7 @@ _DTYPES = {
     **{f"s{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
-_SHORT_NAMES = {name: short for short, name in _DTYPES.items()}
+_SHORT_NAMES = {name: short for short, name in DTYPES.items()}
 
 
 def _types_of(arrays: Sequence[Any]) -> list[tuple[str, list[int]]]:
@@ -29,7 +29,7 @@ def _types_of(arrays: Sequence[Any]) -> list[tuple[str, list[int]]]:
 def result_types(text: str, arrays: Sequence[Any]) -> list[tuple[str, list[int]]]:
     """Each result's element type, by NumPy's name, and its shape. It reads no array's data."""
     try:
-        return [(_DTYPES[d], shape) for d, shape in _core.custom_results(text, _types_of(arrays))]
+        return [(DTYPES[d], shape) for d, shape in _core.custom_results(text, _types_of(arrays))]
     except RuntimeError as error:
         raise ValueError(str(error)) from None
 

@@ -1,0 +1,275 @@
+"""Writes C++ expressions as steps. A struct or an array is always a place in some memory."""
+
+import abc
+
+from anygpu._cuda import syntax
+from anygpu._cuda.steps import UNKNOWN, Steps, Value
+from anygpu._cuda.syntax import (
+    Cursor, Refusal, Type, dtype_of, is_aggregate, is_alike, kind, operands, type_of,
+)  # fmt: skip
+
+# By libclang's numbers for the operators.
+_BINARY = dict(
+    enumerate("mul div rem add sub shl shr - lt gt le ge eq ne and xor or && || =".split(), 3)
+)
+_BINARY |= dict(enumerate("mul div rem add sub shl shr and xor or ,".split(), 23))
+_UNARY = dict(enumerate("x++ x-- ++x --x & * + neg not not".split(), 1))
+_POSITIONS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
+
+
+class Expressions(abc.ABC):
+    steps: Steps
+
+    @abc.abstractmethod
+    def named(self, node: Cursor) -> Value:
+        """A variable, `this` or a lambda."""
+
+    @abc.abstractmethod
+    def call(self, node: Cursor, target: Value | None = None) -> Value:
+        """A constructor makes its object at the target."""
+
+    def value(self, node: Cursor) -> Value:
+        """A number, or the address of a struct or an array."""
+        if (number := syntax.constant(node)) is not None:
+            return self.steps.literal(dtype_of(type_of(node)), number)
+        return self.read(self.evaluate(node, False), type_of(node))
+
+    def read(self, found: Value, type_: Type) -> Value:
+        if not found.is_place or is_aggregate(type_):
+            return found._replace(is_place=False)
+        if type_.is_volatile_qualified() and any(
+            self.steps.is_a("tensor", m) for m in found.memories
+        ):
+            raise Refusal("a volatile read of global memory")
+        return self.steps.load(found, dtype_of(type_))
+
+    def address(self, node: Cursor) -> Value:
+        found = self.evaluate(node, True) if syntax.constant(node) is None else self.value(node)
+        if found.is_place or is_aggregate(type_of(node)):
+            return found._replace(is_place=False)
+        return self.steps.store(self.temporary(type_of(node)), found)
+
+    def temporary(self, type_: Type) -> Value:
+        return self.steps.memory("private", 8 if syntax.is_reference(type_) else type_.get_size())
+
+    def assign(self, at: Value, type_: Type, value: Value) -> Value:
+        if is_aggregate(type_):
+            parts, lanes = list(syntax.scalars(type_)), 1
+            is_dense = parts and type_.get_size() * 8 == len(parts) * int(parts[0][1][1:])
+            is_vector = is_dense and type_.get_align() == type_.get_size() <= 16
+            if is_vector and len(set(parts)) == len(parts) and len({d for _, d in parts}) == 1:
+                parts, lanes = parts[:1], len(parts)
+            values = [self.steps.access("load", d, value.plus(o), lanes=lanes) for o, d in parts]
+            for (offset, dtype), one in zip(parts, values, strict=True):
+                self.steps.access("store", dtype, at.plus(offset), one, lanes=lanes)
+        elif type_.is_volatile_qualified() and any(
+            self.steps.is_a("shared", m) for m in at.memories
+        ):
+            self.steps.add("barrier", "u32")  # Such code counts on a warp that runs in step.
+            self.steps.store(at, value)
+            self.steps.add("barrier", "u32")
+        else:
+            self.steps.store(at, value)
+        return at._replace(is_place=True)
+
+    def initialize(self, at: Value, type_: Type, node: Cursor | None) -> Value:
+        """With no node, it is its fields' own first values, or zeros."""
+        if node is None or kind(node) == "INIT_LIST_EXPR":
+            items = [] if node is None else operands(node)
+            self._fill(at, type_, items)
+        elif syntax.is_reference(type_):
+            self.steps.store(at, self.address(node))
+        elif kind(node) == "CALL_EXPR" and kind(node.referenced or node) == "CONSTRUCTOR":
+            self.call(node, at)
+        elif not is_aggregate(type_) and kind(type_of(node)) != "RECORD":
+            self.assign(at, type_, self.steps.convert(self.value(node), dtype_of(type_)))
+        elif is_alike(type_, type_of(node)):
+            self.assign(at, type_, self.value(node))
+        else:
+            raise Refusal(f"a {type_of(node).spelling} in the braces of a {type_.spelling}")
+        return at._replace(is_place=True)
+
+    def _fill(self, at: Value, type_: Type, items: list[Cursor]) -> None:
+        """Takes what it needs of the items: inner braces may be left out."""
+        if items and (not is_aggregate(type_) or is_alike(type_, type_of(items[0]))):
+            self.initialize(at, type_, items.pop(0))
+        elif not is_aggregate(type_):
+            self.steps.store(at, self.steps.literal(dtype_of(type_), 0))
+        else:
+            is_union = kind(type_.get_declaration()) == "UNION_DECL"
+            for offset, dtype in syntax.scalars(type_) if is_union else ():
+                self.steps.store(at.plus(offset), self.steps.literal(dtype, 0))
+            for offset, member, field in syntax.members(type_)[: 1 if is_union else None]:
+                is_whole = items and (
+                    kind(items[0]) == "INIT_LIST_EXPR" or syntax.constructors(member)
+                )
+                own = None if items or field is None else syntax.initializer(field)
+                if is_whole or own is not None:
+                    self.initialize(at.plus(offset), member, items.pop(0) if is_whole else own)
+                elif not items and syntax.constructors(member):
+                    self.construct(at.plus(offset), member)
+                else:
+                    self._fill(at.plus(offset), member, items)
+
+    @abc.abstractmethod
+    def construct(self, at: Value, type_: Type) -> None:
+        """As a constructor with no arguments does."""
+
+    def evaluate(self, node: Cursor, wants_place: bool) -> Value:
+        parts, type_ = operands(node), type_of(node)
+        match kind(node):
+            case "DECL_REF_EXPR" | "CXX_THIS_EXPR" | "LAMBDA_EXPR":
+                return self.named(node)
+            case "CALL_EXPR":
+                return self.call(node)
+            case "MEMBER_REF_EXPR" if kind(node.referenced) == "FIELD_DECL":
+                if (
+                    parts
+                    and kind(parts[0]) == "DECL_REF_EXPR"
+                    and syntax.annotation(parts[0].referenced) == "position"
+                ):
+                    number = 3 * _POSITIONS.index(parts[0].spelling) + "xyz".index(node.spelling)
+                    return self.steps.add("position", "u32", number=number)
+                at = self.object_of(node).plus(syntax.offset_of(node.referenced))
+                is_reference = syntax.is_reference(type_of(node.referenced))
+                return (self.steps.load(at, "u64") if is_reference else at)._replace(is_place=True)
+            case "ARRAY_SUBSCRIPT_EXPR":
+                return self._arithmetic("add", parts, *map(self.value, parts))._replace(
+                    is_place=True
+                )
+            case "UNARY_OPERATOR" if syntax.unary_operator(node) in _UNARY:
+                return self._unary(_UNARY[syntax.unary_operator(node)], parts[0])
+            case "BINARY_OPERATOR" | "COMPOUND_ASSIGNMENT_OPERATOR" if (
+                syntax.binary_operator(node) in _BINARY
+            ):
+                return self._binary(node, _BINARY[syntax.binary_operator(node)], *parts)
+            case "CONDITIONAL_OPERATOR":
+                return self._choose(type_, wants_place, *parts)
+            case "INIT_LIST_EXPR":
+                return self.initialize(self.temporary(type_), type_, node)
+            case "CXX_NULL_PTR_LITERAL_EXPR":
+                return self.steps.literal("u64", 0)
+            case "PAREN_EXPR" | "UNEXPOSED_EXPR" if len(parts) == 1:
+                return self._cast(parts[0], type_, wants_place)
+            case other if other.endswith("CAST_EXPR") or other == "COMPOUND_LITERAL_EXPR":
+                if kind(parts[-1]) == "UNEXPOSED_EXPR" or is_alike(type_, type_of(parts[-1])):
+                    return self._cast(parts[-1], type_, wants_place)
+                found = self.evaluate(parts[-1], True)  # Nothing reads it: a cast to a reference.
+                return (
+                    found
+                    if found.is_place or kind(type_) == "VOID"
+                    else self._converted(found, parts[-1], type_)
+                )
+            case "MEMBER_REF_EXPR":
+                return self.named(node)
+        raise Refusal(f"this {kind(node).lower().replace('_', ' ')}")
+
+    def object_of(self, member: Cursor) -> Value:
+        """The address of what stands before the dot or the arrow."""
+        for base in operands(member)[-1:]:
+            return self.value(base) if kind(type_of(base)) == "POINTER" else self.address(base)
+        return self.this()
+
+    @abc.abstractmethod
+    def this(self) -> Value: ...
+
+    def _cast(self, node: Cursor, type_: Type, wants_place: bool) -> Value:
+        if kind(type_) == "VOID" or (
+            is_alike(type_, type_of(node)) and syntax.constant(node) is None
+        ):
+            return self.evaluate(node, wants_place)
+        return self._converted(self.value(node), node, type_)
+
+    def _converted(self, value: Value, node: Cursor, type_: Type) -> Value:
+        if is_aggregate(type_) and not (kind(type_) != "RECORD" and is_aggregate(type_of(node))):
+            raise Refusal(f"the conversion of {type_of(node).spelling} to {type_.spelling}")
+        result = value if is_aggregate(type_) else self.steps.convert(value, dtype_of(type_))
+        is_made_up = kind(type_) == "POINTER" and kind(type_of(node)) != "POINTER"
+        is_null = self.steps.known(value) == 0
+        return (
+            result._replace(memories=UNKNOWN)
+            if is_made_up and not (is_null or is_aggregate(type_of(node)))
+            else result
+        )
+
+    def _choose(self, type_: Type, wants_place: bool, test: Cursor, *arms: Cursor) -> Value:
+        condition, result = self.value(test), self.steps.memory("private", max(type_.get_size(), 8))
+        for arm, holds in zip(arms, (condition, self.steps.apply("not", condition)), strict=True):
+            with self.steps.block("if", holds):
+                if kind(type_) == "VOID":
+                    self.evaluate(arm, False)
+                elif wants_place or kind(type_).endswith("ARRAY"):
+                    self.steps.store(result, self.address(arm))
+                else:
+                    self.assign(result, type_, self.value(arm))
+        is_address = wants_place or kind(type_).endswith("ARRAY")
+        return (self.steps.load(result, "u64") if is_address else result)._replace(is_place=True)
+
+    def _changed(self, node: Cursor) -> Value:
+        if not (found := self.evaluate(node, True)).is_place:
+            raise Refusal("a change of a constant")
+        return found._replace(is_place=False)
+
+    def _unary(self, sign: str, node: Cursor) -> Value:
+        type_ = type_of(node)
+        if sign == "&":
+            return self.address(node)
+        if "x" not in sign:
+            value = self.value(node)
+            return (
+                value._replace(is_place=sign == "*")
+                if sign in "*+"
+                else self.steps.apply(sign, value)
+            )
+        at, step = self._changed(node), 1 if "+" in sign else -1
+        old = self.read(at._replace(is_place=True), type_)
+        if kind(type_) == "POINTER":
+            new = old.plus(step * type_.get_pointee().get_size())
+        else:
+            new = self.steps.apply("add", old, self.steps.literal(old.dtype, step))
+        place = self.assign(at, type_, new)
+        return old if sign[0] == "x" else place
+
+    def _binary(self, node: Cursor, sign: str, left: Cursor, right: Cursor) -> Value:
+        if sign == ",":
+            self.evaluate(left, False)
+            return self.evaluate(right, False)
+        if sign in ("&&", "||"):
+            result = self.steps.store(self.temporary(type_of(node)), first := self.value(left))
+            with self.steps.block("if", first if sign == "&&" else self.steps.apply("not", first)):
+                return self.assign(result, type_of(node), self.value(right))
+        if sign != "=" and kind(node) == "BINARY_OPERATOR":
+            return self._arithmetic(sign, [left, right], self.value(left), self.value(right))
+        value, at = self.value(right), self._changed(left)
+        if sign != "=":
+            old = self.read(at._replace(is_place=True), type_of(left))
+            # The right side has the type that the operation is done in.
+            wide = (
+                value.dtype
+                if sign[:2] != "sh"
+                else "s32"
+                if type_of(left).get_size() < 4
+                else old.dtype
+            )
+            first = old if kind(type_of(left)) == "POINTER" else self.steps.convert(old, wide)
+            value = self.steps.convert(
+                self._arithmetic(sign, [left, right], first, value), old.dtype
+            )
+        return self.assign(at, type_of(left), value)
+
+    def _arithmetic(self, sign: str, nodes: list[Cursor], a: Value, b: Value) -> Value:
+        sizes = [
+            type_of(n).get_pointee().get_size() for n in nodes if kind(type_of(n)) == "POINTER"
+        ]
+        if sign in ("add", "sub") and len(sizes) == 1:
+            address, count = (a, b) if kind(type_of(nodes[0])) == "POINTER" else (b, a)
+            return self.steps.advance(address, count, sizes[0] * (1 if sign == "add" else -1))
+        if sign == "sub" and sizes:
+            distance = self.steps.convert(self.steps.apply("sub", a, b), "s64")
+            return self.steps.apply("div", distance, self.steps.literal("s64", sizes[0]))
+        if sign in ("gt", "ge"):
+            return self.steps.apply(sign.replace("g", "l"), b, a)
+        if sign[:2] == "sh":
+            right = "shift_right_signed" if a.dtype[0] == "s" else "shift_right"
+            sign, b = "shift_left" if sign == "shl" else right, self.steps.convert(b, a.dtype)
+        return self.steps.apply(sign, a, b)
