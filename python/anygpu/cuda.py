@@ -17,7 +17,7 @@ from anygpu._cuda.launch import Code, Parameter, launch
 __all__ = ["CompileException", "RawKernel", "RawModule"]
 
 _MOST_CHARACTERS = 1_000_000
-_MOST_SECONDS = 30
+_MOST_SECONDS = 20
 
 
 class CompileException(Exception):

@@ -1,53 +1,43 @@
-"""Stands for CuPy under `anygpu run --cuda-as-ocl`, as far as scripts launch kernels with it."""
+"""Stands for CuPy under `anygpu run --cuda-as-ocl`, as far as scripts launch kernels with it.
+anygpu.pth imports this as Python starts, so the rest waits until a script imports CuPy."""
 
 import contextlib
 import functools
+import importlib.abc
 import importlib.machinery
 import sys
-import types
 from typing import Any
-
-import numpy as np
-
-from anygpu import cuda
 
 _NUMBERS = "bool_ float16 float32 float64 int8 int16 int32 int64 intp uint8 uint16 uint32 uint64"
 
 
 class _Scope(contextlib.nullcontext[None]):
-    """There is one device, with one queue, and reading a tensor waits for it."""
+    """A device or a stream. There is one of each, and reading a tensor waits for it."""
 
     def __init__(self, *_given: Any, **_named: Any) -> None:
         super().__init__()
 
-    def use(self) -> None: ...
 
-    def synchronize(self) -> None:
-        sys.modules["torch"].ocl.synchronize()
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        is_ours = name in ("cupy", "cupy.cuda")
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if is_ours else None
+
+    def exec_module(self, module: Any) -> None:
+        import numpy as np
+
+        from anygpu.cuda import RawKernel, RawModule
+
+        if module.__name__ == "cupy":
+            vars(module).update({name: getattr(np, name) for name in _NUMBERS.split()})
+            module.RawKernel, module.RawModule = RawKernel, RawModule
+            module.ndarray = type("ndarray", (), {})  # Libraries test whether an array is one.
+            module.memoize = lambda for_each_device=False: functools.cache
+            importlib.import_module("cupy.cuda")
+        else:
+            module.Device = module.ExternalStream = module.Stream = _Scope
+            module.get_cuda_path = lambda: ""
+            module.compile_with_cache = lambda x, options=(): RawModule(code=x, options=options)
 
 
-def _module(name: str, **members: Any) -> types.ModuleType:
-    module = sys.modules[name] = types.ModuleType(name)
-    vars(module).update(members, __spec__=importlib.machinery.ModuleSpec(name, None), __path__=[])
-    return module
-
-
-def install() -> None:
-    def compile_with_cache(source: str, options: Any = (), **_settings: Any) -> cuda.RawModule:
-        return cuda.RawModule(code=source, options=options)
-
-    compiler = _module("cupy.cuda.compiler", CompileException=cuda.CompileException)
-    _module(
-        "cupy",
-        **{name: getattr(np, name) for name in _NUMBERS.split()},
-        RawKernel=cuda.RawKernel,
-        RawModule=cuda.RawModule,
-        memoize=lambda for_each_device=False: functools.cache,
-        cuda=_module(
-            "cupy.cuda",
-            **dict.fromkeys(("Device", "ExternalStream", "Stream"), _Scope),
-            compile_with_cache=compile_with_cache,
-            compiler=compiler,
-            get_cuda_path=lambda: "",
-        ),
-    )
+sys.meta_path.insert(0, _Importer())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from anygpu._cuda.syntax import Refusal
 
-MOST_STEPS = 200_000
+MOST_STEPS = 50_000
 MOST_NESTED = 100
 _MOST_PRIVATE_BYTES = 32 * 1024
 UNKNOWN = frozenset([-1])  # The memory of a pointer that was made from a number.
@@ -40,7 +40,7 @@ class Steps:
         operands = [self.summed(value).step for value in values]
         self.steps.append((kind, fn, dtype, number, 1, operands, []))
         if len(self.steps) > MOST_STEPS:
-            raise Refusal(f"a kernel of over {MOST_STEPS} steps, with its calls written out,")
+            raise Refusal(f"a kernel of over {MOST_STEPS:,} steps, with its calls written out,")
         return Value(len(self.steps) - 1, dtype)
 
     def text(self) -> str:

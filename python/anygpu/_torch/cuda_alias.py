@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from anygpu._cuda import cupy
 from anygpu._torch import cuda_module, hooks, ocl
 from anygpu._torch.cuda_names import NAMES_OF_DEVICES, is_script, renamed, renaming
 
@@ -182,7 +181,6 @@ def install() -> None:
     # It comes with PyTorch, and libraries that find it launch its kernels on what is CUDA's.
     sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
     logging.getLogger("torch.utils.flop_counter").addFilter(lambda x: "triton" not in str(x.msg))
-    cupy.install()
     cuda_module.install()
     _pose_as_cuda()
     _alias_autocast()
