@@ -5,8 +5,9 @@ from typing import Any as _Any
 
 from anygpu import _core, keras
 from anygpu._devices import Device, devices
+from anygpu._tile import tile
 
-__all__ = ["Device", "devices", "keras", "stats"]
+__all__ = ["Device", "devices", "keras", "stats", "tile"]
 
 
 def __getattr__(name: str) -> _Any:

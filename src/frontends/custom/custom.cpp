@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "frontends/tile/tile.hpp"
 #include "ops/build.hpp"
 
 namespace anygpu::custom {
@@ -15,7 +16,9 @@ constexpr size_t kMostKept = 256;
 using Writer = Values (*)(Graph& graph, std::string_view source, std::string_view parameters);
 
 Writer writer_of(std::string_view kind) {
-  static const std::map<std::string_view, Writer> writers{};
+  static const std::map<std::string_view, Writer> writers{
+      {"tile", tile::write},
+  };
   require(writers.contains(kind), "there is no such kind of custom op");
   return writers.at(kind);
 }
