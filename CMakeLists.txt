@@ -112,7 +112,7 @@ if(ANYGPU_TESTS)
   gtest_discover_tests(anygpu_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST)
 
   if(ANYGPU_SANITIZE STREQUAL address)
-    foreach(name bytecode cache darknet hlo onnx protobuf settings)
+    foreach(name bytecode cache darknet hlo onnx protobuf settings tile)
       add_executable(fuzz_${name} tests/fuzz/${name}.cpp)
       target_link_libraries(fuzz_${name} PRIVATE anygpu_core)
       target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

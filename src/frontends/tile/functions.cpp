@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "ir/verifier.hpp"
 
 namespace anygpu::tile {
 namespace {
@@ -108,6 +109,19 @@ Quantity call(Graph& graph, Differentiator& maker, std::string_view name, Quanti
   if (plain.contains(name)) {
     takes(arity(plain.at(name)));
     return of(plain.at(name), in);
+  }
+  if (name.starts_with("assert")) {
+    takes(1);
+    require(as_whole(in[0]) != 0, "this assertion fails");
+    return in[0];
+  }
+  if (name == "reshape" && !in.empty())
+    return maker.reshape(as_tensor(graph, in[0]), as_shape(mapped(sublist(in, 1), as_whole)));
+  if (name == "index") {
+    takes(2);
+    const Expr x = as_tensor(graph, in[0]);
+    check_dims({as_whole(in[1])}, x.rank());
+    return x.positions(as_whole(in[1])).spread(x.shape());
   }
   const bool converts = name == "as_float" || name == "as_int" || name == "as_uint";
   require(converts || name == "as_bool" || name == "atan" || name == "relu" || name == "sigmoid",

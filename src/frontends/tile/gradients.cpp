@@ -141,6 +141,12 @@ Expr Differentiator::broadcast(const Expr& x, const Shape& shape) {
   return aggregate({Fn::Add, {axes, shape}, {x}, {{at, x.shape()}}});
 }
 
+Expr Differentiator::reshape(const Expr& x, const Shape& shape) {
+  return with_rule(x.reshaped(shape), {x}, [this, x](size_t, const Expr&, const Expr& back) {
+    return reshape(back, x.shape());
+  });
+}
+
 Expr Differentiator::sigmoid(const Expr& x) {
   return with_rule(anygpu::sigmoid(x), {x},
                    [](size_t, const Expr& y, const Expr& back) { return back * y * (1 - y); });

@@ -14,6 +14,7 @@ class Differentiator {
 
   Expr aggregate(const Aggregation& op);
   Expr broadcast(const Expr& x, const Shape& shape);
+  Expr reshape(const Expr& x, const Shape& shape);
   Expr sigmoid(const Expr& x);
 
   /// Those of `wanted`, given those of the results.

@@ -147,8 +147,7 @@ class Parser {
       const bool is_choice = made.word == "?";
       add_operand(made, std::move(left));
       add_operand(made, expression(is_choice ? 1 : precedence(made.word) + 1));
-      if (is_choice) expect({":"});
-      if (is_choice) add_operand(made, expression());
+      if (is_choice) add_operand(made, take(":") ? expression() : Expression{Kind::Number, "0"});
       left = std::move(made);
     }
     --nesting_;
