@@ -19,7 +19,9 @@ class _Tile(CustomOp):
 def _word_for(value: Any) -> str:
     if isinstance(value, numbers.Integral):
         return f"i{int(value)}"
-    return f"f{struct.unpack('q', struct.pack('d', value))[0]}" if type(value) is float else "_"
+    if isinstance(value, float):
+        return f"f{struct.unpack('q', struct.pack('d', value))[0]}"
+    return "_"
 
 
 def tile(source: str) -> Callable[..., Any]:
