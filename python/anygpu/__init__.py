@@ -5,14 +5,15 @@ from typing import Any as _Any
 
 from anygpu import _core, keras
 from anygpu._devices import Device, devices
+from anygpu._tile import tile
 
-__all__ = ["Device", "devices", "keras", "stats"]
+__all__ = ["Device", "devices", "keras", "stats", "tile"]
 
 
 def __getattr__(name: str) -> _Any:
-    if name != "onnx":  # Which needs NumPy.
+    if name not in ("cuda", "onnx"):  # Which need NumPy.
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _importlib.import_module("anygpu.onnx")
+    return _importlib.import_module(f"anygpu.{name}")
 
 
 def stats() -> dict[str, int]:

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "frontends/custom/cuda.hpp"
+#include "frontends/tile/tile.hpp"
 #include "ops/build.hpp"
 
 namespace anygpu::custom {
@@ -16,7 +17,10 @@ constexpr size_t kMostKept = 256;
 using Writer = Values (*)(Graph& graph, std::string_view source, std::string_view parameters);
 
 Writer writer_of(std::string_view kind) {
-  static const std::map<std::string_view, Writer> writers{{"cuda", cuda::write}};
+  static const std::map<std::string_view, Writer> writers{
+      {"cuda", cuda::write},
+      {"tile", tile::write},
+  };
   require(writers.contains(kind), "there is no such kind of custom op");
   return writers.at(kind);
 }
