@@ -19,10 +19,11 @@ _POSITIONS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
 class Expressions(abc.ABC):
     steps: Steps
+    this: Value
 
     @abc.abstractmethod
     def named(self, node: Cursor) -> Value:
-        """A variable, `this` or a lambda."""
+        """A variable or a lambda."""
 
     @abc.abstractmethod
     def call(self, node: Cursor, target: Value | None = None) -> Value:
@@ -30,8 +31,6 @@ class Expressions(abc.ABC):
 
     def value(self, node: Cursor) -> Value:
         """A number, or the address of a struct or an array."""
-        if (number := syntax.constant(node)) is not None:
-            return self.steps.literal(dtype_of(type_of(node)), number)
         return self.read(self.evaluate(node, False), type_of(node))
 
     def read(self, found: Value, type_: Type) -> Value:
@@ -44,7 +43,7 @@ class Expressions(abc.ABC):
         return self.steps.load(found, dtype_of(type_))
 
     def address(self, node: Cursor) -> Value:
-        found = self.evaluate(node, True) if syntax.constant(node) is None else self.value(node)
+        found = self.evaluate(node, True)
         if found.is_place or is_aggregate(type_of(node)):
             return found._replace(is_place=False)
         return self.steps.store(self.temporary(type_of(node)), found)
@@ -81,35 +80,43 @@ class Expressions(abc.ABC):
             self.steps.store(at, self.address(node))
         elif kind(node) == "CALL_EXPR" and kind(node.referenced or node) == "CONSTRUCTOR":
             self.call(node, at)
-        elif not is_aggregate(type_) and kind(type_of(node)) != "RECORD":
-            self.assign(at, type_, self.steps.convert(self.value(node), dtype_of(type_)))
         elif is_alike(type_, type_of(node)):
             self.assign(at, type_, self.value(node))
-        else:
+        elif is_aggregate(type_of(node)) and kind(type_) != "POINTER":
             raise Refusal(f"a {type_of(node).spelling} in the braces of a {type_.spelling}")
+        else:  # Within braces, libclang shows no conversions.
+            half = syntax.half_in(type_)
+            value = self.steps.convert(self.value(node), half or dtype_of(type_))
+            self.steps.store(
+                at, self.steps.add("apply", "u16", value, fn="bitcast") if half else value
+            )
         return at._replace(is_place=True)
 
     def _fill(self, at: Value, type_: Type, items: list[Cursor]) -> None:
         """Takes what it needs of the items: inner braces may be left out."""
-        if items and (not is_aggregate(type_) or is_alike(type_, type_of(items[0]))):
+        is_union = kind(type_.get_declaration()) == "UNION_DECL"
+        is_whole = not is_aggregate(type_) or syntax.constructors(type_)
+        if items and (is_whole or is_alike(type_, type_of(items[0]))):
             self.initialize(at, type_, items.pop(0))
-        elif not is_aggregate(type_):
-            self.steps.store(at, self.steps.literal(dtype_of(type_), 0))
-        else:
-            is_union = kind(type_.get_declaration()) == "UNION_DECL"
-            for offset, dtype in syntax.scalars(type_) if is_union else ():
-                self.steps.store(at.plus(offset), self.steps.literal(dtype, 0))
-            for offset, member, field in syntax.members(type_)[: 1 if is_union else None]:
-                is_whole = items and (
-                    kind(items[0]) == "INIT_LIST_EXPR" or syntax.constructors(member)
-                )
-                own = None if items or field is None else syntax.initializer(field)
-                if is_whole or own is not None:
-                    self.initialize(at.plus(offset), member, items.pop(0) if is_whole else own)
-                elif not items and syntax.constructors(member):
-                    self.construct(at.plus(offset), member)
-                else:
-                    self._fill(at.plus(offset), member, items)
+            return
+        for offset, dtype in syntax.scalars(type_) if is_union or not items else ():
+            self.steps.store(at.plus(offset), self.steps.literal(dtype, 0))
+        if not items:
+            self.construct(at, type_)
+            return
+        for offset, member, field in syntax.members(type_)[: 1 if is_union else None]:
+            if items and kind(items[0]) == "INIT_LIST_EXPR":
+                self.initialize(at.plus(offset), member, items.pop(0))
+            elif items or field is None or not self.set_default(at, offset, field):
+                self._fill(at.plus(offset), member, items)
+
+    def set_default(self, record: Value, offset: int, field: Cursor) -> bool:
+        """Gives the field its own first value, if it has one."""
+        if (first := syntax.initializer(field)) is not None:
+            outer, self.this = self.this, record
+            self.initialize(record.plus(offset), type_of(field), first)
+            self.this = outer
+        return first is not None
 
     @abc.abstractmethod
     def construct(self, at: Value, type_: Type) -> None:
@@ -117,8 +124,13 @@ class Expressions(abc.ABC):
 
     def evaluate(self, node: Cursor, wants_place: bool) -> Value:
         parts, type_ = operands(node), type_of(node)
+        is_part = wants_place and parts and kind(node) not in ("DECL_REF_EXPR", "CXX_UNARY_EXPR")
+        if not is_part and (number := syntax.constant(node)) is not None:
+            return self.steps.literal(dtype_of(type_), number)
         match kind(node):
-            case "DECL_REF_EXPR" | "CXX_THIS_EXPR" | "LAMBDA_EXPR":
+            case "CXX_THIS_EXPR":
+                return self.this
+            case "DECL_REF_EXPR" | "LAMBDA_EXPR":
                 return self.named(node)
             case "CALL_EXPR":
                 return self.call(node)
@@ -152,14 +164,11 @@ class Expressions(abc.ABC):
             case "PAREN_EXPR" | "UNEXPOSED_EXPR" if len(parts) == 1:
                 return self._cast(parts[0], type_, wants_place)
             case other if other.endswith("CAST_EXPR") or other == "COMPOUND_LITERAL_EXPR":
-                if kind(parts[-1]) == "UNEXPOSED_EXPR" or is_alike(type_, type_of(parts[-1])):
+                is_read = kind(parts[-1]) == "UNEXPOSED_EXPR" or is_alike(type_, type_of(parts[-1]))
+                if is_read or {kind(type_), kind(type_of(parts[-1]))} & {"ENUM", "VOID"}:
                     return self._cast(parts[-1], type_, wants_place)
                 found = self.evaluate(parts[-1], True)  # Nothing reads it: a cast to a reference.
-                return (
-                    found
-                    if found.is_place or kind(type_) == "VOID"
-                    else self._converted(found, parts[-1], type_)
-                )
+                return found if found.is_place else self._converted(found, parts[-1], type_)
             case "MEMBER_REF_EXPR":
                 return self.named(node)
         raise Refusal(f"this {kind(node).lower().replace('_', ' ')}")
@@ -168,15 +177,10 @@ class Expressions(abc.ABC):
         """The address of what stands before the dot or the arrow."""
         for base in operands(member)[-1:]:
             return self.value(base) if kind(type_of(base)) == "POINTER" else self.address(base)
-        return self.this()
-
-    @abc.abstractmethod
-    def this(self) -> Value: ...
+        return self.this
 
     def _cast(self, node: Cursor, type_: Type, wants_place: bool) -> Value:
-        if kind(type_) == "VOID" or (
-            is_alike(type_, type_of(node)) and syntax.constant(node) is None
-        ):
+        if kind(type_) == "VOID" or is_alike(type_, type_of(node)):
             return self.evaluate(node, wants_place)
         return self._converted(self.value(node), node, type_)
 
@@ -237,7 +241,8 @@ class Expressions(abc.ABC):
         if sign in ("&&", "||"):
             result = self.steps.store(self.temporary(type_of(node)), first := self.value(left))
             with self.steps.block("if", first if sign == "&&" else self.steps.apply("not", first)):
-                return self.assign(result, type_of(node), self.value(right))
+                self.steps.store(result, self.value(right))
+            return self.steps.load(result, "pred")
         if sign != "=" and kind(node) == "BINARY_OPERATOR":
             return self._arithmetic(sign, [left, right], self.value(left), self.value(right))
         value, at = self.value(right), self._changed(left)

@@ -19,7 +19,6 @@ class _Frame:
     depth: int
     jump: Value
     result: Value
-    this: Value
     variables: dict[int, Value] = field(default_factory=dict)
     returned: Value | None = None  # By a `return` that every thread reaches.
 
@@ -34,15 +33,11 @@ class Functions(Expressions):
         self.globals: dict[int, Value] = {}
         self.closures: dict[int, tuple[dict[int, Value], Value]] = {}
         self.statement_now: Cursor = None
-
-    def this(self) -> Value:
-        return self.frames[-1].this
+        self.this = Value(0, "u64")
 
     def named(self, node: Cursor) -> Value:
         if kind(node) == "LAMBDA_EXPR":
             return self._close(node)
-        if kind(node) == "CXX_THIS_EXPR":
-            return self.this()
         variable = node.referenced
         if self.frames and key(variable) in self.frames[-1].variables:
             return self.frames[-1].variables[key(variable)]
@@ -85,7 +80,7 @@ class Functions(Expressions):
                 variables[key(used)] = self.assign(
                     self.temporary(type_), type_, self.read(found, type_)
                 )
-        self.closures[key(type_of(node).get_declaration())] = variables, self.this()
+        self.closures[key(type_of(node).get_declaration())] = variables, self.this
         return self.steps.memory("private", 1)
 
     def assign(self, at: Value, type_: Type, value: Value) -> Value:
@@ -108,7 +103,7 @@ class Functions(Expressions):
             this = target or self.temporary(type_)
             if function.is_default_method() and arguments:
                 return self.assign(this, type_, self.value(arguments[0]))
-            if function.is_default_method() and target is None:
+            if function.is_default_method() and kind(type_) == "RECORD":
                 return self.initialize(this, type_, None)
             self.construct(this, type_, function, arguments)
             return this._replace(is_place=True)
@@ -137,19 +132,10 @@ class Functions(Expressions):
         self, at: Value, type_: Type, function: Cursor = None, arguments: list[Cursor] | None = None
     ) -> None:
         if kind(type_) == "RECORD" and function is None:
-            function = next(
-                (
-                    c
-                    for c in syntax.constructors(type_)
-                    if all(syntax.initializer(p) is not None for p in c.get_arguments())
-                ),
-                None,
-            )
-            if function is not None and kind(function.semantic_parent) not in (
-                "STRUCT_DECL",
-                "CLASS_DECL",
-                "UNION_DECL",
-            ):
+            written = [c for c in syntax.constructors(type_) if kind(c) == "CONSTRUCTOR"]
+            usable = (c for c in written if all(map(syntax.initializer, c.get_arguments())))
+            function = next(usable, None)
+            if function is not None and "TEMPLATE" in kind(function.semantic_parent):
                 raise Refusal(f"a member of the type {type_.spelling} with no first value")
         if kind(type_) == "RECORD" and function is not None and not function.is_default_method():
             if function.get_definition() is None:
@@ -163,9 +149,9 @@ class Functions(Expressions):
 
     def _construct_fields(self, at: Value, type_: Type, given: dict[int, Cursor]) -> None:
         for offset, member, one in syntax.members(type_):
-            if (first := given.pop(key(one), syntax.initializer(one))) is not None:
-                self.initialize(at.plus(offset), member, first)
-            else:
+            if key(one) in given:
+                self.initialize(at.plus(offset), member, given.pop(key(one)))
+            elif not self.set_default(at, offset, one):
                 self.construct(at.plus(offset), member)
         if given:
             raise Refusal(f"this constructor of {type_.spelling}")
@@ -196,11 +182,11 @@ class Functions(Expressions):
         if key(function) not in self.changed:
             self.changed[key(function)] = syntax.changed_variables(function)
         type_, parts = function.result_type.get_canonical(), list(function.get_children())
-        captured, this = self.closures.get(key(function.semantic_parent), ({}, this))
+        caller = self.statement_now, self.this
+        captured, self.this = self.closures.get(key(function.semantic_parent), ({}, this))
         jump = self.steps.store(self.steps.memory("private", 4), self.steps.literal("u32", 0))
         result = jump if kind(type_) == "VOID" else self.temporary(type_)
-        caller = self.statement_now
-        self.frames.append(_Frame(function, self.steps.depth, jump, result, this, dict(captured)))
+        self.frames.append(_Frame(function, self.steps.depth, jump, result, dict(captured)))
         for parameter, value in zip(function.get_arguments(), values, strict=True):
             self._declare(parameter, value)
         if kind(function) == "CONSTRUCTOR":
@@ -210,11 +196,10 @@ class Functions(Expressions):
                 given[0] = None
             self._construct_fields(this, function.semantic_parent.type.get_canonical(), given)
         self._statement(parts[-1])
-        returned, self.statement_now = self.frames.pop().returned, caller
-        if returned is None and syntax.is_reference(type_):
-            returned = self.steps.load(result, "u64")
-        if returned is None or is_aggregate(type_):
-            return result._replace(is_place=True)
+        returned, (self.statement_now, self.this) = self.frames.pop().returned, caller
+        if is_aggregate(type_) or kind(type_) == "VOID":
+            return result
+        returned = returned or self.steps.load(result, syntax.dtype_of(type_))
         return returned._replace(is_place=syntax.is_reference(type_))
 
     def _has_jumped(self, jump: int) -> Value:

@@ -53,8 +53,8 @@ class Launch:
         return [results.get(i, array) for i, array in enumerate(arrays)]
 
 
-def _is_float(array: Any) -> bool:
-    return "float" in str(array.dtype)
+def _is_float(parameter: Parameter, array: Any) -> bool:
+    return "f" in parameter.dtype or "float" in str(array.dtype)
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,7 +70,9 @@ class _Op(CustomOp):
             arrays, backs = list(given[: len(wanted)]), given[len(wanted) :]
             pairs = zip(forward.code.parameters, forward.places, strict=True)
             floats = [
-                i for one, (i, _) in pairs if one.is_pointer and i >= 0 and _is_float(arrays[i])
+                i
+                for one, (i, _) in pairs
+                if one.is_pointer and i >= 0 and _is_float(one, arrays[i])
             ]
             outputs, inputs = (
                 [i for i in floats if i in written],

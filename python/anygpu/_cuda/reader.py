@@ -17,7 +17,7 @@ from anygpu._cuda.syntax import Cursor, kind, type_of
 
 _SOURCE, _INCLUDES = "kernel.cu", "/anygpu/include"
 # The prelude has what we offer of these.
-_HEADERS = """assert.h cassert cfloat climits cmath cstddef cstdint cstdio cstdlib cuda.h cuda_bf16.h
+_HEADERS = """algorithm assert.h cassert cfloat climits cmath cstddef cstdint cstdio cstdlib cuda.h cuda_bf16.h
 cuda_fp16.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h float.h hip/hip_bf16.h
 hip/hip_fp16.h hip/hip_runtime.h limits limits.h math.h math_constants.h stddef.h stdint.h stdio.h
 stdlib.h type_traits vector_types.h"""
@@ -37,8 +37,8 @@ def _parameter(steps: Steps, declaration: Cursor, memory: int) -> list[Any]:
     if syntax.is_reference(type_):
         raise syntax.Refusal("a reference as a kernel's parameter")
     is_number = not syntax.is_aggregate(type_) and kind(type_) != "VOID"
-    half = syntax.HALVES.get(type_.spelling.split("__narrow<")[-1].removesuffix(">"), "")
-    dtype, is_const = syntax.dtype_of(type_) if is_number else half, type_.is_const_qualified()
+    dtype = syntax.dtype_of(type_) if is_number else syntax.half_in(type_)
+    is_const = type_.is_const_qualified()
     layout = [declaration.spelling, dtype, type_.get_size(), max(type_.get_align(), 1), is_pointer]
     return [*layout, is_const or not is_pointer, memory in steps.loaded, memory in steps.stored]
 
@@ -81,7 +81,7 @@ def read(source: str, name: str, options: list[str]) -> dict[str, Any]:
                 else writer.read(at._replace(is_place=True), type_of(one))
                 for one, at in zip(declared, tensors, strict=True)
             ]
-            writer.inline(kernel, values, steps.literal("u64", 0))
+            writer.inline(kernel, values, writer.this)
             parameters = [_parameter(steps, one, number) for number, one in enumerate(declared)]
         except (syntax.Refusal, RecursionError) as refusal:
             what = "nesting this deep" if isinstance(refusal, RecursionError) else refusal

@@ -15,7 +15,7 @@ _DTYPES = {
     16: "s16", 17: "s32", 18: "s64", 19: "s64", 21: "f32", 22: "f64", 24: "u64", 101: "u64",
     103: "u64", 104: "u64",
 }  # fmt: skip
-HALVES = {"__fp16": "f16", "__bf16": "bf16"}
+_HALVES = {"__fp16": "f16", "__bf16": "bf16"}
 _MOST_ELEMENTS = 4096
 
 
@@ -33,6 +33,7 @@ is_global = _function("Cursor_hasVarDeclGlobalStorage", ctypes.c_int, cindex.Cur
 _is_anonymous = _function("Cursor_isAnonymousRecordDecl", ctypes.c_uint, cindex.Cursor)
 _initializer = _function("Cursor_getVarDeclInitializer", cindex.Cursor, cindex.Cursor)
 _printed = _function("getCursorPrettyPrinted", cindex._CXString, cindex.Cursor, ctypes.c_void_p)
+_template_kind = _function("getTemplateCursorKind", ctypes.c_int, cindex.Cursor)
 _unqualified = _function("getUnqualifiedType", cindex.Type, cindex.Type)
 _evaluate = _function("Cursor_Evaluate", ctypes.c_void_p, cindex.Cursor)
 _result_kind = _function("EvalResult_getKind", ctypes.c_int, ctypes.c_void_p)
@@ -52,19 +53,20 @@ def key(declaration: Cursor) -> int:
 
 
 def type_of(node: Cursor) -> Type:
-    """libclang shows a parameter that is written as an array as one, though it is a pointer."""
+    """A parameter that is written as an array is a pointer. libclang shows it as an array, and
+    also what is computed from it."""
     type_ = node.type.get_canonical()
-    declared = node.referenced if "ARRAY" in kind(type_) else None
-    if (
-        declared is None
-        or kind(declared) != "PARM_DECL"
-        or is_reference(declared.type.get_canonical())
-    ):
+    if "ARRAY" not in kind(type_):
         return type_
-    function = declared.semantic_parent
-    return function.type.get_canonical().argument_types()[
-        list(function.get_arguments()).index(declared)
-    ]
+    if kind(node) == "PARM_DECL":
+        function = node.semantic_parent
+        number = list(function.get_arguments()).index(node)
+        return function.type.get_canonical().argument_types()[number]
+    sources = [node.referenced] if kind(node) == "DECL_REF_EXPR" else operands(node)
+    is_part = re.search("SUBSCRIPT|MEMBER|CALL|LIST|CAST", kind(node)) or unary_operator(node) == 6
+    return next(
+        (t for t in map(type_of, () if is_part else sources) if kind(t) == "POINTER"), type_
+    )
 
 
 def is_alike(one: Type, other: Type) -> bool:
@@ -82,9 +84,14 @@ def is_reference(type_: Type) -> bool:
 def dtype_of(type_: Type) -> str:
     if kind(type_) == "ENUM":
         type_ = type_.get_declaration().enum_type.get_canonical()
-    if dtype := _DTYPES.get(type_._kind_id) or HALVES.get(type_.spelling):
+    if dtype := _DTYPES.get(type_._kind_id) or _HALVES.get(type_.spelling):
         return dtype
     raise Refusal(f"a value of the type {type_.spelling}")
+
+
+def half_in(type_: Type) -> str:
+    """If the type is the prelude's struct for a 16-bit float, that float's."""
+    return _HALVES.get(type_.spelling.split("__narrow<")[-1].removesuffix(">"), "")
 
 
 def operands(node: Cursor) -> list[Cursor]:
@@ -146,7 +153,7 @@ def _declared(type_: Type) -> list[Cursor]:
 def constructors(type_: Type) -> list[Cursor]:
     """Those that are written out."""
     parts = _declared(type_) if kind(type_) == "RECORD" else []
-    return [part for part in parts if kind(part) == "CONSTRUCTOR" and not part.is_default_method()]
+    return [p for p in parts if 24 in (p._kind_id, _template_kind(p)) and not p.is_default_method()]
 
 
 def members(type_: Type) -> list[tuple[int, Type, Cursor | None]]:

@@ -51,7 +51,10 @@ def test_keras_trains_through_a_kernel(all_on_device):
     import keras
 
     grow = keras.layers.Lambda(grown, output_shape=(3,))
-    first = [keras.Sequential([keras.Input((10,)), keras.layers.Dense(3), last]) for last in (grow, keras.layers.Lambda(lambda x: keras.ops.exp(x / 2)))]
+    first = [
+        keras.Sequential([keras.Input((10,)), keras.layers.Dense(3), last])
+        for last in (grow, keras.layers.Lambda(lambda x: keras.ops.exp(x / 2)))
+    ]
     first[1].set_weights(first[0].get_weights())
     for model in first:
         model.compile("sgd", "mse")
@@ -94,7 +97,11 @@ def test_wrong_calls_are_refused():
         (ValueError, "on 'ocl' only", lambda: ADD(1, 1, (torch.ones(1), torch.ones(1), 1))),
         (ValueError, "not the address", lambda: ADD(1, 1, (freed, freed, 1))),
         (ValueError, "writes y", lambda: RawKernel(SOURCE, "add", writes=[0])(1, 1, (x, y, 1))),
-        (NotImplementedError, "no backward", lambda: jax.grad(lambda x: ADD(1, 1, (x, x * 2, 1))[0].sum())(X)),
+        (
+            NotImplementedError,
+            "no backward",
+            lambda: jax.grad(lambda x: ADD(1, 1, (x, x * 2, 1))[0].sum())(X),
+        ),
     ):
         with pytest.raises(error, match=words):
             call()

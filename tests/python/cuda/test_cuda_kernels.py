@@ -76,7 +76,9 @@ def test_jumps():
             n, steps = 3 * n + 1 if n % 2 else n // 2, steps + 1
         return 0 if i == 7 or (i > 20 and i % 2) else (-total if i > 20 else total) + steps
 
-    assert_array_equal(run(source, 1, 30, np.zeros(30, np.int32))[0], list(map(expected, range(30))))
+    assert_array_equal(
+        run(source, 1, 30, np.zeros(30, np.int32))[0], list(map(expected, range(30)))
+    )
 
 
 def test_templates_structs_and_lambdas():
@@ -143,7 +145,9 @@ def test_mathematics():
     assert_allclose(out, [one(x, y) for one in cases.values()], rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("half", np.float16), ("nv_bfloat16", ml_dtypes.bfloat16)])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("half", np.float16), ("nv_bfloat16", ml_dtypes.bfloat16)]
+)
 def test_16_bit_floats_round_after_each_operation(name, dtype):
     source = f"""#include <cuda_fp16.h>
     __global__ void k(const {name}* x, {name}* y, {name} a) {{

@@ -71,7 +71,9 @@ def test_a_name_is_no_source():
 def test_source_from_windows_with_its_own_header(tmp_path, all_on_device):
     (tmp_path / "my header.h").write_text("#define TWICE(x) (2 * (x))")
     source = '\ufeff#include "my header.h" // é\r\n#define N \\\r\n TWICE(M)\r\n'
-    kernel = RawKernel(source + "__global__ void k(int* x) { *x = N; }", "k", ("-DM=21", f"-I {tmp_path}"))
+    kernel = RawKernel(
+        source + "__global__ void k(int* x) { *x = N; }", "k", ("-DM=21", f"-I {tmp_path}")
+    )
     assert kernel(1, 1, (np.zeros(1, np.int32),))[0] == 42
 
 
@@ -86,12 +88,23 @@ def mutations(seed, rounds):
         words = re.findall(r"\w+|\s+|[-+*/<>=&|!]+|.", source)
         for _ in range(draw.randint(1, 2)):
             at = draw.choice([i for i, word in enumerate(words) if word.strip()])
-            alike = [w for w in words if w.strip() and (w.isdigit(), w.isidentifier()) == (words[at].isdigit(), words[at].isidentifier())]
+            alike = [
+                w
+                for w in words
+                if w.strip()
+                and (w.isdigit(), w.isidentifier())
+                == (words[at].isdigit(), words[at].isidentifier())
+            ]
             words[at] = draw.choice([*alike, *[""] * (len(alike) // 4)])
         yield "".join(words), "k<int, 3>" if "class T, int N> __global__" in source else "k"
 
 
 def test_mutated_source_is_read_or_refused():
-    seed, rounds = (int(os.environ.get(f"ANYGPU_TEST_{name}", usual)) for name, usual in (("SEED", 0), ("ROUNDS", 25)))
-    answers = [next(iter(reader.read(source, name, []))) for source, name in mutations(seed, rounds)]
+    seed, rounds = (
+        int(os.environ.get(f"ANYGPU_TEST_{name}", usual))
+        for name, usual in (("SEED", 0), ("ROUNDS", 25))
+    )
+    answers = [
+        next(iter(reader.read(source, name, []))) for source, name in mutations(seed, rounds)
+    ]
     assert set(answers) == {"code", "error"}
