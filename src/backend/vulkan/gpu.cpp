@@ -111,6 +111,9 @@ Gpu::Gpu(VkPhysicalDevice physical) : description_(Description::of(physical).val
     features.core12.pNext =
         of_unit.emplace(cooperative_unit(*description_.matrix_unit)->takes_bfloat16).chain();
     features.core12.vulkanMemoryModel = VK_TRUE;
+    Features offered;  // With that model, atomics in global memory need this too.
+    vkGetPhysicalDeviceFeatures2(physical, &offered.core);
+    features.core12.vulkanMemoryModelDeviceScope = offered.core12.vulkanMemoryModelDeviceScope;
     wanted.enabledExtensionCount = of_unit->extensions().size();
     wanted.ppEnabledExtensionNames = of_unit->extensions().data();
   }
