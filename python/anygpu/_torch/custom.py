@@ -28,6 +28,8 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
 
 
 def call(op: CustomOp, arrays: Sequence[Any]) -> Any:
+    if torch.compiler.is_compiling():  # It would trace the recorder's own Python.
+        return torch.compiler.disable(call)(op, arrays)
     devices = {x.device.type for x in arrays if isinstance(x, torch.Tensor)}
     if others := devices - {hooks.NAME, "meta"}:
         raise ValueError(f"a custom op takes tensors on {hooks.NAME!r}, not on {others.pop()!r}")

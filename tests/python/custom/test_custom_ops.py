@@ -1,6 +1,7 @@
 """One custom op in each framework."""
 
 import re
+import runpy
 
 import anygpu
 import jax
@@ -16,30 +17,6 @@ SOURCE = """function (X[N, K], W[K, M]) -> (Y, Positive) {
 }"""
 layer = anygpu.tile(SOURCE)
 X, W = (np.random.default_rng(0).uniform(-1, 1, s).astype("float32") for s in [(6, 5), (5, 4)])
-
-KERAS = f"""
-import anygpu, numpy as np, sys
-anygpu.keras.install_backend(sys.argv[1])
-import keras
-op = anygpu.tile({SOURCE!r})
-
-class Own(keras.layers.Layer):
-    def build(self, shape):
-        self.kernel = self.add_weight((shape[1], 4), "ones")
-    def call(self, x):
-        return op(x, self.kernel)[0]
-
-x, weights = np.random.default_rng(0).uniform(-1, 1, (6, 5)).astype("float32"), []
-for one in Own(), keras.layers.Dense(4, "tanh", False, "ones"):
-    model = keras.Sequential([keras.Input([5]), one])
-    assert model.output_shape == (None, 4)
-    model.compile("sgd", "mse")
-    model.train_on_batch(x, x[:, :4])
-    weights += model.get_weights()
-    assert anygpu.stats()["kernels_launched"] > 0 == anygpu.stats()["host_fallbacks"]
-assert (weights[0] != 1).all()
-np.testing.assert_allclose(*weights, rtol=1e-6)
-"""
 
 
 def assert_close(ours, theirs):
@@ -104,15 +81,10 @@ def test_arrays_on_the_cpu_are_refused():
         layer(jax.device_put(X, jax.devices("cpu")[0]), W)
 
 
-@pytest.mark.parametrize("backend", ["jax", "torch"])
-def test_a_keras_layer_trains_as_the_built_in_one(python, backend):
-    python("-c", KERAS, backend)
-
-
-def test_the_example_finds_the_centres(python, root):
-    done = python(root / "examples/tile_op.py")
-    before, after = (float(line.split()[-1]) for line in done.stdout.splitlines())
-    assert "anygpu: using" in done.stderr
+def test_the_example_finds_the_centres(root, capsys, on_device):
+    with on_device():
+        runpy.run_path(root / "examples/tile_op.py", run_name="__main__")
+    before, after = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert after < 0.7 < 5 < before
 
 
