@@ -17,6 +17,7 @@ from jax import lax
 from jax._src.lib.mlir.dialects import hlo
 from timing import show, time_calls
 
+TURNS = 3  # The two sides take turns, and the best of each counts.
 CONVOLUTION = """
 function (I[N, H, W, C], K[KH, KW, CI, CO], Stride, Dilation, Pad) -> (O) {
     Features = CO / (C / CI);
@@ -109,8 +110,9 @@ def main() -> None:
         *pair, shapes = CASES[name]
         inputs = [jnp.asarray(np.random.default_rng(0).random(s, "float32")) for s in shapes]
         for label, both in (name, pair), (f"{name}, with gradients", [*map(with_gradients, pair)]):
-            calls = (functools.partial(jax.jit(one), *inputs) for one in both)
-            ours, theirs = (time_calls(call, jax.block_until_ready) for call in calls)
+            calls = [functools.partial(jax.jit(one), *inputs) for one in both]
+            times = [time_calls(call, jax.block_until_ready) for call in calls * TURNS]
+            ours, theirs = (min(times[side::2], key=lambda t: t["median"]) for side in (0, 1))
             same = "yes" if kernels_of(both[0], inputs) == kernels_of(both[1], inputs) else "no"
             ratio = ours["median"] / theirs["median"]
             print(f"| {label} | {show(ours)} | {show(theirs)} | {ratio:.2f} | {same} |", flush=True)

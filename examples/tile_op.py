@@ -5,8 +5,6 @@ It runs on NumPy arrays, and then JAX moves the centres by its derived gradient.
 anygpu run examples/tile_op.py
 """
 
-from typing import Any
-
 import anygpu
 import jax
 import numpy as np
@@ -28,12 +26,9 @@ def main() -> None:
     centres = (truth + random.normal(0, 1, truth.shape)).astype("float32")
     print(f"mean distance before: {nearest(points, centres):.2f}")
 
-    @jax.jit
-    def step(centres: Any) -> Any:
-        return centres - 0.2 * jax.grad(nearest, argnums=1)(points, centres)
-
+    gradient = jax.jit(jax.grad(nearest, argnums=1))
     for _ in range(100):
-        centres = step(centres)
+        centres = centres - 0.2 * gradient(points, centres)
     print(f"mean distance after: {nearest(points, centres):.2f}")
 
 

@@ -170,15 +170,15 @@ Exprs Differentiator::gradients(const Exprs& results, const Exprs& backs, const 
       found.insert_or_assign(value, found.contains(value) ? found.at(value) + *part : *part);
   };
   for (size_t i = 0; i < results.size(); ++i) add(results[i].value(), backs[i]);
-  for (auto value = varying.rbegin(); value != varying.rend(); ++value) {
-    const Exprs in = exprs_of(graph_, found.contains(*value) ? operands_of(*value) : Values());
+  for (const Value value : Values(varying.rbegin(), varying.rend())) {
+    const Exprs in = exprs_of(graph_, found.contains(value) ? operands_of(value) : Values());
     for (size_t k = 0; k < in.size(); ++k) {
       if (!varies(in[k].value())) continue;
-      const Expr y(graph_, *value);
-      add(in[k].value(), rules_.contains(*value)
-                             ? rules_.at(*value).second(k, y, found.at(*value))
-                             : elementwise_gradient(graph_.producer(*value).as<Elementwise>()->fn,
-                                                    in, k, y, found.at(*value)));
+      const Expr y(graph_, value);
+      add(in[k].value(), rules_.contains(value)
+                             ? rules_.at(value).second(k, y, found.at(value))
+                             : elementwise_gradient(graph_.producer(value).as<Elementwise>()->fn,
+                                                    in, k, y, found.at(value)));
     }
   }
   return mapped(wanted, [&](const Expr& x) {

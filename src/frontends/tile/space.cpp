@@ -48,7 +48,8 @@ Index checked(const Index& index) {
 }
 
 Space space_of(const Aggregation& op) {
-  auto [rows, limits] = op.result;
+  Coordinates rows = op.result.at;
+  Shape limits = op.result.shape;
   for (const Access& read : op.reads) {
     rows = concat(rows, read.at);
     limits = concat(limits, read.shape);

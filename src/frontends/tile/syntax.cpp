@@ -1,5 +1,6 @@
 #include "frontends/tile/syntax.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "base/importing.hpp"

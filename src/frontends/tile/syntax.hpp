@@ -1,6 +1,7 @@
 // A function in the Tile language, as it is written. Its words are views of the source.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
