@@ -136,13 +136,17 @@ std::optional<Expr> convolved(const Aggregation& op, const Shape& extents, size_
   if (is_transposed && first == 0 && extents[taps[0][0]] > extents[places[0][0]])
     return std::nullopt;
 
-  Roles inputs = concat({batch, concat(groups, channels)}, places);
+  // In a filter's gradient, the groups lie with what serves as the batch.
+  const bool splits_batch = !groups.empty() && !channels.empty() &&
+                            position_of(input.ids, channels[0]) < position_of(input.ids, groups[0]);
+  Roles inputs = concat({batch, channels}, places);
+  inputs[splits_batch ? 0 : 1] = concat(groups, splits_batch ? batch : channels);
   Roles filters = concat({concat(groups, features), channels}, taps);
   Roles results = concat({batch, concat(groups, features)}, places);
   how.input_layout = input.arrange(inputs);
   how.filter_layout = filter.arrange(filters);
   how.result_layout = result.arrange(results);
-  how.feature_groups = product(pick(extents, groups));
+  (splits_batch ? how.batch_groups : how.feature_groups) = product(pick(extents, groups));
   const Expr& x = op.operands[first];
   const Value weights = reverse(x.graph(), filter.read(op.operands[1 - first], filters),
                                 is_transposed ? sublist(how.filter_layout, 2) : Ints());

@@ -174,7 +174,7 @@ def benchmark(root, monkeypatch):
 def test_tile_gives_the_kernels_of_the_built_in_ops(benchmark, card):
     for name, (*pair, shapes) in benchmark.CASES.items():
         inputs = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
-        trains = name in ("padded", "strided", "dilated", "channels_first", "running_sum")
+        trains = name not in ("product", "max_pool")  # JAX transposes more, and breaks ties.
         for both in [pair, map(benchmark.with_gradients, pair)][: 1 + trains]:
             ours, theirs = (benchmark.kernels_of(one, inputs, card) for one in both)
             assert ours == theirs != [], name
