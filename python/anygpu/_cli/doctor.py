@@ -30,11 +30,13 @@ def _survey() -> dict[str, Any]:
         return {"devices": listed, "chosen": None, "problem": str(error)}
 
 
-def _in_a_child(*arguments: str, module: str = __name__) -> Any:
+def _in_a_child(*arguments: str, module: str = __name__, **variables: str) -> Any:
     """What the module prints when run with those arguments. Raises if it does not get there."""
     command = [sys.executable, "-P", "-m", module, *arguments]
     try:
-        done = subprocess.run(command, capture_output=True, timeout=_SECONDS_TO_HANG)
+        done = subprocess.run(
+            command, capture_output=True, timeout=_SECONDS_TO_HANG, env=os.environ | variables
+        )
     except subprocess.TimeoutExpired:
         raise RuntimeError(f"the driver hung for {_SECONDS_TO_HANG} seconds") from None
     if done.returncode != 0:
@@ -125,11 +127,14 @@ def _print(report: dict[str, Any]) -> None:
         print(f"\n{line}")
 
 
-def _survey_chosen() -> dict[str, Any]:
+def survey_of(index: int) -> dict[str, Any]:
+    """What survey.py finds on that device, or else the "problem"."""
     try:
-        return dict(_in_a_child(module="anygpu._cli.survey"))
+        found = dict(_in_a_child(module="anygpu._cli.survey", ANYGPU_DEVICE=str(index)))
     except RuntimeError as error:
         return {"problem": str(error)}
+    wrong = [one["op"] for one in found["ops"] if not one["agrees"]]
+    return found | {"problem": f"these ops are wrong: {', '.join(wrong)}" if wrong else None}
 
 
 def main(options: argparse.Namespace) -> int:
@@ -144,10 +149,9 @@ def main(options: argparse.Namespace) -> int:
     if options.report:
         survey: dict[str, Any] = {"problem": "no usable device is chosen"}
         if is_well:
-            survey = _survey_chosen()
+            survey = survey_of(report["chosen"])
         options.report.write_text(json.dumps(anonymous(report | {"survey": survey}), indent=2))
-        wrong = [one["op"] for one in survey.get("ops", []) if not one["agrees"]]
-        problem = survey.get("problem") or (wrong and f"these ops are wrong: {', '.join(wrong)}")
+        problem = survey["problem"]
         say(f"the report is in {options.report}; {problem or 'all ops agree with the CPU'}")
         is_well = not problem
     return 0 if is_well else 1

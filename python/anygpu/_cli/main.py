@@ -92,7 +92,11 @@ def _parser() -> argparse.ArgumentParser:
     setup_command = commands.add_parser(
         "setup", help="choose a device, test it and save the choice"
     )
-    setup_command.add_argument("--device", help="an index, part of a name, gpu or cpu")
+    which = setup_command.add_mutually_exclusive_group()
+    which.add_argument("--device", help="an index, part of a name, gpu or cpu")
+    which.add_argument(
+        "--fastest", action="store_true", help="time each GPU under each driver, and take the best"
+    )
     setup_command.add_argument(
         "--keras",
         action=argparse.BooleanOptionalAction,

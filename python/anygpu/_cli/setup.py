@@ -6,8 +6,10 @@ import json
 import os
 import sys
 from pathlib import Path
+from statistics import geometric_mean
 
 from anygpu import _core
+from anygpu._cli.doctor import survey_of
 from anygpu._devices import Device, describe, devices, say
 
 
@@ -25,6 +27,26 @@ def _ask_for_device(found: list[Device]) -> int:
             return _core.choose_device(_ask(f"Which device? [{default}]") or str(default))
         except RuntimeError:
             say("type one of the numbers above, or part of a name")
+
+
+def _fastest(found: list[Device]) -> int:
+    """Each GPU under each of its drivers, or each device if there is no GPU."""
+    speeds = {}
+    for device in [device for device in found if device.type == "gpu"] or found:
+        survey = survey_of(device.index)
+        if survey["problem"]:
+            say(f"{device.index}: {device.name} ({device.platform}) fails: {survey['problem']}")
+            continue
+        speeds[device.index] = geometric_mean(b["work_per_second"] for b in survey["benchmarks"])
+    if not speeds:
+        raise RuntimeError("no device works; `anygpu doctor` says more")
+    best = max(speeds, key=speeds.__getitem__)
+    for index, speed in speeds.items():
+        device = found[index]
+        say(
+            f"{index}: {device.name} ({device.platform}): {speed / speeds[best]:.0%} of the best speed"
+        )
+    return best
 
 
 def _lasting_name(device: Device) -> str:
@@ -51,7 +73,9 @@ def _set_keras_backend() -> Path:
 def main(options: argparse.Namespace) -> int:
     may_ask = sys.stdin.isatty() and not options.yes and not options.json
     found = devices()
-    if may_ask and options.device is None:
+    if options.fastest:
+        index = _fastest(found)
+    elif may_ask and options.device is None:
         index = _ask_for_device(found)
     else:
         index = _core.choose_device(options.device or os.environ.get("ANYGPU_DEVICE", ""))

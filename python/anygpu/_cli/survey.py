@@ -124,18 +124,19 @@ def run_benchmarks(ceilings: dict[str, float]) -> list[dict[str, Any]]:
     wide, square = _normal(rows, 4096), _normal(side, side)
     convolved = [_normal(pictures, 64, 58, 58), _normal(64, 64, 3, 3)]
     cases = [
-        ("product", "MatMul", [square, square], 2 * side**3 / flops),
-        ("product in float16", "MatMul", [square.astype("float16")] * 2, 2 * side**3 / flops),
-        ("convolution", "Conv", convolved, 2 * pictures * 56**2 * 64**2 * 9 / flops),
-        ("softmax", "Softmax", [wide], 2 * wide.nbytes / bandwidth),
-        ("one row by a matrix", "MatMul", [_normal(1, rows), wide], wide.nbytes / bandwidth),
+        ("product", "MatMul", [square, square], 2 * side**3, flops),
+        ("product in float16", "MatMul", [square.astype("float16")] * 2, 2 * side**3, flops),
+        ("convolution", "Conv", convolved, 2 * pictures * 56**2 * 64**2 * 9, flops),
+        ("softmax", "Softmax", [wide], 2 * wide.nbytes, bandwidth),
+        ("one row by a matrix", "MatMul", [_normal(1, rows), wide], wide.nbytes, bandwidth),
     ]
     reports = []
-    for name, op, inputs, least_seconds in cases:
+    for name, op, inputs, work, ceiling in cases:
         seconds = _seconds(_prepared(op, inputs))
         shapes = [list(x.shape) for x in inputs]
-        times = {"ms": round(1000 * seconds, 3), "share": round(least_seconds / seconds, 2)}
-        reports.append({"name": name, "inputs": shapes} | times)
+        rate = work / seconds
+        times = {"ms": round(1000 * seconds, 3), "share": round(rate / ceiling, 2)}
+        reports.append({"name": name, "inputs": shapes, "work_per_second": round(rate)} | times)
     return reports
 
 

@@ -1,9 +1,11 @@
 import json
 import os
 import pty
+from types import SimpleNamespace
 
 import anygpu
 import pytest
+from anygpu._cli import setup
 
 PLATFORM = "import jax; print(jax.numpy.ones(2).sum().device.platform)"
 without_a_gpu = pytest.mark.skipif(
@@ -64,6 +66,20 @@ def test_setup_saves_a_choice_that_the_variable_beats(command, python, tmp_path)
     assert json.loads(keras_file.read_text()) == {"backend": "jax", "epsilon": 0.5}
     assert python("-c", PLATFORM, ANYGPU_DEVICE=None).stdout == "ocl\n"
     assert "Voodoo" in python("-c", PLATFORM, ANYGPU_DEVICE="Voodoo", status=1).stderr
+
+
+def test_setup_takes_the_fastest_gpu_that_is_right(monkeypatch, capsys):
+    def gpu(index, platform):
+        return SimpleNamespace(index=index, name="Card", platform=platform, type="gpu")
+
+    def survey(speeds, problem=None):
+        return {"problem": problem, "benchmarks": [{"work_per_second": s} for s in speeds]}
+
+    surveys = [survey([1, 16]), survey([8, 8]), survey([99, 99], "these ops are wrong: Exp")]
+    monkeypatch.setattr(setup, "survey_of", surveys.__getitem__)
+    assert setup._fastest([gpu(0, "One"), gpu(1, "Two"), gpu(2, "Three")]) == 1
+    said = capsys.readouterr().err
+    assert "(One): 50% of the best" in said and "(Three) fails: these ops" in said
 
 
 def test_setup_asks_at_a_terminal(command, tmp_path):
