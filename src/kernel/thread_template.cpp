@@ -21,6 +21,9 @@ struct Dealing {
   int64_t groups = 1;
   int64_t copies = 1;
   int64_t items = 1;
+  /// One CPU's driver takes a branch for all items alike if it lies between a barrier that is
+  /// passed under a condition and the next. So barriers stand around all that decides on one.
+  bool isolates_branches = false;
 };
 
 class Threads {
@@ -63,6 +66,9 @@ class Threads {
     condition ? b_.when(*condition, body) : body();
   }
   void barrier() { b_.append({Code::Barrier, {}, {}, memory_.loads_written_tensor ? 2 : 0}); }
+  void isolate() {
+    if (dealing_.isolates_branches) barrier();
+  }
   Reg fetch(Reg index) { return b_.append({Code::Load, {U32}, {index}, exchange_}); }
   void put(Reg index, Reg value) { b_.append({Code::Store, {U32}, {index, value}, exchange_}); }
 
@@ -128,12 +134,15 @@ class Threads {
     for (int64_t at = first; at < last; at = code_[at].end + 1) {
       const ThreadStep& step = code_[at];
       if (step.kind == Kind::While && running.empty()) {
+        isolate();
         b_.append({Code::While, {}, operands(at, 0)});
+        isolate();
       } else if (step.kind == Kind::While) {
         const Regs staying = those(at, mask);
         for (size_t copy = 0; copy < running.size(); ++copy)
           b_.assign(running[copy], staying[copy]);
         b_.append({Code::While, {}, {any(staying)}});
+        isolate();
         mask.assign(staying.begin(), staying.end());
       } else if (!step.waits) {
         for (int64_t copy = 0; copy < dealing_.copies; ++copy) {
@@ -144,6 +153,7 @@ class Threads {
         }
       } else if (step.opens_block()) {
         block_together(at, mask);
+        isolate();
       } else {
         step.kind == Kind::Barrier ? barrier() : exchange(at, mask);
       }
@@ -152,10 +162,15 @@ class Threads {
 
   void block_together(int64_t at, const Mask& mask) {
     const ThreadStep& step = code_[at];
+    isolate();
     if (!step.varies) {
       b_.append(step.kind == Kind::If ? Instruction{Code::If, {}, operands(at, 0), 1}
                                       : Instruction{Code::Loop, {}, {}, step.number});
-      b_.block([&] { together(at + 1, step.end, mask); });
+      b_.block([&] {
+        isolate();
+        together(at + 1, step.end, mask);
+        isolate();
+      });
     } else if (step.kind == Kind::If) {
       const Regs inside = those(at, mask);
       together(at + 1, step.end, {inside.begin(), inside.end()});
@@ -256,7 +271,8 @@ GeneratedKernel generate(const UserKernel& kernel, const std::vector<Type>& oper
   const int64_t parts = ceil_div(threads, device.max_group_size);
   const bool cooperates = std::ranges::any_of(
       code, [](const ThreadStep& step) { return step.waits || step.kind == Kind::Shared; });
-  const Dealing dealing{cooperates ? 1 : parts, cooperates ? parts : 1, ceil_div(threads, parts)};
+  const Dealing dealing{cooperates ? 1 : parts, cooperates ? parts : 1, ceil_div(threads, parts),
+                        device.is_cpu};
   if (dealing.copies > kMostThreadsPerItem)
     fail(Fault::Unsupported, "{} has blocks of {} threads, and {} runs at most {} together",
          kernel.name, threads, device.name, kMostThreadsPerItem * device.max_group_size);

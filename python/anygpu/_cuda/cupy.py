@@ -33,6 +33,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             module.RawKernel, module.RawModule = RawKernel, RawModule
             module.ndarray = type("ndarray", (), {})  # Libraries test whether an array is one.
             module.memoize = lambda for_each_device=False: functools.cache
+            module._util = module.util = module  # Where older releases have `memoize`.
             importlib.import_module("cupy.cuda")
         else:
             module.Device = module.ExternalStream = module.Stream = _Scope

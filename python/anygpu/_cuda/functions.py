@@ -32,6 +32,7 @@ class Functions(Expressions):
         self.frames: list[_Frame] = []
         self.globals: dict[int, Value] = {}
         self.closures: dict[int, tuple[dict[int, Value], Value]] = {}
+        self.functions: dict[int, Cursor] = {}  # By the step that names one.
         self.statement_now: Cursor = None
         self.this = Value(0, "u64")
 
@@ -41,6 +42,10 @@ class Functions(Expressions):
         variable = node.referenced
         if self.frames and key(variable) in self.frames[-1].variables:
             return self.frames[-1].variables[key(variable)]
+        if kind(variable) == "FUNCTION_DECL":
+            name = self.steps.literal("u64", 1)
+            self.functions[name.step] = variable
+            return name
         if kind(variable) != "VAR_DECL":
             raise Refusal(f"{variable.spelling} as a value")
         return self.static(variable)
@@ -92,12 +97,9 @@ class Functions(Expressions):
         function, parts, type_ = node.referenced, operands(node), type_of(node)
         if function is None and kind(type_) == "RECORD":  # A copy that is left out.
             return self.evaluate(parts[-1], False)
-        if (
-            function is None
-            or not function.type.spelling
-            or kind(function.type.get_canonical()) != "FUNCTIONPROTO"
-        ):
-            raise Refusal("a call through a pointer")
+        if function is None or kind(type_of(function)) != "FUNCTIONPROTO":
+            if (function := self.functions.get(self.value(parts[0]).step)) is None:
+                raise Refusal("a call through a pointer that changes")
         arguments, this = list(node.get_arguments()), self.steps.literal("u64", 0)
         if kind(function) == "CONSTRUCTOR":
             this = target or self.temporary(type_)

@@ -17,7 +17,9 @@
 #define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];
 #define __CUDACC__ 1
 #define __CUDACC_RTC__ 1
+#define __CUDACC_VER_MAJOR__ 12
 #define __CUDA_ARCH__ 600
+#define __HIP_PLATFORM_NVIDIA__ 1  // Of HIP's two, it is the one with warps of 32.
 #define NULL nullptr
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
@@ -168,6 +170,10 @@ typedef nv_bfloat16 __hip_bfloat16;
 // Memory. Atomics that drivers lack compare and swap until they succeed.
 _T1 T __ldg(const T* p) { return *p; } _T1 T __ldcs(const T* p) { return *p; }
 _T1 void __stcs(T* p, _SAME(T) x) { *p = x; }
+inline void* memcpy(void* to, const void* from, size_t bytes) {
+  for (size_t i = 0; i < bytes; ++i) ((char*)to)[i] = ((const char*)from)[i];
+  return to;
+}
 template <int bytes> struct __sized { typedef uint word; };
 template <> struct __sized<8> { typedef uint64_t word; };
 _T1 T __swap(T*, T, T) _STEP("atomic select");
@@ -202,7 +208,8 @@ void __threadfence(); extern "C" int printf(const char*, ...);
 void __syncthreads() _STEP("barrier add"); inline void __syncwarp(uint = 0) { __syncthreads(); }
 inline void __threadfence_block() { __syncthreads(); }
 uint __from_lane(uint, uint) _STEP("shuffle add"); uint __vote(uint) _STEP("ballot add");
-inline int __lane_id() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }
+inline uint __rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+inline int __lane_id() { return __rank() % 32; }
 _T1 T __shuffle(T x, int lane) {
   union { T value; uint words[(sizeof(T) + 3) / 4]; } both = {x};
   both.words[0] = __from_lane(both.words[0], lane);
@@ -228,3 +235,30 @@ inline int __syncthreads_count(int holds) {
   return __syncthreads(), count;
 }
 _CAST(int, __syncthreads_or, int, __syncthreads_count(x) != 0) _CAST(int, __syncthreads_and, int, !__syncthreads_count(!x))
+
+namespace cooperative_groups {
+struct thread_block {
+  static void sync() { __syncthreads(); }
+  static uint thread_rank() { return __rank(); }
+  static uint size() { return blockDim.x * blockDim.y * blockDim.z; }
+};
+template <uint n> struct thread_block_tile {
+  static_assert(n <= 32, "a tile is at most a warp");
+  static void sync() { __syncwarp(); }
+  static uint thread_rank() { return __rank() % n; }
+  static constexpr uint size() { return n; }
+  static uint meta_group_rank() { return __rank() / n; }
+  static uint meta_group_size() { return (thread_block::size() + n - 1) / n; }
+  _T1 static T shfl(T x, int lane) { return __shfl(x, lane, n); }
+  _T1 static T shfl_down(T x, int distance) { return __shfl_down(x, distance, n); }
+  _T1 static T shfl_xor(T x, int bits) { return __shfl_xor(x, bits, n); }
+};
+inline thread_block this_thread_block() { return {}; } _T1 void sync(T group) { group.sync(); }
+template <uint n, class T> thread_block_tile<n> tiled_partition(T) { return {}; }
+#define _COMBINE(name, ...) _T1 struct name { T operator()(T a, T b) const { return __VA_ARGS__; } };
+_COMBINE(plus, a + b) _COMBINE(less, b < a ? b : a) _COMBINE(greater, a < b ? b : a)
+template <uint n, class T, class U> T reduce(thread_block_tile<n> tile, T x, U combine) {
+  for (int bit = n / 2; bit > 0; bit /= 2) x = combine(x, tile.shfl_xor(x, bit));
+  return x;
+}
+}

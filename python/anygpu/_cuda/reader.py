@@ -17,10 +17,11 @@ from anygpu._cuda.syntax import Cursor, kind, type_of
 
 _SOURCE, _INCLUDES = "kernel.cu", "/anygpu/include"
 # The prelude has what we offer of these.
-_HEADERS = """algorithm assert.h cassert cfloat climits cmath cstddef cstdint cstdio cstdlib cuda.h cuda_bf16.h
-cuda_fp16.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h float.h hip/hip_bf16.h
-hip/hip_fp16.h hip/hip_runtime.h limits limits.h math.h math_constants.h stddef.h stdint.h stdio.h
-stdlib.h type_traits vector_types.h"""
+_HEADERS = """algorithm assert.h cassert cfloat climits cmath cooperative_groups.h
+cooperative_groups/reduce.h cstddef cstdint cstdio cstdlib cstring cuda.h cuda_bf16.h cuda_fp16.h
+cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h float.h hip/hip_bf16.h hip/hip_fp16.h
+hip/hip_runtime.h limits limits.h math.h math_constants.h stddef.h stdint.h stdio.h stdlib.h
+string.h type_traits vector_types.h"""
 
 
 def _at(location: Any, source: str, message: str) -> str:
