@@ -91,7 +91,7 @@ class RawKernel:
 
     def _written(self, code: Code) -> list[int]:
         names = [one.name for one in code.parameters]
-        chosen = [i for i, one in enumerate(code.parameters) if not one.is_const]
+        chosen: list[Any] = [i for i, one in enumerate(code.parameters) if not one.is_const]
         if self.writes is not None:
             chosen = [names.index(str(x)) if x in names else x for x in self.writes]
         if unknown := [x for x in chosen if x not in range(len(names))]:

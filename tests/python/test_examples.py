@@ -50,3 +50,8 @@ def test_it_runs_with_tensorflows_imports_and_a_second_start_makes_nothing(comma
     assert (second["kernels_built"], second["kernels_loaded"]) == (0, first["kernels_built"])
     assert second["programs_compiled"] == 0
     assert second["programs_loaded"] == first["programs_compiled"] + first["programs_loaded"] > 0
+
+
+def test_the_cuda_kernel_agrees_with_numpy(command, root, tmp_path):
+    lines, _ = run_counting(command, tmp_path, root / "examples/cuda_kernel.py")
+    assert float(lines[0].split()[-1]) < 1e-5

@@ -4,16 +4,15 @@ import abc
 
 from anygpu._cuda import syntax
 from anygpu._cuda.steps import UNKNOWN, Steps, Value
-from anygpu._cuda.syntax import (
-    Cursor, Refusal, Type, dtype_of, is_aggregate, is_alike, kind, operands, type_of,
-)  # fmt: skip
+from anygpu._cuda.syntax import Cursor, Refusal, Type, is_aggregate, kind, operands, type_of
 
 # By libclang's numbers for the operators.
-_BINARY = dict(
-    enumerate("mul div rem add sub shl shr - lt gt le ge eq ne and xor or && || =".split(), 3)
+_SIGNS = "- - - mul div rem add sub shl shr - lt gt le ge eq ne and xor or && || ="
+_SIGNS += " mul div rem add sub shl shr and xor or ,"
+_UNARY_SIGNS = "- x++ x-- ++x --x & * + neg not not"
+_BINARY, _UNARY = (
+    {i: x for i, x in enumerate(all_.split()) if x != "-"} for all_ in (_SIGNS, _UNARY_SIGNS)
 )
-_BINARY |= dict(enumerate("mul div rem add sub shl shr and xor or ,".split(), 23))
-_UNARY = dict(enumerate("x++ x-- ++x --x & * + neg not not".split(), 1))
 _POSITIONS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
 
@@ -40,7 +39,7 @@ class Expressions(abc.ABC):
             self.steps.is_a("tensor", m) for m in found.memories
         ):
             raise Refusal("a volatile read of global memory")
-        return self.steps.load(found, dtype_of(type_))
+        return self.steps.load(found, syntax.dtype_of(type_))
 
     def address(self, node: Cursor) -> Value:
         found = self.evaluate(node, True)
@@ -80,13 +79,13 @@ class Expressions(abc.ABC):
             self.steps.store(at, self.address(node))
         elif kind(node) == "CALL_EXPR" and kind(node.referenced or node) == "CONSTRUCTOR":
             self.call(node, at)
-        elif is_alike(type_, type_of(node)):
+        elif syntax.is_alike(type_, type_of(node)):
             self.assign(at, type_, self.value(node))
         elif is_aggregate(type_of(node)) and kind(type_) != "POINTER":
             raise Refusal(f"a {type_of(node).spelling} in the braces of a {type_.spelling}")
         else:  # Within braces, libclang shows no conversions.
             half = syntax.half_in(type_)
-            value = self.steps.convert(self.value(node), half or dtype_of(type_))
+            value = self.steps.convert(self.value(node), half or syntax.dtype_of(type_))
             self.steps.store(
                 at, self.steps.add("apply", "u16", value, fn="bitcast") if half else value
             )
@@ -96,7 +95,7 @@ class Expressions(abc.ABC):
         """Takes what it needs of the items: inner braces may be left out."""
         is_union = kind(type_.get_declaration()) == "UNION_DECL"
         is_whole = not is_aggregate(type_) or syntax.constructors(type_)
-        if items and (is_whole or is_alike(type_, type_of(items[0]))):
+        if items and (is_whole or syntax.is_alike(type_, type_of(items[0]))):
             self.initialize(at, type_, items.pop(0))
             return
         for offset, dtype in syntax.scalars(type_) if is_union or not items else ():
@@ -126,7 +125,7 @@ class Expressions(abc.ABC):
         parts, type_ = operands(node), type_of(node)
         is_part = wants_place and parts and kind(node) not in ("DECL_REF_EXPR", "CXX_UNARY_EXPR")
         if not is_part and (number := syntax.constant(node)) is not None:
-            return self.steps.literal(dtype_of(type_), number)
+            return self.steps.literal(syntax.dtype_of(type_), number)
         match kind(node):
             case "CXX_THIS_EXPR":
                 return self.this
@@ -164,7 +163,9 @@ class Expressions(abc.ABC):
             case "PAREN_EXPR" | "UNEXPOSED_EXPR" if len(parts) == 1:
                 return self._cast(parts[0], type_, wants_place)
             case other if other.endswith("CAST_EXPR") or other == "COMPOUND_LITERAL_EXPR":
-                is_read = kind(parts[-1]) == "UNEXPOSED_EXPR" or is_alike(type_, type_of(parts[-1]))
+                is_read = kind(parts[-1]) == "UNEXPOSED_EXPR" or syntax.is_alike(
+                    type_, type_of(parts[-1])
+                )
                 if is_read or {kind(type_), kind(type_of(parts[-1]))} & {"ENUM", "VOID"}:
                     return self._cast(parts[-1], type_, wants_place)
                 found = self.evaluate(parts[-1], True)  # Nothing reads it: a cast to a reference.
@@ -180,14 +181,16 @@ class Expressions(abc.ABC):
         return self.this
 
     def _cast(self, node: Cursor, type_: Type, wants_place: bool) -> Value:
-        if kind(type_) == "VOID" or is_alike(type_, type_of(node)):
+        if kind(type_) == "VOID" or syntax.is_alike(type_, type_of(node)):
             return self.evaluate(node, wants_place)
         return self._converted(self.value(node), node, type_)
 
     def _converted(self, value: Value, node: Cursor, type_: Type) -> Value:
         if is_aggregate(type_) and not (kind(type_) != "RECORD" and is_aggregate(type_of(node))):
             raise Refusal(f"the conversion of {type_of(node).spelling} to {type_.spelling}")
-        result = value if is_aggregate(type_) else self.steps.convert(value, dtype_of(type_))
+        if kind(pointee := type_of(node).get_pointee()) == "RECORD":
+            syntax.members(pointee)  # It refuses bases, whose offsets libclang does not give.
+        result = value if is_aggregate(type_) else self.steps.convert(value, syntax.dtype_of(type_))
         is_made_up = kind(type_) == "POINTER" and kind(type_of(node)) != "POINTER"
         is_null = self.steps.known(value) == 0
         return (

@@ -2,6 +2,7 @@
 and what it would leave out is done only while that is 0."""
 
 import contextlib
+import itertools
 import re
 from dataclasses import dataclass, field
 
@@ -98,8 +99,9 @@ class Functions(Expressions):
         if function is None and kind(type_) == "RECORD":  # A copy that is left out.
             return self.evaluate(parts[-1], False)
         if function is None or kind(type_of(function)) != "FUNCTIONPROTO":
-            if (function := self.functions.get(self.value(parts[0]).step)) is None:
-                raise Refusal("a call through a pointer that changes")
+            function = self.functions.get(self.value(parts[0]).step)
+        if function is None:
+            raise Refusal("a call through a pointer that changes")
         arguments, this = list(node.get_arguments()), self.steps.literal("u64", 0)
         if kind(function) == "CONSTRUCTOR":
             this = target or self.temporary(type_)
@@ -192,7 +194,7 @@ class Functions(Expressions):
         for parameter, value in zip(function.get_arguments(), values, strict=True):
             self._declare(parameter, value)
         if kind(function) == "CONSTRUCTOR":
-            pairs = zip(parts, parts[1:], strict=False)
+            pairs = itertools.pairwise(parts)
             given = {key(a.referenced): b for a, b in pairs if kind(a) == "MEMBER_REF"}
             if len(operands(function)) > len(given):  # It calls another constructor.
                 given[0] = None
@@ -282,7 +284,15 @@ class Functions(Expressions):
         return set()
 
     def _if(self, parts: list[Cursor]) -> set[int]:
-        while kind(parts[0]) in ("VAR_DECL", "DECL_STMT") or kind(type_of(parts[0])) != "BOOL":
+        has_first = len(parts) > 2 and syntax.is_test(parts[1]) and kind(parts[1]) != "CALL_EXPR"
+        if (
+            has_first
+            or len(parts) > 3
+            or kind(parts[0]) == "VAR_DECL"
+            or kind(type_of(parts[0])) != "BOOL"
+        ):
+            self._statement(parts.pop(0))
+        if kind(parts[0]) == "VAR_DECL":
             self._statement(parts.pop(0))
         condition, jumps = self.value(parts[0]), set()
         if (known := self.steps.known(condition)) is not None:
@@ -295,14 +305,13 @@ class Functions(Expressions):
         return jumps
 
     def _loop(self, node: Cursor, parts: list[Cursor], is_unrolled: bool) -> set[int]:
-        """libclang does not say which of the three parts of a `for` are left out."""
         body = parts.pop(0 if kind(node) == "DO_STMT" else -1)
         if any(kind(part) == "VAR_DECL" for part in parts):
             raise Refusal("a declaration in a loop's condition")
         if kind(node) != "FOR_STMT":
             parts = [None, parts[0], None]
         elif len(parts) < 3:
-            is_test = [kind(type_of(p)) == "BOOL" and syntax.binary_operator(p) < 22 for p in parts]
+            is_test = list(map(syntax.is_test, parts))
             has_first = (
                 parts
                 and not is_test[0]

@@ -84,7 +84,7 @@ class _Op(CustomOp):
                 )
             if len(backward.parameters) != len(forward.places) + len(floats):
                 raise TypeError(
-                    f"{backward.name} must take the arguments of {forward.code.name}, and {len(floats)} gradients"
+                    f"{backward.name} needs {len(floats)} more parameters than its kernel"
                 )
             if any(
                 p.is_loaded and i in written
@@ -206,7 +206,7 @@ def launch(code: Code, geometry: tuple[int, ...], arguments: Sequence[Any]) -> l
             given[i].ravel("K").view(np.uint8)[:] = result[offset:][: given[i].nbytes]
         elif i in hosts:
             raise TypeError(
-                f"{code.parameters[i].name} is written, so it must be on the device as the other arrays are"
+                f"{code.parameters[i].name} is written, so it must be on the device too"
             )
         elif write_back:
             write_back(i, result)

@@ -4,11 +4,12 @@ import ctypes
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from clang import cindex
 
-Cursor = Type = Any
+Cursor: TypeAlias = Any
+Type: TypeAlias = Any
 # By libclang's number for the kind of type. A pointer or a reference is an address.
 _DTYPES = {
     3: "pred", 4: "u8", 5: "u8", 8: "u16", 9: "u32", 10: "u64", 11: "u64", 13: "s8", 14: "s8",
@@ -125,6 +126,11 @@ def constant(node: Cursor) -> int | float | None:
     return read(result) if read and not _has_effect(node) else None
 
 
+def is_test(node: Cursor) -> bool:
+    """libclang does not say which parts of a `for` or an `if` are there. A condition is this."""
+    return kind(type_of(node)) == "BOOL" and not 22 <= binary_operator(node) <= 32
+
+
 def is_fixed(part: Cursor) -> bool:
     """Whether this part of a `for` sets, bounds or moves its counter by a constant."""
     while kind(part).endswith(("DECL", "DECL_STMT")) and list(part.get_children()):
@@ -164,9 +170,11 @@ def members(type_: Type) -> list[tuple[int, Type, Cursor | None]]:
     if kind(type_) != "RECORD":
         raise Refusal(f"filling or copying a whole {type_.spelling}")
     for part in _declared(type_):
-        is_special = kind(part) == "DESTRUCTOR" or part.is_virtual_method()
+        copies = part.is_copy_constructor() or part.is_copy_assignment_operator_method()
+        is_special = copies or kind(part) == "DESTRUCTOR" or part.is_virtual_method()
         if kind(part) == "CXX_BASE_SPECIFIER" or (is_special and not part.is_default_method()):
-            raise Refusal(f"the base, destructor or virtual function of {type_.spelling}")
+            what = kind(part).lower().replace("_", " ").removeprefix("cxx ")
+            raise Refusal(f"the {'copying ' * copies}{what} of {type_.spelling}")
     fields = list(type_.get_fields())
     if any(field.is_bitfield() for field in fields):
         raise Refusal(f"the bit-field in {type_.spelling}")

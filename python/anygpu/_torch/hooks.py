@@ -27,6 +27,7 @@ storage_at = _C._construct_storage_from_data_pointer
 Engine = _C._ImperativeEngine
 blank_tensor = _C._acc.create_empty_tensor
 from_dlpack = _C._from_dlpack
+storage_at = torch._C._construct_storage_from_data_pointer  # It does not own the memory.
 op_names = _C._dispatch_get_all_op_names
 has_kernel = _C._dispatch_has_kernel_for_dispatch_key
 decomposition_of = decomposition_table.get

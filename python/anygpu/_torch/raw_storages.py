@@ -7,8 +7,8 @@ import torch
 
 from anygpu import _core
 from anygpu._custom import DTYPES
-from anygpu._torch import hooks
-from anygpu._torch.tensors import cell_of, is_ours
+from anygpu._torch import cuda_graphs, hooks
+from anygpu._torch.tensors import DEVICE, cell_of, is_ours, tensor_on
 
 _PAGE = 4096  # A storage's address is a multiple of it.
 
@@ -33,6 +33,8 @@ def lay_out(
         return lambda number, result: None
     if not all(map(is_ours, tensors)):
         raise ValueError(f"{code.name} takes tensors on {hooks.NAME!r} only")
+    if cuda_graphs.is_capturing():
+        raise RuntimeError(f"a CUDA graph cannot capture {code.name}")
     if code.backward and torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         for i in pointers:
             is_stored, shared = (
@@ -40,9 +42,7 @@ def lay_out(
                 list(map(cell_of, tensors)).count(cell_of(given[i])),
             )
             if not given[i].is_contiguous() or (is_stored and shared > 1):
-                raise ValueError(
-                    "for a gradient, tensors must be contiguous, and no written one may share memory"
-                )
+                raise ValueError("a gradient needs contiguous tensors, and written ones apart")
             arrays[i] = given[i].clone() if is_stored else given[i]
         return lambda number, result: given[number].copy_(result)
     cells: dict[int, int] = {}
@@ -54,7 +54,6 @@ def lay_out(
         dtype = getattr(torch, DTYPES[one.dtype or "f32"]) if is_address else given[i].dtype
         dtype = torch.uint8 if size % dtype.itemsize else dtype
         places[i] = next(j for j in cells if cells[j] == cell) if size else -1, offset
-        arrays[i] = torch.empty(size // dtype.itemsize, dtype=dtype, device=hooks.NAME)
-        if size:
-            _core.assign_cell(cell_of(arrays[i]), cell)
-    return lambda number, result: _core.assign_cell(cells[number], cell_of(result))
+        storage = hooks.storage_at(cell, DEVICE, size)
+        arrays[i] = tensor_on(storage, dtype, (size // dtype.itemsize,), (1,))
+    return lambda number, result: arrays[places[number][0]].copy_(result)

@@ -90,7 +90,8 @@ def test_templates_structs_and_lambdas():
       T at[N]; T extra = 5;
       __device__ Row(const T* p, int step = 1) { REPEAT(i, N) at[i] = p[i * step]; }
       __device__ T& operator[](int i) { return at[i]; }
-      template <class F> __device__ T fold(F f) const { T s = extra; REPEAT(i, N) s = f(s, at[i]); return s; }
+      template <class F> __device__ T fold(F f) const {
+        T s = extra; REPEAT(i, N) s = f(s, at[i]); return s; }
     };
     struct Settings { char small; double scale; int2 pair; };
     template <class T> __device__ void swap(T& a, T& b) { T c = a; a = b; b = c; }
@@ -115,7 +116,8 @@ def test_templates_structs_and_lambdas():
 
 def test_integers_follow_c():
     source = """__global__ void k(const int* x, long long* out) {
-      int a = x[threadIdx.x]; unsigned char c = a; short s = a; long long* o = out + 9 * threadIdx.x;
+      int a = x[threadIdx.x]; unsigned char c = a; short s = a;
+      long long* o = out + 9 * threadIdx.x;
       c += 200; s <<= 9; a *= 1.5f; bool b = a;
       *o++ = a / 7; *o++ = a % 7; *o++ = a >> 2; *o++ = (unsigned)a >> 2; *o++ = c; *o++ = s;
       *o++ = a * (1ll << 40); *o++ = b + (a < 1u); o[0] = __popc(a) + (o - out); }"""
@@ -167,7 +169,8 @@ def test_pointers_that_change_their_array_or_are_null():
     __global__ void k(const int* a, const int* b, const int* bias, int* out) {
       int own[2] = {3, 4};
       const int *p = a, *q = threadIdx.x % 2 ? b : own - threadIdx.x + 1;
-      for (int i = 0; i < 3; ++i) { Two two = {p, out}; two.to[threadIdx.x] += two.from[threadIdx.x]; p = q; q = two.from; }
+      for (int i = 0; i < 3; ++i) {
+        Two two = {p, out}; two.to[threadIdx.x] += two.from[threadIdx.x]; p = q; q = two.from; }
       if (bias != nullptr) out[threadIdx.x] += *bias; }"""
     a, b = integers(8), integers(8)
     expected = 2 * a + np.where(np.arange(8) % 2, b, 4)
@@ -219,7 +222,8 @@ def test_a_warp_that_counts_on_running_in_step():
     source = """__global__ void k(const int* x, int* out) {
       __shared__ int part[512]; int t = threadIdx.x;
       part[t] = x[blockIdx.x * 512 + t]; __syncthreads();
-      for (int s = blockDim.x / 2; s > 32; s >>= 1) { if (t < s) part[t] += part[t + s]; __syncthreads(); }
+      for (int s = blockDim.x / 2; s > 32; s >>= 1) {
+        if (t < s) part[t] += part[t + s]; __syncthreads(); }
       if (t < 32) { volatile int* v = part; for (int s = 32; s; s /= 2) v[t] += v[t + s]; }
       if (t == 0) out[blockIdx.x] = part[0]; }"""
     x = integers(3, 512)
@@ -262,8 +266,49 @@ def test_warps_that_loop_for_different_times():
     assert_array_equal(out, np.where(is_left_out, 0, x.sum(1)))
 
 
+def test_cooperative_groups():
+    source = """#include <cooperative_groups/reduce.h>
+    namespace cg = cooperative_groups;
+    __device__ int2 span(int2 a, int2 b) { return {min(a.x, b.x), max(a.y, b.y)}; }
+    __global__ void k(const int* x, int* out) {
+      auto tile = cg::tiled_partition<8>(cg::this_thread_block());
+      int2 both = cg::reduce(tile, make_int2(x[threadIdx.x], x[threadIdx.x]), span);
+      both.y += cg::reduce(tile, x[threadIdx.x], cg::plus<int>());
+      if (tile.thread_rank() == 0) memcpy(out + 2 * tile.meta_group_rank(), &both, 8); }"""
+    x = integers(6, 8)
+    (out,) = run(source, 1, 48, x, np.zeros((6, 2), np.int32))
+    assert_array_equal(out.T, [x.min(1), x.max(1) + x.sum(1)])
+
+
+def test_a_barrier_that_only_some_blocks_reach():
+    source = """__global__ void k(int* x) {
+      __shared__ int kept[96]; int t = threadIdx.x, v = x[blockIdx.x * 96 + t];
+      if (blockIdx.x % 2) { if (t >= 32) v += __shfl_xor_sync(~0u, v, 1); if (t % 3) v *= 2; }
+      kept[t] = v; __syncthreads();
+      if (t % 5) x[blockIdx.x * 96 + t] = kept[95 - t]; }"""
+    x, t = integers(2, 96), np.arange(96)
+    kept = np.stack([x[0], (x[1] + x[1, t ^ 1] * (t >= 32)) * np.where(t % 3, 2, 1)])
+    assert_array_equal(run(source, 2, 96, x.copy())[0], np.where(t % 5, kept[:, ::-1], x))
+
+
+def test_first_values():
+    source = """struct Pair { int a = 1, b = a + 4; float rest[2]; };
+    struct Counter { int n; __device__ Counter() : n(7) {} };
+    struct Both { Counter counter; int zero; };
+    constexpr int odd[] = {3, 5, 7};
+    __device__ float second(const int p[]) { auto q = p + 1; return q[0]; }
+    __global__ void k(float* out, int n) {
+      Pair pair = {n}; Both both = {}; half halves[3] = {1.5f, n}; float4 four = float4();
+      float all[] = {pair.b + pair.rest[1], both.counter.n + both.zero, second(&odd[1]),
+                     float(halves[0] + halves[1] + halves[2]), four.w, (n++, 3) + 0};
+      bool is_set;
+      if (is_set = n > 99; n > 2) out[threadIdx.x] = all[threadIdx.x] + is_set; }"""
+    assert_array_equal(run(source, 1, 6, np.ones(6, np.float32), 2)[0], [6, 7, 7, 3.5, 0, 3])
+
+
 def test_atomics():
-    source = """__global__ void k(const int* x, int* counts, float* sums, half* halves, unsigned* rest) {
+    source = """__global__ void k(const int* x, int* counts, float* sums, half* halves,
+      unsigned* rest) {
       __shared__ float part[4];
       if (threadIdx.x < 4) part[threadIdx.x] = 0;
       __syncthreads();

@@ -1,4 +1,4 @@
-"""What the reader of CUDA source refuses. ANYGPU_TEST_ROUNDS and ANYGPU_TEST_SEED set the fuzzing."""
+"""What the reader of CUDA source refuses. ANYGPU_TEST_ROUNDS and _SEED set the fuzzing."""
 
 import ast
 import os
@@ -26,6 +26,8 @@ from anygpu.cuda import CompileException, RawKernel
         ("struct R { int f(int n) { return n ? f(n - 1) : 0; } }; *x = R().f(*x);", "recursion"),
         ("struct D { int* p; ~D() { *p = 1; } } d{x};", "destructor"),
         ("struct B { int a : 3; } b; b.a = *x;", "field"),
+        ("struct C { C() {} C(const C&) {} }; struct D { C c; } d, e = d;", "copying constructor"),
+        ("struct A { int a; }; struct B : A {}; ((B*)x)->a = 1;", "base"),
         ("static int count; *x = count++;", "global variable count"),
         ("*x = 1 +;", "expected expression"),
     ],
