@@ -42,10 +42,8 @@ def _fastest(found: list[Device]) -> int:
         raise RuntimeError("no device works; `anygpu doctor` says more")
     best = max(speeds, key=speeds.__getitem__)
     for index, speed in speeds.items():
-        device = found[index]
-        say(
-            f"{index}: {device.name} ({device.platform}): {speed / speeds[best]:.0%} of the best speed"
-        )
+        device, share = found[index], speed / speeds[best]
+        say(f"{index}: {device.name} ({device.platform}): {share:.0%} of the best speed")
     return best
 
 
