@@ -12,8 +12,9 @@ using Kind = ThreadStep::Kind;
 
 std::string_view name(Kind kind) {
   constexpr std::array<std::string_view, static_cast<size_t>(Kind::Ballot) + 1> names{
-      "literal", "position", "tensor", "shared", "private", "apply",   "load",    "store",
-      "atomic",  "if",       "loop",   "while",  "end",     "barrier", "shuffle", "ballot"};
+      "literal", "position", "tensor",       "shared",  "private", "apply",
+      "load",    "store",    "atomic",       "if",      "loop",    "while",
+      "end",     "barrier",  "warp_barrier", "shuffle", "ballot"};
   return names.at(static_cast<size_t>(kind));
 }
 
@@ -45,14 +46,14 @@ ThreadStep read_step(const std::string& words, int64_t position) {
 }
 
 /// Returns whether it found more that varies. All within a block that varies does.
-bool spread_variation(ThreadCode& code, const UserKernel& kernel, int64_t written) {
+bool spread(bool ThreadStep::* flag, ThreadCode& code, const UserKernel& kernel, int64_t written) {
   bool has_grown = false;
-  const auto mark = [&](int64_t step) { has_grown |= !std::exchange(code[step].varies, true); };
-  const auto varies = [&](int64_t step) { return code[step].varies; };
+  const auto mark = [&](int64_t step) { has_grown |= !std::exchange(code[step].*flag, true); };
+  const auto varies = [&](int64_t step) { return code[step].*flag; };
   Ints blocks;
   for (int64_t at = 0; at < std::ssize(code); ++at) {
     const ThreadStep& step = code[at];
-    const bool is_source = step.kind == Kind::Atomic || step.kind > Kind::Barrier ||
+    const bool is_source = step.kind == Kind::Atomic || step.is_exchange() ||
                            (step.kind == Kind::Position && step.number < 3);
     // Another thread may write between one thread's load and the next one's.
     const bool may_change = std::ranges::any_of(step.memories, [&](int64_t memory) {
@@ -60,12 +61,12 @@ bool spread_variation(ThreadCode& code, const UserKernel& kernel, int64_t writte
       return kernel.operands.at(code[memory].number) < written;
     });
     const bool depends_on_way = step.is_access() || step.opens_block();
-    if (is_source || may_change ||
+    if (is_source || (may_change && flag == &ThreadStep::varies) ||
         std::ranges::any_of(concat(step.operands, step.memories), varies) ||
         (depends_on_way && !blocks.empty() && varies(blocks.back())))
       mark(at);
-    if (step.kind == Kind::While && step.varies) mark(blocks.back());
-    for (const int64_t memory : step.kind == Kind::Store && step.varies ? step.memories : Ints())
+    if (step.kind == Kind::While && varies(at)) mark(blocks.back());
+    for (const int64_t memory : step.kind == Kind::Store && varies(at) ? step.memories : Ints())
       if (code[memory].kind == Kind::Private) mark(memory);
     if (step.opens_block()) blocks.push_back(at);
     if (step.kind == Kind::End) blocks.pop_back();
@@ -89,7 +90,9 @@ ThreadCode read_thread_code(const UserKernel& kernel, int64_t written) {
     code[blocks.back()].end = at;
     if (step.kind == Kind::End) blocks.pop_back();
   }
-  while (spread_variation(code, kernel, written)) {
+  for (const auto flag : {&ThreadStep::varies, &ThreadStep::follows_thread}) {
+    while (spread(flag, code, kernel, written)) {
+    }
   }
   return code;
 }

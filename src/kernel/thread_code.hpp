@@ -24,8 +24,9 @@ struct ThreadStep {
     Loop,
     While,
     End,
-    // For these three, threads wait for each other.
-    Barrier,
+    // For these four, threads wait for each other.
+    Barrier,  ///< Of a block.
+    WarpBarrier,
     Shuffle,  ///< Operands: a u32, and the lane of the warp whose u32 is wanted.
     Ballot,   ///< A bit for each lane of the warp that comes here with a true operand.
   };
@@ -42,8 +43,10 @@ struct ThreadStep {
   int64_t end = 0;      ///< The End of a block; any other step's own number.
   bool waits = false;   ///< It, or a step in its block, waits for other threads.
   bool varies = false;  ///< A value, a memory or the way into a block may differ between threads.
+  bool follows_thread = false;  ///< It varies even if all threads read the same from memory.
 
   bool is_access() const { return kind >= Kind::Load && kind <= Kind::Atomic; }
+  bool is_exchange() const { return kind >= Kind::Shuffle; }
   bool opens_block() const { return kind == Kind::If || kind == Kind::Loop; }
 };
 

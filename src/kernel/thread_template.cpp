@@ -22,8 +22,9 @@ struct Dealing {
   int64_t copies = 1;
   int64_t items = 1;
   /// One CPU's driver takes a branch for all items alike if it lies between a barrier that is
-  /// passed under a condition and the next. So barriers stand around all that decides on one.
-  bool isolates_branches = false;
+  /// passed under a condition and the next. So barriers stand around all that decides on one. It
+  /// also loses count in variables that it finds the same in all items, so none may look so.
+  bool guards_against_driver = false;
 };
 
 class Threads {
@@ -53,6 +54,12 @@ class Threads {
         when(mask[copy], [&] { alone(0, std::ssize(code_), copy); });
       return 0;
     }
+    zero_ = word(0);
+    if (dealing_.guards_against_driver) {
+      const Reg bound = with(Fn::Mul, b_.append({Code::One, {U32}}), dealing_.items);
+      zero_ = b_.apply(Fn::Div, {item_, bound});
+      for (auto& is_there : mask) is_there = both(b_, is_there, with(Fn::Eq, zero_, 0));
+    }
     const int64_t words = prepare_exchanges();
     together(0, std::ssize(code_), mask);
     return 4 * words;
@@ -67,7 +74,7 @@ class Threads {
   }
   void barrier() { b_.append({Code::Barrier, {}, {}, memory_.loads_written_tensor ? 2 : 0}); }
   void isolate() {
-    if (dealing_.isolates_branches) barrier();
+    if (dealing_.guards_against_driver) barrier();
   }
   Reg fetch(Reg index) { return b_.append({Code::Load, {U32}, {index}, exchange_}); }
   void put(Reg index, Reg value) { b_.append({Code::Store, {U32}, {index, value}, exchange_}); }
@@ -75,8 +82,7 @@ class Threads {
   /// The exchange has two words for votes, then two for each lane. Using each pair in turn, one
   /// barrier is enough for an exchange.
   int64_t prepare_exchanges() {
-    const bool has_warps = std::ranges::any_of(
-        code_, [](const ThreadStep& step) { return step.kind > Kind::Barrier; });
+    const bool has_warps = std::ranges::any_of(code_, &ThreadStep::is_exchange);
     const bool votes = std::ranges::any_of(code_, [](const ThreadStep& step) {
       return step.kind == Kind::Loop && step.waits && step.varies;
     });
@@ -84,8 +90,8 @@ class Threads {
     lanes_ = has_warps ? round_up(dealing_.copies * dealing_.items, kWarp) : 0;
     const int64_t words = 2 + 2 * lanes_;
     exchange_ = b_.local_array(U32, words);
-    votes_ = b_.variable(word(0));
-    half_ = b_.variable(word(0));
+    votes_ = b_.variable(zero_);
+    half_ = b_.variable(zero_);
     const auto clear = [&](const Index& at) { put(b_.emit(at), word(0)); };
     b_.loop(b_.item_id(dealing_.items), words, dealing_.items, 0, clear);
     barrier();
@@ -151,11 +157,62 @@ class Threads {
           else
             values_[copy][at] = value_of(at, copy, mask[copy]);
         }
+      } else if (arms_meet(at)) {
+        arms_together(at, mask);
+        at = step.end + 1;
       } else if (step.opens_block()) {
         block_together(at, mask);
         isolate();
       } else {
-        step.kind == Kind::Barrier ? barrier() : exchange(at, mask);
+        step.is_exchange() ? exchange(at, mask) : barrier();
+      }
+    }
+  }
+
+  Ints barriers_in(int64_t block) const {
+    Ints found;
+    for (int64_t at = block; at < code_[block].end; ++at) {
+      if (code_[at].kind == Kind::Barrier) found.push_back(at);
+    }
+    return found;
+  }
+
+  /// Whether some warps take an `if` and others its `else`, and both ways have barriers.
+  bool arms_meet(int64_t at) const {
+    const int64_t next = code_[at].end + 1;
+    if (code_[at].kind != Kind::If || next == std::ssize(code_) || code_[next].kind != Kind::If)
+      return false;
+    const ThreadStep& opposite = code_[code_[next].operands[0]];
+    return opposite.follows_thread && opposite.fn == Fn::Not &&
+           opposite.operands == code_[at].operands && !barriers_in(at).empty() &&
+           !barriers_in(next).empty();
+  }
+
+  /// The hardware counts the warps at a barrier, wherever in the source it stands. So the two
+  /// arms go from one barrier to the next side by side.
+  void arms_together(int64_t first, const Mask& mask) {
+    const Ints arms{first, code_[first].end + 1};
+    std::vector<Ints> stops;
+    for (const int64_t arm : arms) {
+      stops.push_back(concat(concat({arm}, barriers_in(arm)), {code_[arm].end}));
+      for (int64_t at = arm + 1; at < code_[arm].end; ++at) {
+        if (!barriers_in(at).empty() || stops.back().size() != stops[0].size())
+          fail(Fault::Unsupported,
+               "{} has threads that meet at __syncthreads in both arms of an `if`, which is "
+               "supported only if each arm has as many, and none in a loop or a further `if`",
+               kernel_.name);
+      }
+    }
+    // The second arm may be the first to use a shared array that the other one names.
+    for (int64_t at = first; at < arms[1]; ++at) {
+      for (int64_t copy = 0; code_[at].kind == Kind::Shared && copy < dealing_.copies; ++copy)
+        values_[copy][at] = value_of(at, copy, std::nullopt);
+    }
+    for (size_t part = 1; part < stops[0].size(); ++part) {
+      if (part > 1) barrier();
+      for (size_t i = 0; i < arms.size(); ++i) {
+        const Regs inside = those(arms[i], mask);
+        together(stops[i][part - 1] + 1, stops[i][part], {inside.begin(), inside.end()});
       }
     }
   }
@@ -257,7 +314,7 @@ class Threads {
   Dealing dealing_;
   std::vector<Regs> values_ = std::vector<Regs>(dealing_.copies, Regs(code_.size()));
   Regs threads_;  ///< The number in its block of each of the item's threads.
-  Reg item_ = 0, block_ = 0, votes_ = 0, half_ = 0;
+  Reg item_ = 0, zero_ = 0, block_ = 0, votes_ = 0, half_ = 0;
   int exchange_ = 0;
   int64_t lanes_ = 0;
 };

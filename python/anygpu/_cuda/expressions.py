@@ -63,9 +63,9 @@ class Expressions(abc.ABC):
         elif type_.is_volatile_qualified() and any(
             self.steps.is_a("shared", m) for m in at.memories
         ):
-            self.steps.add("barrier", "u32")  # Such code counts on a warp that runs in step.
+            self.steps.add("warp_barrier", "u32")  # Such code counts on a warp in step.
             self.steps.store(at, value)
-            self.steps.add("barrier", "u32")
+            self.steps.add("warp_barrier", "u32")
         else:
             self.steps.store(at, value)
         return at._replace(is_place=True)

@@ -107,7 +107,9 @@ _T1 T __select(bool, T, T) _STEP("apply select");
 _T1 bool signbit(T x) { return sizeof(T) == 4 ? __float_as_int(x) < 0 : __double_as_longlong(x) < 0; }
 _BINARY(pow, __pow(x, y)) _BINARY(atan2, __atan2(x, y)) _BINARY(fmod, __rem(x, y))
 _BINARY(fmax, __select((x > y) | (y != y), x, y)) _BINARY(fmin, __select((x < y) | (y != y), x, y))
-_BINARY(copysign, __select(signbit(y), -fabs(x), fabs(x))) _BINARY(hypot, sqrt(x * x + y * y))
+_BINARY(copysign, __select(signbit(y), -fabs(x), fabs(x)))
+_T1 T __hypot(T low, T high) { return low == 0 || high == INFINITY ? high : high * sqrt(1 + low / high * (low / high)); }
+_BINARY(hypot, fabs(x) < fabs(y) || fabs(y) == INFINITY ? __hypot(fabs(x), fabs(y)) : __hypot(fabs(y), fabs(x)))
 #define _EXTREME(name, sign) template <class T, class U, _NUMBER(T), _NUMBER(U)> constexpr auto name(T a, U b) { \
     decltype(a + b) x = a, y = b; return (x sign y) | (y != y) ? x : y; }
 _EXTREME(max, >) _EXTREME(min, <)
@@ -205,8 +207,8 @@ _T1 T atomicCAS(T* p, _SAME(T) expected, _SAME(T) x) {
 void __threadfence(); extern "C" int printf(const char*, ...);
 
 // Barriers and warps. The threads that take part are those that make the call.
-void __syncthreads() _STEP("barrier add"); inline void __syncwarp(uint = 0) { __syncthreads(); }
-inline void __threadfence_block() { __syncthreads(); }
+void __syncthreads() _STEP("barrier add"); void __warp_barrier() _STEP("warp_barrier add");
+inline void __syncwarp(uint = 0) { __warp_barrier(); } inline void __threadfence_block() { __warp_barrier(); }
 uint __from_lane(uint, uint) _STEP("shuffle add"); uint __vote(uint) _STEP("ballot add");
 inline uint __rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 inline int __lane_id() { return __rank() % 32; }

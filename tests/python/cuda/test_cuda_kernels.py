@@ -137,6 +137,7 @@ def test_mathematics():
         "erff(x) + atan2f(x, y)": lambda x, y: np.vectorize(math.erf)(x) + np.arctan2(x, y),
         "fmaxf(x, NAN) + min(x, y)": lambda x, y: x + np.minimum(x, y),
         "truncf(3 * x) + fmodf(x, y)": lambda x, y: np.trunc(3 * x) + np.fmod(x, y),
+        "hypotf(x * 1e30f, y * 1e30f) / 1e30f + hypotf(0, 0)": np.hypot,
         "(x + 1e9) - 1e9 + copysignf(y, x)": lambda x, y: x + np.copysign(y, x),
     }
     lines = "".join(f"out[{i} * 50 + threadIdx.x] = {one};" for i, one in enumerate(cases))
@@ -289,6 +290,28 @@ def test_a_barrier_that_only_some_blocks_reach():
     x, t = integers(2, 96), np.arange(96)
     kept = np.stack([x[0], (x[1] + x[1, t ^ 1] * (t >= 32)) * np.where(t % 3, 2, 1)])
     assert_array_equal(run(source, 2, 96, x.copy())[0], np.where(t % 5, kept[:, ::-1], x))
+
+
+def test_a_loop_whose_counter_doubles_between_barriers():
+    source = """__global__ void k(int* x) {
+      __shared__ int part[256]; uint t = threadIdx.x;
+      part[t] = x[t]; __syncthreads();
+      for (uint s = 1; s < blockDim.x; s *= 2) {
+        if (t % (2 * s) == 0) part[t] += part[t + s]; __syncthreads(); }
+      if (t == 0) x[0] = part[0]; }"""
+    assert run(source, 1, 256, np.arange(256, dtype=np.int32))[0][0] == 255 * 128
+
+
+def test_warps_that_meet_at_barriers_in_two_arms():
+    source = """__global__ void k(int* x) {
+      __shared__ int box[256]; int t = threadIdx.x;
+      if (t < 256) { __syncthreads(); box[t] *= 2; __syncwarp(); __syncthreads(); }
+      else { box[t - 256] = x[t]; __syncthreads(); MORE __syncthreads(); x[t] = box[511 - t]; } }"""
+    x = integers(512)
+    expected = [*x[:256], *2 * x[:255:-1]]
+    assert_array_equal(run(source.replace("MORE", ""), 1, 512, x)[0], expected)
+    with pytest.raises(RuntimeError, match="both arms"):
+        run(source.replace("MORE", "for (int i = 0; i < *x; ++i)"), 1, 512, x)
 
 
 def test_first_values():
