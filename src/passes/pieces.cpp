@@ -39,6 +39,7 @@ IndexMap restricted(const IndexMap& map, const Box& box) {
 }
 
 Value Pieces::part(Value old, const Box& box) {
+  if (graph.nodes().size() > most_nodes_) throw TooMany();
   if (const auto found = parts_.find({old, box}); found != parts_.end()) return found->second;
   const Value made = pieces_[old].empty() ? compute(old, box) : join(pieces_[old], box);
   return parts_[{old, box}] = made;

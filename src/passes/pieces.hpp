@@ -33,7 +33,11 @@ IndexMap restricted(const IndexMap& map, const Box& box);
 /// pointwise tensor that was given none is computed for just the boxes that are asked of it.
 class Pieces {
  public:
-  explicit Pieces(const Graph& old) : old_(old), pieces_(old.value_count()) {}
+  /// Thrown once the new graph has more than `most_nodes`.
+  struct TooMany : std::exception {};
+
+  Pieces(const Graph& old, size_t most_nodes)
+      : old_(old), most_nodes_(most_nodes), pieces_(old.value_count()) {}
 
   /// The boxes of a tensor cover it once.
   void add(Value old, const Box& box, Value piece) { pieces_[old].push_back({box, piece}); }
@@ -58,6 +62,7 @@ class Pieces {
   Value join(const std::vector<Piece>& pieces, const Box& box);
 
   const Graph& old_;
+  size_t most_nodes_;
   std::vector<std::vector<Piece>> pieces_;
   std::map<std::pair<Value, Box>, Value> parts_;
 };

@@ -17,6 +17,8 @@ namespace {
 constexpr int64_t kMostInheritedCells = 256;
 /// In one graph. More would take too long to compile.
 constexpr int64_t kMostPieces = 2048;
+constexpr size_t kMostNodes = 30'000;
+constexpr size_t kMostNodesForEachOld = 32;
 constexpr int kMostRounds = 3;
 /// For a dimension that runs along none of the work's.
 constexpr int64_t kWhole = -1;
@@ -85,8 +87,9 @@ bool is_arithmetic(const Graph& region) {
 
 class Slicer {
  public:
-  Slicer(const Graph& graph, const DeviceProfile& device, Slicing slicing, const Aliases& aliases)
-      : old_(graph), device_(device), slicing_(slicing) {
+  Slicer(const Graph& graph, const DeviceProfile& device, Slicing slicing, const Aliases& aliases,
+         size_t most_nodes)
+      : old_(graph), device_(device), slicing_(slicing), new_(graph, most_nodes) {
     int64_t large = 0;
     for (const Node& node : graph.nodes()) {
       for (const Value operand : node.operands) users_[operand].push_back(&node);
@@ -94,6 +97,7 @@ class Slicer {
           graph.bytes(node.results[0]) > slicing.largest)
         large += graph.bytes(node.results[0]);
     }
+    if (large / kMostPieces > device.max_allocation_bytes) throw Pieces::TooMany();
     slicing_.piece = std::max(slicing.piece, large / kMostPieces);
     find_statistics();
     for (size_t i = 0; i < aliases.size(); ++i) {
@@ -376,7 +380,7 @@ class Slicer {
   const Graph& old_;
   const DeviceProfile& device_;
   Slicing slicing_;
-  Pieces new_{old_};
+  Pieces new_;
   std::vector<bool> stored_ = choose_stored(old_, device_);
   std::vector<std::vector<const Node*>> users_{stored_.size()};
   /// The extents of a large tensor's pieces, or of the boxes that are cheap to ask of it; or none.
@@ -400,13 +404,20 @@ bool stores_larger(const Graph& graph, const DeviceProfile& device, int64_t byte
 
 Graph slice_tensors(Graph graph, const DeviceProfile& device, Slicing slicing,
                     const Aliases& aliases) {
-  // What joins the pieces may be stored in turn, and must at least fit into an allocation.
-  for (int round = 0; round < kMostRounds && stores_larger(graph, device, slicing.largest);
-       ++round) {
-    graph = simplify(Slicer(graph, device, slicing, aliases).slice(), false);
-    slicing.largest = std::max(slicing.largest, device.max_allocation_bytes);
+  const size_t most_nodes = kMostNodes + kMostNodesForEachOld * graph.nodes().size();
+  std::optional<Graph> cut;
+  try {
+    // What joins the pieces may be stored in turn, and must at least fit into an allocation.
+    for (int round = 0; round < kMostRounds; ++round) {
+      const Graph& latest = cut ? *cut : graph;
+      if (!stores_larger(latest, device, slicing.largest)) break;
+      cut = simplify(Slicer(latest, device, slicing, aliases, most_nodes).slice(), false);
+      slicing.largest = std::max(slicing.largest, device.max_allocation_bytes);
+    }
+  } catch (const Pieces::TooMany&) {
+    return graph;  // If it does not fit, the error will name the tensor.
   }
-  return graph;
+  return cut ? std::move(*cut) : std::move(graph);
 }
 
 }  // namespace anygpu

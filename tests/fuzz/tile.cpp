@@ -27,9 +27,5 @@ void anygpu::read_outside_bytes(std::string_view bytes) {
     results = tile::write(graph, bytes, parameters);
     graph.results = concat(graph.results, results);
   }
-  // Cutting tensors of many gigabytes into slices takes the compiler longer than a fuzzer waits.
-  for (Value value = 0; value < graph.value_count(); ++value) {
-    if (graph.elements(value) > 1 << 26) return;
-  }
   compile({"tile", graph}, known_profile("rx580"));
 }

@@ -15,6 +15,8 @@ Outcome run_on(const Executable& executable, const std::vector<Buffer>& inputs) 
 
 /// Values from -2 to 2, with a prime period that fits no tile.
 Buffer whole_numbers(Device& device, const Type& type, uint64_t seed) {
+  if (type.bytes() > device.profile().memory_bytes / 2)
+    fail(Fault::OutOfMemory, "there is no room for another {}", show(type));
   constexpr int64_t period = 10007;
   const Tensor pattern =
       Tensor::from({type.dtype, {period}}, mapped(sequence(period), [&](int64_t i) {

@@ -90,6 +90,16 @@ TEST(Slicing, KeepsTheMeaningOfRandomPrograms) {
   EXPECT_GE(cut, rounds(20) / 2);
 }
 
+TEST(Slicing, LeavesWholeWhatWouldTakeTooManyPieces) {
+  Graph g;
+  const Value square = apply(g, Fn::Sin, {f32(g, {100'000, 100'000})});
+  const Type type = g.type(square);
+  const Value twice = g.add(Contraction{{0, 2}, {2, 1}, {0, 1}}, {square, square}, type);
+  g.results = {sum(g, g.add(Contraction{{0, 2}, {2, 1}, {0, 1}}, {twice, twice}, type), {0, 1})};
+  const Graph after = slice_tensors(g, known_profile("rx580"), {1 << 30, 1 << 27}, {});
+  EXPECT_EQ(after.nodes().size(), g.nodes().size());
+}
+
 TEST(Slicing, CutsWinogradsTransformsAndFusedAttention) {
   DeviceProfile device = profile_of(Target::SmallGpu);
   device.seconds_per_launch = 0;

@@ -164,7 +164,7 @@ def test_memory_is_flat_over_a_thousand_lengths():
         for n in lengths:
             model(torch.ones(n, 8).to("ocl")).softmax(0).sum().item()
 
-    run(range(1500, 1000, -1))
+    run(range(2000, 1000, -1))  # The caches fill.
     before = resident_bytes(), anygpu.stats()["bytes_in_use"]
     cost = cost_of(lambda: run(range(1000, 2, -1)))
     assert cost["launches"] > 0

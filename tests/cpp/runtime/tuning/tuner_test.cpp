@@ -74,6 +74,14 @@ TEST(Tuner, UsesStoredTilesThatFitTheDeviceUnlessItIsOff) {
   EXPECT_NE(chosen(fixed, size), slowest.tile);
 }
 
+TEST(Tuner, LeavesAProductThatTheDeviceCannotHold) {
+  const ScratchFolder folder;
+  Device device(test_device_info(), {folder.path, Tuning::Now});
+  constexpr int64_t huge = 1 << 20;
+  device.tuner().tune({1, huge, huge, huge}, product_of(huge, huge, huge));
+  EXPECT_TRUE(load_tuning(tuning_path(folder.path)).empty());
+}
+
 TEST(Search, WinsBackWhatWrongFiguresCost) {
   // The cost model with the right figures stands in for the device.
   const DeviceProfile real = known_profile("rx580");
