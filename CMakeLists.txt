@@ -54,10 +54,8 @@ add_custom_command(OUTPUT ${source_digest} DEPENDS ${all_sources} VERBATIM
 add_library(anygpu_core STATIC ${core_sources} ${source_digest})
 target_include_directories(anygpu_core PUBLIC src)
 target_link_libraries(anygpu_core PUBLIC anygpu_headers Threads::Threads ${CMAKE_DL_LIBS})
-if(CMAKE_CROSSCOMPILING)  # That saves a third of the time, where ccache would have nothing to give.
-  target_precompile_headers(anygpu_core PRIVATE <algorithm> <array> <chrono> <cmath> <filesystem>
-    <functional> <map> <memory> <mutex> <numeric> <optional> <ranges> <set> <span> <string>
-    <unordered_map> <variant> <vector> <fmt/format.h>)
+if(CMAKE_CROSSCOMPILING)
+  target_precompile_headers(anygpu_core PRIVATE cmake/precompiled.hpp)
 endif()
 if(MSVC)
   target_compile_options(anygpu_core PUBLIC /utf-8 /bigobj /Zc:preprocessor)
