@@ -21,7 +21,6 @@
 #include <spawn.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,6 +28,8 @@
 #endif
 #ifdef __MACH__
 #include <crt_externs.h>
+#elif !defined(_WIN32)
+#include <sys/syscall.h>
 #endif
 
 namespace anygpu {

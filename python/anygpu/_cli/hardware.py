@@ -41,7 +41,7 @@ def _read(path: Path) -> str:
 
 def _output(*command: str) -> str:
     try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
+        return subprocess.run(command, capture_output=True, errors="replace", timeout=30).stdout
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return ""
 

@@ -1,6 +1,7 @@
 """The command `anygpu`."""
 
 import argparse
+import io
 import dataclasses
 import json
 import sys
@@ -192,6 +193,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(sys.argv[1:] if arguments is None else arguments)
+    if "program" not in options and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows lacks most letters.
     try:
         return int(options.run(options))
     except (RuntimeError, OSError, MemoryError) as error:
