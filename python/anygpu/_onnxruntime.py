@@ -1,5 +1,6 @@
 """Loads our plug-in provider into ONNX Runtime, and has its sessions take it."""
 
+import ctypes
 import functools
 import importlib
 import inspect
@@ -19,7 +20,12 @@ _LIBRARIES = {"win32": "anygpu.dll", "darwin": "libanygpu.dylib"}
 
 def provider_path() -> str:
     """The library that `onnxruntime.register_execution_provider_library` takes."""
-    return str(Path(_core.__file__).with_name(_LIBRARIES.get(sys.platform, "libanygpu.so")))
+    path = str(Path(_core.__file__).with_name(_LIBRARIES.get(sys.platform, "libanygpu.so")))
+    if sys.platform == "win32":  # There it refuses letters that the system's code page lacks.
+        short = ctypes.create_unicode_buffer(path, 2**15)
+        ctypes.windll.kernel32.GetShortPathNameW(path, short, len(short))
+        path = short.value
+    return path
 
 
 def _is_too_old(runtime: Any) -> bool:

@@ -1,8 +1,8 @@
 """The command `anygpu`."""
 
 import argparse
-import io
 import dataclasses
+import io
 import json
 import sys
 from collections.abc import Sequence
