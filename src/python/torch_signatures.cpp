@@ -168,7 +168,7 @@ void Signature::add_tensor(const Tensor& tensor) {
   // A recipe holds only where the same arguments share a storage, or its content.
   const auto add_first_with = [&](auto address_of) {
     const void* const address = address_of(tensor.cell);
-    const auto head = std::span(cells_).first(std::min(number + 1, few));
+    const auto head = std::span(cells_).first(std::min<int64_t>(number + 1, few));
     const auto found = std::ranges::find(head, address, address_of);
     add_word(found != head.end() ? found - head.begin()
                                  : first_.try_emplace(address, number).first->second);
