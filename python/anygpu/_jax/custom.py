@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.export
 import jax.numpy as jnp
 from jax._src import core, dispatch
 from jax._src.interpreters import ad, batching, mlir
@@ -72,7 +73,7 @@ def _merged(chosen: Sequence[bool], some: Any, others: Any) -> list[Any]:
 
 def _differentiate(primals: Any, tangents: Any, *, op: CustomOp) -> Any:
     results = _custom.bind(*primals, op=op)
-    zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    zeros = [ad.Zero(core.ShapedArray(one.shape, one.dtype).to_tangent_aval()) for one in results]
     wanted, given = _split(primals, tangents)
     if not given:
         return results, zeros
