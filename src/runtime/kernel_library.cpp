@@ -97,7 +97,7 @@ class KernelLibrary::Request {
   /// Of this process, to build and to load.
   int64_t thread_count() const {
     if (!library_.info_.is_thread_safe) return 1;
-    const int64_t loading = std::min<int64_t>({std::ssize(order_->ready) / 2, usable_cores(), 8});
+    const auto loading = std::min<int64_t>({std::ssize(order_->ready) / 2, usable_cores(), 8});
     return std::max(loading, std::min<int64_t>(std::ssize(order_->waiting) / 2,
                                                library_.builders_->options().threads));
   }
