@@ -79,7 +79,7 @@ def _tasks(rows: list[str], side: str) -> list[Task]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=DEFAULT_ROWS)
-    parser.add_argument("--peer", default="cuda", help="a JAX platform")
+    parser.add_argument("--peer", default="cuda", help="a JAX platform, or opencl for our own")
     parser.add_argument("--tuned", action="store_true", help="time ours after tuning too")
     parser.add_argument("--tf32", action="store_true", help="time the peer's default precision too")
     parser.add_argument("--cold", action="store_true", help="start with no compiled kernels")
@@ -111,6 +111,8 @@ def main() -> int:
         "cpu": {"JAX_PLATFORMS": "cpu"},
         "tf32": on_peer | {"JAX_DEFAULT_MATMUL_PRECISION": "default"},
     }
+    if peer == "opencl":
+        on_peer = sides[ours] | {"ANYGPU_DEVICE": "gpu"}
     results = JaxResults(folder, sides | {peer: on_peer})
     with_products = [row for row in names if row not in held_out and not row.startswith("stream_")]
     in_float32 = [row for row in with_products if not row.endswith("mixed")]
