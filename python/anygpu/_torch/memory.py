@@ -26,6 +26,7 @@ aten = torch.ops.aten
 _Function = Callable[..., Any]
 # To read all of such a storage takes less time than to launch a kernel that copies a part.
 _SMALL_STORAGE = 4096
+_SmallContent = ctypes.c_char * _SMALL_STORAGE
 _ELEMENTS = {
     torch.bool: struct.Struct("?"),
     torch.int32: struct.Struct("i"),
@@ -79,7 +80,7 @@ def _item(source: Any) -> Any:
     if element and size <= _SMALL_STORAGE and source.numel() == 1 and not source.is_neg():
         start = source.storage_offset() * element.size
         if start + element.size <= size:
-            content = ctypes.create_string_buffer(_SMALL_STORAGE)
+            content = _SmallContent()
             _core.download(cell, ctypes.addressof(content))
             return element.unpack_from(content, start)[0]
     return _download(source).item()

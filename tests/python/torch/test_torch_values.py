@@ -90,6 +90,22 @@ def test_nearest_resizing_picks_the_cpus_pixels(mode):
     assert_as_on_the_cpu(functions, torch.arange(900.0))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_the_gradient_of_resizing_has_every_results_share(mode):
+    def gradient(old, **how):
+        def function(numbers):
+            x = numbers.new_zeros(1, 1, *old, requires_grad=True)
+            y = functional.interpolate(x, mode=mode, **how)
+            return torch.autograd.grad(y, x, numbers[: y.numel()].view(y.shape))[0]
+
+        return function
+
+    functions = [gradient((5, 17), size=(99, 3)), gradient((3, 40), scale_factor=(8.3, 0.37))]
+    if "nearest" not in mode:
+        functions.append(gradient((1, 4), size=(7, 61), align_corners=True))
+    assert_as_on_the_cpu(functions, torch.rand(999), rtol=1e-5, atol=1e-5)
+
+
 def test_an_infinity_reaches_only_the_results_that_read_it():
     x = torch.rand(1, 1, 7, 7, generator=torch.manual_seed(0))
     x[0, 0, 0, 0] = x[0, 0, 4, 6] = math.inf

@@ -20,6 +20,9 @@ from anygpu._torch.decompositions.table import (
     widened,
 )
 
+# Beyond it, float32 positions are too coarse to say which results read a pixel.
+_LONGEST_GATHERED = 2**20
+
 
 class Taps(NamedTuple):
     """Each is [taps, results]. Without weights there is one tap, and `at` is a vector."""
@@ -37,6 +40,21 @@ class Taps(NamedTuple):
             terms if self.are_read is None else torch.where(self.are_read.reshape(shape), terms, 0)
         )
 
+    def transposed(self, old: int, most: int) -> "Taps":
+        """The taps of the gradient. Positions ascend, and at most `most` results read a pixel."""
+        at = self.at.reshape(-1, self.at.shape[-1])
+        pixels, new = count_to(old, at, at.dtype), at.shape[1]
+        results = torch.searchsorted(at[-1], pixels, out_int32=True)
+        results = results + count_to(min(most, new), at, torch.int32)[:, None]
+        kept = results.clamp(max=new - 1)
+
+        def of_results(table: Tensor) -> Tensor:
+            return aten._unsafe_index(table, [None, kept])
+
+        meets = (of_results(at) == pixels) & (results < new)
+        shares = 1.0 if self.weights is None else of_results(self.weights)
+        return Taps(kept, torch.where(meets, shares, 0).sum(0), meets.any(0))
+
 
 class Line(NamedTuple):
     """A dimension that is resized."""
@@ -53,6 +71,13 @@ class Line(NamedTuple):
         if self.aligned:
             return Fraction(self.old - 1, self.new - 1) if self.new > 1 else Fraction(0)
         return Fraction(1 / self.scale) if self.scale else Fraction(self.old, self.new)
+
+    def most_readers(self, taps: int) -> int:
+        """Of one pixel, with room for rounding. The last is read by all that lie beyond it."""
+        if not self.ratio():
+            return self.new
+        reach = taps + (taps == 2) / 2  # What lies before the first middle reads two pixels too.
+        return math.ceil(max(reach / self.ratio(), self.new - (self.old - taps) / self.ratio())) + 2
 
 
 def _resample(x: Tensor, lines: list[Taps]) -> Tensor:
@@ -197,21 +222,28 @@ def _smoothing(reach: int, kernel: Function) -> Callable[..., Taps]:
 def _define_resizing(name: str, taps: Callable[..., Taps], has_alignment: bool) -> None:
     def lines(
         like: Tensor, sizes: list[int], new: list[int], rest: tuple[Any, ...], is_gradient: bool
-    ) -> list[Taps]:
+    ) -> list[Line]:
         aligned, scales = (rest[0], rest[1:]) if has_alignment else (False, rest)
         each = zip(sizes[2:], new, itertools.chain(scales, itertools.repeat(None)), strict=False)
         how = is_gradient, not is_gradient and _takes_general_kernel(like, new)
-        return [taps(like, Line(old, count, aligned, scale, *how)) for old, count, scale in each]
+        return [Line(old, count, aligned, scale, *how) for old, count, scale in each]
 
     def forward(x: Tensor, new: list[int], *rest: Any) -> Tensor:
         if x.dim() != len(new) + 2 or min(*new, *x.shape[1:]) <= 0:
             raise RuntimeError(f"{name} cannot resize {list(x.shape)} to {new}")
-        return _resample(x, lines(x, x.shape, new, rest, is_gradient=False))
+        return _resample(x, [taps(x, one) for one in lines(x, x.shape, new, rest, False)])
 
     def backward(back: Tensor, new: list[int], sizes: list[int], *rest: Any) -> Tensor:
         if has_alignment and list(sizes[2:]) == list(new):
             return back
-        return _resample_back(back, sizes, lines(back, sizes, new, rest, is_gradient=True))
+        pairs = [(line, taps(back, line)) for line in lines(back, sizes, new, rest, True)]
+        if name.endswith("_aa") or max(new) > _LONGEST_GATHERED:
+            return _resample_back(back, sizes, [one for _, one in pairs])
+        turned = [
+            one.transposed(line.old, line.most_readers(one.at.numel() // line.new))
+            for line, one in pairs
+        ]
+        return _resample(back, turned)
 
     if hasattr(aten, name):
         defines(getattr(aten, name).default)(forward)
