@@ -9,7 +9,7 @@ namespace anygpu {
 namespace {
 
 /// A tensor with more elements is bound by memory, and one with fewer by launches.
-constexpr int64_t kFewElements = int64_t{1} << 20;
+constexpr int64_t kFewElements = int64_t{1} << 17;
 constexpr int64_t kLongestBlock = 256;
 
 /// The tensors are [outer, length, inner]. Each element adds up those of its block that come before
@@ -44,7 +44,7 @@ Values totals_along(Graph& graph, const Values& operands, const Values& starts, 
   const Values lines = reshaped(graph, operands, shape);
   const int64_t elements = product(shape).hint();
   const int64_t block = elements > kFewElements ? 16 : 64;
-  if (shape[1] <= (elements > kFewElements / 16 ? block : kLongestBlock))
+  if (shape[1] <= (elements > kFewElements / 2 ? block : kLongestBlock))
     return reshaped(graph, totals_within(graph, lines, starts, std::nullopt, region), given);
 
   const Size blocks = (shape[1] - 1) / block;  // No element needs the last one's total.
@@ -52,7 +52,9 @@ Values totals_along(Graph& graph, const Values& operands, const Values& starts, 
     return reshape(graph, slice_dim(graph, line, 1, 0, blocks * block),
                    {shape[0], blocks, block, shape[2]});
   });
-  const Values sums = reduce(graph, cut, starts, {.dims = {2}, .ordered = true}, region);
+  const bool commutes = std::ranges::any_of(std::array{Fn::Add, Fn::Mul, Fn::Max, Fn::Min},
+                                            [&](Fn fn) { return only_applies(region, fn); });
+  const Values sums = reduce(graph, cut, starts, {.dims = {2}, .ordered = !commutes}, region);
   const Values across = totals_along(graph, sums, starts, 1, region);
   IndexMap earlier{axes_of(shape)};
   earlier.coordinates[1] = earlier.coordinates[1] / block - 1;

@@ -43,3 +43,12 @@ def test_launches_and_bytes_stay_near_what_an_op_needs():
         assert report["difference"] < 1e-5 and not report["host_fallbacks"], name
         assert 0 < report["kernels_launched"] <= launches, name
         assert report["bytes_touched"] <= passes * report["bytes_needed"], name
+
+
+def test_a_column_of_a_tall_panel_takes_one_launch(python):
+    program = """import anygpu, torch
+matrix = torch.randn(530, 530).to("ocl")
+assert torch.linalg.lu_factor(matrix)[0].isfinite().all()
+print(anygpu.stats()["kernels_launched"])"""
+    launches = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1).stdout
+    assert 530 < int(launches) < 1.4 * 530
