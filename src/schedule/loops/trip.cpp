@@ -2,6 +2,7 @@
 
 #include "ops/control.hpp"
 #include "ops/indexing.hpp"
+#include "schedule/bundles.hpp"
 #include "schedule/describe.hpp"
 #include "schedule/duration.hpp"
 
@@ -124,9 +125,13 @@ std::optional<TracedTrip> trace_trip(const Node& loop, const std::vector<Role>& 
   for (const Role role : roles)
     aliases.push_back(role == Role::State ? static_cast<int>(aliases.size()) : -1);
   const std::vector<bool> stored = choose_stored(body, for_storing);
-  const std::vector<Group> groups = filtered(form_groups(body, stored, aliases, for_storing),
-                                             [](const Group& one) { return !one.writes.empty(); });
+  const std::vector<Group> all = form_groups(body, stored, aliases, for_storing);
+  const std::vector<Group> groups =
+      filtered(all, [](const Group& one) { return !one.writes.empty(); });
   if (groups.size() > kMostStages) return std::nullopt;
+  trip.seconds_as_launches =
+      device.seconds_per_launch *
+      static_cast<double>(bundle(body, stored, all, device, Bundling::Any).size());
   for (size_t i = 0; i < roles.size(); ++i) {
     trip.is_in_place.push_back(roles[i] == Role::State &&
                                can_overwrite(groups, body.parameters()[i], body.results[i]));
@@ -137,10 +142,7 @@ std::optional<TracedTrip> trace_trip(const Node& loop, const std::vector<Role>& 
   for (const Group& group : groups) {
     const Node* leader = group.leaders.empty() ? nullptr : &body.nodes()[group.leaders[0]];
     const Kernel kernel = describe_kernel(body, stored, {{group}}, with_one_owner);
-    // Short maps would often share a launch.
-    trip.seconds_as_launches +=
-        device.seconds_per_launch * (leader != nullptr || trip.stages.empty() ? 1 : 0.5) +
-        cautious_seconds(kernel, device) / 2;
+    trip.seconds_as_launches += cautious_seconds(kernel, device) / 2;
     if (leader != nullptr && leader->is<Scatter>()) {
       const size_t number = position_of(body.results, leader->results[0]);
       const bool is_there = number < roles.size() &&

@@ -166,6 +166,20 @@ TEST(LocalLoops, WhatIsTooLargeOrTooLongStaysALoopOfLaunches) {
   EXPECT_TRUE(has_loop_of_launches(plan_of(looping(100000000, {floats({2000})}, step))));
 }
 
+TEST(LocalLoops, StacksDoNotMakeAWideLayerWorthOneKernel) {
+  const Step step = [](const Expr& trip, const Exprs& now) {
+    const Expr next = trip.with(contract(trip.graph(), now[0].value(), now.back().value(),
+                                         {{0, 1}, {1, 2}, {0, 2}}, DType::F32));
+    Exprs state{next};
+    for (const Expr& stack : sublist(now, 1, now.size() - 1))
+      state.push_back(with_row(stack, trip, next + static_cast<double>(state.size())));
+    return state;
+  };
+  const std::vector<Type> stacks(12, floats({50, 8, 384}));
+  EXPECT_TRUE(has_loop_of_launches(plan_of(
+      looping(50, concat(concat({floats({8, 384})}, stacks), {floats({384, 384})}), step))));
+}
+
 TEST(LocalLoops, TheSelfTestChecksOneAndCanTurnThemOff) {
   const DeviceProfile profile = profile_of(Target::Rx580);
   const Check check = check_for({Variant::LocalLoop{}}, profile);
