@@ -14,6 +14,7 @@ constexpr int64_t kMostUnrolled = 36;
 constexpr int64_t kLeastTermsInRuns = 256;
 constexpr int64_t kLeastPointsInRuns = int64_t{1} << 16;
 constexpr int64_t kMostCostOfRun = 8192;
+constexpr int64_t kItemsWithRuns = 128;
 /// Of the results that an item keeps through a long sum, in the block of a filter's gradient.
 constexpr int64_t kLargestBlock = 9;
 
@@ -175,7 +176,8 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
     layout.lanes = 1;
     // A compiler that has no registers for a product's longer loops has none for more terms here.
     const int64_t most_terms = 16 * std::min<int64_t>(device.unrolled_terms, 8);
-    const int64_t most = std::min({int64_t{4}, most_terms / layout.run,
+    const int64_t shared = is_integer(widest_load(work.element)->dtype) ? 4 : 2;
+    const int64_t most = std::min({shared, most_terms / layout.run,
                                    kMostCostOfRun / (layout.run * work.element.cost()),
                                    256 * results / items_to_fill(device)});
     layout.block = choose_block(work, layout, layout.run, most);
@@ -198,11 +200,13 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
 
   if (can_share_results(op, device)) {
     // Neighbouring items should read at least 128 bytes in a row.
-    const int64_t wanted =
-        std::min(items_to_fill(device) / vectors, steps / (layout.run > 1 ? 2 : 4));
+    const int64_t wanted = std::min(items_to_fill(device) / vectors, steps / 4);
     const int64_t side_by_side =
         std::min(power_above(vectors), std::max<int64_t>(32 / layout.lanes, 1));
-    if (layout.along_rows) {
+    if (layout.run > 1) {
+      // A run has loads enough on their way. Short loops then leave more items to hide the waits.
+      layout.term_items = std::min({power_below(steps), limit, kItemsWithRuns});
+    } else if (layout.along_rows) {
       layout.term_items =
           std::min(power_below(std::max(wanted, std::min<int64_t>(steps, 32))), limit);
     } else if (terms > (is_few && op.dims.size() == 1 ? 8 : kMostUnrolled)) {
@@ -213,7 +217,8 @@ ReductionLayout choose_layout(const ReduceWork& work, const Shape& shape, const 
           layout.along_rows ? std::min<int64_t>(limit, 64) : power_below(limit / 16);
     }
   }
-  layout.result_items = device.is_cpu ? 1 : limit / layout.term_items;
+  const int64_t items = layout.run > 1 ? std::min(limit, kItemsWithRuns) : limit;
+  layout.result_items = device.is_cpu ? 1 : items / layout.term_items;
   if (!generic) {
     // Smaller groups, until there is one for each compute unit.
     while (layout.result_items * layout.term_items > 64 && layout.result_items > 8 &&
