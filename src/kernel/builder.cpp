@@ -12,6 +12,7 @@ Builder::Builder(const Kernel& kernel, std::function<int(Value)> slot_of)
       slot_of_(std::move(slot_of)),
       index_type_(kernel.wide_indices ? DType::S64 : DType::S32),
       looks_at_half_bits_(workarounds_.converts_halves) {
+  code_.rounds_halves_itself = workarounds_.keeps_to_registers;
   for (const RuntimeArgument& argument : kernel.arguments) {
     const DType dtype = argument.is_size ? index_type_ : held_as(argument.dtype);
     arguments_.push_back(append({Code::Argument, {dtype}, {}, std::ssize(arguments_)}));
@@ -118,8 +119,7 @@ Reg Builder::multiply_add(Reg a, Reg b, Reg c) {
 }
 
 Reg Builder::round_to_float16(Reg value) {
-  return shared(
-      {Code::RoundToFloat16, type(value), {value}, workarounds_.keeps_to_registers ? 1 : 0});
+  return shared({Code::RoundToFloat16, type(value), {value}});
 }
 
 Reg Builder::float16_bits(Reg values) {
@@ -156,14 +156,24 @@ Reg Builder::zero_block(int unit) {
   return shared({Code::Pack, {DType::F32, 1, UnitBlock::Sums}, {literal({DType::F32, 0})}});
 }
 
-Reg Builder::load_block(RegType type, int memory, const Index& address) {
-  return append({Code::Load, type, {emit(address)}, memory});
+Reg Builder::load_block(RegType type, int memory, const Index& address, int64_t stride) {
+  return append(
+      {Code::Load, type, {emit(address)}, memory, Fn::Add, Scalar::of_integer(DType::S32, stride)});
 }
 
-Reg Builder::shuffle(Reg value, int64_t distance) {
+void Builder::store_block(int memory, const Index& address, Reg block, int64_t stride) {
+  append({Code::Store,
+          type(block),
+          {emit(address), block},
+          memory,
+          Fn::Add,
+          Scalar::of_integer(DType::S32, stride)});
+}
+
+Reg Builder::shuffle(Reg value, Reg distance) {
   return pack(mapped(sequence(type(value).lanes), [&](int64_t number) {
     const Reg word = cast(Fn::Bitcast, lane(value, number), DType::U32);
-    return cast(Fn::Bitcast, append({Code::Shuffle, {DType::U32}, {word}, distance}),
+    return cast(Fn::Bitcast, append({Code::Shuffle, {DType::U32}, {word, distance}}),
                 type(value).dtype);
   }));
 }
@@ -403,7 +413,9 @@ void Builder::when(Reg condition, const std::function<void()>& body) {
 
 void Builder::barrier(Fence fence) {
   if (fence == Fence::Global) ++phase_;
-  append({Code::Barrier, {}, {}, fence == Fence::Global ? 1 : 0});
+  append({.code = Code::Barrier,
+          .number = fence == Fence::Global ? 1 : 0,
+          .literal = {DType::Pred, fence == Fence::Subgroup ? 1U : 0U}});
 }
 
 }  // namespace anygpu

@@ -46,9 +46,10 @@ class Builder {
   /// For a cooperative unit. These and a block's stores need all items to come here.
   Reg zero_block(int unit);
   std::optional<int> cooperative_unit() const { return code_.cooperative_unit; }
-  Reg load_block(RegType type, int memory, const Index& address);
+  Reg load_block(RegType type, int memory, const Index& address, int64_t stride);
+  void store_block(int memory, const Index& address, Reg block, int64_t stride);
   /// See Code::Shuffle. All items must come here. The value's lanes are 32 bits wide.
-  Reg shuffle(Reg value, int64_t distance);
+  Reg shuffle(Reg value, Reg distance);
   Reg pack(const Regs& lanes);
   Reg spread(Reg reg, int64_t lanes);
   Reg lane(Reg reg, int64_t number);
@@ -90,7 +91,8 @@ class Builder {
   void nest(const Ints& shape, int64_t unrolled, const std::function<void(const Index&)>& body);
   void when(const Guard& guard, const std::function<void()>& body);
   void when(Reg condition, const std::function<void()>& body);
-  enum class Fence : uint8_t { Local, Global };
+  /// Subgroup is for local memory that only the items of one matrix unit share.
+  enum class Fence : uint8_t { Local, Global, Subgroup };
   void barrier(Fence fence = Fence::Local);
 
   /// What the bodies of a LoopWork refer to.

@@ -141,10 +141,10 @@ class CooperativeBlocks : public OnUnits {
   /// The first call ends the sum, and all items must make it.
   Reg sums(int64_t row, int64_t run) override {
     for (size_t i = taken_.size() / 2; i < blocks_.size(); ++i) {
-      b_.store(scratch_, start_, b_.read(blocks_[i]));
-      b_.barrier();
+      b_.store_block(scratch_, start_, b_.read(blocks_[i]), shape_.columns);
+      b_.barrier(Builder::Fence::Subgroup);
       for (const int64_t own : {0, 1}) taken_.push_back(b_.load(scratch_, place_of(own), 4));
-      b_.barrier();
+      b_.barrier(Builder::Fence::Subgroup);
     }
     return taken_[(row / 2 * runs_ + run) * 2 + row % 2];
   }
@@ -153,9 +153,9 @@ class CooperativeBlocks : public OnUnits {
     for (int64_t row = 0; row < std::ssize(factors); row += 2) {
       for (const int64_t own : {0, 1})
         b_.store(scratch_, place_of(own), b_.spread(factors[row + own], 4));
-      b_.barrier();
-      const Reg by = b_.load_block(b_.type(blocks_[0]), scratch_, start_);
-      b_.barrier();
+      b_.barrier(Builder::Fence::Subgroup);
+      const Reg by = b_.load_block(b_.type(blocks_[0]), scratch_, start_, shape_.columns);
+      b_.barrier(Builder::Fence::Subgroup);
       for (const Reg block : sublist(blocks_, row / 2 * runs_, (row / 2 + 1) * runs_))
         b_.assign(block, b_.apply(Fn::Mul, {b_.read(block), by}));
     }

@@ -12,7 +12,8 @@ using Reg = int;
 using Regs = std::vector<Reg>;
 
 /// The blocks of a cooperative matrix unit, each of which a subgroup holds together. In local
-/// memory, a block's rows lie end to end, or for the second operand its columns.
+/// memory, a block lies in rows, or for the second operand in columns. The literal of a load or a
+/// store is the distance between those.
 enum class UnitBlock : uint8_t { None, Rows, Columns, Sums };
 
 struct RegType {
@@ -27,18 +28,18 @@ enum class Code : uint8_t {
   Argument,  ///< Scalar argument `number`.
   GroupId,   ///< With `number` 1, the launch may start at a later group.
   ItemId,
-  One,  ///< 1, which the driver's compiler cannot know.
-  Apply,
+  One,          ///< 1, which the driver's compiler cannot know.
+  Apply,        ///< With `number` 1, a user's kernel promises that it does not overflow.
   MultiplyAdd,  ///< a * b + c, rounded once or twice, whichever is faster.
-  /// To the nearest, and to even on a tie; with `number` 1, in registers. The result is a float32.
+  /// To the nearest, and to even on a tie. The result is a float32.
   RoundToFloat16,
   FromFloat16,    ///< From the bits of a vector of float16 to float32.
   ToFloat16,      ///< The other way, with rounding.
   MultiplyPairs,  ///< MultiplyAdd on four words of two float16 each.
   SumPairs,       ///< Adds both halves of each of four words to a float32.
   OnMatrixUnit,   ///< For the Operands `number`. The literal's bits are its row in the table.
-  Shuffle,        ///< A word of the item whose number differs in the bits of `number`, in the same
-                  ///< subgroup.
+  Shuffle,        ///< A word of the item whose number differs in the bits of the second
+                  ///< operand, in the same subgroup.
   /// `fn` in software, on scalars that hold the bits of float64. A conversion is from float64, or
   /// with `number` 1 to it.
   OnFloat64,
@@ -52,12 +53,14 @@ enum class Code : uint8_t {
   For,       ///< Operands: first, limit, step. `number` asks for unrolling. Gives the counter.
   Loop,      ///< Goes on until its While ends it. `number` asks for unrolling.
   While,     ///< Leaves the Loop that it stands in, unless the operand holds.
-  /// Applies `fn` to an integer of memory `number`, and gives what was there. Operands: address,
+  /// Applies `fn` to a number of memory `number`, and gives what was there. Operands: address,
   /// value. Select stores a third operand if the second was there.
   Atomic,
   If,  ///< With `number` 1, all items of a group are known to take the same way.
   End,
-  Barrier,  ///< For local memory, with `number` 1 for global, and with 2 for both.
+  /// For local memory, with `number` 1 for global, and with 2 for both. If the literal holds, an
+  /// item need wait only for the others of its matrix unit.
+  Barrier,
 };
 
 struct Instruction {
@@ -90,6 +93,7 @@ struct KernelCode {
   std::vector<Memory> memories;
   std::vector<DType> arguments;
   int64_t items = 1;
+  bool rounds_halves_itself = false;    ///< And not with the driver's conversion.
   std::optional<int> cooperative_unit;  ///< Its row in the table, if there are UnitBlocks.
 };
 

@@ -60,8 +60,9 @@ class Verifier {
     if (contains(std::array{Fn::Add, Fn::Sub, Fn::Neg, Fn::Convert}, instruction.fn))
       facts.zero_bits = std::min(a, b);
     if (instruction.fn == Fn::Mul) facts.zero_bits = std::min(a + b, 64);
-    if (instruction.fn == Fn::Min && first.code == Code::Apply && first.fn == Fn::Max)
-      facts.is_data = false;
+    const bool clamps =
+        instruction.fn == Fn::Min && first.code == Code::Apply && first.fn == Fn::Max;
+    if (clamps || instruction.number == 1) facts.is_data = false;
     return facts;
   }
 

@@ -125,7 +125,11 @@ class ProductTemplate {
   void sum_fetching_early(InnerTile& inner) {
     const Index stages = stage_the_first();
     const auto fetch_and_meet = [&](const Index& stage) {
-      b_.when(Guard().below(stage, stages), [&] { fetch_stage(b_.narrow(stage, stages)); });
+      // Loads have their own bounds. In a branch, a Vulkan driver waits for them to copy them.
+      if (b_.cooperative_unit())
+        fetch_stage(stage);
+      else
+        b_.when(Guard().below(stage, stages), [&] { fetch_stage(b_.narrow(stage, stages)); });
       b_.barrier();
     };
     fetch_and_meet(1);

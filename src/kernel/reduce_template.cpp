@@ -150,9 +150,10 @@ class ReduceTemplate {
     const int64_t near = can_shuffle ? std::min(subgroup / stride, layout_.term_items) : 1;
     if (near < layout_.term_items) fold_in_local_memory(stride, near);
     for (int64_t half = near / 2; half > 0; half /= 2) {
+      const Reg distance = b_.literal(Scalar::of_integer(DType::U32, half * stride));
       for (size_t offset = 0; offset < running_.size(); ++offset)
         accumulate(offset,
-                   mapped(values(offset), [&](Reg own) { return b_.shuffle(own, half * stride); }));
+                   mapped(values(offset), [&](Reg own) { return b_.shuffle(own, distance); }));
     }
   }
 

@@ -42,6 +42,10 @@ class StagingBase : public Staging {
 
   virtual int64_t patch_positions() const = 0;
   virtual int64_t patch_words() const = 0;
+  /// Whether neighbouring items take neighbouring words, and not positions.
+  virtual bool deals_words_first() const { return side_.fetch.along_k; }
+  /// If so, the order in which they take the positions.
+  virtual Index in_turn(const Index& number) const { return number; }
   virtual Regs load(const Patch& patch, const Index& stage) = 0;
   virtual void store(const Patch& patch, const Regs& loaded, const Index& half) = 0;
 
@@ -69,15 +73,14 @@ class StagingBase : public Staging {
   }
 
  private:
-  /// Neighbouring items take patches that lie side by side in memory.
   std::vector<Patch> patches() const {
     const int64_t across = side_.tile / patch_positions();
     const int64_t deep = tile_.depth / patch_words();
     return mapped(sequence(ceil_div(across * deep, tile_.items())), [&](int64_t round) {
       const Index number = item_ + round * tile_.items();
-      const bool along_k = side_.fetch.along_k;
-      return Patch{(along_k ? number / deep : number % across) * patch_positions(),
-                   (along_k ? number % deep : number / across) * patch_words(),
+      const bool by_words = deals_words_first();
+      return Patch{(by_words ? in_turn(number / deep) : number % across) * patch_positions(),
+                   (by_words ? number % deep : number / across) * patch_words(),
                    Guard().below(number, across * deep)};
     });
   }
@@ -134,92 +137,16 @@ class Lines : public StagingBase {
   }
 };
 
-/// For a cooperative unit: the words that one block takes of a position lie side by side, and the
-/// next position's follow.
-class Slabs : public Lines {
- public:
-  using Lines::Lines;
-
-  InnerTile::Reader reader(const Index& half) override {
-    const RegType type{side().operands == Operands::BFloat16 ? DType::BF16 : DType::F16, 1,
-                       side().variable == ProductWork::M ? UnitBlock::Rows : UnitBlock::Columns};
-    return [this, half, type](const Index& word, const Index& position, int64_t /*lanes*/) {
-      return builder().load_block(type, staged(), slab_address(half, word, position));
-    };
-  }
-
-  void put(const Index& row, const Index& term, const Regs& rows) override {
-    const Index word = term / 2;
-    for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      builder().store(staged(), slab_address(word / tile().depth, word % tile().depth, row + i),
-                      builder().cast(Fn::Bitcast, rows[i], DType::U32));
-    }
-  }
-
- private:
-  Index slab_address(const Index& half, const Index& word, const Index& position) const {
-    const int64_t words = cooperative_unit(*builder().cooperative_unit())->terms / 2;
-    return address(half, word / words * words, position * words + word % words);
-  }
-
-  void store(const Patch& patch, const Regs& loaded, const Index& half) override {
-    const auto [along_k, lanes] = side().fetch;
-    for (int64_t i = 0; i < (along_k ? 1 : lanes); ++i) {
-      builder().store(staged(), slab_address(half, patch.word, patch.position + i),
-                      along_k ? loaded[0] : builder().lane(loaded[0], i), patch.exists);
-    }
-  }
-};
-
-/// Vectors hold two words of two positions, in the order of a matrix unit's registers, so that
-/// what is read goes into the unit as it is. Words are put in that order only when they are kept:
-/// an item that touched them sooner would wait for memory before it multiplies.
-class Quads : public StagingBase {
+/// For matrix units. Terms are paired and put in order only when they are kept: an item that
+/// touched them sooner would wait for memory before it multiplies.
+class LateWords : public StagingBase {
  public:
   using StagingBase::StagingBase;
 
-  InnerTile::Reader reader(const Index& half) override {
-    return [this, half](const Index& word, const Index& position, int64_t lanes) {
-      return builder().load(staged(), quad_address(half, word / 2, position), lanes);
-    };
-  }
-
-  /// The side's `fetch` must be four terms along K.
-  void put(const Index& row, const Index& term, const Regs& rows) override {
-    const Index word = term / tile().terms_per_word();
-    const Regs words = mapped(rows, [&](Reg terms) {
-      return holds_halves() ? builder().cast(Fn::Bitcast, terms, DType::U32) : terms;
-    });
-    store({row, word % tile().depth}, words, word / tile().depth);
-  }
-
- private:
-  int64_t patch_positions() const override { return side().fetch.along_k ? 2 : run(); }
-  int64_t patch_words() const override { return side().fetch.along_k ? run() : 2; }
-  int64_t run() const { return std::max<int64_t>(side().fetch.lanes, 2); }
+ protected:
+  /// A patch's length along the side's way of fetching.
+  int64_t run() const { return side().fetch.along_k ? patch_words() : patch_positions(); }
   bool holds_halves() const { return tile().terms_per_word() == 2; }
-
-  /// Even and odd quads have lines of their own. Eight items then meet no bank twice, whether they
-  /// read, or write patches of either kind.
-  Index quad_address(const Index& half, const Index& slot, const Index& position) const {
-    return address(half, slot * 2 + position / 2 % 2, position / 4 * 4);
-  }
-
-  /// The patch's positions, or else its terms, one after the other.
-  Regs load(const Patch& patch, const Index& stage) override {
-    const auto [along_k, lanes] = side().fetch;
-    const int64_t per_word = tile().terms_per_word();
-    Regs loaded;
-    for (int64_t outer = 0; outer < (along_k ? 2 : 2 * per_word); ++outer) {
-      for (int64_t first = 0; first < run(); first += lanes) {
-        const Reg raw = along_k ? terms(patch, stage, outer, first * per_word, lanes * per_word)
-                                : terms(patch, stage, first, outer, lanes);
-        const Fn widen = builder().type(raw).lanes == 1 ? Fn::Convert : Fn::Bitcast;
-        loaded.push_back(holds_halves() ? builder().cast(widen, raw, DType::U32) : raw);
-      }
-    }
-    return loaded;
-  }
 
   Reg word_at(const Regs& loaded, int64_t position, int64_t word) {
     Builder& b = builder();
@@ -237,6 +164,110 @@ class Quads : public StagingBase {
     return position % lanes % 2 == 0
                ? b.apply(Fn::Or, {with(Fn::And, even, 0xFFFF), with(Fn::ShiftLeft, odd, 16)})
                : b.apply(Fn::Or, {with(Fn::ShiftRight, even, 16), with(Fn::And, odd, 0xFFFF0000)});
+  }
+
+ private:
+  /// The patch's positions, or else its terms, one after the other.
+  Regs load(const Patch& patch, const Index& stage) override {
+    const auto [along_k, lanes] = side().fetch;
+    const int64_t per_word = tile().terms_per_word();
+    Regs loaded;
+    for (int64_t outer = 0; outer < (along_k ? patch_positions() : patch_words() * per_word);
+         ++outer) {
+      for (int64_t first = 0; first < run(); first += lanes) {
+        const Reg raw = along_k ? terms(patch, stage, outer, first * per_word, lanes * per_word)
+                                : terms(patch, stage, first, outer, lanes);
+        const Fn widen = builder().type(raw).lanes == 1 ? Fn::Convert : Fn::Bitcast;
+        loaded.push_back(holds_halves() ? builder().cast(widen, raw, DType::U32) : raw);
+      }
+    }
+    return loaded;
+  }
+};
+
+/// For a cooperative unit: a line holds the stage's words of one position.
+class Slabs : public LateWords {
+ public:
+  using LateWords::LateWords;
+
+  InnerTile::Reader reader(const Index& half) override {
+    const RegType type{side().operands == Operands::BFloat16 ? DType::BF16 : DType::F16, 1,
+                       side().variable == ProductWork::M ? UnitBlock::Rows : UnitBlock::Columns};
+    return [this, half, type](const Index& word, const Index& position, int64_t /*lanes*/) {
+      return builder().load_block(type, staged(), slab_address(half, word, position), line());
+    };
+  }
+
+  void put(const Index& row, const Index& term, const Regs& rows) override {
+    const Index word = term / 2;
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      builder().store(staged(), slab_address(word / tile().depth, word % tile().depth, row + i),
+                      builder().cast(Fn::Bitcast, rows[i], DType::U32));
+    }
+  }
+
+ private:
+  int64_t line() const { return tile().depth + Tile::kPadding; }
+  Index slab_address(const Index& half, const Index& word, const Index& position) const {
+    return (half * side().tile + position) * line() + word;
+  }
+
+  int64_t patch_positions() const override { return side().fetch.along_k ? 1 : side().fetch.lanes; }
+  /// An item that transposes takes several words, so that it can store them at once.
+  int64_t patch_words() const override {
+    const auto [along_k, lanes] = side().fetch;
+    const int64_t share = side().tile * tile().depth / (tile().items() * lanes);
+    return along_k ? lanes : power_below(std::clamp<int64_t>(share, 1, 4));
+  }
+  /// Items that stored the same word of their positions would meet in one bank.
+  bool deals_words_first() const override { return side().fetch.along_k || side().fetch.lanes > 1; }
+  /// Eight items store at a time, and their lines must not begin in the same banks either.
+  Index in_turn(const Index& number) const override {
+    const int64_t deep = tile().depth / 4;
+    if (!side().fetch.along_k || side().fetch.lanes < 4 || deep >= 8) return number;
+    return number / 8 * 8 + number % (8 / deep) * deep + number / (8 / deep) % deep;
+  }
+
+  void store(const Patch& patch, const Regs& loaded, const Index& half) override {
+    for (int64_t position = 0; position < patch_positions(); ++position) {
+      const Regs words = mapped(sequence(patch_words()),
+                                [&](int64_t word) { return word_at(loaded, position, word); });
+      builder().store(staged(), slab_address(half, patch.word, patch.position + position),
+                      builder().pack(words), patch.exists);
+    }
+  }
+};
+
+/// Vectors hold two words of two positions, in the order of a matrix unit's registers, so that
+/// what is read goes into the unit as it is.
+class Quads : public LateWords {
+ public:
+  using LateWords::LateWords;
+
+  InnerTile::Reader reader(const Index& half) override {
+    return [this, half](const Index& word, const Index& position, int64_t lanes) {
+      return builder().load(staged(), quad_address(half, word / 2, position), lanes);
+    };
+  }
+
+  /// The side's `fetch` must be four terms along K.
+  void put(const Index& row, const Index& term, const Regs& rows) override {
+    const Index word = term / tile().terms_per_word();
+    const Regs words = mapped(rows, [&](Reg terms) {
+      return holds_halves() ? builder().cast(Fn::Bitcast, terms, DType::U32) : terms;
+    });
+    store({row, word % tile().depth}, words, word / tile().depth);
+  }
+
+ private:
+  int64_t patch_positions() const override { return side().fetch.along_k ? 2 : pairs(); }
+  int64_t patch_words() const override { return side().fetch.along_k ? pairs() : 2; }
+  int64_t pairs() const { return std::max<int64_t>(side().fetch.lanes, 2); }
+
+  /// Even and odd quads have lines of their own. Eight items then meet no bank twice, whether they
+  /// read, or write patches of either kind.
+  Index quad_address(const Index& half, const Index& slot, const Index& position) const {
+    return address(half, slot * 2 + position / 2 % 2, position / 4 * 4);
   }
 
   void store(const Patch& patch, const Regs& loaded, const Index& half) override {
@@ -283,8 +314,9 @@ Reg half_bits(Builder& builder, Reg values, Operands operands) {
 }
 
 int staging_memory(Builder& builder, const Tile& tile, int64_t stages, int64_t positions) {
-  return builder.local_array(tile.inner == Inner::Plain ? DType::F32 : DType::U32,
-                             stages * tile.depth * (positions + Tile::kPadding));
+  return builder.local_array(
+      tile.inner == Inner::Plain ? DType::F32 : DType::U32,
+      stages * tile.stage_words(positions, builder.cooperative_unit().has_value()));
 }
 
 std::unique_ptr<Staging> make_staging(Builder& builder, const Tile& tile, const Side& side,

@@ -1,6 +1,7 @@
 #include "kernel/thread_code.hpp"
 
 #include <array>
+#include <ranges>
 #include <sstream>
 
 #include "base/error.hpp"
@@ -45,7 +46,14 @@ ThreadStep read_step(const std::string& words, int64_t position) {
   return step;
 }
 
-/// Returns whether it found more that varies. All within a block that varies does.
+/// Whether the step is an access to one of the thread's variables, at a known place.
+bool is_variable(const ThreadCode& code, const ThreadStep& step) {
+  return step.memories.size() == 1 && step.operands[0] == step.memories[0] &&
+         code[step.memories[0]].kind == Kind::Private;
+}
+
+/// Returns whether it found more that varies. Threads that are not in a block that waits still go
+/// through it, under a mask. So they keep up with the variables that are declared there.
 bool spread(bool ThreadStep::* flag, ThreadCode& code, const UserKernel& kernel, int64_t written) {
   bool has_grown = false;
   const auto mark = [&](int64_t step) { has_grown |= !std::exchange(code[step].*flag, true); };
@@ -60,16 +68,38 @@ bool spread(bool ThreadStep::* flag, ThreadCode& code, const UserKernel& kernel,
       if (code[memory].kind != Kind::Tensor) return code[memory].kind == Kind::Shared;
       return kernel.operands.at(code[memory].number) < written;
     });
-    const bool depends_on_way = step.is_access() || step.opens_block();
+    const auto is_left_out = [&](int64_t block) {
+      if (step.opens_block()) return !step.waits && varies(block);
+      return step.is_access() && varies(block) &&
+             (!is_variable(code, step) || block > step.memories[0]);
+    };
     if (is_source || (may_change && flag == &ThreadStep::varies) ||
         std::ranges::any_of(concat(step.operands, step.memories), varies) ||
-        (depends_on_way && !blocks.empty() && varies(blocks.back())))
+        std::ranges::any_of(blocks, is_left_out))
       mark(at);
     if (step.kind == Kind::While && varies(at)) mark(blocks.back());
     for (const int64_t memory : step.kind == Kind::Store && varies(at) ? step.memories : Ints())
       if (code[memory].kind == Kind::Private) mark(memory);
     if (step.opens_block()) blocks.push_back(at);
     if (step.kind == Kind::End) blocks.pop_back();
+  }
+  return has_grown;
+}
+
+/// Returns whether it found more indices. They pass through a thread's variables too.
+bool find_indices(ThreadCode& code) {
+  bool has_grown = false;
+  const auto mark = [&](int64_t step) { has_grown |= !std::exchange(code[step].is_index, true); };
+  for (const ThreadStep& step : std::views::reverse(code)) {
+    const bool is_affine = step.kind == Kind::Apply && is_integer(step.dtype) &&
+                           contains(std::array{Fn::Add, Fn::Sub, Fn::Mul, Fn::Convert}, step.fn);
+    // A narrower type may be meant to wrap around.
+    for (const int64_t operand :
+         is_affine&& step.is_index&& bytes_of(step.dtype) >= 4 ? step.operands : Ints())
+      if (code[operand].kind != Kind::Private) mark(operand);
+    if (step.is_access() && (!is_variable(code, step) || step.is_index)) mark(step.operands[0]);
+    if (step.kind == Kind::Store && is_variable(code, step) && code[step.operands[0]].is_index)
+      mark(step.operands[1]);
   }
   return has_grown;
 }
@@ -93,6 +123,8 @@ ThreadCode read_thread_code(const UserKernel& kernel, int64_t written) {
   for (const auto flag : {&ThreadStep::varies, &ThreadStep::follows_thread}) {
     while (spread(flag, code, kernel, written)) {
     }
+  }
+  while (find_indices(code)) {
   }
   return code;
 }

@@ -44,6 +44,9 @@ struct ThreadStep {
   bool waits = false;   ///< It, or a step in its block, waits for other threads.
   bool varies = false;  ///< A value, a memory or the way into a block may differ between threads.
   bool follows_thread = false;  ///< It varies even if all threads read the same from memory.
+  /// It is a term or a factor of an address. As for the compilers that such code knows, it does
+  /// not overflow, which lets drivers count a loop's trips and step through addresses.
+  bool is_index = false;
 
   bool is_access() const { return kind >= Kind::Load && kind <= Kind::Atomic; }
   bool is_exchange() const { return kind >= Kind::Shuffle; }

@@ -11,9 +11,18 @@ Reg both(Builder& builder, std::optional<Reg> first, Reg second) {
   return first ? builder.apply(Fn::And, {*first, second}) : second;
 }
 
+Reg without_overflow(Builder& builder, Fn fn, const Regs& operands) {
+  return builder.append({Code::Apply, builder.type(operands[0]), operands, 1, fn});
+}
+
 ThreadMemory::ThreadMemory(Builder& builder, const ThreadCode& code, const UserKernel& kernel,
-                           const std::vector<Type>& operands, int64_t written, int64_t copies)
-    : b_(builder) {
+                           const std::vector<Type>& operands, int64_t written, int64_t copies,
+                           const DeviceProfile& device)
+    : b_(builder),
+      code_(code),
+      kernel_(kernel),
+      written_(written),
+      adds_floats_(device.adds_floats_atomically) {
   for (const Type& type : operands) {
     if (type.bytes() >= int64_t{1} << 31)
       fail(Fault::Unsupported, "{} takes no array of 2 GiB or more, as {} is", kernel.name,
@@ -34,8 +43,9 @@ ThreadMemory::ThreadMemory(Builder& builder, const ThreadCode& code, const UserK
       Space& space = spaces_[number];
       const DType before = space.element.value_or(step.dtype);
       const int64_t narrowest = std::min(bytes_of(before), bytes_of(step.dtype));
+      const bool may_be_typed = before != F64 && (step.kind != Kind::Atomic || is_integer(before));
       space.element =
-          before == step.dtype && before != F64 ? before : integer_type(narrowest, false);
+          before == step.dtype && may_be_typed ? before : integer_type(narrowest, false);
       space.is_indexed |= step.operands[0] != step.memories[0] || step.number < 0 ||
                           step.number + step.lanes * bytes_of(step.dtype) > space.bytes;
       space.is_loaded |= step.kind != Kind::Store;
@@ -79,8 +89,62 @@ std::vector<int> ThreadMemory::spaces_of(const ThreadStep& access) const {
   return numbers;
 }
 
-uint64_t ThreadMemory::address(int64_t step) const {
-  return space_of_.contains(step) ? static_cast<uint64_t>(space_of_.at(step) + 1) << 32U : 0;
+Reg ThreadMemory::address(int64_t step) {
+  if (!space_of_.contains(step)) return b_.literal({U64, 0});
+  const int number = space_of_.at(step);
+  const Reg start = b_.literal({U64, static_cast<uint64_t>(number + 1) << 32U});
+  if (code_[step].kind != Kind::Tensor) return start;
+  // The parameters that are no pointers lie in one small tensor, each always in the same place.
+  const int64_t offset = kernel_.offsets.at(code_[step].number);
+  if (offset == 0 ||
+      (number >= written_ && spaces_[number].bytes <= 16 * std::ssize(kernel_.offsets)))
+    return with(Fn::Add, start, offset);
+  const Reg given = b_.argument(static_cast<int>(3 + code_[step].number));
+  return b_.apply(Fn::Add, {start, b_.cast(Fn::Convert, given, U64)});
+}
+
+/// In elements of so many bytes. Whole elements that were added to the address stay a sum.
+Reg ThreadMemory::index_of(Reg address, int64_t more, int64_t bytes) {
+  const auto sum = [&](Reg first, Reg count, int64_t size) {
+    const Reg factor = b_.literal(Scalar::of_integer(S32, size / bytes));
+    return without_overflow(b_, Fn::Add, {first, without_overflow(b_, Fn::Mul, {count, factor})});
+  };
+  const auto is = [&](Reg reg, Fn fn) {
+    return b_.instruction(reg).code == Code::Apply && b_.instruction(reg).fn == fn;
+  };
+  if (more != 0 && more % bytes == 0)
+    return sum(index_of(address, 0, bytes), b_.literal({S32, 1}), more);
+  if (is(address, Fn::Add) && is(b_.instruction(address).operands[1], Fn::Mul)) {
+    const Regs parts = b_.instruction(address).operands;
+    const Regs factors = b_.instruction(parts[1]).operands;
+    const Instruction size = b_.instruction(factors[1]);
+    if (size.code == Code::Literal && static_cast<int64_t>(size.literal.bits) % bytes == 0)
+      return sum(index_of(parts[0], more, bytes), b_.cast(Fn::Convert, factors[0], S32),
+                 static_cast<int64_t>(size.literal.bits));
+  }
+  const Reg offset = b_.cast(Fn::Convert, with(Fn::Add, address, more), S32);
+  return with(Fn::ShiftRight, offset, std::countr_zero(static_cast<uint64_t>(bytes)));
+}
+
+/// Where the device cannot add floats, it compares and swaps until that succeeds.
+Reg ThreadMemory::atomic(const Space& space, const ThreadStep& step, const Regs& in) {
+  const int memory = space.copies[0][0];
+  if (is_integer(step.dtype) || (adds_floats_ && space.kind == Kind::Tensor))
+    return b_.append({Code::Atomic, {step.dtype}, in, memory, step.fn});
+  const Reg seen = b_.variable(b_.literal({U32, 0}));
+  b_.append({Code::Loop});
+  b_.block([&] {
+    const Reg expected = b_.read(seen);
+    const Reg sum = b_.apply(Fn::Add, {b_.cast(Fn::Bitcast, expected, F32), in[1]});
+    const Reg found = b_.append({Code::Atomic,
+                                 {U32},
+                                 {in[0], expected, b_.cast(Fn::Bitcast, sum, U32)},
+                                 memory,
+                                 Fn::Select});
+    b_.assign(seen, found);
+    b_.append({Code::While, {}, {b_.apply(Fn::Ne, {found, expected})}});
+  });
+  return b_.cast(Fn::Bitcast, b_.read(seen), F32);
 }
 
 Reg ThreadMemory::with(Fn fn, Reg value, int64_t number) {
@@ -125,18 +189,19 @@ Reg ThreadMemory::access(const Space& space, const ThreadStep& step, Regs in, in
                          std::optional<Reg> condition) {
   const Regs& held = space.copies[copy];
   const DType element = space.element.value_or(U8);
-  const auto bytes = static_cast<uint64_t>(step.lanes * bytes_of(step.dtype));
-  const int64_t count = static_cast<int64_t>(bytes) / bytes_of(element);
-  const Reg offset = with(Fn::Add, b_.cast(Fn::Convert, in[0], U32), step.number);
-  in[0] =
-      with(Fn::Mul, with(Fn::ShiftRight, offset, std::countr_zero(bytes)), count > 1 ? count : 0);
+  const int64_t bytes = step.lanes * bytes_of(step.dtype);
+  const int64_t count = bytes / bytes_of(element);
+  const auto moved = [&](Fn fn, Reg index, int64_t number) {
+    return without_overflow(b_, fn, {index, b_.literal(Scalar::of_integer(S32, number))});
+  };
+  in[0] = index_of(in[0], step.number, bytes);
+  if (count > 1) in[0] = moved(Fn::Mul, in[0], count);
   if (step.kind == Kind::Atomic) {
     if (space.kind == Kind::Private)
       fail(Fault::Unsupported, "an atomic cannot work on a thread's own variable");
-    const Instruction atomic{Code::Atomic, {step.dtype}, in, held[0], step.fn};
-    if (!condition) return b_.append(atomic);
+    if (!condition) return atomic(space, step, in);
     const Reg before = b_.variable(in[1]);
-    b_.when(*condition, [&] { b_.assign(before, b_.append(atomic)); });
+    b_.when(*condition, [&] { b_.assign(before, atomic(space, step, in)); });
     return b_.read(before);
   }
   const auto lanes = [&](Reg vector) {
@@ -155,7 +220,7 @@ Reg ThreadMemory::access(const Space& space, const ThreadStep& step, Regs in, in
   if (space.kind != Kind::Private) parts = lanes(move(in[0], count, parts));
   for (int64_t i = 0; space.kind == Kind::Private && i < count; ++i) {
     if (space.is_indexed) {
-      parts[i] = move(with(Fn::Add, in[0], i), 1, {parts[i]});
+      parts[i] = move(moved(Fn::Add, in[0], i), 1, {parts[i]});
       continue;
     }
     const Reg variable = held[step.number / bytes_of(element) + i];

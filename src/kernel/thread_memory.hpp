@@ -11,10 +11,11 @@ namespace anygpu {
 class ThreadMemory {
  public:
   ThreadMemory(Builder& builder, const ThreadCode& code, const UserKernel& kernel,
-               const std::vector<Type>& operands, int64_t written, int64_t copies);
+               const std::vector<Type>& operands, int64_t written, int64_t copies,
+               const DeviceProfile& device);
 
-  /// Of the memory that the step names.
-  uint64_t address(int64_t step) const;
+  /// Of the memory that the step names, or for a parameter of where it points.
+  Reg address(int64_t step);
   /// Carries out a Load, a Store or an Atomic on these operands, if the condition holds.
   Reg access(const ThreadStep& step, const Regs& in, int64_t copy, std::optional<Reg> condition);
 
@@ -36,13 +37,22 @@ class ThreadMemory {
   void declare(int number, bool is_written, bool waits, int64_t copies);
   Reg access(const Space& space, const ThreadStep& step, Regs in, int64_t copy,
              std::optional<Reg> condition);
+  Reg index_of(Reg address, int64_t more, int64_t bytes);
+  Reg atomic(const Space& space, const ThreadStep& step, const Regs& in);
   Regs regroup(const Regs& scalars, DType dtype);
   Reg with(Fn fn, Reg value, int64_t number);
 
   Builder& b_;
+  const ThreadCode& code_;
+  const UserKernel& kernel_;
+  int64_t written_;
+  bool adds_floats_;
   std::vector<Space> spaces_;
   std::map<int64_t, int> space_of_;  ///< By step. A null pointer has none.
 };
+
+/// On integers with a sign, which the user's kernel promises not to overflow.
+Reg without_overflow(Builder& builder, Fn fn, const Regs& operands);
 
 /// Both, or the one that is there.
 Reg both(Builder& builder, std::optional<Reg> first, Reg second);

@@ -38,30 +38,29 @@ class Threads {
     item_ = b_.cast(Fn::Convert, b_.emit(b_.item_id(dealing_.items)), U32);
     const Reg group = b_.cast(Fn::Convert, b_.append({Code::GroupId}), U32);
     block_ = dealing_.groups == 1 ? group : with(Fn::Div, group, dealing_.groups);
-    Mask mask;
     for (int64_t copy = 0; copy < dealing_.copies; ++copy) {
       const Reg part = dealing_.groups == 1 ? word(copy) : with(Fn::Rem, group, dealing_.groups);
       threads_.push_back(dealing_.groups + copy == 1
                              ? item_
                              : b_.apply(Fn::Add, {item_, with(Fn::Mul, part, dealing_.items)}));
       const bool is_full = (copy + 1) * dealing_.groups * dealing_.items <= product(kernel_.block);
-      mask.push_back(is_full
-                         ? std::nullopt
-                         : std::optional(with(Fn::Lt, threads_.back(), product(kernel_.block))));
+      present_.push_back(
+          is_full ? std::nullopt
+                  : std::optional(with(Fn::Lt, threads_.back(), product(kernel_.block))));
     }
     if (!std::ranges::any_of(code_, &ThreadStep::waits)) {
       for (int64_t copy = 0; copy < dealing_.copies; ++copy)
-        when(mask[copy], [&] { alone(0, std::ssize(code_), copy); });
+        when(present_[copy], [&] { alone(0, std::ssize(code_), copy); });
       return 0;
     }
     zero_ = word(0);
     if (dealing_.guards_against_driver) {
       const Reg bound = with(Fn::Mul, b_.append({Code::One, {U32}}), dealing_.items);
       zero_ = b_.apply(Fn::Div, {item_, bound});
-      for (auto& is_there : mask) is_there = both(b_, is_there, with(Fn::Eq, zero_, 0));
+      for (auto& is_there : present_) is_there = both(b_, is_there, with(Fn::Eq, zero_, 0));
     }
     const int64_t words = prepare_exchanges();
-    together(0, std::ssize(code_), mask);
+    together(0, std::ssize(code_), present_);
     return 4 * words;
   }
 
@@ -79,12 +78,16 @@ class Threads {
   Reg fetch(Reg index) { return b_.append({Code::Load, {U32}, {index}, exchange_}); }
   void put(Reg index, Reg value) { b_.append({Code::Store, {U32}, {index, value}, exchange_}); }
 
+  bool has_subgroups() const {
+    return b_.workarounds().subgroup_size >= kWarp && dealing_.items % kWarp == 0;
+  }
+
   /// The exchange has two words for votes, then two for each lane. Using each pair in turn, one
   /// barrier is enough for an exchange.
   int64_t prepare_exchanges() {
-    const bool has_warps = std::ranges::any_of(code_, &ThreadStep::is_exchange);
+    const bool has_warps = !has_subgroups() && std::ranges::any_of(code_, &ThreadStep::is_exchange);
     const bool votes = std::ranges::any_of(code_, [](const ThreadStep& step) {
-      return step.kind == Kind::Loop && step.waits && step.varies;
+      return step.opens_block() && step.waits && step.varies;
     });
     if (!has_warps && !votes) return 0;
     lanes_ = has_warps ? round_up(dealing_.copies * dealing_.items, kWarp) : 0;
@@ -99,25 +102,42 @@ class Threads {
   }
 
   /// Whether any thread of the block is in the mask.
-  Reg any(const Regs& mask) {
+  Reg any(const Mask& mask) {
     const Reg round = with(Fn::Add, b_.read(votes_), 1);
     b_.assign(votes_, round);
-    for (const Reg is_there : mask) b_.when(is_there, [&] { put(with(Fn::And, round, 1), round); });
+    for (const auto& is_there : mask) when(is_there, [&] { put(with(Fn::And, round, 1), round); });
     barrier();
     return b_.apply(Fn::Eq, {fetch(with(Fn::And, round, 1)), round});
   }
 
+  /// What a thread hands to its warp. In a ballot, that is its own bit.
+  Reg offered(int64_t at, int64_t copy, const Mask& mask) {
+    Reg value = operands(at, copy)[0];
+    if (code_[at].kind == Kind::Ballot)
+      value = b_.apply(Fn::ShiftLeft, {value, with(Fn::And, threads_[copy], kWarp - 1)});
+    return mask[copy] ? b_.apply(Fn::Select, {mask[copy].value_or(0), value, word(0)}) : value;
+  }
+
+  Reg from_subgroup(int64_t at, int64_t copy, Reg value) {
+    if (code_[at].kind == Kind::Shuffle)
+      return b_.shuffle(
+          value, with(Fn::And, b_.apply(Fn::Xor, {operands(at, copy)[1], item_}), kWarp - 1));
+    for (int64_t distance = 1; distance < kWarp; distance *= 2)
+      value = b_.apply(Fn::Or, {value, b_.shuffle(value, word(distance))});
+    return value;
+  }
+
   void exchange(int64_t at, const Mask& mask) {
+    if (has_subgroups()) {
+      for (int64_t copy = 0; copy < dealing_.copies; ++copy)
+        values_[copy][at] = from_subgroup(at, copy, offered(at, copy, mask));
+      return;
+    }
     const bool shuffles = code_[at].kind == Kind::Shuffle;
     b_.assign(half_, b_.apply(Fn::Sub, {word(lanes_), b_.read(half_)}));
     const Reg first = with(Fn::Add, b_.read(half_), 2);
-    for (int64_t copy = 0; copy < dealing_.copies; ++copy) {
-      Reg value = operands(at, copy)[0];
-      if (!shuffles)
-        value = b_.apply(Fn::ShiftLeft, {value, with(Fn::And, threads_[copy], kWarp - 1)});
-      if (mask[copy]) value = b_.apply(Fn::Select, {mask[copy].value_or(0), value, word(0)});
-      put(b_.apply(Fn::Add, {first, threads_[copy]}), value);
-    }
+    for (int64_t copy = 0; copy < dealing_.copies; ++copy)
+      put(b_.apply(Fn::Add, {first, threads_[copy]}), offered(at, copy, mask));
     barrier();
     for (int64_t copy = 0; copy < dealing_.copies; ++copy) {
       const Reg warp = b_.apply(Fn::Add, {first, with(Fn::And, threads_[copy], -kWarp)});
@@ -147,15 +167,15 @@ class Threads {
         const Regs staying = those(at, mask);
         for (size_t copy = 0; copy < running.size(); ++copy)
           b_.assign(running[copy], staying[copy]);
-        b_.append({Code::While, {}, {any(staying)}});
-        isolate();
         mask.assign(staying.begin(), staying.end());
+        b_.append({Code::While, {}, {any(mask)}});
+        isolate();
       } else if (!step.waits) {
         for (int64_t copy = 0; copy < dealing_.copies; ++copy) {
           if (step.opens_block())
             when(mask[copy], [&] { alone(at, step.end + 1, copy); });
           else
-            values_[copy][at] = value_of(at, copy, mask[copy]);
+            values_[copy][at] = value_of(at, copy, (step.varies ? mask : present_)[copy]);
         }
       } else if (arms_meet(at)) {
         arms_together(at, mask);
@@ -217,17 +237,31 @@ class Threads {
     }
   }
 
+  bool is_under_mask(int64_t at) const {
+    return std::ranges::any_of(std::span(code_).first(at), [&](const ThreadStep& block) {
+      return block.end > at && block.varies;
+    });
+  }
+
   void block_together(int64_t at, const Mask& mask) {
     const ThreadStep& step = code_[at];
     isolate();
     if (!step.varies) {
-      b_.append(step.kind == Kind::If ? Instruction{Code::If, {}, operands(at, 0), 1}
-                                      : Instruction{Code::Loop, {}, {}, step.number});
-      b_.block([&] {
-        isolate();
-        together(at + 1, step.end, mask);
-        isolate();
-      });
+      // A loop that no thread comes to need not end.
+      const bool may_be_empty = step.kind == Kind::Loop && is_under_mask(at);
+      const auto run = [&] {
+        if (may_be_empty) isolate();
+        b_.append(step.kind == Kind::If ? Instruction{Code::If, {}, operands(at, 0), 1}
+                                        : Instruction{Code::Loop, {}, {}, step.number});
+        b_.block([&] {
+          isolate();
+          together(at + 1, step.end, mask);
+          isolate();
+        });
+        if (may_be_empty) isolate();
+      };
+      if (may_be_empty) b_.append({Code::If, {}, {any(mask)}, 1});
+      may_be_empty ? b_.block(run) : run();
     } else if (step.kind == Kind::If) {
       const Regs inside = those(at, mask);
       together(at + 1, step.end, {inside.begin(), inside.end()});
@@ -268,10 +302,7 @@ class Threads {
       default: break;
     }
     if (step.is_access()) return memory_.access(step, operands(at, copy), copy, condition);
-    const Reg start = b_.literal({U64, memory_.address(at)});
-    if (step.kind != Kind::Tensor || kernel_.offsets.at(step.number) == 0) return start;
-    return b_.apply(Fn::Add, {start, b_.cast(Fn::Convert,
-                                             b_.argument(static_cast<int>(3 + step.number)), U64)});
+    return memory_.address(at);
   }
 
   Reg position(int64_t which, int64_t axis, int64_t copy) {
@@ -289,6 +320,9 @@ class Threads {
 
   Reg apply(const ThreadStep& step, Regs in) {
     const DType from = code_[step.operands.back()].dtype;
+    if (step.is_index && is_signed(from) && bytes_of(from) >= 4 &&
+        contains(std::array{Fn::Add, Fn::Sub, Fn::Mul}, step.fn))
+      return without_overflow(b_, step.fn, in);
     // The driver's conversions of float16 take vectors.
     if (step.fn == Fn::Bitcast && !b_.workarounds().keeps_to_registers) {
       if (from == F16) return b_.lane(b_.float16_bits(b_.spread(in[0], 2)), 0);
@@ -314,6 +348,7 @@ class Threads {
   Dealing dealing_;
   std::vector<Regs> values_ = std::vector<Regs>(dealing_.copies, Regs(code_.size()));
   Regs threads_;  ///< The number in its block of each of the item's threads.
+  Mask present_;  ///< Which of them the block has.
   Reg item_ = 0, zero_ = 0, block_ = 0, votes_ = 0, half_ = 0;
   int exchange_ = 0;
   int64_t lanes_ = 0;
@@ -338,7 +373,7 @@ GeneratedKernel generate(const UserKernel& kernel, const std::vector<Type>& oper
   Kernel frame{.workarounds = workarounds_for(device)};
   for (const int64_t bits : arguments) frame.arguments.push_back({U32, bits});
   Builder builder(frame, {});
-  ThreadMemory memory(builder, code, kernel, operands, written, dealing.copies);
+  ThreadMemory memory(builder, code, kernel, operands, written, dealing.copies, device);
   const int64_t local_bytes =
       memory.shared_bytes + Threads(builder, memory, code, kernel, dealing).emit();
   if (device.local_bytes > 0 && local_bytes > device.local_bytes)

@@ -15,10 +15,11 @@ Ints padded_widths(const AttentionSize& size) {
 }
 
 /// Two stages of either side, and a block of weights.
-int64_t local_bytes(const AttentionSize& size, const Tile& tile) {
+int64_t staged_bytes(const AttentionSize& size, const Tile& tile, const DeviceProfile& device) {
   const int64_t widest = std::max(std::ranges::max(padded_widths(size)), kBlock);
-  return 4 * (2 * tile.depth * (kBlock + widest + 2 * Tile::kPadding) +
-              kBlock / tile.terms_per_word() * (kBlock + Tile::kPadding));
+  const int64_t blocks = 2 + kBlock / (tile.depth * tile.terms_per_word());
+  return 4 * (blocks * tile.stage_words(kBlock, tile.is_cooperative(device)) +
+              2 * tile.stage_words(widest, tile.is_cooperative(device)));
 }
 
 int64_t sums_per_item(const AttentionSize& size, const Tile& tile) {
@@ -73,16 +74,17 @@ std::optional<Tile> attention_tile(const AttentionSize& size, const DeviceProfil
   const Blocks plain = is_thrifty ? Blocks{{8, 4}, {4, 4}} : Blocks{{4, 4}};
   Blocks on_units = size.widths.size() > 1 ? Blocks{{4, 8}, {2, 8}} : Blocks{{2, 16}, {2, 8}};
   // Operands take more registers on such a unit, and larger blocks spill.
-  if (cooperative_unit(device.matrix_unit.value_or(0))) on_units = {{2, 8}};
+  if (cooperative_unit(device.matrix_unit.value_or(0)))
+    on_units = is_thrifty && size.widths.size() == 1 ? Blocks{{4, 8}, {2, 8}} : Blocks{{2, 8}};
   const int64_t most_sums = (device.registers_per_item + 1) * (inner == Inner::Plain ? 2 : 3) / 4;
-  const int64_t most_local = std::min(device.local_bytes, device.local_bytes_per_unit / 2);
   for (const auto& [rows, columns] : inner == Inner::Plain ? plain : on_units) {
     for (int64_t depth = inner == Inner::Units ? 32 : 16; depth >= 8; depth /= 2) {
       const Tile tile{kBlock, kBlock, rows, columns, depth, inner};
       const int64_t terms = depth * tile.terms_per_word();
       const bool is_mostly_used = round_up(size.depths[0], terms) - size.depths[0] < terms / 2;
       if ((is_mostly_used || depth == 8) && tile.items() <= device.max_group_size &&
-          !device.avoids(tile.variant()) && local_bytes(size, tile) <= most_local &&
+          !device.avoids(tile.variant()) &&
+          tile.has_room_for(staged_bytes(size, tile, device), device) &&
           sums_per_item(size, tile) <= most_sums) {
         return tile;
       }

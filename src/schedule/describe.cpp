@@ -311,7 +311,7 @@ bool needs_wide_indices(const Kernel& kernel) {
 
 Workarounds workarounds_for(const DeviceProfile& device) {
   const bool converts_halves = device.avoids(kHalfConversions);
-  return {.keeps_to_registers = device.spills_addressed_variables || converts_halves,
+  return {.keeps_to_registers = device.rounds_halves_badly || converts_halves,
           .converts_halves = converts_halves,
           .corrects_quotients = !device.divides_exactly,
           .emulates_float64 = !device.has_float64,

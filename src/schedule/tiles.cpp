@@ -4,6 +4,7 @@
 
 #include "base/lists.hpp"
 #include "base/text.hpp"
+#include "target/cooperative_units.hpp"
 
 namespace anygpu {
 namespace {
@@ -16,10 +17,11 @@ std::vector<Tile> staged_tiles(const DeviceProfile& device, Inner inner) {
   using Blocks = std::vector<std::pair<int64_t, int64_t>>;
   const Blocks blocks = on_units ? Blocks{{8, 16}, {8, 8}, {4, 16}, {4, 8}}
                                  : Blocks{{8, 8}, {8, 4}, {4, 4}, {2, 4}, {2, 2}};
-  // A unit must hold two groups, so that one works while the other waits.
-  const int64_t most_local = std::min(device.local_bytes, device.local_bytes_per_unit / 2);
   std::vector<Tile> tiles;
-  for (const auto& [item_rows, item_columns] : blocks) {
+  // LLVM's AMD back end spills the largest block on matrix units, and Mesa's does not.
+  const bool may_spill = Tile{.inner = inner}.is_cooperative(device) && device.unrolled_terms < 8 &&
+                         !device.unrolls_everything;
+  for (const auto& [item_rows, item_columns] : sublist(blocks, may_spill ? 1 : 0)) {
     for (int64_t rows = on_units ? unit.items_down() * item_rows : 8; rows <= 256; rows *= 2) {
       for (int64_t columns = on_units ? unit.items_across() * item_columns : 8; columns <= 256;
            columns *= 2) {
@@ -28,7 +30,8 @@ std::vector<Tile> staged_tiles(const DeviceProfile& device, Inner inner) {
           const Tile tile{rows, columns, item_rows, item_columns, depth, inner};
           const int64_t staged = (rows + columns) * depth / tile.items();
           if (tile.items() >= 64 && tile.items() <= std::min<int64_t>(device.max_group_size, 256) &&
-              staged >= 4 && staged <= (on_units ? 32 : 20) && tile.local_bytes() <= most_local &&
+              staged >= 4 && staged <= (on_units ? 32 : 20) &&
+              tile.has_room_for(tile.staged_bytes(device), device) &&
               tile.registers() <= real(device.registers_per_item)) {
             tiles.push_back(tile);
           }
@@ -81,7 +84,7 @@ double staged_cycles(const ProductSize& size, const Tile& tile, const DeviceProf
   const auto by_registers =
       static_cast<int64_t>(real(device.registers_per_unit) / tile.registers()) / tile.items();
   const int64_t resident = std::clamp<int64_t>(
-      std::min(by_registers, device.local_bytes_per_unit / tile.local_bytes()), 1, 16);
+      std::min(by_registers, device.local_bytes_per_unit / tile.staged_bytes(device)), 1, 16);
   const double reads = real(tile.item_rows + tile.item_columns);
   const double widening = tile.inner == Inner::Pairs ? 4 * sums : 0;
   // Columns that come in no whole vectors are fetched one by one.
@@ -154,6 +157,22 @@ double Tile::registers() const {
   const double staged = real((rows + columns) * depth) / real(items());
   if (on_units()) return sums + staged + 48;
   return (inner == Inner::Pairs ? 2.85 : 1.85) * sums + 0.26 * staged + 29;
+}
+
+bool Tile::is_cooperative(const DeviceProfile& device) const {
+  return on_units() && cooperative_unit(device.matrix_unit.value_or(0));
+}
+
+int64_t Tile::staged_bytes(const DeviceProfile& device) const {
+  return 2 * 4 *
+         (stage_words(rows, is_cooperative(device)) + stage_words(columns, is_cooperative(device)));
+}
+
+bool Tile::has_room_for(int64_t bytes, const DeviceProfile& device) const {
+  // A cooperative unit's sums pass through local memory, eight for each item.
+  const int64_t scratch = is_cooperative(device) ? items() * 8 * 4 : 0;
+  // A compute unit must hold two groups, so that one works while the other waits.
+  return bytes + scratch <= device.local_bytes && 2 * bytes <= device.local_bytes_per_unit;
 }
 
 std::string Tile::variant() const {

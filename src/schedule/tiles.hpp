@@ -40,7 +40,14 @@ struct Tile {
   int64_t terms_per_word() const { return inner == Inner::Units || inner == Inner::Pairs ? 2 : 1; }
   /// Words between the lines of a staged tile, against conflicts of banks.
   static constexpr int64_t kPadding = 4;
-  int64_t local_bytes() const { return 2 * depth * (rows + columns + 2 * kPadding) * 4; }
+  /// Of one side. For a cooperative unit a line holds a position, and otherwise a word.
+  int64_t stage_words(int64_t positions, bool is_cooperative) const {
+    return is_cooperative ? positions * (depth + kPadding) : depth * (positions + kPadding);
+  }
+  bool is_cooperative(const DeviceProfile& device) const;
+  int64_t staged_bytes(const DeviceProfile& device) const;
+  /// Whether a group may stage so much.
+  bool has_room_for(int64_t bytes, const DeviceProfile& device) const;
   /// What a GPU item needs, by a fit to the counts of compilers.
   double registers() const;
   /// Tiles of one variant have the same inner loop: "staged blocks of 8x4".

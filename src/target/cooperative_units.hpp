@@ -4,8 +4,6 @@
 #include <cstdint>
 #include <optional>
 
-#include "target/device_profile.hpp"
-
 namespace anygpu {
 
 /// A matrix unit that does not tell which item holds which element of a block. Its blocks come from
@@ -33,13 +31,6 @@ constexpr int kFirstCooperativeUnit = 1;
 constexpr int kAmdWmma = kFirstCooperativeUnit;
 constexpr int kIntelXmx16 = kFirstCooperativeUnit + 2;
 constexpr int kIntelXmx8 = kFirstCooperativeUnit + 4;
-
-/// Gives it the unit, and sets aside the local memory through which a group's sums pass.
-inline void add_cooperative_unit(DeviceProfile& profile, int row) {
-  constexpr int64_t most_items = 256;
-  profile.matrix_unit = row;
-  profile.local_bytes -= most_items * 8 * 4;
-}
 
 /// Nothing for a row of matrix_units() that is of another kind.
 inline std::optional<CooperativeUnit> cooperative_unit(int row) {

@@ -31,8 +31,8 @@ struct DeviceProfile {
   int64_t unrolled_terms = 4;
   /// Mesa ignores that, and writes out any loop whose trips it knows. On RDNA the result spills.
   bool unrolls_everything = false;
-  /// Mesa puts a variable whose address is taken into scratch memory.
-  bool spills_addressed_variables = false;
+  /// The driver's rounding to float16 goes through scratch memory, or may not be to the nearest.
+  bool rounds_halves_badly = false;
   int64_t max_argument_bytes = 1024;
   int64_t max_allocation_bytes = int64_t{1} << 30;
   int64_t memory_bytes = int64_t{4} << 30;
@@ -43,9 +43,10 @@ struct DeviceProfile {
   double seconds_per_submission = 0.25;
   /// The driver rounds float32 quotients and square roots correctly. Else kernels correct them.
   bool divides_exactly = false;
-  bool has_float64 = false;        ///< Else it is computed in software.
-  bool has_packed_halves = false;  ///< One instruction does two multiply-adds in float16.
-  std::optional<int> matrix_unit;  ///< Its row in matrix_units().
+  bool has_float64 = false;             ///< Else it is computed in software.
+  bool has_packed_halves = false;       ///< One instruction does two multiply-adds in float16.
+  bool adds_floats_atomically = false;  ///< In global memory. Only users' kernels do.
+  std::optional<int> matrix_unit;       ///< Its row in matrix_units().
   /// So many neighbouring items can hand each other values without memory. 1 if they cannot.
   int64_t subgroup_size = 1;
 

@@ -155,7 +155,7 @@ DeviceProfile profile_of(Target target) {
   if (target != Target::Rx580) {
     profile.compute_units = 1;
     profile.lanes_per_unit = 4;
-    profile.unrolls_everything = profile.spills_addressed_variables = true;
+    profile.unrolls_everything = profile.rounds_halves_badly = true;
   }
   if (target == Target::SmallGpu) profile.avoided = {kLocalLoops};
   if (target == Target::NoLocal || target == Target::Cpu) {

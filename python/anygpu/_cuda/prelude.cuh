@@ -105,7 +105,7 @@ _UNARY(fabs, abs) _UNARY(round, round_away) _UNARY(rint, round_even) _UNARY(near
 _T1 T __pow(T, T) _STEP("apply pow"); _T1 T __atan2(T, T) _STEP("apply atan2"); _T1 T __rem(T, T) _STEP("apply rem");
 _T1 T __select(bool, T, T) _STEP("apply select");
 _T1 bool signbit(T x) { return sizeof(T) == 4 ? __float_as_int(x) < 0 : __double_as_longlong(x) < 0; }
-_BINARY(pow, __pow(x, y)) _BINARY(atan2, __atan2(x, y)) _BINARY(fmod, __rem(x, y))
+_BINARY(pow, y == 2 ? x * x : __pow(x, y)) _BINARY(atan2, __atan2(x, y)) _BINARY(fmod, __rem(x, y))
 _BINARY(fmax, __select((x > y) | (y != y), x, y)) _BINARY(fmin, __select((x < y) | (y != y), x, y))
 _BINARY(copysign, __select(signbit(y), -fabs(x), fabs(x)))
 _T1 T __hypot(T low, T high) { return low == 0 || high == INFINITY ? high : high * sqrt(1 + low / high * (low / high)); }
@@ -193,7 +193,7 @@ _T2 T __update(T* p, U change) {
 #define _ATOMIC(name, fn, ...) _T1 T __atomic_##fn(T*, T) _STEP("atomic " #fn); \
   _T1 struct __changing_##fn { T b; T operator()(T a) const { return __VA_ARGS__; } }; \
   _T1 T name(T* p, _SAME(T) b) { \
-    if constexpr (__is_integral(T) && sizeof(T) == 4 && #fn[0] != '_') return __atomic_##fn(p, b); \
+    if constexpr ((__is_integral(T) || (__is_same(T, float) && #fn[1] == 'd')) && sizeof(T) == 4 && #fn[0] != '_') return __atomic_##fn(p, b); \
     else return __update(p, __changing_##fn<T>{b}); }
 _ATOMIC(atomicAdd, add, a + b) _ATOMIC(atomicMin, min, min(a, b)) _ATOMIC(atomicMax, max, max(a, b))
 _ATOMIC(atomicAnd, and, a & b) _ATOMIC(atomicOr, or, a | b) _ATOMIC(atomicXor, xor, a ^ b)

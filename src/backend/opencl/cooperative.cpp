@@ -12,23 +12,25 @@ namespace {
 bool is_amds(const CooperativeUnit& unit) { return unit.rows == 16; }
 
 /// Which word of local memory an item holds in its register `i`.
-std::string word_of(const CooperativeUnit& unit, UnitBlock block, int64_t i) {
+std::string word_of(const CooperativeUnit& unit, const Instruction& access, int64_t i) {
+  const UnitBlock block = access.type.block;
+  const int64_t stride = access.literal.integer();
   if (block == UnitBlock::Sums) return text("at[{} + item]", i * unit.items());
-  if (block == UnitBlock::Columns || is_amds(unit)) return text("at[item % 16 * 8 + {}]", i);
+  if (block == UnitBlock::Columns || is_amds(unit)) return text("at[item % 16 * {} + {}]", stride, i);
   // Each row is spread over the items.
-  return unit.items() == 8 ? text("at[{} + item]", 8 * i)
-                           : text("at[{} + item / 2] >> item % 2 * 16", 8 * i);
+  return unit.items() == 8 ? text("at[{} + item]", stride * i)
+                           : text("at[{} + item / 2] >> item % 2 * 16", stride * i);
 }
 
 Helper access(const CooperativeUnit& unit, const Instruction& instruction) {
   const UnitBlock block = instruction.type.block;
   const std::string name =
-      text("{}_block{}_of_{}", instruction.code == Code::Load ? "load" : "store",
-           static_cast<int>(block), unit.items());
+      text("{}_block{}_of_{}_by_{}", instruction.code == Code::Load ? "load" : "store",
+           static_cast<int>(block), unit.items(), instruction.literal.integer());
   const std::string item = text("  const int item = get_local_id(0) % {};\n", unit.items());
   if (instruction.code == Code::Store) {
     const auto store = [&](int64_t i) {
-      return text("  {} = x.s{};\n", word_of(unit, block, i), i);
+      return text("  {} = x.s{};\n", word_of(unit, instruction, i), i);
     };
     return once(name, text("void {}(local float* at, float8 x) {{\n{}{}}}\n", name, item,
                            join(sequence(8), "", store)));
@@ -36,7 +38,7 @@ Helper access(const CooperativeUnit& unit, const Instruction& instruction) {
   return once(name,
               text("{0}8 {1}(local {0}* at) {{\n{2}  return ({0}8)({3});\n}}\n",
                    block == UnitBlock::Sums ? "float" : "uint", name, item,
-                   join(sequence(8), ", ", [&](int64_t i) { return word_of(unit, block, i); })));
+                   join(sequence(8), ", ", [&](int64_t i) { return word_of(unit, instruction, i); })));
 }
 
 Helper multiply(const CooperativeUnit& unit, Operands operands) {

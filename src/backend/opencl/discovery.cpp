@@ -139,13 +139,16 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
     profile.bytes_per_second = 30e9;
     profile.seconds_per_launch = 20e-6;
   } else {
-    profile.unrolls_everything = profile.spills_addressed_variables = info.platform == "rusticl";
+    profile.unrolls_everything = profile.rounds_halves_badly = info.platform == "rusticl";
     const bool is_portable = environment("ANYGPU_PORTABLE").value_or("0") != "0";
     if (!is_portable && mentions(extensions, {"cl_nv_"}) &&
-        number<cl_uint>(device, kComputeCapabilityNvidia) >= 8)
+        number<cl_uint>(device, kComputeCapabilityNvidia) >= 8) {
       profile.matrix_unit = kNvidiaMma;
+      profile.subgroup_size = profile.wavefront;
+      profile.adds_floats_atomically = true;
+    }
     if (const auto unit = cooperative_unit_of(device, extensions); unit && !is_portable)
-      add_cooperative_unit(profile, *unit);
+      profile.matrix_unit = unit;
     profile.has_packed_halves = !is_portable && mentions(extensions, {"cl_khr_fp16"}) &&
                                 multiplies_pairs(family, device_words(CL_DEVICE_NAME));
     // Most of it is room for the stacks of all the items that the card can run at once.

@@ -65,12 +65,22 @@ Helper on_matrix_unit(const Instruction& instruction) {
                                          type, is_wide ? 8 : 16));
 }
 
-/// From cl_khr_subgroup_shuffle.
-Helper shuffle(int64_t distance) {
-  return once(
-      text("shuffle_xor{}", distance),
-      text("uint shuffle_xor{0}(uint x) {{ return sub_group_shuffle_xor(x, {0}u); }}\n", distance));
+/// The assembly here and below is NVIDIA's.
+constexpr const char* kShuffle = R"(uint shuffle_xor(uint x, uint distance) {
+#ifdef cl_khr_subgroup_shuffle
+  return sub_group_shuffle_xor(x, distance);
+#else
+  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(x) : "r"(distance));
+  return x;
+#endif
 }
+)";
+
+constexpr const char* kAddAtomically = R"(float add_atomically(global float* at, float x) {
+  asm volatile("atom.global.add.f32 %0, [%1], %0;" : "+f"(x) : "l"(at) : "memory");
+  return x;
+}
+)";
 
 /// The second form lets another device run these kernels in tests.
 constexpr const char* kMultiplyPairs = R"(#ifdef cl_khr_fp16
@@ -111,12 +121,15 @@ std::optional<Helper> helper_for(const Instruction& instruction, const KernelCod
     case Code::RoundToFloat16: {
       const int64_t lanes = instruction.type.lanes;
       const std::string width = lanes > 1 ? std::to_string(lanes) : "";
-      return instruction.number == 0 ? rounding_by_store(width) : rounding_in_registers(width);
+      return code.rounds_halves_itself ? rounding_in_registers(width) : rounding_by_store(width);
     }
     case Code::FromFloat16: return widening(std::to_string(instruction.type.lanes));
     case Code::ToFloat16: return narrowing(std::to_string(instruction.type.lanes));
     case Code::OnMatrixUnit: return on_matrix_unit(instruction);
-    case Code::Shuffle: return shuffle(instruction.number);
+    case Code::Shuffle: return once("shuffle_xor", kShuffle);
+    case Code::Atomic:
+      if (is_integer(instruction.type.dtype)) return std::nullopt;
+      return once("add_atomically", kAddAtomically);
     case Code::MultiplyPairs: return once("madd_pairs", kMultiplyPairs);
     case Code::SumPairs: return once("sum_pairs", kSumPairs);
     default: return std::nullopt;

@@ -247,6 +247,9 @@ class Printer {
   }
 
   std::string atomic(const Instruction& access) const {
+    if (const auto helper = helper_for(access, code_))
+      return text("{}((global float*)({}), {})", helper->name, pointer(access),
+                  bare(access.operands[1]));
     return text("atom{}_{}((volatile {} {}*)({}), {})",
                 bytes_of(access.type.dtype) == 8 ? "" : "ic",
                 access.fn == Fn::Select ? "cmpxchg" : name(access.fn),

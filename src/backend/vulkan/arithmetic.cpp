@@ -178,6 +178,17 @@ Words Arithmetic::widen_halves(const Words& halves) {
   return sublist(values, 0, halves.size());
 }
 
+Words Arithmetic::to_pairs(const Words& values) {
+  module_.need(CapabilityRoundingModeRTE);
+  Words words;
+  for (size_t first = 0; first < values.size(); first += 2) {
+    const Id pair = vector(F32, {values[first], values[std::min(first + 1, values.size() - 1)]});
+    words.push_back(
+        bitcast(f_.precise(OpFConvert, module_.type(F16, 2), {pair}), module_.type(U32)));
+  }
+  return words;
+}
+
 Words Arithmetic::narrow_halves(const Words& values) {
   Words words;
   for (size_t first = 0; first < values.size(); first += 2) {

@@ -22,6 +22,8 @@ class Arithmetic {
   Words widen_halves(const Words& halves);
   /// The other way, for numbers that float16 holds. Drivers round the others as they like.
   Words narrow_halves(const Words& values);
+  /// Rounds to words of two float16 each, with the driver's conversion.
+  Words to_pairs(const Words& values);
 
   Id vector(DType dtype, const Words& lanes);
   Words lanes(Id vector, DType dtype, size_t count);

@@ -24,11 +24,9 @@ bool has_features(VkPhysicalDevice device, const Description& it, bool with_bflo
   UnitFeatures features(with_bfloat16);
   if (!std::ranges::all_of(features.extensions(), [&](const char* name) { return it.has(name); }))
     return false;
-  VkPhysicalDeviceVulkan12Features core12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                          features.chain()};
-  VkPhysicalDeviceFeatures2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &core12};
+  VkPhysicalDeviceFeatures2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, features.chain()};
   vkGetPhysicalDeviceFeatures2(device, &all);
-  return features.are_all_set() && core12.vulkanMemoryModel != VK_FALSE && it.has_float16;
+  return features.are_all_set() && it.has_float16;
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 #include "backend/vulkan/vulkan.hpp"
 #include "base/hash.hpp"
 #include "base/system.hpp"
-#include "target/cooperative_units.hpp"
 #include "target/families.hpp"
 
 namespace anygpu::vulkan {
@@ -76,6 +75,11 @@ DeviceInfo describe(VkPhysicalDevice device, const Description& it) {
        buffers.maxBufferSize > 0 ? buffers.maxBufferSize : limits.maxStorageBufferRange});
   profile.max_allocation_bytes = static_cast<int64_t>(largest >> 20 << 20);
   profile.has_float64 = it.has_float64;
+  profile.adds_floats_atomically = it.adds_floats_atomically;
+  profile.rounds_halves_badly =
+      !it.has_float16 ||
+      (it.core12.shaderRoundingModeRTEFloat16 & it.core12.shaderRoundingModeRTEFloat64) == 0 ||
+      it.core12.roundingModeIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
   if (is_cpu) {
     profile.lanes_per_unit = profile.vector_width;
     profile.bytes_per_second = 30e9;
@@ -86,12 +90,14 @@ DeviceInfo describe(VkPhysicalDevice device, const Description& it) {
   profile.cycles_per_second = family == Family::Rdna || family == Family::Nvidia ? 1.7e9 : 1.2e9;
   profile.bytes_per_second = profile.operations_per_second() / 10;
   profile.unrolls_everything = mentions(it.core12.driverInfo, {"mesa"});
+  if ((it.core11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0)
+    profile.subgroup_size = std::max<int64_t>(it.subgroups.minSubgroupSize, 1);
   if (environment("ANYGPU_PORTABLE").value_or("0") != "0") return info;
   profile.has_packed_halves = it.has_float16 && multiplies_pairs(family, profile.name);
   // AMD's own driver offers them in software too, on cards that have none.
   if (it.matrix_unit && it.core12.driverID != VK_DRIVER_ID_AMD_PROPRIETARY &&
       it.core12.driverID != VK_DRIVER_ID_AMD_OPEN_SOURCE && profile.local_bytes > 0)
-    add_cooperative_unit(profile, *it.matrix_unit);
+    profile.matrix_unit = it.matrix_unit;
   return info;
 }
 

@@ -8,6 +8,8 @@ namespace {
 
 /// Vulkan 1.2's features, linked for a query or a request.
 struct Features : backend::Object {
+  VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT};
   VkPhysicalDeviceVulkan12Features core12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
   VkPhysicalDeviceVulkan11Features core11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
                                           &core12};
@@ -21,7 +23,8 @@ std::vector<VkBool32*> needed_of(Features& all) {
           &all.core12.storageBuffer8BitAccess,
           &all.core12.shaderInt8,
           &all.core12.bufferDeviceAddress,
-          &all.core12.timelineSemaphore};
+          &all.core12.timelineSemaphore,
+          &all.core12.vulkanMemoryModel};
 }
 
 }  // namespace
@@ -44,7 +47,9 @@ std::optional<Description> Description::of(VkPhysicalDevice device) {
       listed<VkExtensionProperties>(vkEnumerateDeviceExtensionProperties, device, nullptr);
 
   Features features;
+  if (it.has(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME)) features.core12.pNext = &features.atomics;
   vkGetPhysicalDeviceFeatures2(device, &features.core);
+  it.adds_floats_atomically = features.atomics.shaderBufferFloat32AtomicAdd != VK_FALSE;
   it.has_float16 =
       (features.core12.shaderFloat16 & it.core12.shaderSignedZeroInfNanPreserveFloat16) != 0;
   it.has_float64 =
@@ -107,16 +112,19 @@ Gpu::Gpu(VkPhysicalDevice physical) : description_(Description::of(physical).val
                             .queueCreateInfoCount = 1,
                             .pQueueCreateInfos = &queue};
   std::optional<UnitFeatures> of_unit;
+  std::vector<const char*> extensions;
   if (description_.matrix_unit) {
     features.core12.pNext =
         of_unit.emplace(cooperative_unit(*description_.matrix_unit)->takes_bfloat16).chain();
-    features.core12.vulkanMemoryModel = VK_TRUE;
-    Features offered;  // With that model, atomics in global memory need this too.
-    vkGetPhysicalDeviceFeatures2(physical, &offered.core);
-    features.core12.vulkanMemoryModelDeviceScope = offered.core12.vulkanMemoryModelDeviceScope;
-    wanted.enabledExtensionCount = of_unit->extensions().size();
-    wanted.ppEnabledExtensionNames = of_unit->extensions().data();
+    extensions = of_unit->extensions();
   }
+  if (description_.adds_floats_atomically) {
+    features.atomics.shaderBufferFloat32AtomicAdd = VK_TRUE;
+    features.atomics.pNext = std::exchange(features.core12.pNext, &features.atomics);
+    extensions.push_back(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
+  }
+  wanted.enabledExtensionCount = extensions.size();
+  wanted.ppEnabledExtensionNames = extensions.data();
   check(vkCreateDevice(physical, &wanted, nullptr, &device_),
         text("opening {}", description_.core.deviceName));
 }

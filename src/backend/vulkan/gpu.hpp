@@ -32,6 +32,7 @@ struct Description {
   uint32_t timestamp_bits = 0;
   bool has_float16 = false;
   bool has_float64 = false;
+  bool adds_floats_atomically = false;
   std::optional<int> matrix_unit;
 };
 

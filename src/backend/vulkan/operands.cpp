@@ -16,8 +16,18 @@ constexpr int64_t kWidestAccess = 16;
 DType moved_as(const Memory& memory) { return memory.dtype == F16 ? U16 : memory.dtype; }
 
 Words promises_of(const Memory& memory) {
-  if (memory.is_shared) return {DecorationCoherent};
   return memory.written ? Words() : Words{DecorationNonWritable};
+}
+
+/// A local array is declared in vectors of four if it is accessed so. Drivers then need not prove
+/// that they may join the accesses.
+bool holds_vectors(const KernelCode& code, int64_t number) {
+  const Memory& memory = code.memories[number];
+  return memory.local_elements > 0 && !memory.is_private && bytes_of(memory.dtype) == 4 &&
+         std::ranges::any_of(code.instructions, [&](const Instruction& access) {
+           return (access.code == Code::Load || access.code == Code::Store) &&
+                  access.number == number && access.aligned && access.type.lanes >= 4;
+         });
 }
 
 }  // namespace
@@ -26,14 +36,15 @@ KernelOperands::KernelOperands(SpirvFunction& function, Arithmetic& arithmetic,
                                const KernelCode& code)
     : f_(function), module_(function.module()), arithmetic_(arithmetic), code_(code) {
   for (const Memory& memory : code.memories) {
+    widths_.push_back(holds_vectors(code, std::ssize(widths_)) ? 4 : 1);
     if (memory.local_elements == 0) {
       places_.push_back(std::exchange(words_, words_ + 2));
       continue;
     }
     // Drivers lay these end to end, and join neighbouring accesses that they find aligned.
     const int64_t length = round_up(memory.local_elements, kWidestAccess / bytes_of(memory.dtype));
-    const Id array =
-        module_.type(OpTypeArray, {module_.type(moved_as(memory)), module_.word(length)});
+    const Id array = module_.type(OpTypeArray, {module_.type(moved_as(memory), widths_.back()),
+                                                module_.word(length / widths_.back())});
     places_.push_back(memory.is_private
                           ? f_.variable(array)
                           : module_.variable(StorageClassWorkgroup,
@@ -86,33 +97,46 @@ Id KernelOperands::global_pointer(Id address, int64_t bytes_on, Id type, const W
   return f_.pure(OpAccessChain, module_.pointer(storage, type), {block, module_.word(0)});
 }
 
+KernelOperands::Pieces KernelOperands::local_pieces_of(const Instruction& access,
+                                                       const Position& at) {
+  const Memory& memory = code_.memories[access.number];
+  const int64_t width = widths_[access.number];
+  const bool is_block = access.type.block != UnitBlock::None;
+  const int64_t lanes = is_block || (access.aligned && access.type.lanes >= width) ? width : 1;
+  Pieces pieces{moved_as(memory), static_cast<size_t>(lanes)};
+  if (is_block) {
+    pieces.how = {module_.word(access.type.block == UnitBlock::Columns ? 1 : 0),
+                  module_.word(access.literal.integer() / width)};
+  }
+  if (!memory.is_private) pieces.how.push_back(MemoryAccessNonPrivatePointerMask);
+  const Id type = module_.pointer(memory.is_private ? StorageClassFunction : StorageClassWorkgroup,
+                                  module_.type(pieces.dtype, lanes));
+  const Id varying = arithmetic_.convert(at.varying, at.dtype, U32);
+  const auto with = [&](Fn fn, Id value, uint32_t number) {
+    return arithmetic_.apply(fn, U32, U32, {value, module_.word(number)});
+  };
+  pieces.pointers = mapped(sequence(ceil_div(access.type.lanes, lanes)), [&](int64_t piece) {
+    const int64_t fixed = at.fixed + piece * lanes;
+    Words path{plus(U32, varying, fixed)};
+    if (width > 1) {
+      const int64_t whole = std::max<int64_t>(fixed, 0) / width;
+      const Id rest = plus(U32, varying, fixed - whole * width);
+      path = {plus(U32, with(Fn::Div, rest, width), whole)};
+      if (lanes == 1) path.push_back(with(Fn::Rem, rest, width));
+    }
+    return f_.pure(OpAccessChain, type, concat({places_[access.number]}, path));
+  });
+  return pieces;
+}
+
 KernelOperands::Pieces KernelOperands::pieces_of(const Instruction& access, const Position& at) {
   const Memory& memory = code_.memories[access.number];
+  if (memory.local_elements > 0) return local_pieces_of(access, at);
   Pieces pieces{moved_as(memory), 1};
-  if (memory.local_elements > 0) {
-    if (module_.unit()) pieces.how = {MemoryAccessNonPrivatePointerMask};
-    if (access.type.block != UnitBlock::None) {
-      const int64_t stride = access.type.block == UnitBlock::Sums ? module_.unit()->columns
-                                                                  : module_.unit()->terms / 2;
-      pieces.how = concat(
-          {module_.word(access.type.block == UnitBlock::Columns ? 1 : 0), module_.word(stride)},
-          pieces.how);
-    }
-    const Id type =
-        module_.pointer(memory.is_private ? StorageClassFunction : StorageClassWorkgroup,
-                        module_.type(pieces.dtype));
-    const Id first = arithmetic_.convert(at.varying, at.dtype, U32);
-    pieces.pointers = mapped(sequence(access.type.lanes), [&](int64_t lane) {
-      return f_.pure(OpAccessChain, type,
-                     {places_[access.number], plus(U32, first, at.fixed + lane)});
-    });
-    return pieces;
-  }
-  ensure(!memory.is_shared || !module_.unit(), "a matrix unit's kernel shares no global memory");
   const int64_t element = bytes_of(memory.dtype);
   const int64_t all = element * access.type.lanes;
   const int64_t bytes = access.aligned && all >= 4 ? std::min(all, kWidestAccess) : element;
-  if (access.code == Code::Atomic) pieces.dtype = U32;
+  if (access.code == Code::Atomic) pieces.dtype = access.type.dtype;
   if (bytes > element) pieces = {U32, static_cast<size_t>(bytes / 4)};
   const Id offset = arithmetic_.apply(Fn::Mul, U64, U64,
                                       {arithmetic_.convert(at.varying, at.dtype, S64),
@@ -123,7 +147,9 @@ KernelOperands::Pieces KernelOperands::pieces_of(const Instruction& access, cons
     return global_pointer(address, at.fixed * element + piece * bytes,
                           module_.type(pieces.dtype, pieces.lanes), promises_of(memory));
   });
-  pieces.how = {MemoryAccessAlignedMask, static_cast<uint32_t>(bytes)};
+  pieces.how = {MemoryAccessAlignedMask |
+                    (memory.is_shared ? MemoryAccessNonPrivatePointerMask : MemoryAccessMaskNone),
+                static_cast<uint32_t>(bytes)};
   return pieces;
 }
 
@@ -152,12 +178,15 @@ void KernelOperands::store(const Instruction& access, const Position& at, const 
   const Pieces pieces = pieces_of(access, at);
   const Words scalars =
       arithmetic_.regroup(values, moved_as(code_.memories[access.number]), pieces.dtype);
+  if (access.type.block != UnitBlock::None) {
+    f_.effect(kOpStoreBlock, concat({pieces.pointers[0], values[0]}, pieces.how));
+    return;
+  }
   if (condition != 0) f_.open_if(condition);
   for (size_t i = 0; i < pieces.pointers.size(); ++i) {
     const Id piece = arithmetic_.vector(pieces.dtype,
                                         sublist(scalars, i * pieces.lanes, (i + 1) * pieces.lanes));
-    f_.effect(access.type.block == UnitBlock::None ? OpStore : kOpStoreBlock,
-              concat({pieces.pointers[i], piece}, pieces.how));
+    f_.effect(OpStore, concat({pieces.pointers[i], piece}, pieces.how));
   }
   if (condition != 0) f_.close();
 }
@@ -169,10 +198,14 @@ Id KernelOperands::atomic(const Instruction& access, const Position& at, Id expe
     fail(Fault::Unsupported,
          "under Vulkan, atomics work only on 32 bits, and in shared memory "
          "only on an array that holds nothing narrower");
-  const Id scope = module_.word(is_local ? ScopeWorkgroup : ScopeDevice);
+  const Id scope = module_.word(is_local ? ScopeWorkgroup : ScopeQueueFamily);
   const Id relaxed = module_.word(MemorySemanticsMaskNone);
   const Words place{pieces_of(access, at).pointers[0], scope, relaxed};
-  const Id type = module_.type(U32);
+  const Id type = module_.type(access.type.dtype);
+  if (is_float(access.type.dtype)) {
+    module_.need(CapabilityAtomicFloat32AddEXT);
+    return f_.result(OpAtomicFAddEXT, type, concat(place, {value}));
+  }
   if (access.fn == Fn::Select)
     return f_.result(OpAtomicCompareExchange, type, concat(place, {relaxed, value, expected}));
   const bool has_sign = is_signed(access.type.dtype);

@@ -35,6 +35,7 @@ class KernelOperands {
   };
 
   Pieces pieces_of(const Instruction& access, const Position& at);
+  Pieces local_pieces_of(const Instruction& access, const Position& at);
   Id pushed(uint32_t number);
   Id argument(uint32_t first_word, DType dtype);
   Id global_pointer(Id address, int64_t bytes_on, Id type, const Words& promises);
@@ -45,6 +46,7 @@ class KernelOperands {
   Arithmetic& arithmetic_;
   const KernelCode& code_;
   Words places_;  ///< By memory: a local array's variable, or the first word of a tensor's address.
+  Ints widths_;   ///< By memory: the lanes of a local array's elements.
   Words scalar_words_;
   uint32_t words_ = 0;
   Id push_constants_ = 0;

@@ -121,7 +121,7 @@ class Printer {
         return by_lane([&](const Words& x) { return arithmetic_.multiply_add(dtype, x); });
       case Code::RoundToFloat16: return rounded(in[0]);
       case Code::FromFloat16: return arithmetic_.widen_halves(values_[in[0]]);
-      case Code::ToFloat16: return arithmetic_.narrow_halves(rounded(in[0]));
+      case Code::ToFloat16: return narrowed(in[0]);
       case Code::MultiplyPairs: return by_lane([&](const Words& x) { return multiply_pairs(x); });
       case Code::SumPairs: return by_lane([&](const Words& x) { return sum_pair(x[0], x[1]); });
       case Code::OnMatrixUnit:
@@ -129,9 +129,8 @@ class Printer {
         return by_lane([&](const Words& x) { return f_.result(kOpMultiplyBlocks, own_type(), x); });
       case Code::Shuffle:
         module_.need(CapabilityGroupNonUniformShuffle);
-        return {f_.result(
-            OpGroupNonUniformShuffleXor, module_.type(dtype),
-            {module_.word(ScopeSubgroup), scalar(in[0]), module_.word(instruction.number)})};
+        return {f_.result(OpGroupNonUniformShuffleXor, module_.type(dtype),
+                          {module_.word(ScopeSubgroup), scalar(in[0]), scalar(in[1])})};
       case Code::OnFloat64:
         return by_lane([&](const Words& x) {
           return call(float64_routine(instruction, made(in[0]).type.dtype), x);
@@ -167,10 +166,9 @@ class Printer {
           f_.effect(OpStore, {lane(in[0], number), lane(in[1], number)});
         break;
       case Code::Store:
-        operands_->store(
-            instruction, position(in[0]),
-            converts(instruction) ? arithmetic_.narrow_halves(rounded(in[1])) : values_[in[1]],
-            in.size() > 2 ? scalar(in[2]) : 0);
+        operands_->store(instruction, position(in[0]),
+                         converts(instruction) ? narrowed(in[1]) : values_[in[1]],
+                         in.size() > 2 ? scalar(in[2]) : 0);
         break;
       case Code::Loop:
         f_.open_endless_loop(instruction.number > 0 ? LoopControlUnrollMask : LoopControlMaskNone);
@@ -184,9 +182,9 @@ class Printer {
             MemorySemanticsAcquireReleaseMask | MemorySemanticsWorkgroupMemoryMask;
         const uint32_t published =
             MemorySemanticsMakeAvailableMask | MemorySemanticsMakeVisibleMask;
-        const Id group = module_.word(ScopeWorkgroup);
-        f_.effect(OpControlBarrier,
-                  {group, group, module_.word(local | global | (module_.unit() ? published : 0))});
+        const Id group =
+            module_.word(instruction.literal.bits != 0 ? ScopeSubgroup : ScopeWorkgroup);
+        f_.effect(OpControlBarrier, {group, group, module_.word(local | global | published)});
       }
     }
   }
@@ -239,7 +237,21 @@ class Printer {
 
   Words rounded(Reg reg) {
     if (made(reg).code == Code::FromFloat16) return values_[reg];
-    return mapped(values_[reg], [&](Id value) { return call(float16_rounding(), {value}); });
+    if (code_.rounds_halves_itself)
+      return mapped(values_[reg], [&](Id value) { return call(float16_rounding(), {value}); });
+    // One driver drops a conversion that is undone, unless a factor of 1 hides the bits from it.
+    const Words hidden = mapped(arithmetic_.to_pairs(values_[reg]), [&](Id word) {
+      return arithmetic_.apply(Fn::Mul, U32, U32, {word, built_in(BuiltInNumWorkgroups, 2)});
+    });
+    return sublist(arithmetic_.widen_halves(arithmetic_.regroup(hidden, U32, U16)), 0,
+                   values_[reg].size());
+  }
+
+  /// The bits of a register's lanes, rounded to float16.
+  Words narrowed(Reg reg) {
+    if (code_.rounds_halves_itself) return arithmetic_.narrow_halves(rounded(reg));
+    return sublist(arithmetic_.regroup(arithmetic_.to_pairs(values_[reg]), U32, U16), 0,
+                   values_[reg].size());
   }
 
   Id multiply_pairs(const Words& words) {

@@ -54,7 +54,7 @@ Id SpirvModule::type(DType dtype, size_t lanes) {
 
 Id SpirvModule::type_of(RegType held) {
   if (held.block == UnitBlock::None) return type(held.dtype);
-  capabilities_.insert({kCapabilityBlocks, CapabilityVulkanMemoryModel, CapabilityGroupNonUniform});
+  capabilities_.insert({kCapabilityBlocks, CapabilityGroupNonUniform});
   const bool is_bfloat16 = held.dtype == DType::BF16;
   if (is_bfloat16) capabilities_.insert({kCapabilityBFloat16, kCapabilityBFloat16Blocks});
   return type(kOpTypeBlock,
@@ -109,14 +109,19 @@ std::string SpirvModule::bytes(Id entry, std::string_view name, int64_t items) c
   if (unit_) put(all, OpExtension, words_of("SPV_KHR_cooperative_matrix"));
   if (capabilities_.contains(kCapabilityBFloat16))
     put(all, OpExtension, words_of("SPV_KHR_bfloat16"));
+  if (capabilities_.contains(CapabilityAtomicFloat32AddEXT))
+    put(all, OpExtension, words_of("SPV_EXT_shader_atomic_float_add"));
   put(all, OpExtInstImport, concat({kGlslInstructions}, words_of("GLSL.std.450")));
-  put(all, OpMemoryModel,
-      {AddressingModelPhysicalStorageBuffer64, unit_ ? MemoryModelVulkan : MemoryModelGLSL450});
+  put(all, OpMemoryModel, {AddressingModelPhysicalStorageBuffer64, MemoryModelVulkan});
   put(all, OpEntryPoint,
       concat(concat({ExecutionModelGLCompute, entry}, words_of("main")), variables_));
   put(all, OpExecutionMode, {entry, ExecutionModeLocalSize, static_cast<uint32_t>(items), 1, 1});
   for (const uint32_t width : float_widths_)
     put(all, OpExecutionMode, {entry, ExecutionModeSignedZeroInfNanPreserve, width});
+  // Some drivers have one mode for both widths.
+  for (const uint32_t width :
+       capabilities_.contains(CapabilityRoundingModeRTE) ? Words{16, 64} : Words())
+    put(all, OpExecutionMode, {entry, ExecutionModeRoundingModeRTE, width});
   put(all, OpName, concat({entry}, words_of(name)));
   for (const Words* section : {&decorations_, &declarations_, &functions_})
     all.insert(all.end(), section->begin(), section->end());

@@ -17,10 +17,10 @@ using Id = uint32_t;
 /// Ids, or the numbers that stand between them.
 using Words = std::vector<uint32_t>;
 
-/// One compute shader. Types and constants are declared once, when they are first asked for.
+/// One compute shader, under Vulkan's memory model: an access says if it is shared. Types and
+/// constants are declared once, when they are first asked for.
 class SpirvModule {
  public:
-  /// With a unit, the module has Vulkan's memory model, in which an access says if it is shared.
   explicit SpirvModule(std::optional<CooperativeUnit> unit) : unit_(unit) {}
   const std::optional<CooperativeUnit>& unit() const { return unit_; }
 
@@ -53,7 +53,8 @@ class SpirvModule {
   std::optional<CooperativeUnit> unit_;
   Id bound_ = 2;
   std::set<uint32_t> capabilities_{spv::CapabilityShader, spv::CapabilitySignedZeroInfNanPreserve,
-                                   spv::CapabilityPhysicalStorageBufferAddresses};
+                                   spv::CapabilityPhysicalStorageBufferAddresses,
+                                   spv::CapabilityVulkanMemoryModel};
   std::set<uint32_t> float_widths_{32};
   std::map<Words, Id> declared_;
   Words variables_;

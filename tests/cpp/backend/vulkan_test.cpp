@@ -40,6 +40,8 @@ Replaced<Function> logged(std::string& log, char letter) {
   });
 }
 
+int64_t share_of_memory(int64_t parts) { return test_device_info().profile.memory_bytes / parts; }
+
 class Vulkan : public testing::Test {
  protected:
   void SetUp() override {
@@ -201,8 +203,9 @@ TEST_F(Vulkan, SmallBlocksShareAllocationsWhichGoWithTheLast) {
   const auto allocations = logged<vkAllocateMemory>(log, '+');
   const auto releases = logged<vkFreeMemory>(log, '-');
   Random random(0);
+  const int64_t largest = share_of_memory(200'000);
   auto blocks = mapped(sequence(5000),
-                       [&](int64_t) { return context().allocate(random.between(8, 40'000)); });
+                       [&](int64_t) { return context().allocate(random.between(8, largest)); });
   const auto count = std::ranges::count(log, '+');
   EXPECT_GT(count, 0);
   EXPECT_LT(count, 50);
@@ -211,7 +214,7 @@ TEST_F(Vulkan, SmallBlocksShareAllocationsWhichGoWithTheLast) {
 }
 
 TEST_F(Vulkan, MemoryIsFreedOnlyAfterItsLastUse) {
-  auto large = context().allocate(int64_t{256} << 20);
+  auto large = context().allocate(share_of_memory(100));
   std::string log;
   const auto releases = logged<vkFreeMemory>(log, '-');
   increment(*large, 0, 10);
@@ -224,7 +227,7 @@ TEST_F(Vulkan, MemoryIsFreedOnlyAfterItsLastUse) {
 TEST_F(Vulkan, TheDeviceLivesOnAfterItsMemoryRunsOut) {
   {
     const Replaced<vkAllocateMemory> full([](auto...) { return VK_ERROR_OUT_OF_DEVICE_MEMORY; });
-    EXPECT_THAT([&] { context().allocate(int64_t{256} << 20); },
+    EXPECT_THAT([&] { context().allocate(share_of_memory(100)); },
                 testing::Throws<Error>(testing::Property(&Error::fault, Fault::OutOfMemory)));
   }
   increment(0, 10);

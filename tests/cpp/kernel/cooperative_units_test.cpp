@@ -16,7 +16,7 @@ namespace {
 
 DeviceProfile with_unit(int unit) {
   DeviceProfile profile = known_profile("rx580");
-  add_cooperative_unit(profile, unit);
+  profile.matrix_unit = unit;
   return profile;
 }
 
@@ -85,7 +85,7 @@ TEST_F(CooperativeUnits, FusedAttention) {
   g.results.resize(1);
   // Attention is fused only if it would fit in float32 too.
   DeviceProfile roomy = device().profile();
-  roomy.local_bytes = int64_t{26} * 1024;
+  roomy.local_bytes = int64_t{34} * 1024;
   use(roomy);
   ASSERT_EQ(count_flash_attention(fuse_attention(g, roomy, Fusing::Always)), 1);
   // The weights are rounded to float16 before their division, not after.

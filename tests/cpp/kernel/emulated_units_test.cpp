@@ -211,7 +211,7 @@ TEST_F(EmulatedUnits, AmdsAndIntelsBlocks) {
   const WithEmulatedBlocks emulating;
   for (const int unit : {kAmdWmma, kIntelXmx16, kIntelXmx8}) {
     DeviceProfile profile = known_profile("rx580");
-    add_cooperative_unit(profile, unit);
+    profile.matrix_unit = unit;
     backend::DeviceInfo info = test_device_as(profile);
     info.backend = &emulating;
     Device device(info);

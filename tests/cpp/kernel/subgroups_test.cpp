@@ -10,24 +10,21 @@ namespace {
 class WithEmulatedShuffles : public opencl::OpenCL {
  public:
   backend::Source print(const NamedKernel& kernel) const override {
-    std::string emulation = R"(#ifndef has_shuffle_xor1
+    const std::string emulation = R"(#ifndef has_shuffle_xor
+#define has_shuffle_xor
+#define shuffle_xor(x, distance) emulate_shuffle(x, distance, meeting)
 uint emulate_shuffle(uint x, int distance, local uint* meeting) {
   barrier(CLK_LOCAL_MEM_FENCE);
   meeting[get_local_id(0)] = x;
   barrier(CLK_LOCAL_MEM_FENCE);
   return meeting[get_local_id(0) ^ distance];
 }
+#endif
 )";
-    for (const int distance : {1, 2, 4}) {
-      emulation += text(
-          "#define has_shuffle_xor{0}\n#define shuffle_xor{0}(x) emulate_shuffle(x, {0}, "
-          "meeting)\n",
-          distance);
-    }
     backend::Source source = OpenCL::print({kernel.name + "_emulated", kernel.code});
     source.text.insert(source.text.find('{', source.text.find(source.name + "(")) + 1,
                        text("local uint meeting[{}];", kernel.code->items));
-    source.text.insert(0, emulation + "#endif\n");
+    source.text.insert(0, emulation);
     return source;
   }
 };
@@ -46,7 +43,7 @@ TEST(Subgroups, GiveTheBitsThatLocalMemoryGives) {
   info.profile.subgroup_size = 8;
   Device shuffling(info);
   ASSERT_THAT(program_text(compile({"test", g}, info.profile, strategy)),
-              testing::HasSubstr("shuffle_xor4("));
+              testing::HasSubstr("= shuffle_xor("));
   const std::vector<Tensor> arguments = Random(0).arguments(g);
   EXPECT_EQ(run_on(shuffling, Executable(shuffling, {"test", g}, strategy), arguments),
             run_on(plain, Executable(plain, {"test", g}, strategy), arguments));

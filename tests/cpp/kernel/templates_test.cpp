@@ -418,6 +418,7 @@ TEST(MatrixUnits, EveryTileAgreesWithTheInterpreter) {
   if (!device.profile().matrix_unit) GTEST_SKIP() << "the device has none";
   expect_tiles_agree(device, Operands::Float16, DType::F16, Precision::Full, 1e-5);
   expect_tiles_agree(device, Operands::BFloat16, DType::BF16, Precision::Full, 1e-5);
+  if (inner_for(Operands::TensorFloat32, device.profile()) == Inner::Plain) return;
   expect_tiles_agree(device, Operands::TensorFloat32, DType::F32, Precision::TensorFloat32, 1e-2);
 }
 

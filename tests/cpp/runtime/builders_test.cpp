@@ -92,7 +92,7 @@ TEST_F(Workers, NoneStartsForAFewKernels) {
 
 TEST_F(Workers, ThoseOfAllProcessesShareTheirSeats) {
   // A copy has seats that no other test takes.
-  BuilderOptions options{.workers = 1, .seats = 1};
+  BuilderOptions options{.workers = 1, .seats = 1, .idle_time = std::chrono::minutes(10)};
   const std::filesystem::path copy = folder.path / options.program.filename();
   std::filesystem::create_directories(folder.path);
   std::filesystem::copy(std::exchange(options.program, copy), copy);

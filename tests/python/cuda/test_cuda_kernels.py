@@ -353,3 +353,19 @@ def test_atomics():
 def test_atomics_of_64_bits():
     source = "__global__ void k(double* sum) { atomicAdd(sum, threadIdx.x + 1e10); }"
     assert run(source, 4, 100, np.zeros(1))[0] == 4 * 4950 + 4e12
+
+
+@pytest.mark.parametrize("width", [0, 32])
+def test_a_loop_of_shuffles_behind_returns(width):
+    """With no width, no thread comes to the loop, which would never end."""
+    source = """__global__ void k(int* x, int rows, int width) {
+      if (threadIdx.x / 32 >= rows) return;
+      if (width == 0) return;
+      int sum = x[threadIdx.x];
+      for (int d = 1; d != width; d = d * 2 % 63) sum += __shfl_xor_sync(~0u, sum, d);
+      x[threadIdx.x] = sum; }"""
+    x = integers(4, 32)
+    expected = x.copy()
+    if width:
+        expected[:3] = x[:3].sum(1, keepdims=True)
+    assert_array_equal(run(source, 1, 128, x, 3, width)[0], expected)
