@@ -16,7 +16,8 @@ std::string word_of(const CooperativeUnit& unit, const Instruction& access, int6
   const UnitBlock block = access.type.block;
   const int64_t stride = access.literal.integer();
   if (block == UnitBlock::Sums) return text("at[{} + item]", i * unit.items());
-  if (block == UnitBlock::Columns || is_amds(unit)) return text("at[item % 16 * {} + {}]", stride, i);
+  if (block == UnitBlock::Columns || is_amds(unit))
+    return text("at[item % 16 * {} + {}]", stride, i);
   // Each row is spread over the items.
   return unit.items() == 8 ? text("at[{} + item]", stride * i)
                            : text("at[{} + item / 2] >> item % 2 * 16", stride * i);
@@ -35,10 +36,10 @@ Helper access(const CooperativeUnit& unit, const Instruction& instruction) {
     return once(name, text("void {}(local float* at, float8 x) {{\n{}{}}}\n", name, item,
                            join(sequence(8), "", store)));
   }
-  return once(name,
-              text("{0}8 {1}(local {0}* at) {{\n{2}  return ({0}8)({3});\n}}\n",
-                   block == UnitBlock::Sums ? "float" : "uint", name, item,
-                   join(sequence(8), ", ", [&](int64_t i) { return word_of(unit, instruction, i); })));
+  return once(name, text("{0}8 {1}(local {0}* at) {{\n{2}  return ({0}8)({3});\n}}\n",
+                         block == UnitBlock::Sums ? "float" : "uint", name, item,
+                         join(sequence(8), ", ",
+                              [&](int64_t i) { return word_of(unit, instruction, i); })));
 }
 
 Helper multiply(const CooperativeUnit& unit, Operands operands) {
