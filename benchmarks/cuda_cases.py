@@ -47,7 +47,7 @@ def _llm_c(shrink: int) -> Iterator[Case]:
 
     rows, width = 16384 // shrink, 768
     x, y, row, column = _normal(rows, width), _zeros(rows, width), _zeros(rows), _normal(width)
-    rest = (y, x, rows, width)
+    rest: tuple[Any, ...] = (y, x, rows, width)
     for name, threads in ("kernel2", 256), ("kernel3", 32), ("kernel7", 256):
         name = f"softmax_forward_{name}"
         yield case("softmax_forward", name, rows * threads, threads, *rest, shared=1024)
@@ -78,7 +78,7 @@ def _darknet(shrink: int) -> Iterator[Case]:
     yield case("im2col", "im2col_gpu_kernel", x.size, x.size, x, *window, columns)
     yield case("col2im", "col2im_gpu_kernel", x.size, x.size, columns, *window, x)
     count, pool = x.size // 4, (side, side, depth, 2, 2, 1)
-    rest = (*pool, x, _zeros(count), _below(1, count))
+    rest: tuple[Any, ...] = (*pool, x, _zeros(count), _below(1, count))
     yield case("maxpool_layer", "forward_maxpool_layer_kernel", count, count, *rest)
     rest = (*pool, _normal(count), x, _below(3, count) + 2 * np.arange(count, dtype="i"))
     yield case("maxpool_layer", "backward_maxpool_layer_kernel", x.size, x.size, *rest)
@@ -100,7 +100,7 @@ def _pointnet(shrink: int) -> Iterator[Case]:
     batch, n, m, depth, near = 128 // shrink, 2048, 512, 32, 16
     points, centres = _positive(batch, n, 3), _positive(batch, m, 3)
     features, groups = _normal(batch, depth, n), _below(n, batch, m, near)
-    rest = (n, m, 0.1, near, centres, points, groups)
+    rest: tuple[Any, ...] = (n, m, 0.1, near, centres, points, groups)
     yield case("ball_query", "query_ball_point_kernel", (512,), *rest)
     grouped, sizes = _normal(batch, depth, m, near), (depth, n, m, near)
     yield case("group_points", "group_points_kernel", (512,), *sizes, features, groups, grouped)
@@ -146,7 +146,7 @@ def _rodinia(shrink: int) -> Iterator[Case]:
 
     n = 4096 // shrink
     x, tiles, square = _positive(n, n), (n // 16, n // 16), (16, 16)
-    rest = (2, x, x, x, n, n, 2, 2, 1.0, 5.0, 5.0, 5.0, 0.1, 0.001)
+    rest: tuple[Any, ...] = (2, x, x, x, n, n, 2, 2, 1.0, 5.0, 5.0, 5.0, 0.1, 0.001)
     yield case("hotspot/hotspot.cu", "calculate_temp", (-(-n // 12),) * 2, square, *rest)
     rest = (x, x, x, 0.5, n // 4, n // 4, 16, *[0.1] * 7)
     yield case("hotspot3D/opt1.cu", "hotspotOpt1", (n // 256, n // 16), (64, 4), *rest)

@@ -77,7 +77,8 @@ class Line(NamedTuple):
         if not self.ratio():
             return self.new
         reach = taps + (taps == 2) / 2  # What lies before the first middle reads two pixels too.
-        return math.ceil(max(reach / self.ratio(), self.new - (self.old - taps) / self.ratio())) + 2
+        spacing = float(1 / self.ratio())
+        return math.ceil(max(reach * spacing, self.new - (self.old - taps) * spacing)) + 2
 
 
 def _resample(x: Tensor, lines: list[Taps]) -> Tensor:
