@@ -125,7 +125,7 @@ class ProductTemplate {
   void sum_fetching_early(InnerTile& inner) {
     const Index stages = stage_the_first();
     const auto fetch_and_meet = [&](const Index& stage) {
-      // Loads have their own bounds. In a branch, a Vulkan driver waits for them to copy them.
+      // Loads have their own bounds. In a branch, one driver waits for them to copy them.
       if (b_.cooperative_unit())
         fetch_stage(stage);
       else

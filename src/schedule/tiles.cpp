@@ -18,7 +18,8 @@ std::vector<Tile> staged_tiles(const DeviceProfile& device, Inner inner) {
   const Blocks blocks = on_units ? Blocks{{8, 16}, {8, 8}, {4, 16}, {4, 8}}
                                  : Blocks{{8, 8}, {8, 4}, {4, 4}, {2, 4}, {2, 2}};
   std::vector<Tile> tiles;
-  // LLVM's AMD back end spills the largest block on matrix units, and Mesa's does not.
+  // Of the compilers that are short of registers, those that follow our unrolling spill the largest
+  // block on a cooperative unit.
   const bool may_spill = Tile{.inner = inner}.is_cooperative(device) && device.unrolled_terms < 8 &&
                          !device.unrolls_everything;
   for (const auto& [item_rows, item_columns] : sublist(blocks, may_spill ? 1 : 0)) {
