@@ -31,7 +31,7 @@ def device_name():
         return sys.modules["torch"].ocl.get_device_name()
     if os.environ["ANYGPU_DEVICE"] == "none":
         return "the CPU"
-    if JOB["suite"].startswith(("onnx", "keras_tensorflow", "applications")):
+    if JOB["suite"].startswith(("onnx", "darknet", "keras_tensorflow", "applications")):
         return anygpu._core.open_device()["name"]
     return sys.modules["jax"].devices()[0].device_kind
 

@@ -442,7 +442,8 @@ const Routine& float16_rounding() {
 const Routine& saturating_conversion(DType from, DType to) {
   using routines::Term;
   return routines::define(
-      text("{}_to_{}", name(from), name(to)), {from}, [&](const Term& x, const Term& /*same*/) {
+      text("saturate_{}_to_{}", name(from), name(to)), {from},
+      [&](const Term& x, const Term& /*same*/) {
         const Term is_beyond =
             x >= std::ldexp(1.0, static_cast<int>(bits_of(to)) - (is_signed(to) ? 1 : 0));
         const Term kept = select(is_beyond, 0, max(x, Scalar::of(to, -INFINITY).real()));

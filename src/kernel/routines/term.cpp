@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "base/error.hpp"
+
 namespace anygpu::routines {
 namespace {
 
@@ -102,6 +104,7 @@ const Routine& define(const std::string& name, const std::vector<DType>& argumen
   static auto* const known = new std::map<std::string, Routine>;
   const std::scoped_lock lock(*mutex);
   if (!known->contains(name)) known->emplace(name, write_out(name, arguments, formula));
+  ensure(known->at(name).code.arguments == arguments, "routines have names of their own");
   return known->at(name);
 }
 

@@ -178,6 +178,11 @@ TEST(Float32Routines, KeepTheirBoundsOnTheDevice) {
   });
 }
 
+TEST(Float32Routines, AConversionOfFloat64IsNotTheEmulatedOne) {
+  const Instruction emulated{Code::OnFloat64, {DType::U64}, {}, 0, Fn::Convert};
+  EXPECT_NE(&float64_routine(emulated, DType::U64), &saturating_conversion(DType::F64, DType::U64));
+}
+
 TEST(Float32Routines, GiveExactResultsExactly) {
   LooseDriver driver;
   const auto run = [&](Fn fn, double x, double y = 0) {

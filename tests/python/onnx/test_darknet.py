@@ -170,7 +170,6 @@ def test_the_config_is_read_as_people_type_it(tmp_path):
         ("filters=16", "filters=16\ncoordconv=1", r"the option 'coordconv' of \[convolutional\]"),
         ("size=5", "size=5\nmaxpool_zero_nonmax=1", "the option 'maxpool_zero_nonmax'"),
         ("from=-3", "from=-3\nalpha=0.5", r"the option 'alpha' of \[shortcut\]"),
-        ("10,14,", "1 0,14,", "'1 0' is no number"),
         ("group_id=1", "group_id=2", "'group_id' be less"),
     ],
 )
@@ -179,14 +178,3 @@ def test_mistakes_are_named(old, new, words, tmp_path):
     (tmp_path / "net.cfg").write_text(text.replace(old, new, 1))
     with pytest.raises((ValueError, NotImplementedError), match=words):
         InferenceSession(tmp_path / "net.cfg")
-
-
-@pytest.mark.parametrize(("old", "new"), [("10,14,", "10,14"), ("num=6", "num=2")])
-def test_slips_in_published_files_change_nothing(old, new, tmp_path, on_device):
-    text, _ = write(tmp_path, V4_PARTS)
-    assert old in text
-    feed = {"images": np.random.rand(1, 3, 64, 64).astype("float32")}
-    with on_device():
-        expected = InferenceSession(tmp_path / "net.cfg").run(None, feed)
-    (tmp_path / "net.cfg").write_text(text.replace(old, new))
-    np.testing.assert_equal(InferenceSession(tmp_path / "net.cfg").run(None, feed), expected)

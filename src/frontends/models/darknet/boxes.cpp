@@ -1,27 +1,9 @@
 #include "frontends/models/darknet/boxes.hpp"
 
-#include <iterator>
-#include <sstream>
-
 #include "base/error.hpp"
 #include "ops/layers.hpp"
 
 namespace anygpu::darknet {
-namespace {
-
-/// A space counts as a missing comma, if that gives as many anchors as 'num' says.
-std::vector<double> anchors_of(const Section& section) {
-  if (!section.has("anchors")) return section.reals("anchors");
-  Section mended = section;
-  std::string& list = mended.settings.at("anchors").text;
-  std::ranges::replace(list, ',', ' ');
-  std::istringstream items(list);
-  const std::vector<std::string> words(std::istream_iterator<std::string>(items), {});
-  list = join(words, ",");
-  return (std::ssize(words) == 2 * section.integer("num", 0) ? mended : section).reals("anchors");
-}
-
-}  // namespace
 
 Boxes::Boxes(const Section& section, int64_t channels)
     : kind_(section.kind),
@@ -31,10 +13,9 @@ Boxes::Boxes(const Section& section, int64_t channels)
       has_softmax_(section.integer("softmax", 0) != 0) {
   if (kind_ == "region" && !has_softmax_)
     fail(Fault::Unsupported, "{}: [region] needs softmax=1", section.where);
-  const std::vector<double> all = anchors_of(section);
-  // A mask may name anchors beyond 'num'.
-  const int64_t total = std::min<int64_t>(
-      section.has("mask") ? INT32_MAX : section.integer("num", INT32_MAX, 1), std::ssize(all) / 2);
+  const std::vector<double> all = section.reals("anchors");
+  const int64_t total =
+      std::min<int64_t>(section.integer("num", INT32_MAX, 1), std::ssize(all) / 2);
   for (const int64_t number : section.has("mask") ? section.integers("mask") : sequence(total)) {
     require(number >= 0 && number < total, "{}: there is no anchor {}", section.where, number);
     anchors_.insert(anchors_.end(), {all[2 * number], all[2 * number + 1]});
