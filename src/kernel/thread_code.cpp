@@ -94,9 +94,10 @@ bool find_indices(ThreadCode& code) {
     const bool is_affine = step.kind == Kind::Apply && is_integer(step.dtype) &&
                            contains(std::array{Fn::Add, Fn::Sub, Fn::Mul, Fn::Convert}, step.fn);
     // A narrower type may be meant to wrap around.
-    for (const int64_t operand :
-         is_affine&& step.is_index&& bytes_of(step.dtype) >= 4 ? step.operands : Ints())
-      if (code[operand].kind != Kind::Private) mark(operand);
+    if (is_affine && step.is_index && bytes_of(step.dtype) >= 4) {
+      for (const int64_t operand : step.operands)
+        if (code[operand].kind != Kind::Private) mark(operand);
+    }
     if (step.is_access() && (!is_variable(code, step) || step.is_index)) mark(step.operands[0]);
     if (step.kind == Kind::Store && is_variable(code, step) && code[step.operands[0]].is_index)
       mark(step.operands[1]);

@@ -178,24 +178,16 @@ Words Arithmetic::widen_halves(const Words& halves) {
   return sublist(values, 0, halves.size());
 }
 
-Words Arithmetic::to_pairs(const Words& values) {
-  module_.need(CapabilityRoundingModeRTE);
+Words Arithmetic::to_pairs(const Words& values, bool rounds) {
+  if (rounds) module_.need(CapabilityRoundingModeRTE);
   Words words;
   for (size_t first = 0; first < values.size(); first += 2) {
     const Id pair = vector(F32, {values[first], values[std::min(first + 1, values.size() - 1)]});
-    words.push_back(
-        bitcast(f_.precise(OpFConvert, module_.type(F16, 2), {pair}), module_.type(U32)));
+    const Id word = module_.type(U32);
+    words.push_back(rounds ? bitcast(f_.precise(OpFConvert, module_.type(F16, 2), {pair}), word)
+                           : glsl(GLSLstd450PackHalf2x16, word, {pair}));
   }
   return words;
-}
-
-Words Arithmetic::narrow_halves(const Words& values) {
-  Words words;
-  for (size_t first = 0; first < values.size(); first += 2) {
-    const Id pair = vector(F32, {values[first], values[std::min(first + 1, values.size() - 1)]});
-    words.push_back(glsl(GLSLstd450PackHalf2x16, module_.type(U32), {pair}));
-  }
-  return sublist(regroup(words, U32, U16), 0, values.size());
 }
 
 }  // namespace anygpu::vulkan

@@ -20,10 +20,8 @@ class Arithmetic {
 
   /// From the bits of float16, as u16, to float32.
   Words widen_halves(const Words& halves);
-  /// The other way, for numbers that float16 holds. Drivers round the others as they like.
-  Words narrow_halves(const Words& values);
-  /// Rounds to words of two float16 each, with the driver's conversion.
-  Words to_pairs(const Words& values);
+  /// Words of two float16 each. Unless the driver `rounds` them, the values must be exact.
+  Words to_pairs(const Words& values, bool rounds);
 
   Id vector(DType dtype, const Words& lanes);
   Words lanes(Id vector, DType dtype, size_t count);

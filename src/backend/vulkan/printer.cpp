@@ -240,7 +240,7 @@ class Printer {
     if (code_.rounds_halves_itself)
       return mapped(values_[reg], [&](Id value) { return call(float16_rounding(), {value}); });
     // One driver drops a conversion that is undone, unless a factor of 1 hides the bits from it.
-    const Words hidden = mapped(arithmetic_.to_pairs(values_[reg]), [&](Id word) {
+    const Words hidden = mapped(arithmetic_.to_pairs(values_[reg], true), [&](Id word) {
       return arithmetic_.apply(Fn::Mul, U32, U32, {word, built_in(BuiltInNumWorkgroups, 2)});
     });
     return sublist(arithmetic_.widen_halves(arithmetic_.regroup(hidden, U32, U16)), 0,
@@ -249,9 +249,9 @@ class Printer {
 
   /// The bits of a register's lanes, rounded to float16.
   Words narrowed(Reg reg) {
-    if (code_.rounds_halves_itself) return arithmetic_.narrow_halves(rounded(reg));
-    return sublist(arithmetic_.regroup(arithmetic_.to_pairs(values_[reg]), U32, U16), 0,
-                   values_[reg].size());
+    const Words pairs = code_.rounds_halves_itself ? arithmetic_.to_pairs(rounded(reg), false)
+                                                   : arithmetic_.to_pairs(values_[reg], true);
+    return sublist(arithmetic_.regroup(pairs, U32, U16), 0, values_[reg].size());
   }
 
   Id multiply_pairs(const Words& words) {
