@@ -2,14 +2,23 @@
 
 #include "base/error.hpp"
 #include "runtime/chunked_memory.hpp"
+#include "runtime/launch_thread.hpp"
 #include "runtime/program_cache.hpp"
 #include "runtime/stats.hpp"
 
 namespace anygpu {
+namespace {
+
+std::unique_ptr<backend::Context> open_context(const backend::DeviceInfo& info) {
+  std::unique_ptr<backend::Context> context = info.backend->open(info);
+  return info.is_thread_safe ? with_launch_thread(std::move(context)) : std::move(context);
+}
+
+}  // namespace
 
 Device::Device(backend::DeviceInfo info, const DeviceOptions& options)
     : info_(std::move(info)),
-      context_(info_.backend->open(info_)),
+      context_(open_context(info_)),
       library_(*context_, info_, options.cache_folder),
       plans_(options.cache_folder),
       tuner_(*this, options.tuning, tuning_path(options.cache_folder)),

@@ -1,6 +1,6 @@
 #include "backend/opencl/event.hpp"
 
-#include "base/error.hpp"
+#include "backend/lost.hpp"
 
 namespace anygpu::opencl {
 namespace {
@@ -27,12 +27,8 @@ void Health::check(cl_int status) {
     failure_ = oldest;
   }
   if (failure_ == CL_SUCCESS) failure_ = status;
-  if (failure_ == CL_SUCCESS) return;
-  fail(
-      Fault::Driver,
-      "the device was lost, with all that was on it: queued work failed with OpenCL error {} ({}). "
-      "Start the program again.",
-      failure_, status_name(failure_));
+  if (failure_ != CL_SUCCESS)
+    backend::fail_as_lost(text("OpenCL error {} ({})", failure_, status_name(failure_)));
 }
 
 Event::Event(cl_event event, std::shared_ptr<Health> health, double nanoseconds_per_tick)

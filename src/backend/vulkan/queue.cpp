@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "backend/lost.hpp"
 #include "base/error.hpp"
 
 namespace anygpu::vulkan {
@@ -196,11 +197,7 @@ void Queue::or_lose(const std::function<void()>& work) try {
 }
 
 void Queue::throw_if_lost() const {
-  if (failure_.empty()) return;
-  fail(Fault::Driver,
-       "the device was lost, with all that was on it: queued work failed: {}. Start the program "
-       "again.",
-       failure_);
+  if (!failure_.empty()) backend::fail_as_lost(failure_);
 }
 
 }  // namespace anygpu::vulkan
