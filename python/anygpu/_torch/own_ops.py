@@ -69,6 +69,12 @@ def recur_backward(
     )
 
 
+@_op("Tensor boxes, Tensor scores, float threshold", 2)
+def best_boxes(boxes: Tensor, *_: Any) -> Any:
+    """The boxes' numbers, starting with those that survive suppression, and how many do."""
+    return boxes.new_empty(len(boxes), dtype=torch.int64), boxes.new_empty((), dtype=torch.int64)
+
+
 @_op("Tensor packed, int bits, Tensor table, Tensor scales, int block, int[] shape")
 def look_up_codes(packed: Tensor, *rest: Any) -> Tensor:
     """Each code's number in the table, times its block's scale. A byte's high bits come first."""

@@ -54,19 +54,35 @@ def test_deformable_convolution_and_its_gradients(has_mask):
 
 
 @pytest.mark.usefixtures("all_on_device")
-@pytest.mark.parametrize("at_once", [8192, 12])
-def test_suppression_of_scattered_boxes_of_a_chain_and_of_none(at_once, monkeypatch):
-    monkeypatch.setattr("anygpu._torch.decompositions.regions._BOXES_AT_ONCE", at_once)
-    corners = torch.randint(8, (24, 2)).float()
-    scattered = torch.cat([corners, corners + torch.randint(6, (24, 2))], 1)
-    chain = torch.tensor([0.0, 0, 3, 3]) + torch.arange(24)[:, None] * torch.tensor([1, 0, 1, 0])
+@pytest.mark.parametrize("count", [1, 24, 1024, 2100])
+def test_suppression_of_scattered_boxes_and_of_a_chain(count):
+    corners = torch.randint(8 + count // 20, (count, 2)).float()
+    scattered = torch.cat([corners, corners + torch.randint(6, (count, 2))], 1)
+    chain = torch.tensor([0.0, 0, 3, 3]) + torch.arange(count)[:, None] * torch.tensor([1, 0, 1, 0])
     for boxes, scores in (
-        (scattered, torch.randint(5, (24,)).float()),
-        (chain, -torch.arange(24.0)),
+        (scattered, torch.randint(5, (count,)).float()),
+        (chain, -torch.arange(count).float()),
         (chain[:0], torch.ones(0)),
     ):
         found = torchvision.ops.nms(boxes.to("ocl"), scores.to("ocl"), 0.25)
         assert found.tolist() == torchvision.ops.nms(boxes, scores, 0.25).tolist()
+
+
+@pytest.mark.usefixtures("all_on_device")
+def test_suppression_of_a_new_number_of_boxes_compiles_nothing():
+    def suppress(count):
+        boxes, scores = torch.rand(count, 4).cumsum(1), torch.rand(count)
+        found = torchvision.ops.nms(boxes.to("ocl"), scores.to("ocl"), 0.5).cpu()
+        assert found.tolist() == torchvision.ops.nms(boxes, scores, 0.5).tolist()
+
+    for count in (200, 151, 97, 230, 173, 120):
+        suppress(count)
+    before = anygpu.stats()
+    for count in range(100, 200, 10):
+        suppress(count)
+    after = anygpu.stats()
+    assert after["programs_compiled"] == before["programs_compiled"]
+    assert 0 < after["kernels_launched"] - before["kernels_launched"] < 10 * 20
 
 
 @pytest.mark.filterwarnings("ignore:anygpu")

@@ -3,10 +3,9 @@
 import torch
 
 from anygpu._torch.decompositions.table import Tensor, count_to, defines, widened
+from anygpu._torch.own_ops import best_boxes
 
 _MOST_ELEMENTS = 2**26  # Of a temporary.
-_ROUNDS_PER_READ = 4
-_BOXES_AT_ONCE = 8192
 
 
 def _taps(
@@ -109,32 +108,11 @@ def roi_pool_backward(
     return total.view(batch, channels, tall, wide).to(back.dtype)
 
 
-def _overlap(boxes: Tensor, others: Tensor) -> Tensor:
-    """The intersection over the union, [boxes, others]."""
-    a, b = boxes[:, None].unbind(2), others.unbind(1)
-    wide, tall = ((a[n + 2].minimum(b[n + 2]) - a[n].maximum(b[n])).clamp(min=0) for n in (0, 1))
-    areas = [(right - left) * (bottom - top) for left, top, right, bottom in (a, b)]
-    return wide * tall / (areas[1] + areas[0] - wide * tall)
-
-
-def _staying(boxes: Tensor, may_stay: Tensor, threshold: float) -> Tensor:
-    """A box stays unless a better one that stays overlaps it. That rule is applied to all boxes at
-    once until nothing changes, which takes as many rounds as the longest chain of overlaps."""
-    is_hidden_by, stays = (_overlap(boxes, boxes) > threshold).tril(-1), may_stay
-    while True:
-        for _ in range(_ROUNDS_PER_READ):
-            before, stays = stays, may_stay & ~(is_hidden_by & stays).any(1)
-        if torch.equal(before, stays):
-            return stays
-
-
 @defines("torchvision::nms")
 def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     if scores.dim() != 1 or boxes.shape != (len(scores), 4):
         return NotImplemented  # The CPU raises the error.
-    order = scores.argsort(descending=True, stable=True)
-    boxes, stays = widened(boxes)[order], order.new_ones(0, dtype=torch.bool)
-    for some in boxes.split(_BOXES_AT_ONCE):
-        is_hidden = ((_overlap(some, boxes[: len(stays)]) > threshold) & stays).any(1)
-        stays = torch.cat([stays, _staying(some, ~is_hidden, threshold)])
-    return order[stays]
+    if len(scores) == 0:
+        return scores.new_empty(0, dtype=torch.int64)
+    order, count = best_boxes(boxes, scores, threshold)
+    return order[: int(count)]

@@ -1,11 +1,14 @@
 #include <cmath>
 
 #include "frontends/torch/aten/call.hpp"
+#include "ops/boxes.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layers.hpp"
+#include "ops/sorting.hpp"
 
-// Recurrences, as loops of the plan. python/anygpu/_torch/recurrent.py describes the ops of the
-// recurrent layers. Within a trip, a tensor is [directions, batch, features].
+// Recurrences and the suppression of boxes, as loops of the plan. python/anygpu/_torch/recurrent.py
+// describes the ops of the recurrent layers. Within a trip, a tensor is [directions, batch,
+// features].
 
 namespace anygpu::aten {
 namespace {
@@ -197,10 +200,22 @@ Exprs ctc_paths(Call& call) {
       trip)[1]};
 }
 
+Exprs best_boxes(Call& call) {
+  const Expr scores = call.wide("scores");
+  const Expr order = order_of(scores, 0, true, scores.size(0));
+  const Expr boxes = call.wide("boxes").taken(0, order.reshaped({scores.size(0), 1}));
+  const Expr stays = staying_boxes(boxes, call.number("threshold", boxes.dtype()));
+  return {order.taken(0, order_of(!stays, 0, false, scores.size(0))),
+          stays.to(DType::S32).reduced(Fn::Add, {0})};
+}
+
 }  // namespace
 
 Lowerings sequence_lowerings() {
-  return {{"recur", recur}, {"recur_backward", recur_backward}, {"ctc_paths", ctc_paths}};
+  return {{"recur", recur},
+          {"recur_backward", recur_backward},
+          {"ctc_paths", ctc_paths},
+          {"best_boxes", best_boxes}};
 }
 
 }  // namespace anygpu::aten
