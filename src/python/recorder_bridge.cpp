@@ -50,16 +50,14 @@ lazy::Capture begin_capture(const Cells& cells) { return recorder().begin_captur
 void end_capture() { lazy::Recorder::end_capture(); }
 
 std::shared_ptr<lazy::Recipe> captured(const lazy::Capture& capture, const Cells& cells,
-                                       const Cells& results) {
-  return recorder().captured(capture, cells, results);
+                                       const Cells& results, const std::string& name) {
+  return recorder().captured(capture, cells, results, name);
 }
 
 lazy::Cell upload(std::span<const char> bytes) { return recorder().upload(bytes); }
 
 std::function<void()> download(const lazy::Cell& cell, std::span<char> bytes) {
-  return [done = recorder().download(cell, bytes)] {
-    if (done) done->wait();
-  };
+  return recorder().download(cell, bytes);
 }
 
 void flush() {

@@ -26,7 +26,8 @@ ANYGPU_EXPORT std::vector<lazy::Cell> apply(const lazy::Recipe& recipe, const Ce
 ANYGPU_EXPORT lazy::Capture begin_capture(const Cells& cells);
 ANYGPU_EXPORT void end_capture();
 ANYGPU_EXPORT std::shared_ptr<lazy::Recipe> captured(const lazy::Capture& capture,
-                                                     const Cells& cells, const Cells& results);
+                                                     const Cells& cells, const Cells& results,
+                                                     const std::string& name);
 
 ANYGPU_EXPORT lazy::Cell upload(std::span<const char> bytes);
 /// Returns a function that waits until the bytes are there, and that any thread may call.

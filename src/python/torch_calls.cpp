@@ -197,13 +197,14 @@ class Capture {
     outer_fixes_numbers_ = std::exchange(Signature::fixes_numbers, signature_.numbers().empty());
   }
 
-  std::optional<RecipeHandle> recipe(const std::vector<uintptr_t>& addresses) const {
+  std::optional<RecipeHandle> recipe(const std::vector<uintptr_t>& addresses,
+                                     const std::string& name) const {
     anygpu::bridge::Cells results;
     for (const uintptr_t address : addresses) {
       results.push_back(cell_at(address));
       if (results.back() == nullptr) return std::nullopt;
     }
-    return wrapped(anygpu::bridge::captured(capture_, signature_.cells(), results));
+    return wrapped(anygpu::bridge::captured(capture_, signature_.cells(), results, name));
   }
 
   void exit(const nb::args& /*error*/) {

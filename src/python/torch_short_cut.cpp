@@ -3,8 +3,10 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <functional>
 #include <utility>
 
@@ -71,7 +73,9 @@ struct Promotion {
 };
 
 /// c10::ScalarType's.
+constexpr int8_t kInt32 = 3;
 constexpr int8_t kInt64 = 4;
+constexpr int8_t kFloat32 = 6;
 constexpr int8_t kFloat64 = 7;
 constexpr int8_t kBool = 11;
 
@@ -101,6 +105,9 @@ struct Functions {
   int32_t (*new_tensor_handle)(const Tensor*, Tensor**);
   int32_t (*delete_tensor_object)(Tensor*);
 } torch;
+
+/// As in memory.py.
+constexpr int64_t kSmallStorage = 4096;
 
 Tensor undefined = nullptr;
 int cuda_backend = 0;
@@ -278,6 +285,53 @@ void call_op(KernelFunction::Functor* functor, const void* handle, uint64_t keys
   call_python(functor, handle, keys, stack);
 }
 
+/// The one element of a tensor in a small storage, or nothing if Python must read it.
+template <class Element>
+std::optional<Element> read_item(const Tensor& tensor) try {
+  std::array<char, kSmallStorage> bytes;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  const Cell* const cell = tensor->first == nullptr ? nullptr : cell_at(tensor->first->first);
+  if (cell == nullptr || cell->bytes > kSmallStorage || torch.is_neg(&tensor)) return std::nullopt;
+  const std::span sizes(got(torch.get_sizes, tensor), got(torch.get_dim, tensor));
+  const int64_t start = got(torch.get_storage_offset, tensor) * int64_t{sizeof(Element)};
+  if (std::ranges::count(sizes, 1) < std::ssize(sizes) ||
+      start + int64_t{sizeof(Element)} > cell->bytes)
+    return std::nullopt;
+  download_cell(tensor->first->first, bytes.data());
+  Element element{};
+  std::memcpy(&element, &bytes.at(start), sizeof element);
+  return element;
+} catch (...) {
+  unraised_error = std::current_exception();
+  if (!unraised_error) throw;  // The thread is being ended.
+  return std::nullopt;
+}
+
+bool took_item(Value& value) {
+  const auto replace = [&](const auto& found, const auto& as_value) {
+    if (found) release(std::exchange(value, as_value(*found)));
+    return found.has_value();
+  };
+  const auto whole = [](int64_t x) { return Value{.whole = x, .tag = tags.whole}; };
+  const auto real = [](double x) { return Value{.real = x, .tag = tags.real}; };
+  const auto truth = [](uint8_t x) { return Value{.whole = x != 0 ? 1 : 0, .tag = tags.flag}; };
+  switch (got(torch.get_dtype, value.tensor)) {
+    case kBool: return replace(read_item<uint8_t>(value.tensor), truth);
+    case kInt32: return replace(read_item<int32_t>(value.tensor), whole);
+    case kInt64: return replace(read_item<int64_t>(value.tensor), whole);
+    case kFloat32: return replace(read_item<float>(value.tensor), real);
+    case kFloat64: return replace(read_item<double>(value.tensor), real);
+    default: return false;
+  }
+}
+
+void call_item(KernelFunction::Functor* functor, const void* handle, uint64_t keys, Stack* stack) {
+  if (Py_IsInitialized() != 0) {
+    const WithGil locked;
+    if (took_item(stack->back())) return;
+  }
+  call_python(functor, handle, keys, stack);
+}
+
 /// The test call's arguments are listed in short_cut.py.
 void call_test(KernelFunction::Functor* functor, const void* handle, uint64_t keys, Stack* stack) {
   const Stack& given = *stack;
@@ -375,6 +429,10 @@ void bind_torch_short_cut(nb::module_& module) {
              ours.h.inc_ref();
              ops()[op.kernel().functor] = {ours.p, arguments};
              op.replace_boxed(call_op);
+           })
+      .def("read_items",
+           [](const Operator& op) {
+             if (op.kernel().boxed == call_python) op.replace_boxed(call_item);
            })
       .def("use_kernel_of", [](const Operator& op, uint16_t key) {
         const KernelFunction& theirs = op.kernel(key);

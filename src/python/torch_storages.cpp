@@ -78,6 +78,15 @@ nb::object make_tensor(const Blank& blank, Cell cell) {
   return from_dlpack(nb::capsule(exchange(blank, std::move(cell)), "dltensor"));
 }
 
+void download_cell(uintptr_t address, char* target) {
+  const std::function<void()> wait = result_between_signals([&] {
+    const Cell& cell = existing_cell(address);
+    return anygpu::bridge::download(cell, {target, static_cast<size_t>(cell.bytes)});
+  });
+  const WithoutGil unlocked;
+  wait();
+}
+
 void bind_torch_storages(nb::module_& module) {
   module.attr("FIRST_ADDRESS") = kFirstAddress;
   nb::class_<Blank>(module, "Blank")
@@ -94,12 +103,7 @@ void bind_torch_storages(nb::module_& module) {
                        }));
   });
   module.def("download", [](uintptr_t address, uintptr_t target) {
-    const std::function<void()> wait = result_between_signals([&] {
-      const Cell& cell = existing_cell(address);
-      return anygpu::bridge::download(
-          cell, {std::bit_cast<char*>(target), static_cast<size_t>(cell.bytes)});
-    });
-    const WithoutGil unlocked;
-    wait();
+    if (unraised_error) std::rethrow_exception(std::exchange(unraised_error, nullptr));
+    download_cell(address, std::bit_cast<char*>(target));
   });
 }

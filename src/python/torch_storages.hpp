@@ -41,4 +41,9 @@ ExchangedTensor* exchange(const Blank& blank, anygpu::lazy::Cell cell);
 /// The same, as a Python object.
 nanobind::object make_tensor(const Blank& blank, anygpu::lazy::Cell cell);
 
+/// All bytes of the storage. Other threads run while it waits.
+void download_cell(uintptr_t address, char* target);
+/// That of a read outside of Python, which can raise it. The thread's next read from there does.
+inline thread_local std::exception_ptr unraised_error;
+
 void bind_torch_storages(nanobind::module_& module);

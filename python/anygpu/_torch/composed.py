@@ -60,7 +60,7 @@ class Composed(Kernel):
                 if self.op is not None:
                     outcome = self._without_views(call, outcome)
                 template = map_tensors(lambda result: _place(call, made, result), outcome)
-                recipe = capture.recipe(made)
+                recipe = capture.recipe(made, self.op.overloadpacket.__name__ if self.op else "")
         finally:
             self._under_way.discard(visit)
         is_plain = all(

@@ -1,7 +1,5 @@
 """The ops that move bytes between the host and the device, or change a tensor's storage."""
 
-import ctypes
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -26,14 +24,6 @@ aten = torch.ops.aten
 _Function = Callable[..., Any]
 # To read all of such a storage takes less time than to launch a kernel that copies a part.
 _SMALL_STORAGE = 4096
-_SmallContent = ctypes.c_char * _SMALL_STORAGE
-_ELEMENTS = {
-    torch.bool: struct.Struct("?"),
-    torch.int32: struct.Struct("i"),
-    torch.int64: struct.Struct("q"),
-    torch.float32: struct.Struct("f"),
-    torch.float64: struct.Struct("d"),
-}
 VIEWS = [
     getattr(aten, name).default
     for name in (
@@ -71,19 +61,6 @@ def _download(source: Any) -> Any:
     copy = torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device="cpu")
     _core.download(cell_of(source), copy.data_ptr())
     return copy
-
-
-def _item(source: Any) -> Any:
-    """Without a tensor on the CPU, where that is possible."""
-    cell, element = cell_of(source), _ELEMENTS.get(source.dtype)
-    size = _core.cell_bytes(cell)
-    if element and size <= _SMALL_STORAGE and source.numel() == 1 and not source.is_neg():
-        start = source.storage_offset() * element.size
-        if start + element.size <= size:
-            content = _SmallContent()
-            _core.download(cell, ctypes.addressof(content))
-            return element.unpack_from(content, start)[0]
-    return _download(source).item()
 
 
 def _shares(target: Any, source: Any) -> bool:
@@ -213,7 +190,7 @@ def kernels(lowered: dict[Any, _Function]) -> dict[Any, _Function]:
         **{op: _with_device_checked(lowered[op]) for op in makers},
         aten.copy_.default: _copy(lowered[aten.copy_.default]),
         aten._to_copy.default: _to_copy(lowered[aten._to_copy.default]),
-        aten._local_scalar_dense.default: _item,
+        aten._local_scalar_dense.default: lambda source: _download(source).item(),
         aten._lazy_clone.default: torch.clone,
         aten.resize_.default: _resize,
         aten.set_.default: lambda tensor: _set_to(tensor, tensor.new_empty(0)),

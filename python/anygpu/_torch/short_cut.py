@@ -71,5 +71,6 @@ def register(kernels: dict[Any, _core.Op], views: list[Any]) -> None:
             return
     for op, ours in kernels.items():
         hooks.operator(op).take_short_cut(ours, len(hooks.schema(op).arguments))
+    hooks.operator(torch.ops.aten._local_scalar_dense.default).read_items()
     for op in views:
         hooks.operator(op).use_kernel_of(hooks.key_number("CPU"))

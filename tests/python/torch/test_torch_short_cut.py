@@ -3,10 +3,12 @@
 import contextlib
 import sys
 
+import anygpu
 import pytest
 import torch
 from anygpu import _core
 from torch.nn import functional
+from torch_counts import new_programs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the symbols are those of Linux")
 
@@ -81,6 +83,40 @@ def test_rows_at_ever_new_offsets_need_no_python(all_on_device):
     with without_python():
         found += [row * 2.0 for row in rows[10:]]
     assert torch.equal(torch.stack(found).cpu(), rows.cpu() * 2)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32", "int64", "float32", "float64", "int8", "half"])
+def test_the_elements_of_a_small_tensor_take_one_read(dtype, all_on_device):
+    numbers = torch.tensor([[3.5, 0], [-7, 100]])
+    expected, x = (given.mul(1).to(getattr(torch, dtype)) for given in (numbers, numbers.to("ocl")))
+    before = anygpu.stats()["bytes_downloaded"]
+    found = [element.item() for row in x for element in row]
+    assert list(map(repr, found)) == list(map(repr, expected.flatten().tolist()))
+    assert anygpu.stats()["bytes_downloaded"] - before == x.nbytes
+    x[1, 0] = 1
+    assert x[1, 0].item() == 1
+
+
+def test_an_item_raises_a_late_error_once():
+    x = torch.arange(3.0, device="ocl")
+    with pytest.raises((IndexError, RuntimeError), match="out of"):
+        x[torch.tensor([5], device="ocl")].item()
+    assert (x + 1)[2].item() == 3
+
+
+def test_a_composed_op_is_one_step_from_its_first_call_on(all_on_device):
+    x = torch.randn(5, 7, 3)
+    layers = [torch.nn.BatchNorm1d(7).to(device).requires_grad_(False) for device in ("cpu", "ocl")]
+    moved, counts = x.to("ocl"), []
+    for _ in range(3):
+        before = new_programs()
+        torch.testing.assert_close(layers[1](moved).cpu(), layers[0](x))
+        counts.append(new_programs() - before)
+    torch.testing.assert_close(layers[1].running_var.cpu(), layers[0].running_var)
+    assert counts[1:] == [0, 0]
+    _core.start_timing()
+    layers[1](moved).cpu()
+    assert "native_batch_norm" in {launch["op"] for launch in _core.stop_timing()}
 
 
 def test_known_calls_follow_the_settings():

@@ -16,15 +16,19 @@ constexpr size_t kFirstSearch = 4096;
 
 void Cuts::add(int64_t function) {
   functions_.push_back(function);
-  hash_ = mix(hash_, function);
+  hashes_.push_back(mix(hashes_.back(), function));
   const size_t length = functions_.size();
-  is_due_ |= length >= kLongest || stretches_.contains(hash_);
+  is_due_ |= length >= kLongest || stretches_.contains(hashes_.back());
   if (length >= kFirstSearch && std::has_single_bit(length)) search();
 }
 
+void Cuts::shorten(size_t length) {
+  functions_.resize(length);
+  hashes_.resize(length + 1);
+}
+
 void Cuts::restart() {
-  functions_.clear();
-  hash_ = 0;
+  shorten(0);
   is_due_ = false;
 }
 

@@ -18,13 +18,15 @@ class Cuts {
   void add(int64_t function);
   void make_due() { is_due_ = true; }
   bool is_due() const { return is_due_; }
+  /// Forgets all but so many of the functions.
+  void shorten(size_t length);
   void restart();
 
  private:
   void search();
 
   std::vector<int64_t> functions_;
-  uint64_t hash_ = 0;
+  std::vector<uint64_t> hashes_{0};  ///< Of the first so many functions.
   bool is_due_ = false;
   std::unordered_set<uint64_t> stretches_;
 };

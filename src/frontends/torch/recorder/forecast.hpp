@@ -26,7 +26,7 @@ class Forecast {
   void finish();
 
  private:
-  static constexpr size_t kStepsBetweenLooks = 32;
+  static constexpr size_t kStepsBetweenLooks = 16;
   static constexpr int64_t kLeastStreak = 2;
 
   /// Of the last tape with some beginning.

@@ -33,6 +33,7 @@ struct Generator {
 struct Capture {
   std::vector<std::shared_ptr<Content>> before;
   size_t first_step = 0;
+  size_t first_place = 0;
   int64_t reads = 0;
 };
 

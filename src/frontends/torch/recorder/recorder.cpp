@@ -6,7 +6,7 @@
 namespace anygpu::lazy {
 namespace {
 
-thread_local int captures = 0;  ///< Under way.
+constexpr size_t kLargestKeptOnHost = 4096;
 
 }  // namespace
 
@@ -72,12 +72,18 @@ void Recorder::record(const Recipe::Step& step, std::vector<ContentPtr>& content
   cuts_.add(function.id);
 }
 
+void Recorder::note_write(const ContentPtr& old, const Content& next) {
+  if (old.get() == &next || old->failure) return;
+  const int earlier = place_of(old);
+  tape_.places[next.place].replaces = earlier;
+}
+
 std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> cells,
                                   std::span<const Number> numbers, Generator& generator) {
   backend::refuse_forked_child();
   // Before the op and not after it, when the caller has let go of the last one's operands.
   if (cuts_.is_due() && captures == 0) flush();
-  if (!timeline_) forecast_.follow(tape_);
+  if (!timeline_ && captures == 0) forecast_.follow(tape_);
   std::vector<ContentPtr> contents;
   contents.reserve(cells.size() + recipe.steps.size() + recipe.results.size());
   for (const Cell* cell : cells) contents.push_back(cell->content);
@@ -92,73 +98,11 @@ std::vector<Cell> Recorder::apply(const Recipe& recipe, std::span<Cell* const> c
     if (may_grow && step.function->growth == Growth::Append) appends_.expect(tape_);
   }
   for (const auto& [cell, next] : recipe.updates) {
-    const ContentPtr& old = cells[cell]->content;
-    if (next >= std::ssize(cells) && old != contents[next] && !old->failure) {
-      const int earlier = place_of(old);
-      tape_.places[contents[next]->place].replaces = earlier;
-    }
+    if (next >= std::ssize(cells)) note_write(cells[cell]->content, *contents[next]);
     cells[cell]->content = contents[next];
   }
   return mapped(recipe.results,
                 [&](const auto& result) { return Cell{contents[result.first], result.second}; });
-}
-
-Capture Recorder::begin_capture(std::span<Cell* const> cells) {
-  if (cuts_.is_due() && captures == 0) flush();
-  ++captures;
-  // The view of a grown tensor must be no part of the recipe.
-  for (const Cell* cell : cells) {
-    if (cell->content->rows) place_of(cell->content);
-  }
-  return {mapped(cells, [](const Cell* cell) { return cell->content; }), tape_.steps.size(),
-          reads_};
-}
-
-void Recorder::end_capture() { --captures; }
-
-std::shared_ptr<Recipe> Recorder::captured(const Capture& capture, std::span<Cell* const> cells,
-                                           std::span<Cell* const> results) {
-  // What a result's cell held on the way there is no value to fall back on.
-  for (const Cell* result : results) {
-    if (result->content->tape == tape_.number && !contains(capture.before, result->content))
-      tape_.places[result->content->place].replaces = -1;
-  }
-  if (capture.reads != reads_) return nullptr;
-  std::map<int, int> numbers;  // The recipe's, by place.
-  int next = 0;
-  for (const ContentPtr& content : capture.before) {
-    if (content->tape == tape_.number) numbers.emplace(content->place, next);
-    ++next;
-  }
-  bool is_closed = true;
-  const auto number_at = [&](int place) {
-    is_closed &= numbers.contains(place);
-    return is_closed ? numbers.at(place) : 0;
-  };
-  const auto number_of = [&](const ContentPtr& content) {
-    if (contains(capture.before, content)) return position_of(capture.before, content);
-    return number_at(content->tape == tape_.number ? content->place : -1);
-  };
-
-  auto recipe = std::make_shared<Recipe>();
-  for (const Tape::Step& step : std::span(tape_.steps).subspan(capture.first_step)) {
-    if (step.thread != this_thread()) continue;
-    const Function& function = *step.function;
-    const size_t faults = function.checks ? 1 : 0;
-    recipe->steps.push_back(
-        {step.function, mapped(sublist(step.operands, 0, step.operands.size() - faults), number_at),
-         mapped(sublist(step.numbers, 0, function.numbers - (function.draws > 0 ? 2 : 0)),
-                [](Scalar fixed) { return Recipe::Source{-1, fixed}; })});
-    for (int i = 0; i + faults < function.graph.results.size(); ++i)
-      numbers[step.first_result + i] = next++;
-  }
-  for (int i = 0; i < std::ssize(cells); ++i) {
-    if (cells[i]->content != capture.before[i])
-      recipe->updates.emplace_back(i, number_of(cells[i]->content));
-  }
-  for (const Cell* result : results)
-    recipe->results.emplace_back(number_of(result->content), result->bytes);
-  return is_closed ? recipe : nullptr;
 }
 
 /// The tape keeps its inputs. Weights that were offloaded must be gone before the next ones come.
@@ -231,7 +175,7 @@ const std::string* Recorder::recall(const Content& content, int64_t bytes) {
   return &recalled_[key];
 }
 
-EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
+std::function<void()> Recorder::download(const Cell& cell, std::span<char> bytes) {
   backend::refuse_forked_child();
   ++reads_;
   if (cell.content->rows) {
@@ -242,7 +186,7 @@ EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
   const Content& content = *cell.content;
   if (const std::string* known = recall(content, cell.bytes)) {
     std::ranges::copy(*known, bytes.begin());
-    return nullptr;
+    return [] {};
   }
   if (!content.buffer.has_contents() && !content.failure) flush();
   if (content.failure) errors_.raise(*content.failure);
@@ -252,7 +196,20 @@ EventPtr Recorder::download(const Cell& cell, std::span<char> bytes) {
     flush();
     errors_.raise_failed_check(threads);
   }
-  return device_.download(content.buffer, bytes);
+  if (bytes.size() > kLargestKeptOnHost) {
+    return [done = device_.download(content.buffer, bytes)] {
+      if (done) done->wait();
+    };
+  }
+  if (!content.copy) {
+    const auto copy = std::make_shared<HostCopy>(HostCopy{std::string(bytes.size(), '\0')});
+    copy->done = device_.download(content.buffer, copy->bytes);
+    cell.content->copy = copy;
+  }
+  return [copy = content.copy, bytes] {
+    if (copy->done) copy->done->wait();
+    std::ranges::copy(copy->bytes, bytes.begin());
+  };
 }
 
 bool Recorder::run_whole() try {

@@ -35,13 +35,14 @@ class Recorder {
   Capture begin_capture(std::span<Cell* const> cells);
   static void end_capture();
   /// What this thread has recorded since, as a recipe; none if a value was read, or a content used
-  /// that is not from the cells.
+  /// that is not from the cells. Given a name, a few plain steps become one, which is quicker to
+  /// record.
   std::shared_ptr<Recipe> captured(const Capture& capture, std::span<Cell* const> cells,
-                                   std::span<Cell* const> results);
+                                   std::span<Cell* const> results, const std::string& name);
 
   Cell upload(std::span<const char> bytes);
-  /// `bytes` must stay until the event completes. Null if there are none.
-  EventPtr download(const Cell& cell, std::span<char> bytes);
+  /// Returns a function that waits until the bytes are there, and that any thread may call.
+  std::function<void()> download(const Cell& cell, std::span<char> bytes);
 
   /// Queues the tape's work. An op that cannot run is left out, with those that depend on it: a
   /// cell that they write keeps its earlier content, and their other results hold the error.
@@ -63,11 +64,16 @@ class Recorder {
   int place_of(const ContentPtr& content);
   void record(const Recipe::Step& step, std::vector<ContentPtr>& contents,
               std::span<const Number> numbers, Generator& generator);
+  void note_write(const ContentPtr& old, const Content& next);
+  void merge_steps(const Capture& capture, std::span<Cell* const> cells,
+                   std::span<Cell* const> results, const std::string& name);
   void release_dropped_inputs(int64_t next_upload);
   bool run_whole();
   /// The bytes of a small content that follows from numbers alone, as a mask of positions does.
   /// The device computes it once; reading it again does not wait for what is queued.
   const std::string* recall(const Content& content, int64_t bytes);
+
+  static inline thread_local int captures = 0;  ///< Under way.
 
   Device& device_;
   Programs programs_;

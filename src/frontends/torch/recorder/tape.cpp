@@ -29,6 +29,14 @@ std::vector<int> Tape::held_places() const {
   return held;
 }
 
+void Tape::shorten(size_t step_count, size_t place_count) {
+  for (const Place& place : std::span(places).subspan(place_count)) {
+    if (place.input) place.input->tape = -1;
+  }
+  steps.resize(step_count);
+  places.resize(place_count);
+}
+
 int64_t Tape::bytes_held_alone() const {
   int64_t bytes = 0;
   for (const Place& place : places) {

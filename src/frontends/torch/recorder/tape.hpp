@@ -23,6 +23,11 @@ using FailurePtr = std::shared_ptr<const Failure>;
 using Threads = uint64_t;
 inline Threads only(int64_t thread) { return Threads{1} << (thread % 64); }
 
+struct HostCopy {
+  std::string bytes;
+  EventPtr done;
+};
+
 struct Content {
   Buffer buffer;       ///< Without memory until it is computed.
   FailurePtr failure;  ///< Why it never will be.
@@ -33,6 +38,8 @@ struct Content {
   std::shared_ptr<Content> rows;
   FunctionPtr view;
   int64_t capacity = 0;  ///< Bytes of the buffer's memory that it may grow into.
+  /// Of a small one that has been read, since programs take such a tensor's elements one by one.
+  std::shared_ptr<const HostCopy> copy;
 };
 
 using ContentPtr = std::shared_ptr<Content>;
@@ -66,6 +73,8 @@ struct Tape {
   std::vector<int> held_places() const;
   /// The size of the inputs that nobody else holds.
   int64_t bytes_held_alone() const;
+  /// Back to what it was at that length. Nobody may use what the later steps have made.
+  void shorten(size_t step_count, size_t place_count);
 
   int64_t number = 0;
   std::vector<Place> places;

@@ -100,6 +100,13 @@ Form Work::form() const {
   return form;
 }
 
+Graph Work::graph() const {
+  Ints numbers;
+  for (const Tape::Step* step : steps_)
+    numbers = concat(std::move(numbers), step->function->form.numbers);
+  return program(as_shape(numbers)).graph;
+}
+
 Program Work::program(std::span<const Size> numbers) const {
   std::deque<Graph> symbolic;
   std::unordered_map<int, Type>

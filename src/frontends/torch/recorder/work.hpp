@@ -31,6 +31,8 @@ class Work {
   /// That of its functions together.
   Form form() const;
   /// With these for the form's numbers.
+  /// All steps as one function of the inputs, and then of the numbers.
+  Graph graph() const;
   Program program(std::span<const Size> numbers) const;
 
  private:
