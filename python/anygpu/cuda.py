@@ -46,9 +46,8 @@ def _read(source: str, name: str, options: tuple[str, ...]) -> Code:
         raise CompileException(f"{name}: reading the source took over {_MOST_SECONDS} s") from None
     if done.returncode != 0:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise CompileException(
-            f"{name}: the parser gave up, as on source that nests too deeply. {reason}"
-        )
+        message = f"{name}: the parser gave up, as on source that nests too deeply. {reason}"
+        raise CompileException(message)
     answer = json.loads(done.stdout)
     if "error" in answer:
         raise CompileException(f"{name}: {answer['error']}")

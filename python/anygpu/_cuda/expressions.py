@@ -9,10 +9,9 @@ from anygpu._cuda.syntax import Cursor, Refusal, Type, is_aggregate, kind, opera
 # By libclang's numbers for the operators.
 _SIGNS = "- - - mul div rem add sub shl shr - lt gt le ge eq ne and xor or && || ="
 _SIGNS += " mul div rem add sub shl shr and xor or ,"
-_UNARY_SIGNS = "- x++ x-- ++x --x & * + neg not not"
-_BINARY, _UNARY = (
-    {i: x for i, x in enumerate(all_.split()) if x != "-"} for all_ in (_SIGNS, _UNARY_SIGNS)
-)
+_UNARY_SIGNS = "x++ x-- ++x --x & * + neg not not"
+_BINARY = {number: sign for number, sign in enumerate(_SIGNS.split()) if sign != "-"}
+_UNARY = dict(enumerate(_UNARY_SIGNS.split(), 1))
 _POSITIONS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
 
@@ -28,23 +27,25 @@ class Expressions(abc.ABC):
     def call(self, node: Cursor, target: Value | None = None) -> Value:
         """A constructor makes its object at the target."""
 
+    def bound(self, node: Cursor, type_: Type) -> Value:
+        """What a variable, a parameter or a result of that type takes."""
+        return self.address(node) if syntax.is_reference(type_) else self.value(node)
+
     def value(self, node: Cursor) -> Value:
         """A number, or the address of a struct or an array."""
         return self.read(self.evaluate(node, False), type_of(node))
 
     def read(self, found: Value, type_: Type) -> Value:
         if not found.is_place or is_aggregate(type_):
-            return found._replace(is_place=False)
-        if type_.is_volatile_qualified() and any(
-            self.steps.is_a("tensor", m) for m in found.memories
-        ):
+            return found.place(False)
+        if type_.is_volatile_qualified() and self.steps.is_a("tensor", *found.memories):
             raise Refusal("a volatile read of global memory")
         return self.steps.load(found, syntax.dtype_of(type_))
 
     def address(self, node: Cursor) -> Value:
         found = self.evaluate(node, True)
         if found.is_place or is_aggregate(type_of(node)):
-            return found._replace(is_place=False)
+            return found.place(False)
         return self.steps.store(self.temporary(type_of(node)), found)
 
     def temporary(self, type_: Type) -> Value:
@@ -52,7 +53,7 @@ class Expressions(abc.ABC):
 
     def assign(self, at: Value, type_: Type, value: Value) -> Value:
         if is_aggregate(type_):
-            parts, lanes = list(syntax.scalars(type_)), 1
+            parts, lanes = syntax.scalars(type_), 1
             is_dense = parts and type_.get_size() * 8 == len(parts) * int(parts[0][1][1:])
             is_vector = is_dense and type_.get_align() == type_.get_size() <= 16
             if is_vector and len(set(parts)) == len(parts) and len({d for _, d in parts}) == 1:
@@ -60,21 +61,18 @@ class Expressions(abc.ABC):
             values = [self.steps.access("load", d, value.plus(o), lanes=lanes) for o, d in parts]
             for (offset, dtype), one in zip(parts, values, strict=True):
                 self.steps.access("store", dtype, at.plus(offset), one, lanes=lanes)
-        elif type_.is_volatile_qualified() and any(
-            self.steps.is_a("shared", m) for m in at.memories
-        ):
+        elif type_.is_volatile_qualified() and self.steps.is_a("shared", *at.memories):
             self.steps.add("warp_barrier", "u32")  # Such code counts on a warp in step.
             self.steps.store(at, value)
             self.steps.add("warp_barrier", "u32")
         else:
             self.steps.store(at, value)
-        return at._replace(is_place=True)
+        return at.place()
 
     def initialize(self, at: Value, type_: Type, node: Cursor | None) -> Value:
         """With no node, it is its fields' own first values, or zeros."""
         if node is None or kind(node) == "INIT_LIST_EXPR":
-            items = [] if node is None else operands(node)
-            self._fill(at, type_, items)
+            self._fill(at, type_, [] if node is None else operands(node))
         elif syntax.is_reference(type_):
             self.steps.store(at, self.address(node))
         elif kind(node) == "CALL_EXPR" and kind(node.referenced or node) == "CONSTRUCTOR":
@@ -86,10 +84,9 @@ class Expressions(abc.ABC):
         else:  # Within braces, libclang shows no conversions.
             half = syntax.half_in(type_)
             value = self.steps.convert(self.value(node), half or syntax.dtype_of(type_))
-            self.steps.store(
-                at, self.steps.add("apply", "u16", value, fn="bitcast") if half else value
-            )
-        return at._replace(is_place=True)
+            bits = self.steps.add("apply", "u16", value, fn="bitcast") if half else value
+            self.steps.store(at, bits)
+        return at.place()
 
     def _fill(self, at: Value, type_: Type, items: list[Cursor]) -> None:
         """Takes what it needs of the items: inner braces may be left out."""
@@ -129,31 +126,22 @@ class Expressions(abc.ABC):
         match kind(node):
             case "CXX_THIS_EXPR":
                 return self.this
-            case "DECL_REF_EXPR" | "LAMBDA_EXPR":
-                return self.named(node)
             case "CALL_EXPR":
                 return self.call(node)
             case "MEMBER_REF_EXPR" if kind(node.referenced) == "FIELD_DECL":
-                if (
-                    parts
-                    and kind(parts[0]) == "DECL_REF_EXPR"
-                    and syntax.annotation(parts[0].referenced) == "position"
-                ):
+                names = [part.referenced for part in parts[:1] if kind(part) == "DECL_REF_EXPR"]
+                if names and syntax.annotation(names[0]) == "position":
                     number = 3 * _POSITIONS.index(parts[0].spelling) + "xyz".index(node.spelling)
                     return self.steps.add("position", "u32", number=number)
                 at = self.object_of(node).plus(syntax.offset_of(node.referenced))
                 is_reference = syntax.is_reference(type_of(node.referenced))
-                return (self.steps.load(at, "u64") if is_reference else at)._replace(is_place=True)
+                return (self.steps.load(at, "u64") if is_reference else at).place()
             case "ARRAY_SUBSCRIPT_EXPR":
-                return self._arithmetic("add", parts, *map(self.value, parts))._replace(
-                    is_place=True
-                )
+                return self._arithmetic("add", parts, *map(self.value, parts)).place()
             case "UNARY_OPERATOR" if syntax.unary_operator(node) in _UNARY:
                 return self._unary(_UNARY[syntax.unary_operator(node)], parts[0])
-            case "BINARY_OPERATOR" | "COMPOUND_ASSIGNMENT_OPERATOR" if (
-                syntax.binary_operator(node) in _BINARY
-            ):
-                return self._binary(node, _BINARY[syntax.binary_operator(node)], *parts)
+            case _ if sign := _BINARY.get(syntax.binary_operator(node)):
+                return self._binary(node, sign, *parts)
             case "CONDITIONAL_OPERATOR":
                 return self._choose(type_, wants_place, *parts)
             case "INIT_LIST_EXPR":
@@ -163,21 +151,20 @@ class Expressions(abc.ABC):
             case "PAREN_EXPR" | "UNEXPOSED_EXPR" if len(parts) == 1:
                 return self._cast(parts[0], type_, wants_place)
             case other if other.endswith("CAST_EXPR") or other == "COMPOUND_LITERAL_EXPR":
-                is_read = kind(parts[-1]) == "UNEXPOSED_EXPR" or syntax.is_alike(
-                    type_, type_of(parts[-1])
-                )
-                if is_read or {kind(type_), kind(type_of(parts[-1]))} & {"ENUM", "VOID"}:
-                    return self._cast(parts[-1], type_, wants_place)
-                found = self.evaluate(parts[-1], True)  # Nothing reads it: a cast to a reference.
-                return found if found.is_place else self._converted(found, parts[-1], type_)
-            case "MEMBER_REF_EXPR":
+                inner = parts[-1]
+                is_read = kind(inner) == "UNEXPOSED_EXPR" or syntax.is_alike(type_, type_of(inner))
+                if is_read or {kind(type_), kind(type_of(inner))} & {"ENUM", "VOID"}:
+                    return self._cast(inner, type_, wants_place)
+                found = self.evaluate(inner, True)  # Nothing reads it: a cast to a reference.
+                return found if found.is_place else self._converted(found, inner, type_)
+            case "DECL_REF_EXPR" | "LAMBDA_EXPR" | "MEMBER_REF_EXPR":
                 return self.named(node)
         raise Refusal(f"this {kind(node).lower().replace('_', ' ')}")
 
     def object_of(self, member: Cursor) -> Value:
         """The address of what stands before the dot or the arrow."""
         for base in operands(member)[-1:]:
-            return self.value(base) if kind(type_of(base)) == "POINTER" else self.address(base)
+            return self.value(base) if syntax.is_pointer(base) else self.address(base)
         return self.this
 
     def _cast(self, node: Cursor, type_: Type, wants_place: bool) -> Value:
@@ -191,31 +178,27 @@ class Expressions(abc.ABC):
         if kind(pointee := type_of(node).get_pointee()) == "RECORD":
             syntax.members(pointee)  # It refuses bases, whose offsets libclang does not give.
         result = value if is_aggregate(type_) else self.steps.convert(value, syntax.dtype_of(type_))
-        is_made_up = kind(type_) == "POINTER" and kind(type_of(node)) != "POINTER"
-        is_null = self.steps.known(value) == 0
-        return (
-            result._replace(memories=UNKNOWN)
-            if is_made_up and not (is_null or is_aggregate(type_of(node)))
-            else result
-        )
+        is_number = not (syntax.is_pointer(node) or is_aggregate(type_of(node)))
+        is_made_up = kind(type_) == "POINTER" and is_number and self.steps.known(value) != 0
+        return result._replace(memories=UNKNOWN) if is_made_up else result
 
     def _choose(self, type_: Type, wants_place: bool, test: Cursor, *arms: Cursor) -> Value:
         condition, result = self.value(test), self.steps.memory("private", max(type_.get_size(), 8))
+        is_address = wants_place or kind(type_).endswith("ARRAY")
         for arm, holds in zip(arms, (condition, self.steps.apply("not", condition)), strict=True):
             with self.steps.block("if", holds):
                 if kind(type_) == "VOID":
                     self.evaluate(arm, False)
-                elif wants_place or kind(type_).endswith("ARRAY"):
+                elif is_address:
                     self.steps.store(result, self.address(arm))
                 else:
                     self.assign(result, type_, self.value(arm))
-        is_address = wants_place or kind(type_).endswith("ARRAY")
-        return (self.steps.load(result, "u64") if is_address else result)._replace(is_place=True)
+        return (self.steps.load(result, "u64") if is_address else result).place()
 
     def _changed(self, node: Cursor) -> Value:
         if not (found := self.evaluate(node, True)).is_place:
             raise Refusal("a change of a constant")
-        return found._replace(is_place=False)
+        return found.place(False)
 
     def _unary(self, sign: str, node: Cursor) -> Value:
         type_ = type_of(node)
@@ -223,13 +206,9 @@ class Expressions(abc.ABC):
             return self.address(node)
         if "x" not in sign:
             value = self.value(node)
-            return (
-                value._replace(is_place=sign == "*")
-                if sign in "*+"
-                else self.steps.apply(sign, value)
-            )
+            return value.place(sign == "*") if sign in "*+" else self.steps.apply(sign, value)
         at, step = self._changed(node), 1 if "+" in sign else -1
-        old = self.read(at._replace(is_place=True), type_)
+        old = self.read(at.place(), type_)
         if kind(type_) == "POINTER":
             new = old.plus(step * type_.get_pointee().get_size())
         else:
@@ -250,27 +229,19 @@ class Expressions(abc.ABC):
             return self._arithmetic(sign, [left, right], self.value(left), self.value(right))
         value, at = self.value(right), self._changed(left)
         if sign != "=":
-            old = self.read(at._replace(is_place=True), type_of(left))
+            old = self.read(at.place(), type_of(left))
             # The right side has the type that the operation is done in.
-            wide = (
-                value.dtype
-                if sign[:2] != "sh"
-                else "s32"
-                if type_of(left).get_size() < 4
-                else old.dtype
-            )
-            first = old if kind(type_of(left)) == "POINTER" else self.steps.convert(old, wide)
-            value = self.steps.convert(
-                self._arithmetic(sign, [left, right], first, value), old.dtype
-            )
+            promoted = "s32" if type_of(left).get_size() < 4 else old.dtype
+            wide = promoted if sign[:2] == "sh" else value.dtype
+            first = old if syntax.is_pointer(left) else self.steps.convert(old, wide)
+            result = self._arithmetic(sign, [left, right], first, value)
+            value = self.steps.convert(result, old.dtype)
         return self.assign(at, type_of(left), value)
 
     def _arithmetic(self, sign: str, nodes: list[Cursor], a: Value, b: Value) -> Value:
-        sizes = [
-            type_of(n).get_pointee().get_size() for n in nodes if kind(type_of(n)) == "POINTER"
-        ]
+        sizes = [type_of(one).get_pointee().get_size() for one in nodes if syntax.is_pointer(one)]
         if sign in ("add", "sub") and len(sizes) == 1:
-            address, count = (a, b) if kind(type_of(nodes[0])) == "POINTER" else (b, a)
+            address, count = (a, b) if syntax.is_pointer(nodes[0]) else (b, a)
             return self.steps.advance(address, count, sizes[0] * (1 if sign == "add" else -1))
         if sign == "sub" and sizes:
             distance = self.steps.convert(self.steps.apply("sub", a, b), "s64")

@@ -12,6 +12,7 @@ from anygpu._cuda.steps import Steps, Value
 from anygpu._cuda.syntax import Cursor, Refusal, Type, is_aggregate, key, kind, operands, type_of
 
 _CONTINUE, _BREAK, _RETURN = 1, 2, 3
+Changed = dict[int, frozenset[int]]  # By function: the variables that it changes.
 
 
 @dataclass
@@ -25,9 +26,7 @@ class _Frame:
 
 
 class Functions(Expressions):
-    def __init__(
-        self, steps: Steps, statics: dict[int, Cursor], changed: dict[int, frozenset[int]]
-    ) -> None:
+    def __init__(self, steps: Steps, statics: dict[int, Cursor], changed: Changed) -> None:
         """`statics` and `changed` are what an earlier writing of the kernel has found."""
         self.steps, self.statics, self.changed = steps, statics, changed
         self.frames: list[_Frame] = []
@@ -63,7 +62,7 @@ class Functions(Expressions):
                 raise Refusal(f"the global variable {variable.spelling}")
             self.statics[name] = variable
             self.globals[name] = self.initialize(self.temporary(type_), type_, first)
-        return self.globals[name]._replace(is_place=True)
+        return self.globals[name].place()
 
     def _close(self, node: Cursor) -> Value:
         words = re.match(r"\[([^\]]*)\]", "".join(token.spelling for token in node.get_tokens()))
@@ -72,27 +71,19 @@ class Functions(Expressions):
         captures, variables = words[1].split(","), dict(self.frames[-1].variables)
         for used in (c.referenced for c in node.walk_preorder() if kind(c) == "DECL_REF_EXPR"):
             found = None if used is None else self.frames[-1].variables.get(key(used))
-            if (
-                found
-                and found.is_place
-                and f"&{used.spelling}" not in captures
-                and (used.spelling in captures or "=" in captures)
-            ):
-                type_ = (
-                    type_of(used).get_pointee()
-                    if syntax.is_reference(type_of(used))
-                    else type_of(used)
-                )
-                variables[key(used)] = self.assign(
-                    self.temporary(type_), type_, self.read(found, type_)
-                )
+            is_copied = found and found.is_place and {used.spelling, "="} & {*captures}
+            if found and is_copied and f"&{used.spelling}" not in captures:
+                type_ = type_of(used)
+                type_ = type_.get_pointee() if syntax.is_reference(type_) else type_
+                copy = self.temporary(type_)
+                variables[key(used)] = self.assign(copy, type_, self.read(found, type_))
         self.closures[key(type_of(node).get_declaration())] = variables, self.this
         return self.steps.memory("private", 1)
 
     def assign(self, at: Value, type_: Type, value: Value) -> Value:
         """A lambda's captures are known by its type, and are not in memory."""
         is_lambda = kind(type_) == "RECORD" and key(type_.get_declaration()) in self.closures
-        return at._replace(is_place=True) if is_lambda else super().assign(at, type_, value)
+        return at.place() if is_lambda else super().assign(at, type_, value)
 
     def call(self, node: Cursor, target: Value | None = None) -> Value:
         function, parts, type_ = node.referenced, operands(node), type_of(node)
@@ -110,14 +101,13 @@ class Functions(Expressions):
             if function.is_default_method() and kind(type_) == "RECORD":
                 return self.initialize(this, type_, None)
             self.construct(this, type_, function, arguments)
-            return this._replace(is_place=True)
+            return this.place()
         if function.spelling == "operator=" and function.is_default_method():
             value = self.value(arguments[-1])
             at = self.address(arguments[0]) if len(arguments) == 2 else self.object_of(parts[0])
             return self.assign(at, type_, value)
-        if len(arguments) > len(
-            function.type.get_canonical().argument_types()
-        ):  # An operator, or a variadic function.
+        # An operator has one more, and a variadic function any number.
+        if len(arguments) > len(function.type.get_canonical().argument_types()):
             this = self.address(arguments.pop(0)) if "operator" in function.spelling else this
         elif kind(parts[0]) == "MEMBER_REF_EXPR" and not function.is_static_method():
             this = self.object_of(parts[0])
@@ -161,21 +151,18 @@ class Functions(Expressions):
             raise Refusal(f"this constructor of {type_.spelling}")
 
     def _passed(self, function: Cursor, arguments: list[Cursor]) -> list[Value]:
-        values = []
-        for i, parameter in enumerate(function.get_arguments()):
-            is_given = i < len(arguments) and (
-                kind(arguments[i]) != "UNEXPOSED_EXPR" or operands(arguments[i])
-            )
-            node = arguments[i] if is_given else syntax.initializer(parameter)
-            values.append(
-                self.address(node) if syntax.is_reference(type_of(parameter)) else self.value(node)
-            )
+        values, nodes = [], iter(arguments)
+        for parameter in function.get_arguments():
+            node = next(nodes, None)
+            is_default = node is None or (kind(node) == "UNEXPOSED_EXPR" and not operands(node))
+            given = syntax.initializer(parameter) if is_default else node
+            values.append(self.bound(given, type_of(parameter)))
         return values
 
     def _declare(self, variable: Cursor, value: Value) -> None:
         type_, frame = type_of(variable), self.frames[-1]
         if syntax.is_reference(type_):
-            value = value._replace(is_place=True)
+            value = value.place()
         elif is_aggregate(type_) or key(variable) in self.changed[key(frame.function)]:
             value = self.assign(self.temporary(type_), type_, value)
         frame.variables[key(variable)] = value
@@ -204,7 +191,7 @@ class Functions(Expressions):
         if is_aggregate(type_) or kind(type_) == "VOID":
             return result
         returned = returned or self.steps.load(result, syntax.dtype_of(type_))
-        return returned._replace(is_place=syntax.is_reference(type_))
+        return returned.place(syntax.is_reference(type_))
 
     def _has_jumped(self, jump: int) -> Value:
         now = self.steps.load(self.frames[-1].jump, "u32")
@@ -244,14 +231,11 @@ class Functions(Expressions):
             case "VAR_DECL" if not syntax.is_global(node) and not syntax.annotation(node):
                 first, type_ = syntax.initializer(node), type_of(node)
                 if first is not None and not is_aggregate(type_):
-                    self._declare(
-                        node,
-                        self.address(first) if syntax.is_reference(type_) else self.value(first),
-                    )
+                    self._declare(node, self.bound(first, type_))
                     return set()
-                at = frame.variables[key(node)] = self.temporary(type_)._replace(is_place=True)
+                at = frame.variables[key(node)] = self.temporary(type_).place()
                 if first is not None:
-                    self.initialize(at._replace(is_place=False), type_, first)
+                    self.initialize(at.place(False), type_, first)
             case "IF_STMT":
                 return self._if(parts)
             case "FOR_STMT" | "WHILE_STMT" | "DO_STMT":
@@ -262,19 +246,14 @@ class Functions(Expressions):
                 return self._jump(_BREAK if kind(node) == "BREAK_STMT" else _CONTINUE)
             case "RETURN_STMT":
                 type_, value = frame.function.result_type.get_canonical(), frame.result
+                is_nested = self.steps.depth > frame.depth
                 if kind(type_) == "VOID":
                     self._sequence(parts)
                 else:
-                    value = (
-                        self.address(parts[0])
-                        if syntax.is_reference(type_)
-                        else self.value(parts[0])
-                    )
-                if kind(type_) != "VOID" and (
-                    is_aggregate(type_) or self.steps.depth > frame.depth
-                ):
-                    self.assign(frame.result, type_, value)
-                if self.steps.depth > frame.depth:
+                    value = self.bound(parts[0], type_)
+                    if is_nested or is_aggregate(type_):
+                        self.assign(frame.result, type_, value)
+                if is_nested:
                     return self._jump(_RETURN)
                 frame.returned = value
             case "ASM_STMT":
@@ -285,21 +264,16 @@ class Functions(Expressions):
 
     def _if(self, parts: list[Cursor]) -> set[int]:
         has_first = len(parts) > 2 and syntax.is_test(parts[1]) and kind(parts[1]) != "CALL_EXPR"
-        if (
-            has_first
-            or len(parts) > 3
-            or kind(parts[0]) == "VAR_DECL"
-            or kind(type_of(parts[0])) != "BOOL"
-        ):
+        is_condition = kind(parts[0]) != "VAR_DECL" and kind(type_of(parts[0])) == "BOOL"
+        if has_first or len(parts) > 3 or not is_condition:
             self._statement(parts.pop(0))
         if kind(parts[0]) == "VAR_DECL":
             self._statement(parts.pop(0))
         condition, jumps = self.value(parts[0]), set()
         if (known := self.steps.known(condition)) is not None:
             return self._sequence(parts[1:2] if known else parts[2:])
-        for arm, holds in zip(
-            parts[1:], (condition, self.steps.apply("not", condition)), strict=False
-        ):
+        ways = condition, self.steps.apply("not", condition)
+        for arm, holds in zip(parts[1:], ways, strict=False):
             with self.steps.block("if", holds):
                 jumps |= self._statement(arm)
         return jumps
@@ -312,15 +286,10 @@ class Functions(Expressions):
             parts = [None, parts[0], None]
         elif len(parts) < 3:
             is_test = list(map(syntax.is_test, parts))
-            has_first = (
-                parts
-                and not is_test[0]
-                and (
-                    len(parts) == 2
-                    or kind(parts[0]) == "DECL_STMT"
-                    or [t.spelling for t in node.get_tokens()][:3] != ["for", "(", ";"]
-                )
-            )
+            words = [token.spelling for token in itertools.islice(node.get_tokens(), 3)]
+            has_first = parts and not is_test[0]
+            if len(parts) == 1 and kind(parts[0]) != "DECL_STMT" and words == ["for", "(", ";"]:
+                has_first = False
             first = parts.pop(0) if has_first else None
             parts = [first, parts.pop(0) if any(is_test) else None, *parts, None]
         first, test, step = parts[:3]
@@ -348,11 +317,8 @@ class Functions(Expressions):
                 *label, node = node.get_children()
                 if len(label) > 1:
                     raise Refusal("a range of cases")
-                holds = (
-                    steps.apply("eq", value, steps.convert(self.value(label[0]), value.dtype))
-                    if label
-                    else None
-                )
+                wanted = steps.convert(self.value(label[0]), value.dtype) if label else None
+                holds = wanted and steps.apply("eq", value, wanted)
                 is_chosen = steps.apply("or", is_chosen, holds or is_chosen)
                 cases.append((holds, []))
             (cases[-1][1] if cases else []).append(node)

@@ -47,14 +47,13 @@ class Launch:
         places = tuple((order.index(i) if i >= 0 else i, offset) for i, offset in self.places)
         words = (self.code.name, *self.geometry, len(written), *(n for p in places for n in p))
         op = _Op("cuda", self.code.steps, " ".join(map(str, words)), replace(self, places=places))
-        results = dict(
-            zip(written, op(*(arrays[i] for i in order)) if written else (), strict=True)
-        )
+        made = op(*(arrays[i] for i in order)) if written else ()
+        results = dict(zip(written, made, strict=True))
         return [results.get(i, array) for i, array in enumerate(arrays)]
 
 
 def _is_float(parameter: Parameter, array: Any) -> bool:
-    return "f" in parameter.dtype or "float" in str(array.dtype)
+    return parameter.is_pointer and ("f" in parameter.dtype or "float" in str(array.dtype))
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,34 +67,22 @@ class _Op(CustomOp):
 
         def gradients(*given: Any) -> list[Any]:
             arrays, backs = list(given[: len(wanted)]), given[len(wanted) :]
-            pairs = zip(forward.code.parameters, forward.places, strict=True)
-            floats = [
-                i
-                for one, (i, _) in pairs
-                if one.is_pointer and i >= 0 and _is_float(one, arrays[i])
-            ]
-            outputs, inputs = (
-                [i for i in floats if i in written],
-                [i for i in floats if i not in written],
-            )
+            sources = [array for array, _ in forward.places]
+            pairs = zip(forward.code.parameters, sources, strict=True)
+            floats = [i for one, i in pairs if i >= 0 and _is_float(one, arrays[i])]
+            outputs = [i for i in floats if i in written]
+            inputs = [i for i in floats if i not in written]
             if any(is_so and i not in inputs for i, is_so in enumerate(wanted)):
                 raise NotImplementedError(
                     "a backward kernel gives gradients only of arrays that are just read"
                 )
-            if len(backward.parameters) != len(forward.places) + len(floats):
-                raise TypeError(
-                    f"{backward.name} needs {len(floats)} more parameters than its kernel"
-                )
-            if any(
-                p.is_loaded and i in written
-                for p, (i, _) in zip(backward.parameters, forward.places, strict=False)
-            ):
+            if len(backward.parameters) != len(sources) + (more := len(floats)):
+                raise TypeError(f"{backward.name} needs {more} more parameters than its kernel")
+            if any(backward.parameters[n].is_loaded for n, i in enumerate(sources) if i in written):
                 arrays = forward(arrays)
             xp = sys.modules["torch" if hasattr(backs[0], "new_zeros") else "jax.numpy"]
-            arrays += [
-                *(backs[sorted(outputs).index(i)] for i in outputs),
-                *(xp.zeros_like(arrays[i]) for i in inputs),
-            ]
+            arrays += [backs[sorted(outputs).index(i)] for i in outputs]
+            arrays += [xp.zeros_like(arrays[i]) for i in inputs]
             places = (*forward.places, *((i, 0) for i in range(len(wanted), len(arrays))))
             found = Launch(backward, forward.geometry, places)(arrays)[len(wanted) + len(outputs) :]
             return [found[inputs.index(i)] for i, is_so in enumerate(wanted) if is_so]
@@ -113,25 +100,21 @@ def _bytes_of(parameter: Parameter, value: Any) -> bytes:
             bits = int(number.astype(np.float32).view(np.uint32).item())
             return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).to_bytes(2, "little")
         return bytes(number.astype(dtype).tobytes())
-    if parameter.dtype or number.nbytes != parameter.size or number.dtype.hasobject:
-        raise TypeError(
-            f"{parameter.name} takes one value of {parameter.size} bytes, not {value!r}"
-        )
+    size = parameter.size
+    if parameter.dtype or number.nbytes != size or number.dtype.hasobject:
+        raise TypeError(f"{parameter.name} takes one value of {size} bytes, not {value!r}")
     return bytes(number.tobytes())
 
 
 def _check(parameter: Parameter, array: Any) -> None:
+    name, dtype = parameter.name, parameter.dtype
     if not hasattr(array, "dtype") or isinstance(array, np.generic):
-        raise TypeError(f"{parameter.name} is a pointer, and takes an array or None, not {array!r}")
+        raise TypeError(f"{name} is a pointer, and takes an array or None, not {array!r}")
     size = array.dtype.itemsize // (2 if "complex" in str(array.dtype) else 1)
-    if parameter.dtype and 1 not in (size, parameter.size) and size != parameter.size:
-        raise TypeError(
-            f"{parameter.name} points to {DTYPES[parameter.dtype]}, and its array has {array.dtype}"
-        )
+    if dtype and 1 not in (size, parameter.size) and size != parameter.size:
+        raise TypeError(f"{name} points to {DTYPES[dtype]}, and its array has {array.dtype}")
     if isinstance(array, np.ndarray) and not (array.flags.forc and array.dtype.isnative):
-        raise ValueError(
-            f"the array for {parameter.name} must be contiguous, in the usual byte order"
-        )
+        raise ValueError(f"the array for {name} must be contiguous, in the usual byte order")
 
 
 def _merge_overlaps(arrays: list[Any], places: list[tuple[int, int]], hosts: list[int]) -> None:
@@ -155,30 +138,19 @@ def launch(code: Code, geometry: tuple[int, ...], arguments: Sequence[Any]) -> l
     """Returns the arguments as they are afterwards."""
     if len(arguments) != len(code.parameters):
         raise TypeError(f"{code.name} takes {len(code.parameters)} arguments, not {len(arguments)}")
-    variable, jax_array = (
-        getattr(sys.modules.get("keras"), "Variable", ()),
-        getattr(sys.modules.get("jax"), "Array", ()),
-    )
+    variable = getattr(sys.modules.get("keras"), "Variable", ())
+    jax_array = getattr(sys.modules.get("jax"), "Array", ())
     given = [x.value if isinstance(x, variable) else x for x in arguments]
     arrays, places, numbers = [*given], [(i, 0) for i in range(len(given))], b""
     for i, (parameter, value) in enumerate(zip(code.parameters, given, strict=True)):
-        if (
-            not parameter.is_pointer
-            and isinstance(value, jax_array)
-            and parameter.dtype
-            and value.size == 1
-        ):
+        address, is_number = getattr(value, "value", value), not parameter.is_pointer
+        if is_number and isinstance(value, jax_array) and parameter.dtype and value.size == 1:
             arrays[i] = value.astype(DTYPES[parameter.dtype])
             _check(parameter, arrays[i])
-        elif (
-            not parameter.is_pointer
-        ):  # These are one array, so that one program serves all values.
+        elif is_number:  # These are one array, so that one program serves all values.
             places[i] = len(given), len(numbers)
             numbers += _bytes_of(parameter, value).ljust(-(-parameter.size // 16) * 16, b"\0")
-        elif value is None or (
-            isinstance(address := getattr(value, "value", value), int | np.integer | None)
-            and not address
-        ):
+        elif isinstance(address, int | np.integer | None) and not address:
             places[i] = -1, 0
         elif isinstance(address, int | np.integer) and "torch" in sys.modules:
             arrays[i] = int(address)
@@ -201,13 +173,11 @@ def launch(code: Code, geometry: tuple[int, ...], arguments: Sequence[Any]) -> l
     ready = Launch(code, geometry, tuple((used.index(i) if i >= 0 else i, at) for i, at in places))
     results = dict(zip(used, ready([arrays[i] for i in used]), strict=True))
     for i in (i for i in pointers if code.parameters[i].is_stored):
-        result, offset = results[places[i][0]], places[i][1]
+        result, offset, name = results[places[i][0]], places[i][1], code.parameters[i].name
         if i in hosts and isinstance(result, np.ndarray):
             given[i].ravel("K").view(np.uint8)[:] = result[offset:][: given[i].nbytes]
         elif i in hosts:
-            raise TypeError(
-                f"{code.parameters[i].name} is written, so it must be on the device too"
-            )
+            raise TypeError(f"{name} is written, so it must be on the device too")
         elif write_back:
             write_back(i, result)
         else:

@@ -11,7 +11,7 @@ from typing import Any
 from clang import cindex
 
 from anygpu._cuda import syntax
-from anygpu._cuda.functions import Functions
+from anygpu._cuda.functions import Changed, Functions
 from anygpu._cuda.steps import MOST_NESTED, Steps
 from anygpu._cuda.syntax import Cursor, kind, type_of
 
@@ -33,7 +33,7 @@ def _at(location: Any, source: str, message: str) -> str:
 
 def _parameter(steps: Steps, declaration: Cursor, memory: int) -> list[Any]:
     """The fields of launch.Parameter."""
-    is_pointer = kind(type_of(declaration)) == "POINTER"
+    is_pointer = syntax.is_pointer(declaration)
     type_ = type_of(declaration).get_pointee() if is_pointer else type_of(declaration)
     if syntax.is_reference(type_):
         raise syntax.Refusal("a reference as a kernel's parameter")
@@ -59,15 +59,13 @@ def read(source: str, name: str, options: list[str]) -> dict[str, Any]:
             return {"error": f"the source has no kernel {name}: {error.spelling}"}
         return {"error": _at(error.location, source, error.spelling)}
     *_, last = unit.cursor.get_children()
-    named = (
-        c.referenced.get_definition() for c in last.walk_preorder() if kind(c) == "DECL_REF_EXPR"
-    )
-    kernel = next(named, None)
+    names = (one for one in last.walk_preorder() if kind(one) == "DECL_REF_EXPR")
+    kernel = next((one.referenced.get_definition() for one in names), None)
     if kernel is None or syntax.annotation(kernel) != "global":
         return {"error": f"{name} is no __global__ function with a body"}
     pointers: dict[int, Any] = {}
     statics: dict[int, Cursor] = {}
-    changed: dict[int, frozenset[int]] = {}
+    changed: Changed = {}
     while True:
         before, known = copy.deepcopy(pointers), list(statics.values())
         writer = Functions(steps := Steps(pointers), statics, changed)
@@ -77,9 +75,7 @@ def read(source: str, name: str, options: list[str]) -> dict[str, Any]:
             for variable in known:
                 writer.static(variable)
             values = [
-                at
-                if kind(type_of(one)) == "POINTER"
-                else writer.read(at._replace(is_place=True), type_of(one))
+                writer.read(at.place(not syntax.is_pointer(one)), type_of(one))
                 for one, at in zip(declared, tensors, strict=True)
             ]
             writer.inline(kernel, values, writer.this)
@@ -88,11 +84,10 @@ def read(source: str, name: str, options: list[str]) -> dict[str, Any]:
             what = "nesting this deep" if isinstance(refusal, RecursionError) else refusal
             where = (writer.statement_now or kernel).location
             return {"error": _at(where, source, f"{what} is not supported")}
+        variables = [held for memory, held in pointers.items() if memory >= len(declared)]
         if len(statics) > len(known):
             pointers.clear()  # The memories will have other numbers.
-        elif before == pointers or not any(
-            any(held.values()) for m, held in pointers.items() if m >= len(declared)
-        ):
+        elif before == pointers or not any(any(held.values()) for held in variables):
             return {"code": steps.text(), "parameters": parameters}
 
 

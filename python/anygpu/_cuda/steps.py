@@ -25,6 +25,9 @@ class Value(NamedTuple):
     def plus(self, offset: int) -> "Value":
         return self._replace(offset=self.offset + offset)
 
+    def place(self, is_place: bool = True) -> "Value":
+        return self._replace(is_place=is_place)
+
 
 class Steps:
     """`pointers` has the memories of the addresses that are stored, by memory and offset. A load
@@ -44,17 +47,19 @@ class Steps:
         return Value(len(self.steps) - 1, dtype)
 
     def text(self) -> str:
-        def line(kind: str, fn: str, dtype: str, number: int, lanes: int, of: Any, at: Any) -> str:
-            if kind == "store" and all(
-                self.is_a("private", m) and m not in self.loaded for m in at
-            ):
-                return "literal add u32 0 1 0\n"
-            return " ".join(map(str, (kind, fn, dtype, number, lanes, len(of), *of, *at))) + "\n"
+        lines = []
+        for *head, operands, memories in self.steps:
+            is_dead = head[0] == "store" and all(map(self._is_unread, memories))
+            words = " ".join(map(str, (*head, len(operands), *operands, *memories)))
+            lines.append("literal add u32 0 1 0\n" if is_dead else f"{words}\n")
+        return "".join(lines)
 
-        return "".join(line(*step) for step in self.steps)
+    def _is_unread(self, memory: int) -> bool:
+        return self.is_a("private", memory) and memory not in self.loaded
 
-    def is_a(self, kind: str, step: int) -> bool:
-        return bool(step >= 0 and self.steps[step][0] == kind)
+    def is_a(self, kind: str, *steps: int) -> bool:
+        """Whether any of them is."""
+        return any(step >= 0 and self.steps[step][0] == kind for step in steps)
 
     def known(self, value: Value) -> int | None:
         return self.steps[value.step][3] if self.is_a("literal", value.step) else None
@@ -104,9 +109,9 @@ class Steps:
         where = at.offset if at.step in at.memories and lanes == 1 else None
         found: frozenset[int] = frozenset()
         for memory in at.memories if dtype == "u64" else ():
-            held = self.pointers.setdefault(
-                memory, {None: UNKNOWN} if self.is_a("tensor", memory) else {}
-            )
+            held = self.pointers.setdefault(memory, {})
+            if self.is_a("tensor", memory):
+                held.setdefault(None, UNKNOWN)
             if values:
                 held[where] = held.get(where, frozenset()) | values[-1].memories
             found = found.union(*(m for w, m in held.items() if None in (w, where) or w == where))

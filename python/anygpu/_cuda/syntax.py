@@ -1,9 +1,7 @@
 """What libclang knows of C++ source, beyond what its Python package asks for."""
 
 import ctypes
-import functools
 import re
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from clang import cindex
@@ -65,9 +63,11 @@ def type_of(node: Cursor) -> Type:
         return function.type.get_canonical().argument_types()[number]
     sources = [node.referenced] if kind(node) == "DECL_REF_EXPR" else operands(node)
     is_part = re.search("SUBSCRIPT|MEMBER|CALL|LIST|CAST", kind(node)) or unary_operator(node) == 6
-    return next(
-        (t for t in map(type_of, () if is_part else sources) if kind(t) == "POINTER"), type_
-    )
+    return type_ if is_part else next(map(type_of, filter(is_pointer, sources)), type_)
+
+
+def is_pointer(node: Cursor) -> bool:
+    return kind(type_of(node)) == "POINTER"
 
 
 def is_alike(one: Type, other: Type) -> bool:
@@ -181,12 +181,11 @@ def members(type_: Type) -> list[tuple[int, Type, Cursor | None]]:
     return [(field.get_field_offsetof() // 8, type_of(field), field) for field in fields]
 
 
-def scalars(type_: Type, start: int = 0) -> Iterator[tuple[int, str]]:
+def scalars(type_: Type, start: int = 0) -> list[tuple[int, str]]:
     """The offset and the type of each number in it."""
     if not is_aggregate(type_):
-        yield start, dtype_of(type_).replace("pred", "u8")
-    for offset, member, _ in members(type_) if is_aggregate(type_) else ():
-        yield from scalars(member, start + offset)
+        return [(start, dtype_of(type_).replace("pred", "u8"))]
+    return [one for offset, part, _ in members(type_) for one in scalars(part, start + offset)]
 
 
 def changed_variables(node: Cursor) -> frozenset[int]:
@@ -195,4 +194,4 @@ def changed_variables(node: Cursor) -> frozenset[int]:
         return frozenset([key(node.referenced)] if node.referenced is not None else [])
     reads = kind(node) == "UNEXPOSED_EXPR" and not type_of(node).is_volatile_qualified()
     children = (c for c in node.get_children() if not (reads and kind(c) == "DECL_REF_EXPR"))
-    return functools.reduce(frozenset.union, map(changed_variables, children), frozenset())
+    return frozenset[int]().union(*map(changed_variables, children))
