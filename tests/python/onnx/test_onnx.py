@@ -370,6 +370,20 @@ def test_the_commands(command, tmp_path):
     assert json.loads(report)["correct"] is True
 
 
+def test_short_lengths_check_their_indices_as_long_ones_do(on_device):
+    session = session_of("""g (float[n] x) => (float[n] y) <int64 one = {1}, int64 end = {-1}> {
+        sizes = Shape(x)  n = Squeeze(sizes)  last = Sub(n, one)
+        back = Range(last, end, end)  y = Gather(x, back) }""")
+
+    def run(lengths):
+        for x in map(normal, lengths):
+            np.testing.assert_array_equal(session.run(None, {"x": x})[0], x[::-1])
+
+    with on_device():
+        run([100, 90, 83, 71])
+    assert counted("programs_compiled", lambda: run([30, 11, 7])) == 0
+
+
 def test_all_lengths_share_what_is_made_of_the_weights(on_device):
     """The positions' slice differs with the length. That must not copy the matrix for each."""
     weights = {"w": normal(256, 256) / 16, "table": normal(200, 256)}

@@ -152,8 +152,8 @@ Exprs Call::random_words(const Shape& shape) const {
 }
 
 void Call::refuse_where(const Expr& is_wrong, std::string_view message) const {
-  const Expr any = scope.folded(
-      is_wrong.to(DType::S32).reduced(Fn::Max, sequence(is_wrong.rank())).reshaped({}) > 0);
+  Expr any = is_wrong.to(DType::S32).reduced(Fn::Max, sequence(is_wrong.rank())).reshaped({}) > 0;
+  if (!may_be_positions(is_wrong)) any = scope.folded(any);
   if (const auto constant = graph().splat_value(any.value())) {
     if (constant->bits == 0) return;
     require(scope.is_region(), "{}", message);

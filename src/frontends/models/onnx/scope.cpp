@@ -67,20 +67,11 @@ Data write(const Operation& op, Scope& scope) try {
        "its inputs or attributes do not have the ranks or lengths that it needs");
 }
 
-/// Such results are folded at once, which keeps arithmetic on shapes short. Positions and masks are
-/// not: as constants they would give each length a form of its own.
+/// Such results are folded at once, which keeps arithmetic on shapes short.
 bool may_be_sizes(const Expr& x) {
-  if (x.elements() == 1) return true;
-  if (x.rank() > 1 || !x.elements().is_plain() || x.elements() > kLargestFolded ||
-      is_float(x.dtype()))
-    return false;
-  bool counts = false;
-  int steps = 0;
-  ancestors(x.graph(), {x.value()}, [&](Value value) {
-    counts |= x.graph().producer(value).is<Iota>() && x.graph().elements(value) != 1;
-    return counts || ++steps > kMostFoldedSteps;
-  });
-  return !counts;
+  return x.elements() == 1 ||
+         (x.rank() <= 1 && x.elements().is_plain() && x.elements() <= kLargestFolded &&
+          !is_float(x.dtype()) && !may_be_positions(x));
 }
 
 Expr shortened(const Scope& scope, const Expr& x) {
@@ -123,6 +114,16 @@ Data walk(Scope scope, const Body& body, const Data& arguments) {
 }
 
 }  // namespace
+
+bool may_be_positions(const Expr& x) {
+  bool counts = false;
+  int steps = 0;
+  ancestors(x.graph(), {x.value()}, [&](Value value) {
+    counts |= x.graph().producer(value).is<Iota>() && x.graph().elements(value) != 1;
+    return counts || ++steps > kMostFoldedSteps;
+  });
+  return counts;
+}
 
 void Import::count(int64_t more) {
   operations += more;

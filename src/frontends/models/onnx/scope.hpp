@@ -64,4 +64,8 @@ struct Scope {
   std::map<std::string, Datum> names;
 };
 
+/// Whether it is made of a range of numbers, as positions and masks are. Folded for short lengths
+/// alone, they would give those forms of their own.
+bool may_be_positions(const Expr& x);
+
 }  // namespace anygpu::onnx
