@@ -80,7 +80,10 @@ inference::Model load_model_file(const fs::path& path, const fs::path& weights) 
       extension == ".weights" ? path : fs::path(path).replace_extension(".weights");
   const std::string bytes = contents(weights.empty() ? beside : weights);
   try {
-    return darknet::import_model(read_lines(config), bytes);
+    return darknet::import_model(read_lines(config), bytes, [&](const fs::path& name) {
+      checked_size(config.parent_path() / name, kLargestConfig);
+      return read_lines(config.parent_path() / name);
+    });
   } catch (const Error& error) {
     fail(error.fault(), "cannot load {} as Darknet: {}", show_path(config), error.what());
   }

@@ -144,6 +144,36 @@ def test_layers_that_opencv_lacks_follow_their_formulas(tmp_path):
     np.testing.assert_allclose(boxes[..., 5], unit[..., 8] * unit[..., 9] * certainty, rtol=1e-5)
 
 
+def test_a_tree_gives_the_deepest_likely_class(tmp_path, on_device):
+    parents = [-1, -1, 0, 0, 0, 1, 1, 2, 7, 7, 8]
+    region = {"anchors": "1,1", "classes": 11, "num": 1, "softmax": 1, "tree": "data/Kinds.tree"}
+    layers = [conv(16, 1, "linear"), ("upsample", {"stride": 1, "scale": 6})]
+
+    def run(*more):
+        _, images = write(tmp_path, [*layers, *more], side=12)
+        return InferenceSession(tmp_path / "net.cfg").run(None, {"images": images - 0.5})[0]
+
+    with pytest.raises(ValueError, match=r"there is no file .*Kinds\.tree"):
+        run(("region", region))
+    tree = tmp_path / "Kinds.tree"
+    tree.write_bytes("".join(f"n{i} {n}\r\n" for i, n in enumerate(parents)).encode("utf-8-sig"))
+    with on_device():
+        found = run(("region", region))
+    powers = np.exp(run().transpose(0, 2, 3, 1).reshape(2, -1, 16)[..., 5:].astype(float))
+    chances, expected = np.ones((*powers.shape[:2], 12)), np.zeros_like(powers)
+    for i, parent in enumerate(parents):
+        share = powers[..., i] / powers[..., np.equal(parents, parent)].sum(-1)
+        chances[..., i] = chances[..., parent] * share
+        expected[chances[..., i] > 0.5] = 0
+        expected[..., i] = np.where(chances[..., i] > 0.5, chances[..., i], 0)
+    assert len(set(expected.argmax(-1).flat)) > 3
+    np.testing.assert_allclose(found[..., 5:], expected * found[..., 4:5], atol=1e-5)
+
+    tree.write_text("a -1\nb 1\n")
+    with pytest.raises(ValueError, match="line 2: expected a name, and the number of an earlier"):
+        run(("region", region))
+
+
 def test_the_config_is_read_as_people_type_it(tmp_path):
     text, images = write(tmp_path, V4_PARTS)
     expected = InferenceSession(tmp_path / "net.weights").run(None, {"images": images})

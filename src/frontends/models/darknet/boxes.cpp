@@ -5,12 +5,15 @@
 
 namespace anygpu::darknet {
 
-Boxes::Boxes(const Section& section, int64_t channels)
+Boxes::Boxes(const Section& section, int64_t channels, std::optional<Tree> tree)
     : kind_(section.kind),
       classes_(section.integer("classes", 20, 1)),
       stretch_(section.real("scale_x_y", 1)),
       is_squashed_(section.integer("new_coords", 0) != 0),
-      has_softmax_(section.integer("softmax", 0) != 0) {
+      has_softmax_(section.integer("softmax", 0) != 0),
+      tree_(std::move(tree)) {
+  require(!tree_ || tree_->classes() == classes_, "{}: the tree has {} classes, not {}",
+          section.where, tree_ ? tree_->classes() : 0, classes_);
   if (kind_ == "region" && !has_softmax_)
     fail(Fault::Unsupported, "{}: [region] needs softmax=1", section.where);
   const std::vector<double> all = section.reals("anchors");
@@ -54,6 +57,7 @@ Expr Boxes::write(const Expr& x, const Shape& picture) const {
   const Expr object = unit(raw.sliced(4, first, first + 1));
   const Expr logits = raw.sliced(4, first + 1, raw.size(4));
   Expr classes = has_softmax_ ? softmax(logits, 4) : unit(logits);
+  if (tree_) classes = tree_->probabilities(logits);
   if (first == 8) classes = classes * (1 - mean_of(sigmoid(column(1)), {4}));
   return joined(
              {(cell + offset) / across_and_down(in),

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "frontends/models/darknet/config.hpp"
-#include "ops/expression.hpp"
+#include "frontends/models/darknet/tree.hpp"
 
 namespace anygpu::darknet {
 
 /// A [yolo], [gaussian_yolo] or [region] layer: it makes boxes of the channels at each cell.
 class Boxes {
  public:
-  Boxes(const Section& section, int64_t channels);
+  Boxes(const Section& section, int64_t channels, std::optional<Tree> tree);
 
   /// The centre, the size, the objectness, and each class's probability times that.
   int64_t width() const { return 5 + classes_; }
@@ -25,6 +25,7 @@ class Boxes {
   bool is_squashed_;
   bool has_softmax_;
   std::vector<double> anchors_;
+  std::optional<Tree> tree_;
 };
 
 }  // namespace anygpu::darknet

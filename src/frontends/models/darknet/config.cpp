@@ -59,7 +59,8 @@ int64_t Section::integer(const std::string& name, int64_t otherwise, int64_t lea
 std::vector<Section> read_sections(const std::vector<Line>& lines) {
   std::vector<Section> sections;
   for (const auto& [where, whole] : lines) {
-    const std::string line = lower_case(trim(whole.substr(0, whole.find_first_of("#;"))));
+    const std::string written(trim(whole.substr(0, whole.find_first_of("#;"))));
+    const std::string line = lower_case(written);
     if (line.starts_with('[') && line.ends_with(']')) {
       require(sections.size() < kMostSections, "{}: there are more than {} layers", where,
               kMostSections);
@@ -73,9 +74,10 @@ std::vector<Section> read_sections(const std::vector<Line>& lines) {
     const size_t equals = line.find('=');
     require(equals != std::string::npos && !sections.empty(), "{}: expected '[section]'{}", where,
             sections.empty() ? "" : " or 'name = value'");
+    const std::string_view name = trim(std::string_view(line).substr(0, equals));
+    const std::string value = (name == "tree" ? written : line).substr(equals + 1);
     // Of a name that stands twice, Darknet takes the first.
-    sections.back().settings.emplace(trim(line.substr(0, equals)),
-                                     Line{where, std::string(trim(line.substr(equals + 1)))});
+    sections.back().settings.emplace(name, Line{where, std::string(trim(value))});
   }
   return sections;
 }

@@ -8,7 +8,7 @@
 
 namespace anygpu::darknet {
 
-/// Names are in lower case, and a kind has its usual name. Errors name the line.
+/// All but a file's name is in lower case, and a kind has its usual name. Errors name the line.
 struct Section {
   bool has(const std::string& name) const { return settings.contains(name); }
   std::string word(const std::string& name, const std::string& otherwise) const;

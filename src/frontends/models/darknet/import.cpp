@@ -54,7 +54,9 @@ Expr resampled(E x, E like) {
 
 class Importer {
  public:
-  Importer(const std::vector<Section>& sections, std::string_view weights) : rest_(weights) {
+  Importer(const std::vector<Section>& sections, std::string_view weights,
+           const Neighbours& neighbours)
+      : rest_(weights), neighbours_(neighbours) {
     require(!sections.empty() && sections[0].kind == "net", "the first section must be [net]");
     const Section& net = sections[0];
     layers_.push_back({net.integer("channels", 3, 1)});
@@ -289,7 +291,10 @@ class Importer {
   }
 
   Layer boxes(const Section& section) {
-    const Boxes layer(section, layers_.back().channels);
+    std::optional<Tree> tree;
+    if (section.has("tree"))
+      tree.emplace(neighbours_(path_of(section.word("tree", "")).filename()));
+    const Boxes layer(section, layers_.back().channels, std::move(tree));
     add_output(text("yolo_{}", layers_.size() - 1), layers_.size(),
                {{{-1, "batch"}, {}, {layer.width()}}});
     return {0, [=](Trace& /*trace*/, const Exprs& earlier) {
@@ -298,6 +303,7 @@ class Importer {
   }
 
   std::string_view rest_;
+  const Neighbours& neighbours_;
   std::vector<Layer> layers_;  ///< The first stands for the input.
   std::vector<size_t> outputs_;
   std::set<std::string> unsupported_;
@@ -309,8 +315,9 @@ class Importer {
 
 }  // namespace
 
-inference::Model import_model(const std::vector<Line>& config, std::string_view weights) {
-  return Importer(read_sections(config), weights).model();
+inference::Model import_model(const std::vector<Line>& config, std::string_view weights,
+                              const Neighbours& neighbours) {
+  return Importer(read_sections(config), weights, neighbours).model();
 }
 
 }  // namespace anygpu::darknet

@@ -5,7 +5,11 @@
 
 namespace anygpu::darknet {
 
-/// A network of the YOLOv3 and v4 families. docs/onnx.md describes its outputs.
-inference::Model import_model(const std::vector<Line>& config, std::string_view weights);
+/// Gives the lines of a file that lies beside the configuration.
+using Neighbours = std::function<std::vector<Line>(const std::filesystem::path& name)>;
+
+/// docs/onnx.md describes the network's outputs.
+inference::Model import_model(const std::vector<Line>& config, std::string_view weights,
+                              const Neighbours& neighbours);
 
 }  // namespace anygpu::darknet

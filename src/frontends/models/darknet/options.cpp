@@ -48,7 +48,7 @@ const Options& options_of(const std::string& kind) {
        {{}, {"classes", "cls_normalizer", "contrastive_neg_max", "max_delta", "steps",
              "temperature", "yolo_layer"}}},
       {"region",
-       {{"anchors", "classes", "coords", "num", "softmax"},
+       {{"anchors", "classes", "coords", "num", "softmax", "tree"},
         {"absolute", "bias_match", "class_scale", "coord_scale", "focal_loss", "jitter", "map",
          "max", "noobject_scale", "object_scale", "random", "rescore", "resize", "thresh"},
         {"classfix", "log", "sqrt"}}},
