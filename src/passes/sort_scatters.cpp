@@ -188,11 +188,35 @@ bool is_worth_sorting(const Graph& graph, const Draft& draft, const DeviceProfil
          (rounds.is_plain() ? kFewestRounds : kFewestSymbolicRounds);
 }
 
+bool is_the_same_along(const Graph& graph, Value value, const Ints& dims) {
+  const Node& node = graph.producer(value);
+  if (node.is(Fn::Convert)) return is_the_same_along(graph, node.operands[0], dims);
+  const auto* op = node.as<View>();
+  if (op == nullptr) return node.is<Splat>();
+  const auto varies = [&](const Index& index) {
+    return std::ranges::any_of(dims,
+                               [&](int64_t dim) { return index.mentions(static_cast<int>(dim)); });
+  };
+  return op->map.guard.always() && op->map.dynamic.empty() &&
+         std::ranges::none_of(op->map.coordinates, varies);
+}
+
+/// Updates that meet need no order if they all write the same, as those of `seen[indices] = true`.
+std::optional<Values> without_order(Graph& graph, const Draft& draft) {
+  const auto* op = draft.as<Scatter>();
+  if (op == nullptr || op->serial_dims.empty() ||
+      !is_the_same_along(graph, draft.operands[1], op->serial_dims) ||
+      !same_structure(draft.regions[0], overwriting_region(draft.types[0].dtype)))
+    return std::nullopt;
+  return graph.add(Scatter{op->map}, draft.operands, draft.types, draft.regions);
+}
+
 }  // namespace
 
 Graph sort_scatters(Graph graph, const DeviceProfile& device) {
   bool has_sorted = false;
   graph = rewrite(std::move(graph), [&](Graph& out, const Draft& draft) -> std::optional<Values> {
+    if (auto parallel = without_order(out, draft)) return parallel;
     if (!draft.is<Scatter>() || !is_worth_sorting(out, draft, device)) return std::nullopt;
     const DType dtype = draft.types[0].dtype;
     const std::optional<Scalar> identity = identity_of(draft.regions[0], dtype);

@@ -45,6 +45,17 @@ def test_launches_and_bytes_stay_near_what_an_op_needs():
         assert report["bytes_touched"] <= passes * report["bytes_needed"], name
 
 
+def test_marking_many_places_with_one_value_needs_no_sort(python):
+    program = """import anygpu, torch
+places, seen = torch.randint(9000, (20000,)), torch.zeros(9000, dtype=torch.bool)
+ours = seen.to("ocl")
+ours[places.to("ocl")] = seen[places] = True
+assert torch.equal(ours.cpu(), seen)
+print(anygpu.stats()["kernels_launched"])"""
+    launches = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1).stdout
+    assert 0 < int(launches) <= 6
+
+
 def test_a_column_of_a_tall_panel_takes_one_launch(python):
     program = """import anygpu, torch
 matrix = torch.randn(530, 530).to("ocl")
