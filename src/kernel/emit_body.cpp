@@ -119,23 +119,28 @@ class BodyEmitter {
   /// Picks the elements from one aligned load, in a run or where lanes share a few bytes.
   std::optional<Reg> from_window(int memory, DType dtype, const Index& address,
                                  const Guard& guard) {
+    if (is_gathered(address) || guard.never() || !b_.is_read_only(memory)) return std::nullopt;
     const std::optional<int64_t> stride = lane_stride(address);
-    const bool is_plain = stride == 0 || stride == 1;
-    if (is_gathered(address) || guard.never() || !b_.is_read_only(memory) ||
-        (!site_.is_in_run && (is_plain || !is_integer(dtype))))
-      return std::nullopt;
     const Index base = in_lane(address, 0) - in_lane(address, 0).constant();
     const int64_t width = std::gcd(base.divisor(), kWindowBytes / bytes_of(dtype));
-    const Coordinates offsets =
-        mapped(sequence(site_.lanes), [&](int64_t lane) { return in_lane(address, lane) - base; });
-    const int64_t first = floor_div(offsets[0].constant().hint(), width) * width;
-    const auto is_inside = [&](const Index& offset) {
-      return offset.is_constant() && Guard().within(offset - first, width).always();
-    };
-    if (width == 1 || !std::ranges::all_of(offsets, is_inside)) return std::nullopt;
-    const Reg window = b_.load(memory, base + first, width, guard);
-    return by_lane(
-        [&](int64_t lane) { return element_of(window, offsets[lane].constant() - first); });
+    // A vector of bytes that is not aligned would be loaded byte by byte.
+    const bool is_astride = stride == 1 && bytes_of(dtype) == 1 && width < site_.lanes;
+    const bool is_plain = stride == 0 || stride == 1;
+    if (width == 1 || !(site_.is_in_run || is_astride || (!is_plain && is_integer(dtype))))
+      return std::nullopt;
+    Ints offsets;
+    for (int64_t lane = 0; lane < site_.lanes; ++lane) {
+      const Index offset = in_lane(address, lane) - base;
+      if (!offset.is_constant() || !offset.is_plain()) return std::nullopt;
+      offsets.push_back(offset.constant());
+    }
+    const auto start = [&](int64_t offset) { return floor_div(offset, width) * width; };
+    const auto is_in_first = [&](int64_t offset) { return start(offset) == start(offsets[0]); };
+    if (!is_astride && !std::ranges::all_of(offsets, is_in_first)) return std::nullopt;
+    return by_lane([&](int64_t lane) {
+      const int64_t first = start(offsets[lane]);
+      return element_of(b_.load(memory, base + first, width, guard), offsets[lane] - first);
+    });
   }
 
   /// Narrow integers are cut from whole words, since compilers load their vectors in pieces.

@@ -8,7 +8,7 @@ namespace {
 class Dealing {
  public:
   Dealing(const Builder& builder, const MapSection& section, int64_t items)
-      : vectors_(builder.size(section.count) / section.lanes),
+      : vectors_(builder.size(section.count) / (section.lanes * (section.twins > 0 ? 2 : 1))),
         items_(items),
         width_(builder.size(section.row_length) / section.lanes),
         across_(std::min(items, 32 / section.lanes)) {}
@@ -50,6 +50,15 @@ class Dealing {
 void emit_vector(Builder& builder, const MapSection& section, const Index& vector,
                  const Index& turn, int64_t turns) {
   const Index position = vector * section.lanes + Builder::lane_index(section.lanes);
+  if (const int64_t run = section.twins; run > 0) {
+    const int64_t vectors = run / section.lanes;
+    const Index first = vector / vectors * (2 * run) + vector % vectors * section.lanes +
+                        Builder::lane_index(section.lanes);
+    for (const Index& at : {first, first + run})
+      emit_body(builder, section.body,
+                {.axes = {at, 0}, .lanes = section.lanes, .is_in_run = true});
+    return;
+  }
   const Index rounds = builder.size(section.rounds);
   const Index length = ceil_div(rounds, turns);
   builder.loop(0, length, 1, 0, [&](const Index& step) {

@@ -25,6 +25,11 @@ class Numerics {
   /// A value's bits, as an unsigned integer.
   Reg encode(Reg value, DType dtype) {
     if (!is_half(dtype)) return as(value, integer_type(bytes_of(dtype), false));
+    // What has just been rounded has no NaN whose bits would count.
+    const Workarounds& lacks = b_.workarounds();
+    if (dtype == DType::F16 && b_.instruction(value).code == Code::RoundToFloat16 &&
+        b_.type(value).lanes > 1 && !lacks.converts_halves && !lacks.keeps_to_registers)
+      return b_.float16_bits(value);
     const Reg bits = as(value, DType::U32);
     const Reg upper = with(Fn::ShiftRight, bits, 16);
     if (dtype == DType::BF16) return to(upper, DType::U16);

@@ -13,6 +13,8 @@ struct MapSection {
   int64_t lanes = 1;
   /// If not 0, the body transposes: positions this far apart read neighbouring elements.
   Index row_length;
+  /// If not 0, positions this far apart are unpacked from the same bytes, and an item takes both.
+  int64_t twins = 0;
 };
 
 /// Independent sections share one launch.

@@ -110,6 +110,28 @@ bool unpacks_to_halves(const Body& body, Size count) {
          });
 }
 
+/// Formats such as GGUF's have one run of weights in the low bits of some bytes, and the next run
+/// in their high bits. Returns the length of such a run, or 0.
+int64_t length_of_twins(const Body& body, Size count) {
+  const Step& codes = *widest_load(body);
+  for (int64_t run = 16; run <= 128 && surely_divides(2 * run, count); run *= 2) {
+    const Index first = Index::axis(0, count / (2 * run)) * (2 * run) + Index::axis(2, run);
+    const auto addresses_at = [&](const Index& position) {
+      Coordinates found;
+      for (const Step& step : body.steps) {
+        if (step.kind != Step::Kind::Load || step.number != codes.number) continue;
+        const auto moved = [&](const Index& index) { return index.substitute(0, position); };
+        if (!step.guard.transform(moved).never() && moved(step.index).mentions(2))
+          found.push_back(moved(step.index));
+      }
+      return found;
+    };
+    const Coordinates low = addresses_at(first);
+    if (low.size() == 1 && low == addresses_at(first + run) && low[0].stride(2) == 1) return run;
+  }
+  return 0;
+}
+
 int64_t map_items(const DeviceProfile& device) {
   return power_below(std::min<int64_t>(device.max_group_size, device.is_cpu ? 64 : 256));
 }
@@ -146,6 +168,7 @@ void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device)
       section.lanes = choose_lanes({&section.body}, 0, count, generic, device);
       if (!generic && !device.is_cpu && unpacks_to_halves(section.body, count)) {
         section.lanes = 8;
+        section.twins = length_of_twins(section.body, count);
         continue;
       }
       section.row_length = generic ? Size(0) : transposed_row_length(section.body, count);

@@ -63,6 +63,20 @@ TEST_P(PackedTemplates, ProductsOfBytesAreExact) {
 
 ANYGPU_ON_EVERY_TARGET(PackedTemplates);
 
+TEST(Unpacking, BothHalvesOfABlocksBytesComeFromOneLoad) {
+  Graph graph;
+  const Expr blocks(graph, graph.add_parameter({DType::U8, {512, 18}}));
+  const Expr pairs = blocks.sliced(1, 2, 18);
+  const Expr codes = joined({pairs & 15, pairs >> 4}, 1).to(DType::F32) - 8;
+  graph.results = {(codes * blocks.sliced(1, 0, 1).to(DType::F32)).to(DType::F16).value()};
+  const Plan plan =
+      compile({"", graph}, profile_of(Target::Rx580), {.specialization = Specialization::Always});
+  ASSERT_EQ(plan.commands.size(), 1);
+  EXPECT_EQ(std::get<Launch>(plan.commands[0].action).groups * plan.kernels[0].code->items,
+            512 * 2);
+  expect_as_interpreted(Target::Rx580, graph);
+}
+
 TEST(ReductionOrder, GroupsOfChannelsThatLieLastAreReadInWholeLines) {
   Graph graph;
   const Expr x =
