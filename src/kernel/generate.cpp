@@ -17,7 +17,16 @@ NamedKernel name_kernel(std::string name, KernelCode code, Origin origin) {
 GeneratedKernel generate(const Kernel& kernel, const std::function<int(Value)>& slot_of) {
   Builder builder(kernel, slot_of);
   std::visit([&](const auto& work) { emit_kernel(builder, work); }, kernel.work);
-  return {builder.take_code(), builder.groups(), builder.slots(),
+  KernelCode code = builder.take_code();
+  // Weights that are rounded to 16 bits show no error of a driver's own exponential.
+  if (const auto* attention = std::get_if<AttentionWork>(&kernel.work);
+      attention != nullptr && attention->products[0].tile.terms_per_word() == 2) {
+    for (Instruction& one : code.instructions) {
+      if (one.code == Code::Apply && one.fn == Fn::Exp && one.type.dtype == DType::F32)
+        one.number = 1;
+    }
+  }
+  return {std::move(code), builder.groups(), builder.slots(),
           mapped(kernel.arguments, std::mem_fn(&RuntimeArgument::bits))};
 }
 

@@ -28,8 +28,10 @@ enum class Code : uint8_t {
   Argument,  ///< Scalar argument `number`.
   GroupId,   ///< With `number` 1, the launch may start at a later group.
   ItemId,
-  One,          ///< 1, which the driver's compiler cannot know.
-  Apply,        ///< With `number` 1, a user's kernel promises that it does not overflow.
+  One,  ///< 1, which the driver's compiler cannot know.
+  /// With `number` 1, a user's kernel promises that it does not overflow, and an exponential may be
+  /// as inexact as the driver's own.
+  Apply,
   MultiplyAdd,  ///< a * b + c, rounded once or twice, whichever is faster.
   /// To the nearest, and to even on a tie. The result is a float32.
   RoundToFloat16,

@@ -75,7 +75,7 @@ std::optional<Tile> attention_tile(const AttentionSize& size, const DeviceProfil
   Blocks on_units = size.widths.size() > 1 ? Blocks{{4, 8}, {2, 8}} : Blocks{{2, 16}, {2, 8}};
   // Operands take more registers on such a unit, and larger blocks spill.
   if (cooperative_unit(device.matrix_unit.value_or(0)))
-    on_units = is_thrifty && size.widths.size() == 1 ? Blocks{{4, 8}, {2, 8}} : Blocks{{2, 8}};
+    on_units = is_thrifty ? Blocks{{4, 8}, {2, 8}} : Blocks{{2, 8}};
   const int64_t most_sums = (device.registers_per_item + 1) * (inner == Inner::Plain ? 2 : 3) / 4;
   for (const auto& [rows, columns] : inner == Inner::Plain ? plain : on_units) {
     for (int64_t depth = inner == Inner::Units ? 32 : 16; depth >= 8; depth /= 2) {

@@ -82,8 +82,11 @@ double staged_cycles(const ProductSize& size, const Tile& tile, const DeviceProf
   const int64_t per_unit = ceil_div(groups, device.compute_units);
   const double sums = real(tile.item_rows * tile.item_columns);
   const double staged = real((tile.rows + tile.columns) * tile.depth) / real(tile.items());
+  // A cooperative unit keeps whole blocks of operands, and staging them sets its pace.
+  const bool is_cooperative = tile.is_cooperative(device);
+  const double registers = tile.registers() + (is_cooperative ? 38 : 0);
   const auto by_registers =
-      static_cast<int64_t>(real(device.registers_per_unit) / tile.registers()) / tile.items();
+      static_cast<int64_t>(real(device.registers_per_unit) / registers) / tile.items();
   const int64_t resident = std::clamp<int64_t>(
       std::min(by_registers, device.local_bytes_per_unit / tile.staged_bytes(device)), 1, 16);
   const double reads = real(tile.item_rows + tile.item_columns);
@@ -92,8 +95,10 @@ double staged_cycles(const ProductSize& size, const Tile& tile, const DeviceProf
   const double ragged =
       size.n % 4 == 0 ? 0 : real(2 * tile.columns * tile.depth) / real(tile.items());
   const double upkeep = is_pipelined(tile, device) ? 15 : 57;
+  const double on_units = is_cooperative ? 143 + 0.034 * real(tile.depth) * sums + 14.5 * staged
+                                         : 150 + 0.18 * real(tile.depth) * sums + 4.5 * staged;
   const double instructions =
-      tile.on_units() ? 150 + 0.18 * real(tile.depth) * sums + 4.5 * staged
+      tile.on_units() ? on_units
                       : upkeep + real(tile.depth) * (sums + 1.5 * reads) + widening + ragged;
   const double busy = instructions * real(tile.items()) / real(device.lanes_per_unit);
   const double stages = real(ceil_div(size.k, tile.depth * tile.terms_per_word()));

@@ -73,6 +73,7 @@ Id Arithmetic::on_floats(Fn fn, DType dtype, const Words& in) {
     case Fn::Floor: return glsl(GLSLstd450Floor, type, in);
     case Fn::Ceil: return glsl(GLSLstd450Ceil, type, in);
     case Fn::RoundEven: return glsl(GLSLstd450RoundEven, type, in);
+    case Fn::Exp: return glsl(GLSLstd450Exp, type, in);
     case Fn::Sqrt: return glsl(GLSLstd450Sqrt, type, in);
     case Fn::Rsqrt: return glsl(GLSLstd450InverseSqrt, type, in);
     case Fn::Max: return glsl(GLSLstd450NMax, type, in);

@@ -194,6 +194,9 @@ class Printer {
     const Fn fn = instruction.fn;
     const DType from = made(instruction.operands.back()).type.dtype;
     const DType to = instruction.type.dtype;
+    if (fn == Fn::Exp && instruction.number == 1)
+      return each_lane(instruction,
+                       [&](const Words& in) { return arithmetic_.apply(fn, from, to, in); });
     const bool is_on_bits = from == F64 && !is_exact_on_float64(fn);
     const Routine* routine = from == F32 ? float32_routine(fn) : nullptr;
     if (fn == Fn::Convert && is_float(from) && is_integer(to))
