@@ -8,7 +8,10 @@ import torch
 from torch import nn
 
 LAYERS = 48
-TESTS = itertools.count()
+PAIRS = itertools.cycle(
+    itertools.product([torch.sin, torch.tanh, torch.atan, torch.asinh], repeat=2)
+)
+activations = []
 
 
 def count(name):
@@ -17,16 +20,14 @@ def count(name):
 
 @pytest.fixture
 def weights():
-    """In each test the steps begin otherwise, so that none is expected from an earlier one."""
-    torch.manual_seed(0)
-    found = [torch.randn(8, 8) / 2 for _ in range(LAYERS)]
-    number = next(TESTS)
-    return [weight.T if number >> layer & 1 else weight for layer, weight in enumerate(found)]
+    """Each test has layers of its own, since those of many earlier tapes would run in segments."""
+    activations[:] = next(PAIRS)
+    return [torch.randn(8, 8) / 2 for _ in range(LAYERS)]
 
 
 def forward(x, weights, scale=1.0, last=torch.tanh):
     for weight in weights[:-1]:
-        x = torch.sin(x @ weight) * scale
+        x = activations[0](activations[1](x @ weight)) * scale
     return last(x @ weights[-1])
 
 
