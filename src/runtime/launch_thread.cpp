@@ -13,20 +13,48 @@ namespace anygpu {
 namespace {
 
 using backend::EventPtr;
-using Command = std::function<void()>;
 
 /// Fewer commands are issued sooner than a thread wakes.
 constexpr uint64_t kWorthWaking = 12;
 
-/// Commands that the driver has yet to see. They are numbered from 1, and any thread may issue
-/// them.
+/// The driver's own memory behind one of ours, or null.
+const backend::Memory* drivers(const backend::Memory* memory);
+
+/// A launch, or else any other call.
+struct Command {
+  backend::Function* kernel = nullptr;
+  backend::Grid grid;
+  size_t arguments = 0;
+  std::function<void()> other;
+};
+
+/// The launches' arguments lie in a row, which another core reads far sooner than many short lists.
+struct Batch {
+  std::vector<Command> commands;
+  std::vector<backend::Argument> arguments;
+};
+
+void append_for_driver(std::vector<backend::Argument>& list,
+                       std::span<const backend::Argument> arguments) {
+  for (const backend::Argument& given : arguments) {
+    backend::Argument& argument = list.emplace_back(given);
+    argument.memory = drivers(given.memory);
+    argument.tensor.memory = drivers(given.tensor.memory);
+  }
+}
+
+/// Commands that the driver has yet to see. They count from 1, and any thread may issue them.
 class Backlog {
  public:
-  uint64_t add(Command command) {
+  explicit Backlog(backend::Context& driver) : driver_(driver) {}
+
+  uint64_t add(Command command, std::span<const backend::Argument> arguments = {}) {
     const std::scoped_lock lock(mutex_);
-    waiting_.push_back(std::move(command));
+    append_for_driver(waiting_.arguments, arguments);
+    waiting_.commands.push_back(std::move(command));
     return ++added_;
   }
+  uint64_t add(std::function<void()> call) { return add(Command{.other = std::move(call)}); }
 
   uint64_t length() const {
     const uint64_t issued = issued_;
@@ -41,19 +69,24 @@ class Backlog {
     if (has_issued(number)) return;
     {
       const std::scoped_lock lock(mutex_);
-      batch_.swap(waiting_);
+      std::swap(batch_, waiting_);
     }
     const Uninterruptible since_none_may_be_dropped;
-    for (const Command& command : batch_) {
+    std::span<const backend::Argument> rest = batch_.arguments;
+    for (const Command& command : batch_.commands) {
+      const auto own =
+          std::exchange(rest, rest.subspan(command.arguments)).first(command.arguments);
       try {
-        if (!has_failed_) command();
+        if (!has_failed_ && command.other) command.other();
+        if (!has_failed_ && !command.other) driver_.launch(*command.kernel, own, command.grid);
       } catch (const std::exception& error) {
         failure_ = error.what();
         has_failed_ = true;
       }
       ++issued_;
     }
-    batch_.clear();
+    batch_.commands.clear();
+    batch_.arguments.clear();
   }
 
   void check() const {
@@ -66,7 +99,7 @@ class Backlog {
   void serve() {
     std::unique_lock lock(mutex_);
     while (!is_closed_) {
-      if (waiting_.empty()) {
+      if (waiting_.commands.empty()) {
         wake_.wait(lock);
         continue;
       }
@@ -83,14 +116,16 @@ class Backlog {
   }
 
  private:
+  backend::Context& driver_;
+
   std::mutex mutex_;  ///< Guards the next three.
-  std::vector<Command> waiting_;
+  Batch waiting_;
   std::atomic<uint64_t> added_ = 0;
   bool is_closed_ = false;
   std::condition_variable wake_;
 
   std::mutex issuing_;  ///< Guards writes to the rest.
-  std::vector<Command> batch_;
+  Batch batch_;
   std::atomic<uint64_t> issued_ = 0;
   std::string failure_;
   std::atomic<bool> has_failed_ = false;
@@ -200,18 +235,13 @@ class Context : public backend::Context {
 
   EventPtr launch(backend::Function& function, std::span<const backend::Argument> arguments,
                   backend::Grid grid) override {
-    std::vector<backend::Argument> given(arguments.begin(), arguments.end());
-    for (backend::Argument& argument : given) {
-      argument.memory = drivers(argument.memory);
-      argument.tensor.memory = drivers(argument.tensor.memory);
-    }
     Function& held = own(function);
     if (held.has_run && !takes_times_) {
-      backlog_->add([this, &kernel = held.inner(), given = std::move(given), grid] {
-        inner_->launch(kernel, given, grid);
-      });
+      backlog_->add({&held.inner(), grid, arguments.size()}, arguments);
       return nullptr;
     }
+    std::vector<backend::Argument> given;
+    append_for_driver(given, arguments);
     EventPtr timed = caught_up().launch(held.inner(), given, grid);
     held.has_run = true;
     return timed;
@@ -264,7 +294,7 @@ class Context : public backend::Context {
   }
 
   std::unique_ptr<backend::Context> inner_;
-  BacklogPtr backlog_ = std::make_shared<Backlog>();
+  BacklogPtr backlog_ = std::make_shared<Backlog>(*inner_);
   bool takes_times_ = false;
   std::thread thread_{[this] { backlog_->serve(); }};
 };
