@@ -125,9 +125,8 @@ class BodyEmitter {
     const int64_t width = std::gcd(base.divisor(), kWindowBytes / bytes_of(dtype));
     // A vector of bytes that is not aligned would be loaded byte by byte.
     const bool is_astride = stride == 1 && bytes_of(dtype) == 1 && width < site_.lanes;
-    const bool is_plain = stride == 0 || stride == 1;
-    if (width == 1 || !(site_.is_in_run || is_astride || (!is_plain && is_integer(dtype))))
-      return std::nullopt;
+    const bool shares_bytes = stride != 0 && stride != 1 && is_integer(dtype);
+    if (width == 1 || (!site_.is_in_run && !is_astride && !shares_bytes)) return std::nullopt;
     Ints offsets;
     for (int64_t lane = 0; lane < site_.lanes; ++lane) {
       const Index offset = in_lane(address, lane) - base;
