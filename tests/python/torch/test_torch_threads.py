@@ -100,3 +100,33 @@ def test_a_bad_index_is_raised_in_its_thread_or_where_its_result_is_read():
         with pytest.raises(RuntimeError, match="out of range"):
             (refused + 1).item()
         assert other.submit(lambda: table[good].item()).result() == 2
+
+
+def test_two_threads_may_each_be_within_a_new_composed_op(all_on_device):
+    from anygpu._torch.composed import Composed
+
+    has_recorded, has_begun, has_ended = (threading.Event() for _ in range(3))
+
+    def long(x):
+        for _ in range(20):
+            x = x.sin()
+        has_recorded.set()
+        assert has_begun.wait(30)
+        return x
+
+    def short(x):
+        has_begun.set()
+        assert has_ended.wait(30)
+        return x.cos().exp()
+
+    x, op, found = torch.randn(5), torch.ops.aten.sinc.default, []
+    moved, second = x.to("ocl"), Composed(op, short)
+    thread = threading.Thread(target=lambda: has_recorded.wait(30) and found.append(second(moved)))
+    thread.start()
+    first = Composed(op, long)(moved)
+    has_ended.set()
+    thread.join()
+    torch.testing.assert_close(first.cpu(), long(x))
+    for result in (*found, second(moved)):
+        torch.testing.assert_close(result.cpu(), short(x))
+    assert len(found) == 1

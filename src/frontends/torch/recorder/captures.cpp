@@ -22,6 +22,7 @@ bool is_plain(const Tape::Step& step) {
 Capture Recorder::begin_capture(std::span<Cell* const> cells) {
   if (cuts_.is_due() && captures == 0) flush();
   ++captures;
+  ++captures_of_all_threads;
   // The view of a grown tensor must be no part of the recipe.
   for (const Cell* cell : cells) {
     if (cell->content->rows) place_of(cell->content);
@@ -30,11 +31,16 @@ Capture Recorder::begin_capture(std::span<Cell* const> cells) {
           tape_.places.size(), reads_};
 }
 
-void Recorder::end_capture() { --captures; }
+void Recorder::end_capture() {
+  --captures;
+  --captures_of_all_threads;
+}
 
 /// One step takes the place of the captured ones, so that this call's tape is like later ones.
 void Recorder::merge_steps(const Capture& capture, std::span<Cell* const> cells,
                            std::span<Cell* const> results, const std::string& name) {
+  // Another thread's capture may count on the tape's length.
+  if (captures_of_all_threads > captures) return;
   const std::span steps = std::span(tape_.steps).subspan(capture.first_step);
   if (steps.size() < 2 || steps.size() > kMostMergedSteps || !std::ranges::all_of(steps, is_plain))
     return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <optional>
 #include <span>
@@ -74,6 +75,7 @@ class Recorder {
   const std::string* recall(const Content& content, int64_t bytes);
 
   static inline thread_local int captures = 0;  ///< Under way.
+  static inline std::atomic<int> captures_of_all_threads = 0;
 
   Device& device_;
   Programs programs_;
