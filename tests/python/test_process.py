@@ -20,6 +20,8 @@ def f(x):
 lowered = jax.jit(f).lower(jnp.ones(3))
 print(flush=True)
 lowered.compile()
+for size in range(4, 1000):  # A quick driver is done before the signal comes.
+    jax.jit(f).lower(jnp.ones(size)).compile()
 """
 TRAINING = """
 import keras, numpy as np
