@@ -18,10 +18,11 @@ def f(x):
         x = jnp.sin(jnp.pad(x, (1, 0)) * np.random.rand()) / x.max()
     return x
 lowered = jax.jit(f).lower(jnp.ones(3))
+def compile_until_stopped():
+    lowered.compile()
+    for size in range(4, 1000):  # A quick driver is done before the signal comes.
+        jax.jit(f).lower(jnp.ones(size)).compile()
 print(flush=True)
-lowered.compile()
-for size in range(4, 1000):  # A quick driver is done before the signal comes.
-    jax.jit(f).lower(jnp.ones(size)).compile()
 """
 TRAINING = """
 import keras, numpy as np
@@ -34,7 +35,9 @@ model.fit(x, y, 512, epochs=10**6, verbose=0)
 """
 
 
-@pytest.mark.parametrize("program", [COMPILING, TRAINING], ids=["compiling", "training"])
+@pytest.mark.parametrize(
+    "program", [COMPILING + "compile_until_stopped()", TRAINING], ids=["compiling", "training"]
+)
 def test_ctrl_c_stops_it(program, tmp_path, monkeypatch):
     monkeypatch.setenv("ANYGPU_CACHE_DIR", str(tmp_path))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -57,12 +60,11 @@ def test_exit_after_catching_ctrl_c_while_compiling(python, tmp_path):
 import os, signal, threading
 threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
-    lowered.compile()
+    compile_until_stopped()
 except KeyboardInterrupt:
     print("caught")
 """
-    program = COMPILING.replace("lowered.compile()", interrupted)
-    assert "caught" in python("-c", program, ANYGPU_CACHE_DIR=tmp_path).stdout
+    assert "caught" in python("-c", COMPILING + interrupted, ANYGPU_CACHE_DIR=tmp_path).stdout
 
 
 def test_exit_with_work_queued(python):
