@@ -433,6 +433,14 @@ void wait_for_end_of_parent(int parent_id) {
 }
 
 bool take_seat(int64_t seats) {
+  // A process's lock ends as soon as a driver opens and closes the same file. A descriptor's lasts.
+#ifdef __linux__
+  constexpr int set = F_OFD_SETLK;
+  constexpr int get = F_OFD_GETLK;
+#else
+  constexpr int set = F_SETLK;
+  constexpr int get = F_GETLK;
+#endif
   // NOLINTBEGIN(cppcoreguidelines-pro-type-vararg)
   const int file = open(kLibraryFile.c_str(), O_RDONLY | O_CLOEXEC);
   const auto lock = [&](int command, int type, int64_t seat) {
@@ -445,9 +453,9 @@ bool take_seat(int64_t seats) {
   // NOLINTEND(cppcoreguidelines-pro-type-vararg)
   // A file that we may only read takes only shared locks, so we ask whether anyone else has one.
   for (int64_t seat = 0; seat < seats; ++seat) {
-    lock(F_SETLK, F_RDLCK, seat);
-    if (lock(F_GETLK, F_WRLCK, seat) == F_UNLCK) return true;
-    lock(F_SETLK, F_UNLCK, seat);
+    lock(set, F_RDLCK, seat);
+    if (lock(get, F_WRLCK, seat) == F_UNLCK) return true;
+    lock(set, F_UNLCK, seat);
   }
   return false;
 }

@@ -1,5 +1,6 @@
 #include "runtime/builders.hpp"
 
+#include <fstream>
 #include <future>
 
 #include "base/files.hpp"
@@ -103,6 +104,13 @@ TEST_F(Workers, ThoseOfAllProcessesShareTheirSeats) {
   EXPECT_EQ(built, 2);
   EXPECT_EQ(first.builders().workers(), 1);
   EXPECT_EQ(second.builders().workers(), 0);
+}
+
+TEST_F(Workers, KeepTheirSeatsWhenADriverOpensTheirProgram) {
+  if (!std::filesystem::exists("/proc/self/exe")) GTEST_SKIP() << "only under Linux";
+  take_seat(1);
+  ASSERT_TRUE(std::ifstream("/proc/self/exe").is_open());
+  EXPECT_FALSE(take_seat(1));
 }
 
 TEST_F(Workers, OneThatFailsCostsOnlyTime) {
