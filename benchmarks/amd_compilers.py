@@ -38,12 +38,13 @@ class Usage:
     is_packed: bool = False
     """Whether it has v_pk_fma_f16."""
     has_wmma: bool = False
+    has_dots: bool = False
 
 
 def _counts(block: str) -> Counter[str]:
     return Counter(
         all=len(re.findall(r"(?:\t|:: |= )(?:v|ds|flat|global|buffer)_", block)),
-        madd=len(re.findall(r"v_(?:dual_)?(?:mac|mad|fma|fmac)_f32|v_pk_fma", block)),
+        madd=len(re.findall(r"v_(?:dual_)?(?:mac|mad|fma|fmac)_f32|v_pk_fma|v_dot4", block)),
     )
 
 
@@ -94,10 +95,8 @@ def with_llvm(sources: list[str], target: str, clang: list[str]) -> list[Usage]:
         if not re.search(r"\t(flat|global|buffer)_store", code):
             problem = _STORES_NOTHING
         share, is_packed = _inner_share(code), "v_pk_fma_f16" in code
-        has_wmma = "v_wmma" in code
-        usages.append(
-            Usage(figures[0], figures[1], figures[2], share, problem, is_packed, has_wmma)
-        )
+        units = "v_wmma" in code, "v_dot4" in code
+        usages.append(Usage(figures[0], figures[1], figures[2], share, problem, is_packed, *units))
     return usages
 
 
@@ -128,10 +127,8 @@ def with_radv(sources: list[str], builder: list[str]) -> list[Usage]:
         )
         problem = "" if re.search(r"\t(flat|global|buffer)_store", report) else _STORES_NOTHING
         share, is_packed = _share(inner), "v_pk_fma_f16" in report
-        has_wmma = "v_wmma" in report
-        usages.append(
-            Usage(figures[0], figures[1], figures[2], share, problem, is_packed, has_wmma)
-        )
+        units = "v_wmma" in report, "v_dot4" in report
+        usages.append(Usage(figures[0], figures[1], figures[2], share, problem, is_packed, *units))
     return usages
 
 

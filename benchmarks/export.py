@@ -17,7 +17,20 @@ def _loops(lines: Any, matrices: Any) -> Any:
     return of_lines, factors, linalg.eigh(matrices), linalg.svdvals(matrices)
 
 
+def _of_bytes(x: Any, image: Any, filters: Any) -> Any:
+    """Products in both layouts, and a convolution with a zero point."""
+    whole, centred = x.astype("int32"), image.astype("int32") - 3
+    layouts = "NHWC", "OHWI", "NHWC"
+    convolved = jax.lax.conv_general_dilated(
+        centred, filters.astype("int32"), (1, 1), "SAME", dimension_numbers=layouts
+    )
+    return whole @ whole, whole @ whole.T, convolved
+
+
 def lower(name: str) -> Any:
+    if name == "int8":
+        types = ((4096, 4096), "int8"), ((8, 56, 56, 128), "uint8"), ((128, 3, 3, 128), "int8")
+        return jax.jit(_of_bytes).lower(*(jax.ShapeDtypeStruct(*one) for one in types))
     if name == "loops":
         shapes = [jax.ShapeDtypeStruct(shape, "float32") for shape in ((64, 8192), (8, 96, 96))]
         return jax.jit(_loops).lower(*shapes)
@@ -36,6 +49,6 @@ def lower(name: str) -> Any:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or ["matmul_4096", "loops", *NETWORKS]:
+    for name in sys.argv[2:] or ["matmul_4096", "loops", "int8", *NETWORKS]:
         bytecode = _jax.mlir.serialize_portable_artifact(lower(name).as_text(), "1.13.0", True)
         Path(sys.argv[1], f"{name}.mlirbc").write_bytes(bytecode)

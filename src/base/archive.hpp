@@ -40,7 +40,7 @@ void visit_fields(Struct& value, Visit& visit) {
     all(value.first, value.second);
   } else if constexpr (!std::is_empty_v<Struct>) {
     constexpr size_t count = count_fields<std::remove_const_t<Struct>>();
-    static_assert((count > 0 && count <= 12) || count == 28, "add a line for that many fields");
+    static_assert((count > 0 && count <= 12) || count == 29, "add a line for that many fields");
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
 #define ANYGPU_FIELDS(size, ...) \
   if constexpr (count == size) { \
@@ -60,8 +60,8 @@ void visit_fields(Struct& value, Visit& visit) {
     ANYGPU_FIELDS(10, a, b, c, d, e, f, g, h, i, j)
     ANYGPU_FIELDS(11, a, b, c, d, e, f, g, h, i, j, k)
     ANYGPU_FIELDS(12, a, b, c, d, e, f, g, h, i, j, k, l)
-    ANYGPU_FIELDS(28, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y, z,
-                  a2, b2)
+    ANYGPU_FIELDS(29, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y, z,
+                  a2, b2, c2)
 #undef ANYGPU_FIELDS
   }
 }

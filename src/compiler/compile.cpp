@@ -121,7 +121,7 @@ Plan compile(const Program& program, const DeviceProfile& device, const Strategy
   if (strategy.allow_winograd) passes.run("use_winograd", use_winograd, device);
   passes.run("lower_convolutions", lower_convolutions, device);
   passes.run("simplify", simplify, false);
-  passes.run("float_integer_products", float_integer_products);
+  passes.run("tile_integer_products", tile_integer_products, device);
   passes.run("lower_contractions", lower_contractions, device);
   passes.run("simplify", simplify, false);
   Aliases aliases = usable_aliases(program);

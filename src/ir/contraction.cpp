@@ -44,16 +44,21 @@ Guard guard_at(const Guard& guard, const Ints& labels, const Coordinates& at) {
   });
 }
 
+bool is_widening(const Graph& graph, const Node& node) {
+  if (!node.is(Fn::Convert)) return false;
+  const DType from = graph.dtype(node.operands[0]);
+  const DType to = graph.dtype(node.results[0]);
+  return (is_half(from) && to == DType::F32) || (from == DType::S8 && to == DType::S32);
+}
+
 DType source_type(const Graph& graph, Value value) {
-  if (is_half(graph.dtype(value))) return graph.dtype(value);
+  if (is_half(graph.dtype(value)) || graph.dtype(value) == DType::S8) return graph.dtype(value);
   const Node& node = graph.producer(value);
   if (const auto* op = node.as<View>(); op != nullptr && op->map.dynamic.empty()) {
     const auto fill = graph.splat_value(node.operands[1]);
     return fill && fill->bits == 0 ? source_type(graph, node.operands[0]) : DType::F32;
   }
-  const bool widens = node.is(Fn::Convert) && is_half(graph.dtype(node.operands[0])) &&
-                      graph.dtype(value) == DType::F32;
-  return widens ? source_type(graph, node.operands[0]) : graph.dtype(value);
+  return is_widening(graph, node) ? source_type(graph, node.operands[0]) : graph.dtype(value);
 }
 
 Coordinates coordinates_along(const Ints& labels,

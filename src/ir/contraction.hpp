@@ -33,6 +33,9 @@ MatrixForm matrix_form(const Graph& graph, const Contraction& op, const Values& 
 /// A guard over a contraction's labels, with these coordinates put in for them.
 Guard guard_at(const Guard& guard, const Ints& labels, const Coordinates& at);
 
+/// Whether the node makes float32 of 16 bits, or int32 of int8. A product reads through that.
+bool is_widening(const Graph& graph, const Node& node);
+
 /// The type of the tensor that a product reads: the one behind the value's views and widenings.
 /// float32 if a view fills with anything but zero.
 DType source_type(const Graph& graph, Value value);

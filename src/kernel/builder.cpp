@@ -135,6 +135,10 @@ Reg Builder::sum_pairs(Reg pairs, Reg sums) {
   return append({Code::SumPairs, type(sums), {pairs, sums}});
 }
 
+Reg Builder::add_dots(Reg a, Reg b, Reg sums) {
+  return append({Code::AddDots, type(sums), same_width({a, b, sums})});
+}
+
 Reg Builder::on_float64(Fn fn, DType result, const Regs& operands, int64_t number) {
   const Regs vectors = same_width(operands);
   return pack(mapped(sequence(type(vectors[0]).lanes), [&](int64_t at) {

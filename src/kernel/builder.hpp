@@ -40,6 +40,7 @@ class Builder {
   Reg float16_bits(Reg values);
   Reg multiply_pairs(Reg a, Reg b, Reg c);
   Reg sum_pairs(Reg pairs, Reg sums);
+  Reg add_dots(Reg a, Reg b, Reg sums);
   /// See Code::OnFloat64. Vectors are taken lane by lane.
   Reg on_float64(Fn fn, DType result, const Regs& operands, int64_t number = 0);
   Reg on_matrix_unit(int unit, Operands operands, Reg a, Reg b, Reg c);

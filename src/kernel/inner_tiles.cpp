@@ -207,9 +207,30 @@ class PairedProducts : public OuterProducts {
   Regs pairs_;
 };
 
+/// Outer products on words of four signed bytes.
+class DotProducts : public OuterProducts {
+ public:
+  DotProducts(Builder& builder, const ProductWork& work, const Index& item)
+      : OuterProducts(builder, work, item, DType::S32), b_(builder) {}
+
+ private:
+  void multiply_words(const Regs& rows, const Regs& column_runs) override {
+    auto sum = sum_variables().begin();
+    for (const Reg row : rows) {
+      for (const Reg run : column_runs) {
+        b_.assign(*sum, b_.add_dots(row, run, b_.read(*sum)));
+        ++sum;
+      }
+    }
+  }
+
+  Builder& b_;
+};
+
 }  // namespace
 
-OuterProducts::OuterProducts(Builder& builder, const ProductWork& work, const Index& item)
+OuterProducts::OuterProducts(Builder& builder, const ProductWork& work, const Index& item,
+                             DType sums)
     : b_(builder),
       work_(work),
       row_run_(work.tile.depth > 0 ? std::min<int64_t>(work.tile.item_rows, 4)
@@ -221,7 +242,7 @@ OuterProducts::OuterProducts(Builder& builder, const ProductWork& work, const In
   const int64_t patch = std::min<int64_t>(tile.columns / tile.item_columns, 8);
   across_ = item % patch + item / (patch * down) * patch;
   down_ = item / patch % down;
-  const Reg zero = b_.spread(b_.literal({DType::F32, 0}), work.finish_lanes);
+  const Reg zero = b_.spread(b_.literal({sums, 0}), work.finish_lanes);
   for (int64_t i = 0; i < tile.item_rows * column_runs_; ++i) sums_.push_back(b_.variable(zero));
 }
 
@@ -283,6 +304,7 @@ std::unique_ptr<InnerTile> make_inner_tile(Builder& builder, const ProductWork& 
     return std::make_unique<CooperativeBlocks>(builder, work, item);
   if (work.tile.on_units()) return std::make_unique<UnitBlocks>(builder, work, item);
   if (work.tile.inner == Inner::Pairs) return std::make_unique<PairedProducts>(builder, work, item);
+  if (work.tile.inner == Inner::Dots) return std::make_unique<DotProducts>(builder, work, item);
   return std::make_unique<OuterProducts>(builder, work, item);
 }
 

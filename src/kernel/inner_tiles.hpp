@@ -31,7 +31,8 @@ class InnerTile {
 /// Plain multiply-adds: each item's rows times its columns.
 class OuterProducts : public InnerTile {
  public:
-  OuterProducts(Builder& builder, const ProductWork& work, const Index& item);
+  OuterProducts(Builder& builder, const ProductWork& work, const Index& item,
+                DType sums = DType::F32);
 
   Index row(int64_t number) const override;
   Index column_run(int64_t number) const override;

@@ -39,6 +39,7 @@ enum class Code : uint8_t {
   ToFloat16,      ///< The other way, with rounding.
   MultiplyPairs,  ///< MultiplyAdd on four words of two float16 each.
   SumPairs,       ///< Adds both halves of each of four words to a float32.
+  AddDots,        ///< Adds the products of the signed bytes of two words to an int32. It wraps.
   OnMatrixUnit,   ///< For the Operands `number`. The literal's bits are its row in the table.
   Shuffle,        ///< A word of the item whose number differs in the bits of the second
                   ///< operand, in the same subgroup.

@@ -32,7 +32,7 @@ class ProductTemplate {
       finish(*inner);
       return;
     }
-    if (tile_.inner == Inner::Pairs) {
+    if (tile_.inner != Inner::Plain) {
       const std::unique_ptr<InnerTile> inner = make_inner_tile(b_, work_, item_);
       sum_in_stages(*inner);
       finish(*inner);

@@ -64,6 +64,7 @@ class StagingBase : public Staging {
                          k + (along_k ? lane : 0), lanes);
     at.guard.also(patch.exists);
     const Reg values = emit_body_or_zero(b_, side_.body, at);
+    if (tile_.inner == Inner::Dots) return b_.cast(Fn::Convert, values, DType::S8);
     const bool is_staged = tile_.terms_per_word() == 1 || b_.type(values).dtype == DType::U16;
     return is_staged ? values : half_bits(b_, values, side_.operands);
   }
@@ -120,12 +121,13 @@ class Lines : public StagingBase {
     Builder& b = builder();
     const auto [along_k, lanes] = side().fetch;
     if (tile().inner == Inner::Plain) return {terms(patch, stage, 0, 0, lanes)};
-    if (along_k) return {b.cast(Fn::Bitcast, terms(patch, stage, 0, 0, 2 * lanes), DType::U32)};
-    const Reg even = terms(patch, stage, 0, 0, lanes);
-    const Reg odd = terms(patch, stage, 0, 1, lanes);
-    const Regs paired = mapped(sequence(2 * lanes),
-                               [&](int64_t i) { return b.lane(i % 2 == 0 ? even : odd, i / 2); });
-    return {b.cast(Fn::Bitcast, b.pack(paired), DType::U32)};
+    const int64_t count = tile().terms_per_word();
+    if (along_k) return {b.cast(Fn::Bitcast, terms(patch, stage, 0, 0, count * lanes), DType::U32)};
+    const Regs lines =
+        mapped(sequence(count), [&](int64_t term) { return terms(patch, stage, 0, term, lanes); });
+    const Regs joined = mapped(sequence(count * lanes),
+                               [&](int64_t i) { return b.lane(lines[i % count], i / count); });
+    return {b.cast(Fn::Bitcast, b.pack(joined), DType::U32)};
   }
 
   void store(const Patch& patch, const Regs& loaded, const Index& half) override {

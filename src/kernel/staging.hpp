@@ -22,7 +22,8 @@ struct Side {
 };
 
 /// A side's way into local memory, a stage at a time: items fetch their share into variables, and
-/// later keep it in one of two halves. A staged word is one float32, or two 16-bit terms.
+/// later keep it in one of two halves. A staged word is one float32, two 16-bit terms or four
+/// bytes.
 class Staging {
  public:
   Staging() = default;

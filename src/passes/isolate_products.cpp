@@ -8,10 +8,10 @@ namespace {
 Value copy_access(const Graph& graph, Value value, Graph& alone) {
   const Node& node = graph.producer(value);
   const auto* view = node.as<View>();
-  const bool is_widening = node.is(Fn::Convert) && is_half(graph.dtype(node.operands[0]));
   const bool is_plain =
       view != nullptr && view->map.dynamic.empty() && graph.splat_value(node.operands[1]);
-  if (!node.is<Splat>() && !is_widening && !is_plain) return alone.add_parameter(graph.type(value));
+  if (!node.is<Splat>() && !is_widening(graph, node) && !is_plain)
+    return alone.add_parameter(graph.type(value));
   const Values operands =
       mapped(node.operands, [&](Value v) { return copy_access(graph, v, alone); });
   // Any fill but zero could make the sums inexact.

@@ -3,6 +3,7 @@
 #include "ops/movement.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
+#include "schedule/tiles.hpp"
 #include "schedule/unpacking.hpp"
 
 namespace anygpu {
@@ -89,9 +90,11 @@ Graph lower_contractions(Graph graph, const DeviceProfile& device) {
     if (op == nullptr) return std::nullopt;
     const Type& type = draft.types[0];
     const MatrixForm form = matrix_form(out, *op, draft.operands);
-    if (form.is_thin() || type.dtype != DType::F32) {
+    const auto is_of_bytes = [&](Value value) { return source_type(out, value) == DType::S8; };
+    const bool takes_dots = type.dtype == DType::S32 && has_tiles_for_bytes(device) &&
+                            std::ranges::all_of(draft.operands, is_of_bytes);
+    if (form.is_thin() || (type.dtype != DType::F32 && !takes_dots))
       return Values{sum_of_products(out, form, type.shape)};
-    }
     const auto packed = device.is_cpu ? with_packed_columns(out, form, type.dtype) : std::nullopt;
     return packed ? std::optional(Values{*packed}) : std::nullopt;
   });

@@ -78,9 +78,10 @@ Graph use_winograd(Graph graph, const DeviceProfile& device);
 /// a strided convolution, is split into phases, so that its zeros are never multiplied.
 Graph lower_convolutions(Graph graph, const DeviceProfile& device);
 
-/// Tiles multiply floats. So a product of small integers becomes one of floats, in parts whose sums
-/// are exact.
-Graph float_integer_products(Graph graph);
+/// Tiles multiply floats, and on some devices signed bytes. So a product of small integers becomes
+/// one of bytes, with the zero points' share taken off afterwards, or else one of floats, in parts
+/// whose sums are exact.
+Graph tile_integer_products(Graph graph, const DeviceProfile& device);
 
 /// A contraction with nothing to reuse along one side (depthwise, matrix-vector) gains nothing from
 /// tiles and becomes a sum of products. For a CPU, columns are copied to where vectors can load

@@ -12,6 +12,7 @@ constexpr const char* kDivision = "the driver's division";
 constexpr const char* kFloat64 = "the driver's float64";
 constexpr const char* kMatrixUnits = "matrix units";
 constexpr const char* kPackedHalves = "packed halves";
+constexpr const char* kDotProducts = "integer dot products";
 
 /// Gives the program a new parameter.
 using Input = std::function<Expr(DType, const Shape&)>;
@@ -32,15 +33,15 @@ Expr softmax(const Expr& x) {
   return raised / raised.reduced(Fn::Add, {1}) * static_cast<double>(x.size(1));
 }
 
-DType stored_type(Operands operands) {
-  if (operands == Operands::BFloat16) return DType::BF16;
-  return operands == Operands::Float16 || operands == Operands::LooseFloat16 ? DType::F16
-                                                                             : DType::F32;
-}
-
 Precision precision_for(Operands operands) {
   if (operands == Operands::TensorFloat32) return Precision::TensorFloat32;
   return operands == Operands::LooseFloat16 ? Precision::Float16 : Precision::Full;
+}
+
+std::string suspect_in(const Tile& tile) {
+  if (tile.on_units()) return kMatrixUnits;
+  if (tile.inner == Inner::Dots) return kDotProducts;
+  return tile.inner == Inner::Pairs ? kPackedHalves : tile.variant();
 }
 
 /// One overload a kind of variant.
@@ -87,13 +88,12 @@ struct CheckMaker {
 
   Check operator()(const Variant::Product& variant) const {
     const Tile tile = variant.tile;
-    const std::string faster = tile.on_units() ? kMatrixUnits : kPackedHalves;
-    const std::string suspect = tile.inner == Inner::Plain ? tile.variant() : faster;
-    Check check = make_check(name, {suspect}, 0, [&](const Input& input) {
+    Check check = make_check(name, {suspect_in(tile)}, 0, [&](const Input& input) {
       const Expr a = input(stored_type(variant.operands), {70, 40});
       const Expr b = input(stored_type(variant.operands), {40, 68});
       const Contraction labels{{0, 1}, {1, 2}, {0, 2}, precision_for(variant.operands)};
-      return Exprs{a.with(contract(a.graph(), a.value(), b.value(), labels, DType::F32))};
+      const DType sums = tile.inner == Inner::Dots ? DType::S32 : DType::F32;
+      return Exprs{a.with(contract(a.graph(), a.value(), b.value(), labels, sums))};
     });
     check.strategy.choose_tile = [tile](const ProductSize& size, Splitting /*how*/) {
       return TileChoice{tile, size.k};
@@ -199,8 +199,9 @@ std::vector<Variant> usual_variants(const DeviceProfile& device) {
                          [](DType dtype) { return Variant{Variant::Arithmetic{dtype}}; });
   if (!device.avoids(kLocalLoops)) variants.push_back({Variant::LocalLoop{}});
   if (!device.avoids(kWinograd)) variants.push_back({Variant::Winograd{}});
-  for (const Operands operands : {Operands::Float32, Operands::Float16, Operands::BFloat16,
-                                  Operands::TensorFloat32, Operands::LooseFloat16}) {
+  for (const Operands operands :
+       {Operands::Float32, Operands::Float16, Operands::BFloat16, Operands::TensorFloat32,
+        Operands::LooseFloat16, Operands::Int8}) {
     const Inner inner = inner_for(operands, device);
     const bool is_loose = operands == Operands::LooseFloat16;
     if (operands != Operands::Float32 &&
@@ -210,7 +211,7 @@ std::vector<Variant> usual_variants(const DeviceProfile& device) {
          ranked_choices({1, 4096, 4096, 4096, operands}, Splitting::Done, device))
       add_once(variants, {Variant::Product{large.tile, operands}});
     const AttentionSize size{.depths = {16}, .widths = {16}, .operands = operands};
-    if (!is_loose && attention_tile(size, device))
+    if (!is_loose && inner != Inner::Dots && attention_tile(size, device))
       variants.push_back({Variant::Attention{size, true}});
   }
   return variants;
@@ -227,6 +228,7 @@ std::optional<DeviceProfile> without(DeviceProfile profile, const std::string& s
   if (suspect == kMatrixUnits) profile.matrix_unit.reset();
   if (suspect == kSubgroups) profile.subgroup_size = 1;
   if (suspect == kPackedHalves) profile.has_packed_halves = false;
+  if (suspect == kDotProducts) profile.has_dot_products = false;
   return candidate_tiles(profile).empty() ? std::nullopt : std::optional(profile);
 }
 

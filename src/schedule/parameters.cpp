@@ -72,7 +72,7 @@ void take_tile(ProductWork& work, const Tile& tile, const DeviceProfile& device)
   work.column_fetch = choose_fetch(work.columns, ProductWork::N, work.n.constant(),
                                    work.k.constant(), tile.terms_per_word());
   ensure(tile.terms_per_word() == 1 || work.operands != Operands::Float32,
-         "only halves share a word");
+         "only narrow terms share a word");
   work.finish_lanes = tile.depth > 0 ? std::gcd(tile.item_columns, 4)
                                      : std::min(tile.item_columns, device.vector_width);
 }
@@ -219,6 +219,13 @@ void choose_parameters(TransformWork& work, const DeviceProfile& device) {
 void choose_parameters(ProductWork& work, const Tile& tile, const DeviceProfile& device) {
   take_tile(work, tile, device);
   if (tile.terms_per_word() == 2) read_as_bits({&work.rows, &work.columns}, {&work.finish});
+  if (tile.inner != Inner::Dots) return;
+  for (Body* body : {&work.rows, &work.columns}) {
+    const Step& last = body->steps[body->results[0]];
+    if (last.kind == Step::Kind::Apply && last.fn == Fn::Convert &&
+        body->steps[last.operands[0]].dtype == DType::S8)
+      body->results = {last.operands[0]};
+  }
 }
 
 void choose_parameters(AttentionWork& work, const DeviceProfile& device) {

@@ -54,7 +54,7 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
                            work->n.constant().hint(), work->k.constant().hint(), work->operands};
     choose_parameters(*work,
                       generic && is_cheap_to_generalize(kernel)
-                          ? small_tile(device)
+                          ? small_tile(device, size.operands)
                           : options.choose_tile(size, Splitting::Done).tile,
                       device);
     return std::max({work->finish_lanes, work->row_fetch.lanes, work->column_fetch.lanes});

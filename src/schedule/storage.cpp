@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "base/hash.hpp"
+#include "ir/contraction.hpp"
 #include "ops/movement.hpp"
 #include "schedule/unpacking.hpp"
 
@@ -43,9 +44,7 @@ class StorageChooser {
  private:
   /// Costs nothing to repeat, and may stand for far more elements than memory holds.
   bool is_free(const Node& node) const {
-    if (node.is(Fn::Convert)) {
-      return is_half(graph_.dtype(node.operands[0])) && graph_.dtype(node.results[0]) == DType::F32;
-    }
+    if (is_widening(graph_, node)) return true;
     const auto* op = node.as<View>();
     if (op == nullptr) return node.is<Splat, Iota>();
     const Node& fill = graph_.producer(node.operands[1]);

@@ -27,7 +27,7 @@ std::vector<Tile> staged_tiles(const DeviceProfile& device, Inner inner) {
       for (int64_t columns = on_units ? unit.items_across() * item_columns : 8; columns <= 256;
            columns *= 2) {
         for (int64_t depth = 8; depth <= (inner == Inner::Plain ? 32 : 16); depth *= 2) {
-          if (inner == Inner::Pairs && item_columns < 4) continue;
+          if (inner != Inner::Plain && item_columns < 4) continue;
           const Tile tile{rows, columns, item_rows, item_columns, depth, inner};
           const int64_t staged = (rows + columns) * depth / tile.items();
           if (tile.items() >= 64 && tile.items() <= std::min<int64_t>(device.max_group_size, 256) &&
@@ -202,8 +202,7 @@ double estimate_seconds(const ProductSize& size, const TileChoice& choice,
   if (device.is_cpu) return compute;
   // Tiles that are read again come partly from the cache. On matrix units, staging them is the
   // limit.
-  const double width =
-      size.operands == Operands::Float32 || size.operands == Operands::TensorFloat32 ? 4 : 2;
+  const double width = real(bytes_of(stored_type(size.operands)));
   const double results = 4 * real(cut.b * size.m * size.n);
   const double once = width * real(size.b * size.k) * real(size.m + size.n) + results;
   const double again =
@@ -216,7 +215,15 @@ double estimate_seconds(const ProductSize& size, const TileChoice& choice,
                     : seconds + 0.6 * device.seconds_per_launch + results / device.bytes_per_second;
 }
 
+DType stored_type(Operands operands) {
+  if (operands == Operands::Int8) return DType::S8;
+  if (operands == Operands::BFloat16) return DType::BF16;
+  return operands == Operands::Float16 || operands == Operands::LooseFloat16 ? DType::F16
+                                                                             : DType::F32;
+}
+
 Operands operands_of(const Graph& graph, Value lhs, Value rhs, Precision precision) {
+  if (is_integer(graph.dtype(lhs))) return Operands::Int8;
   const DType dtype = source_type(graph, lhs);
   if (!is_half(dtype) || source_type(graph, rhs) != dtype)
     return precision == Precision::TensorFloat32 ? Operands::TensorFloat32 : Operands::Float32;
@@ -225,6 +232,7 @@ Operands operands_of(const Graph& graph, Value lhs, Value rhs, Precision precisi
 }
 
 Inner inner_for(Operands operands, const DeviceProfile& device) {
+  if (operands == Operands::Int8) return has_tiles_for_bytes(device) ? Inner::Dots : Inner::Plain;
   if (device.matrix_unit && contains(matrix_units()[*device.matrix_unit].operands, operands))
     return operands == Operands::TensorFloat32 ? Inner::WideUnits : Inner::Units;
   return device.has_packed_halves && operands == Operands::LooseFloat16 ? Inner::Pairs
@@ -248,8 +256,13 @@ std::vector<Tile> candidate_tiles(const DeviceProfile& device, Operands operands
   return tiles.empty() ? filtered(direct_tiles(device), is_trusted) : tiles;
 }
 
-Tile small_tile(const DeviceProfile& device) {
-  return std::ranges::min(candidate_tiles(device), {}, [](const Tile& tile) {
+bool has_tiles_for_bytes(const DeviceProfile& device) {
+  return device.has_dot_products && !staged_tiles(device, Inner::Dots).empty();
+}
+
+Tile small_tile(const DeviceProfile& device, Operands operands) {
+  const Operands taken_as = operands == Operands::Int8 ? operands : Operands::Float32;
+  return std::ranges::min(candidate_tiles(device, taken_as), {}, [](const Tile& tile) {
     return std::tuple(tile.item_rows * tile.item_columns, tile.rows + tile.columns, tile.depth);
   });
 }

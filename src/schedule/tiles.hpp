@@ -15,12 +15,13 @@ struct ProductSize {
   auto operator<=>(const ProductSize&) const = default;
 };
 
-/// Both operands must be of one 16-bit type to count as such.
+DType stored_type(Operands operands);
+/// Both operands must be of one 16-bit type to count as such. Integers that reach a tile are bytes.
 Operands operands_of(const Graph& graph, Value lhs, Value rhs, Precision precision);
 ProductSize size_of(const Graph& graph, const MatrixForm& form);
 
 /// What multiplies a tile's staged words. Tuning results store the number.
-enum class Inner : uint8_t { Plain, Units, WideUnits, Pairs };
+enum class Inner : uint8_t { Plain, Units, WideUnits, Pairs, Dots };
 
 /// The fastest that the device has for such operands.
 Inner inner_for(Operands operands, const DeviceProfile& device);
@@ -37,7 +38,10 @@ struct Tile {
   bool on_units() const { return inner == Inner::Units || inner == Inner::WideUnits; }
 
   int64_t items() const { return rows / item_rows * (columns / item_columns); }
-  int64_t terms_per_word() const { return inner == Inner::Units || inner == Inner::Pairs ? 2 : 1; }
+  int64_t terms_per_word() const {
+    if (inner == Inner::Dots) return 4;
+    return inner == Inner::Units || inner == Inner::Pairs ? 2 : 1;
+  }
   /// Words between the lines of a staged tile, against conflicts of banks.
   static constexpr int64_t kPadding = 4;
   /// Of one side. For a cooperative unit a line holds a position, and otherwise a word.
@@ -73,8 +77,11 @@ using TileChooser = std::function<TileChoice(const ProductSize&, Splitting)>;
 std::vector<Tile> candidate_tiles(const DeviceProfile& device,
                                   Operands operands = Operands::Float32);
 
+/// Whether Operands::Int8 can be multiplied at all.
+bool has_tiles_for_bytes(const DeviceProfile& device);
+
 /// The one tile of all small products whose sizes come at run time. It is quick to build.
-Tile small_tile(const DeviceProfile& device);
+Tile small_tile(const DeviceProfile& device, Operands operands);
 
 /// For a sum in about so many parts. It is a multiple of every depth, so any tile can take them.
 inline int64_t part_length_for(const ProductSize& size, int64_t parts) {

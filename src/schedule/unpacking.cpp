@@ -17,7 +17,7 @@ Value read_through(const Graph& graph, Value value) {
     const Node& node = graph.producer(value);
     const bool is_free = node.is<View>()
                              ? node.operands.size() == 2 && graph.splat_value(node.operands[1])
-                             : node.is(Fn::Convert) && is_half(graph.dtype(node.operands[0]));
+                             : is_widening(graph, node);
     if (!is_free) return value;
     value = node.operands[0];
   }

@@ -6,7 +6,7 @@ namespace anygpu {
 namespace {
 
 std::string_view word_for(Operands operands) {
-  constexpr std::array words{"float32", "float16", "bfloat16", "tf32", "loose float16"};
+  constexpr std::array words{"float32", "float16", "bfloat16", "tf32", "loose float16", "int8"};
   return words.at(static_cast<size_t>(operands));
 }
 

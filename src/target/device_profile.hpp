@@ -45,6 +45,7 @@ struct DeviceProfile {
   bool divides_exactly = false;
   bool has_float64 = false;             ///< Else it is computed in software.
   bool has_packed_halves = false;       ///< One instruction does two multiply-adds in float16.
+  bool has_dot_products = false;        ///< One instruction sums four products of 8-bit integers.
   bool adds_floats_atomically = false;  ///< In global memory. Only users' kernels do.
   std::optional<int> matrix_unit;       ///< Its row in matrix_units().
   /// So many neighbouring items can hand each other values without memory. 1 if they cannot.

@@ -136,6 +136,7 @@ DeviceProfile known_profile(std::string_view card) {
   profile.has_float64 = sheet.has_float64;
   profile.has_packed_halves =
       multiplies_pairs(sheet.family, sheet.name) && !sheet.key.starts_with("pro");
+  profile.has_dot_products = sheet.key == "rx6600" || sheet.key == "rx7600";
   if (sheet.key == "rx7600") profile.matrix_unit = kAmdWmma;
   return profile;
 }

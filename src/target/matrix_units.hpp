@@ -13,6 +13,7 @@ enum class Operands : uint8_t {
   BFloat16,
   TensorFloat32,  ///< float32, which may be rounded to ten bits of fraction.
   LooseFloat16,   ///< float16, of which a few terms at a time may be summed in float16.
+  Int8,           ///< Signed. Only these are summed in int32.
 };
 
 /// An element of a block: a row or a column of the product, and then a word along the sum or, in

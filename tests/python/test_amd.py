@@ -38,6 +38,11 @@ def test_rdna3_multiplies_float16_on_its_matrix_units(check_amd):
     assert [one["compiler"] for one in sums[-2:]] == ["rusticl", "RADV"]
 
 
+def test_rdna2_and_later_multiply_bytes_with_dot_products(check_amd):
+    sums = check_amd("int8", "--targets", "gfx1030", "gfx1100", "--mesa")
+    assert [one["with v_dot4"] for one in sums] == [3, 3] * LLVMS + [0, 0, 3, 3]
+
+
 def test_mesas_hidden_card_is_found_and_its_local_memory_used(root, monkeypatch):
     for name in ("RUSTICL_ENABLE", "ANYGPU_DEV_PROFILE"):
         monkeypatch.delenv(name, raising=False)

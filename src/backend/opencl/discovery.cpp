@@ -151,6 +151,9 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
       profile.matrix_unit = unit;
     profile.has_packed_halves = !is_portable && mentions(extensions, {"cl_khr_fp16"}) &&
                                 multiplies_pairs(family, device_words(CL_DEVICE_NAME));
+    profile.has_dot_products =
+        !is_portable && mentions(extensions, {"cl_amd_device_attribute_query"}) &&
+        mentions(device_words(CL_DEVICE_NAME), {"gfx906", "gfx103", "gfx11", "gfx12"});
     // Most of it is room for the stacks of all the items that the card can run at once.
     info.context_bytes = (128 + 3 * profile.compute_units) << 20;
     // From an RX 570 to an H100, cards move about a byte for ten multiply-adds.

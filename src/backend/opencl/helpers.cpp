@@ -108,6 +108,23 @@ constexpr const char* kSumPairs = R"(float4 sum_pairs(uint4 a, float4 sums) {
 }
 )";
 
+/// RDNA3 replaced the instruction. The last form lets another device run these kernels in tests.
+constexpr const char* kAddDots = R"(uint add_dot(uint a, uint b, uint sum) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
+#elif defined(__AMDGCN__)
+  return __builtin_amdgcn_sdot4(a, b, sum, false);
+#else
+  const int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+  return sum + products.x + products.y + products.z + products.w;
+#endif
+}
+int4 add_dots(uint4 a, uint4 b, int4 sums) {
+  return as_int4((uint4)(add_dot(a.x, b.x, sums.x), add_dot(a.y, b.y, sums.y),
+                         add_dot(a.z, b.z, sums.z), add_dot(a.w, b.w, sums.w)));
+}
+)";
+
 }  // namespace
 
 Helper once(const std::string& name, const std::string& source) {
@@ -132,6 +149,7 @@ std::optional<Helper> helper_for(const Instruction& instruction, const KernelCod
       return once("add_atomically", kAddAtomically);
     case Code::MultiplyPairs: return once("madd_pairs", kMultiplyPairs);
     case Code::SumPairs: return once("sum_pairs", kSumPairs);
+    case Code::AddDots: return once("add_dots", kAddDots);
     default: return std::nullopt;
   }
 }

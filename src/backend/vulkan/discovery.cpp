@@ -94,7 +94,11 @@ DeviceInfo describe(VkPhysicalDevice device, const Description& it) {
     profile.subgroup_size = std::max<int64_t>(it.subgroups.minSubgroupSize, 1);
   if (environment("ANYGPU_PORTABLE").value_or("0") != "0") return info;
   profile.has_packed_halves = it.has_float16 && multiplies_pairs(family, profile.name);
-  // AMD's own driver offers them in software too, on cards that have none.
+  const auto dots = extra<VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR>(
+      device, it, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME,
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR);
+  profile.has_dot_products = dots.integerDotProduct4x8BitPackedSignedAccelerated != VK_FALSE;
+  // AMD's own driver offers matrix units in software too, on cards that have none.
   if (it.matrix_unit && it.core12.driverID != VK_DRIVER_ID_AMD_PROPRIETARY &&
       it.core12.driverID != VK_DRIVER_ID_AMD_OPEN_SOURCE && profile.local_bytes > 0)
     profile.matrix_unit = it.matrix_unit;

@@ -123,6 +123,13 @@ Gpu::Gpu(VkPhysicalDevice physical) : description_(Description::of(physical).val
     features.atomics.pNext = std::exchange(features.core12.pNext, &features.atomics);
     extensions.push_back(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
   }
+  // A driver that has the extension has its feature.
+  VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dots{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR, nullptr, VK_TRUE};
+  if (description_.has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) {
+    dots.pNext = std::exchange(features.core12.pNext, &dots);
+    extensions.push_back(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
+  }
   wanted.enabledExtensionCount = extensions.size();
   wanted.ppEnabledExtensionNames = extensions.data();
   check(vkCreateDevice(physical, &wanted, nullptr, &device_),

@@ -124,6 +124,7 @@ class Printer {
       case Code::ToFloat16: return narrowed(in[0]);
       case Code::MultiplyPairs: return by_lane([&](const Words& x) { return multiply_pairs(x); });
       case Code::SumPairs: return by_lane([&](const Words& x) { return sum_pair(x[0], x[1]); });
+      case Code::AddDots: return by_lane([&](const Words& x) { return add_dot(x); });
       case Code::OnMatrixUnit:
         if (!is_block) fail(Fault::Driver, "the driver has no such matrix unit");
         return by_lane([&](const Words& x) { return f_.result(kOpMultiplyBlocks, own_type(), x); });
@@ -267,6 +268,14 @@ class Printer {
     for (const Id half : arithmetic_.widen_halves(arithmetic_.regroup({word}, U32, U16)))
       sum = arithmetic_.apply(Fn::Add, F32, F32, {sum, half});
     return sum;
+  }
+
+  Id add_dot(const Words& words) {
+    module_.need(CapabilityDotProduct);
+    module_.need(CapabilityDotProductInput4x8BitPacked);
+    const Id dot = f_.pure(OpSDot, module_.type(S32),
+                           {words[0], words[1], PackedVectorFormatPackedVectorFormat4x8Bit});
+    return arithmetic_.apply(Fn::Add, U32, U32, {dot, words[2]});
   }
 
   /// Indices do not overflow, so a number that is added last may as well be added to the address.

@@ -109,6 +109,8 @@ std::string SpirvModule::bytes(Id entry, std::string_view name, int64_t items) c
   if (unit_) put(all, OpExtension, words_of("SPV_KHR_cooperative_matrix"));
   if (capabilities_.contains(kCapabilityBFloat16))
     put(all, OpExtension, words_of("SPV_KHR_bfloat16"));
+  if (capabilities_.contains(CapabilityDotProduct))
+    put(all, OpExtension, words_of("SPV_KHR_integer_dot_product"));
   if (capabilities_.contains(CapabilityAtomicFloat32AddEXT))
     put(all, OpExtension, words_of("SPV_EXT_shader_atomic_float_add"));
   put(all, OpExtInstImport, concat({kGlslInstructions}, words_of("GLSL.std.450")));

@@ -12,7 +12,8 @@ namespace {
 constexpr std::string_view kHeading = "anygpu tuning, version 1";
 constexpr std::string_view kColumns =
     "# b m n k operands, rows columns item_rows item_columns depth inner, part, device";
-constexpr std::array<std::string_view, 5> kOperands{"f32", "f16", "bf16", "tf32", "loose-f16"};
+constexpr std::array<std::string_view, 6> kOperands{"f32",  "f16",       "bf16",
+                                                    "tf32", "loose-f16", "i8"};
 
 }  // namespace
 
@@ -40,7 +41,7 @@ TuningResults load_tuning(const std::filesystem::path& path) {
     fields >> size.b >> size.m >> size.n >> size.k >> operands >> tile.rows >> tile.columns >>
         tile.item_rows >> tile.item_columns >> tile.depth >> inner >> choice.part_length >> std::ws;
     require(std::getline(fields, device) && choice.part_length > 0 &&
-                inner <= static_cast<unsigned>(Inner::Pairs) && contains(kOperands, operands),
+                inner <= static_cast<unsigned>(Inner::Dots) && contains(kOperands, operands),
             "{}: expected {}", where, kColumns.substr(2));
     size.operands = static_cast<Operands>(position_of(kOperands, operands));
     tile.inner = static_cast<Inner>(inner);
