@@ -8,6 +8,7 @@
 
 #include "backend/lost.hpp"
 #include "base/interrupt.hpp"
+#include "base/lists.hpp"
 
 namespace anygpu {
 namespace {
@@ -20,41 +21,67 @@ constexpr uint64_t kWorthWaking = 12;
 /// The driver's own memory behind one of ours, or null.
 const backend::Memory* drivers(const backend::Memory* memory);
 
+backend::Argument for_driver(backend::Argument argument) {
+  argument.memory = drivers(argument.memory);
+  argument.tensor.memory = drivers(argument.tensor.memory);
+  return argument;
+}
+
+bool are_same(const backend::Argument& a, const backend::Argument& b) {
+  return a.bits == b.bits && a.memory == b.memory && a.bytes == b.bytes &&
+         a.tensor.memory == b.tensor.memory && a.tensor.start == b.tensor.start &&
+         a.tensor.bytes == b.tensor.bytes && a.tensor.is_written == b.tensor.is_written;
+}
+
+/// A kernel's latest arguments. What one core writes is slow for another to read, so a launch hands
+/// over only those that changed.
+struct Launcher {
+  backend::Function& kernel;
+  std::vector<backend::Argument> added;
+  std::vector<backend::Argument> issued;
+};
+
+struct Change {
+  size_t position = 0;
+  backend::Argument argument;
+};
+
 /// A launch, or else any other call.
 struct Command {
-  backend::Function* kernel = nullptr;
+  Launcher* launcher = nullptr;
   backend::Grid grid;
-  size_t arguments = 0;
+  size_t changes = 0;
   std::function<void()> other;
 };
 
-/// The launches' arguments lie in a row, which another core reads far sooner than many short lists.
+/// The launches' changes lie in a row, which another core reads far sooner than many short lists.
 struct Batch {
   std::vector<Command> commands;
-  std::vector<backend::Argument> arguments;
+  std::vector<Change> changes;
 };
-
-void append_for_driver(std::vector<backend::Argument>& list,
-                       std::span<const backend::Argument> arguments) {
-  for (const backend::Argument& given : arguments) {
-    backend::Argument& argument = list.emplace_back(given);
-    argument.memory = drivers(given.memory);
-    argument.tensor.memory = drivers(given.tensor.memory);
-  }
-}
 
 /// Commands that the driver has yet to see. They count from 1, and any thread may issue them.
 class Backlog {
  public:
   explicit Backlog(backend::Context& driver) : driver_(driver) {}
 
-  uint64_t add(Command command, std::span<const backend::Argument> arguments = {}) {
+  void add(Launcher& launcher, std::span<const backend::Argument> arguments, backend::Grid grid) {
     const std::scoped_lock lock(mutex_);
-    append_for_driver(waiting_.arguments, arguments);
-    waiting_.commands.push_back(std::move(command));
+    const size_t before = waiting_.changes.size();
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const backend::Argument argument = for_driver(arguments[i]);
+      if (are_same(argument, launcher.added[i])) continue;
+      waiting_.changes.push_back({i, argument});
+      launcher.added[i] = argument;
+    }
+    waiting_.commands.push_back({&launcher, grid, waiting_.changes.size() - before});
+    ++added_;
+  }
+  uint64_t add(std::function<void()> call) {
+    const std::scoped_lock lock(mutex_);
+    waiting_.commands.push_back({.other = std::move(call)});
     return ++added_;
   }
-  uint64_t add(std::function<void()> call) { return add(Command{.other = std::move(call)}); }
 
   uint64_t length() const {
     const uint64_t issued = issued_;
@@ -72,13 +99,16 @@ class Backlog {
       std::swap(batch_, waiting_);
     }
     const Uninterruptible since_none_may_be_dropped;
-    std::span<const backend::Argument> rest = batch_.arguments;
+    std::span<const Change> rest = batch_.changes;
     for (const Command& command : batch_.commands) {
-      const auto own =
-          std::exchange(rest, rest.subspan(command.arguments)).first(command.arguments);
+      Launcher* const launcher = command.launcher;
+      for (const Change& change : rest.first(command.changes))
+        launcher->issued[change.position] = change.argument;
+      rest = rest.subspan(command.changes);
       try {
         if (!has_failed_ && command.other) command.other();
-        if (!has_failed_ && !command.other) driver_.launch(*command.kernel, own, command.grid);
+        if (!has_failed_ && !command.other)
+          driver_.launch(launcher->kernel, launcher->issued, command.grid);
       } catch (const std::exception& error) {
         failure_ = error.what();
         has_failed_ = true;
@@ -86,7 +116,7 @@ class Backlog {
       ++issued_;
     }
     batch_.commands.clear();
-    batch_.arguments.clear();
+    batch_.changes.clear();
   }
 
   void check() const {
@@ -95,14 +125,20 @@ class Backlog {
     backend::fail_as_lost(failure_);
   }
 
-  void wake() { wake_.notify_one(); }
+  /// Has the thread issue what there is. If it went on to take each command as it came, both
+  /// threads would spend their time on the lock.
+  void wake() {
+    {
+      const std::scoped_lock lock(mutex_);
+      is_due_ = true;
+    }
+    wake_.notify_one();
+  }
   void serve() {
     std::unique_lock lock(mutex_);
-    while (!is_closed_) {
-      if (waiting_.commands.empty()) {
-        wake_.wait(lock);
-        continue;
-      }
+    while (true) {
+      wake_.wait(lock, [&] { return std::exchange(is_due_, false) || is_closed_; });
+      if (is_closed_) return;
       lock.unlock();
       issue_all();
       lock.lock();
@@ -112,19 +148,20 @@ class Backlog {
     issue_all();
     const std::scoped_lock lock(mutex_);
     is_closed_ = true;
-    wake();
+    wake_.notify_one();
   }
 
  private:
   backend::Context& driver_;
 
-  std::mutex mutex_;  ///< Guards the next three.
+  std::mutex mutex_;  ///< Guards the next four.
   Batch waiting_;
   std::atomic<uint64_t> added_ = 0;
+  bool is_due_ = false;
   bool is_closed_ = false;
   std::condition_variable wake_;
 
-  std::mutex issuing_;  ///< Guards writes to the rest.
+  alignas(64) std::mutex issuing_;  ///< Guards writes to the rest.
   Batch batch_;
   std::atomic<uint64_t> issued_ = 0;
   std::string failure_;
@@ -156,9 +193,13 @@ using Memory = Held<backend::Memory>;
 class Function : public Held<backend::Function> {
  public:
   using Held::Held;
+  Function(const Function&) = delete;
+  Function& operator=(const Function&) = delete;
+  ~Function() override { backlog()->issue_all(); }
+
   int64_t max_items() const override { return inner().max_items(); }
 
-  bool has_run = false;
+  std::optional<Launcher> launcher;  ///< From its first launch on.
 };
 
 class Module : public Held<backend::Module> {
@@ -236,14 +277,13 @@ class Context : public backend::Context {
   EventPtr launch(backend::Function& function, std::span<const backend::Argument> arguments,
                   backend::Grid grid) override {
     Function& held = own(function);
-    if (held.has_run && !takes_times_) {
-      backlog_->add({&held.inner(), grid, arguments.size()}, arguments);
+    if (held.launcher && !takes_times_) {
+      backlog_->add(*held.launcher, arguments, grid);
       return nullptr;
     }
-    std::vector<backend::Argument> given;
-    append_for_driver(given, arguments);
+    const std::vector<backend::Argument> given = mapped(arguments, for_driver);
     EventPtr timed = caught_up().launch(held.inner(), given, grid);
-    held.has_run = true;
+    held.launcher.emplace(Launcher{held.inner(), given, given});
     return timed;
   }
 

@@ -7,6 +7,8 @@
 
 #include "base/error.hpp"
 
+#include "support.hpp"
+
 namespace anygpu {
 namespace {
 
@@ -15,6 +17,7 @@ struct Seen {
   static constexpr int64_t kFreed = -1;
 
   Ints commands;
+  Ints numbers;  ///< Of all arguments: the bits, and where the tensor starts.
   std::thread::id launcher;
   int64_t refused = 0;
   std::promise<void> flushed;
@@ -33,10 +36,13 @@ class Driver : public backend::Context {
   }
   std::unique_ptr<backend::Module> load(std::string_view /*binary*/) override { return nullptr; }
   backend::EventPtr launch(backend::Function& /*function*/,
-                           std::span<const backend::Argument> /*arguments*/,
+                           std::span<const backend::Argument> arguments,
                            backend::Grid grid) override {
     if (grid.groups == seen_.refused) fail(Fault::OutOfMemory, "no registers");
     seen_.commands.push_back(grid.groups);
+    for (const backend::Argument& argument : arguments)
+      seen_.numbers.insert(seen_.numbers.end(),
+                           {static_cast<int64_t>(argument.bits), argument.tensor.start});
     seen_.launcher = std::this_thread::get_id();
     return nullptr;
   }
@@ -109,6 +115,23 @@ TEST_F(LaunchThread, KeepsTheOrderWhoeverIssues) {
   }
   context_->finish();
   EXPECT_EQ(seen_.commands, sublist(sequence(5001), 1));
+}
+
+TEST_F(LaunchThread, EachLaunchHasItsOwnArguments) {
+  const std::unique_ptr<backend::Function> other = context_->build({})->function("kernel");
+  Random random(1);
+  Ints given;
+  for (int launches = 1; launches < 500; ++launches) {
+    std::array<backend::Argument, 3> arguments;
+    for (backend::Argument& argument : arguments) {
+      argument.bits = given.emplace_back(random.between(0, 1));
+      argument.tensor.start = given.emplace_back(random.between(0, 1));
+    }
+    context_->launch(random.one_in(2) ? *other : *function_, arguments, {.groups = 1});
+    if (launches % 50 == 0) context_->fence();
+  }
+  context_->finish();
+  EXPECT_EQ(seen_.numbers, given);
 }
 
 TEST_F(LaunchThread, FreesMemoryOnlyAfterEarlierCommands) {
