@@ -218,6 +218,11 @@ def has_tangents() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
+def has_modes() -> bool:
+    """Whether a dispatch mode is on."""
+    return bool(_C._len_torch_dispatch_stack())
+
+
 def leads_to_the_device(keys: Any) -> bool:
     """Whether no mode, subclass or layout comes between autograd and our kernels."""
     return _leads_to_the_device(keys.raw_repr())

@@ -6,6 +6,7 @@ import anygpu
 import pytest
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 pytestmark = pytest.mark.usefixtures("all_on_device")
 FLOAT8 = [getattr(torch, f"float8_{kind}") for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")]
@@ -185,6 +186,59 @@ def test_attention_with_each_kind_of_mask_and_with_shared_heads():
     mask[1] = -1  # A query that sees no key.
     given = torch.randn(1, 4, 3, 8), torch.randn(1, 2, 5, 8), torch.randn(1, 2, 5, 8), mask
     assert_as_on_the_cpu(functions, *given, atol=1e-5, rtol=1e-4)
+
+
+def test_attentions_gradients_of_any_inputs_and_of_second_order():
+    def slopes(wanted, *given, **options):
+        given = [x.clone().requires_grad_(n in wanted) for n, x in enumerate(given)]
+        chosen = [given[n] for n in wanted]
+        with sdpa_kernel(SDPBackend.MATH):  # The CPU's other kernel has no second derivative.
+            result = functional.scaled_dot_product_attention(*given, **options).mul_(2)
+        backs = torch.stack([result.detach(), result.detach().cos()])
+        batched = torch.autograd.grad(result, chosen, backs, True, is_grads_batched=True)
+        plain = torch.autograd.grad(result, chosen, backs[1], True)
+        first = torch.autograd.grad(result.sin().sum(), chosen, create_graph=True)
+        second = torch.autograd.grad(sum(x.square().sum() for x in first), chosen)
+        return batched, plain, first, second
+
+    functions = [
+        lambda *given: slopes((0, 1, 2, 3), *given),
+        lambda *given: slopes((3,), *given),
+        lambda q, k, v, mask: slopes((1,), q, k, v, mask > -1, scale=0.7),
+        lambda q, k, v, mask: slopes((0, 2), q[0], k[0], v, is_causal=True),
+        lambda q, k, v, mask: slopes((0, 1, 2), q, k, v, dropout_p=1.0),
+    ]
+    given = torch.randn(2, 2, 3, 4), torch.randn(1, 2, 5, 4), torch.randn(2, 1, 5, 6)
+    assert_as_on_the_cpu(functions * 2, *given, torch.randn(2, 1, 1, 5), atol=1e-3, rtol=1e-3)
+
+
+def test_training_attention_with_another_scale_compiles_nothing():
+    def slope(x, scale):
+        result = functional.scaled_dot_product_attention(x, x, x, scale=scale)
+        return torch.autograd.grad(result.sum(), x)[0].cpu()
+
+    x, compiles = torch.randn(2, 5, 4, requires_grad=True), []
+    for scale in (0.3, 0.4, 0.5, 0.3):
+        torch.testing.assert_close(
+            slope(x.detach().to("ocl").requires_grad_(), scale), slope(x, scale)
+        )
+        compiles.append(anygpu.stats()["programs_compiled"])
+    assert compiles[0] == compiles[-1]
+
+
+def test_attention_drops_the_same_weights_forward_and_backward():
+    query, key = torch.randn(2, 9, 4, device="ocl").requires_grad_()
+    value, back = torch.eye(9, device="ocl").requires_grad_(), torch.randn(9, 9, device="ocl")
+    seen = []
+    for _ in range(3):
+        weights = functional.scaled_dot_product_attention(query, key, value, dropout_p=0.25)
+        expected = ((query @ key.T / 2).softmax(-1) * (weights != 0) / 0.75) @ value
+        found, right = (
+            (y, *torch.autograd.grad(y, (query, key, value), back)) for y in (weights, expected)
+        )
+        torch.testing.assert_close(found, right)
+        seen.append(str((weights != 0).tolist()))
+    assert len(set(seen)) == 3
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
