@@ -12,16 +12,18 @@ import numpy as np
 import pytest
 
 COMPILING = """
-import jax, jax.numpy as jnp, numpy as np
-def f(x):
+import gc, jax, jax.numpy as jnp, numpy as np
+def f(op, x):
     for n in range(1, 400):
-        x = jnp.sin(jnp.pad(x, (1, 0)) * np.random.rand()) / x.max()
+        x = op(jnp.pad(x, (1, 0)) * np.random.rand()) / x.max()
     return x
-lowered = jax.jit(f).lower(jnp.ones(3))
+# A quick driver would be done with one before the signal comes.
+ops = jnp.sin, jnp.cos, jnp.tan, jnp.tanh, jnp.exp, jnp.log, jnp.log1p, jnp.expm1
+lowered = [jax.jit(f, static_argnums=0).lower(op, jnp.ones(3)) for op in ops]
+gc.callbacks.clear()  # Python drops an interrupt that comes during JAX's callback.
 def compile_until_stopped():
-    lowered.compile()
-    for size in range(4, 1000):  # A quick driver is done before the signal comes.
-        jax.jit(f).lower(jnp.ones(size)).compile()
+    for one in lowered:
+        one.compile()
 print(flush=True)
 """
 TRAINING = """
@@ -43,7 +45,7 @@ def test_ctrl_c_stops_it(program, tmp_path, monkeypatch):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as process:
         process.stdout.readline()
-        time.sleep(3)
+        time.sleep(2)
         process.send_signal(signal.SIGINT)
         start = time.monotonic()
         try:
