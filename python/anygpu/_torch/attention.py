@@ -88,7 +88,7 @@ def _backward(
 ) -> tuple[Tensor, ...]:
     """Only a second derivative has gradients of the softmax and the weights among `backs`."""
     query, key, value, mask, shares, weights, kept = saved
-    back, of_shares, of_weights = widened(backs[0]), *backs[1:]
+    back, of_shares, of_weights = widened(backs[0]), backs[1], backs[2]
     found: list[Tensor] = [None] * 4
     if wanted[2]:
         found[2] = (shares if weights is None else weights).mT @ back
