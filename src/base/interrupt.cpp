@@ -24,6 +24,9 @@ Uninterruptible::~Uninterruptible() { --uninterruptible_scopes; }
 Abandonable::Abandonable() { abandonments_at_start = abandonments; }
 Abandonable::~Abandonable() { abandonments_at_start = INT64_MAX; }
 void Abandonable::abandon_all() { ++abandonments; }
+std::function<bool()> Abandonable::watch() {
+  return [at_start = abandonments_at_start] { return abandonments > at_start; };
+}
 
 void stop_if_interrupted() {
   if (uninterruptible_scopes > 0) return;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 namespace anygpu {
 
 /// The host program's test of whether its user has asked to stop, as with Ctrl-C. Null for none.
@@ -35,6 +37,8 @@ class Abandonable {
 
   /// Has all such work that is under way stop soon.
   static void abandon_all();
+  /// Tells any thread whether this thread's work has been abandoned by then.
+  static std::function<bool()> watch();
 };
 
 }  // namespace anygpu

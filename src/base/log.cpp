@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <sstream>
 
+#include "base/interrupt.hpp"
 #include "base/progress.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
@@ -51,9 +52,10 @@ Progress::~Progress() {
 }
 
 SlowNotice::SlowNotice(std::string line, std::chrono::milliseconds delay)
-    : timer_([this, line = std::move(line), delay] {
+    : timer_([this, line = std::move(line), delay, is_abandoned = Abandonable::watch()] {
         std::unique_lock lock(mutex_);
-        if (!wake_.wait_for(lock, delay, [this] { return finished_; })) say(line);
+        if (!wake_.wait_for(lock, delay, [this] { return finished_; }) && !is_abandoned())
+          say(line);
       }) {}
 
 SlowNotice::~SlowNotice() {

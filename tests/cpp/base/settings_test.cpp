@@ -1,6 +1,7 @@
 #include "base/settings.hpp"
 
 #include "base/files.hpp"
+#include "base/interrupt.hpp"
 #include "base/log.hpp"
 #include "support.hpp"
 
@@ -38,6 +39,17 @@ TEST(Settings, NamesTheLineThatIsWrong) {
               fails_with("line 2: there is no setting 'devise'"));
   EXPECT_THAT([] { parse("gpu"); }, fails_with("line 1: expected"));
   EXPECT_THAT([] { parse("version = 2"); }, fails_with("upgrade anygpu"));
+}
+
+TEST(SlowNotice, SaysNothingOfAbandonedWork) {
+  testing::internal::CaptureStderr();
+  {
+    const Abandonable work;
+    Abandonable::abandon_all();
+    const SlowNotice slow("slow", std::chrono::milliseconds(0));
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
 TEST(SlowNotice, SpeaksOnlyIfItOutlivesItsDelay) {
