@@ -1,8 +1,8 @@
 """Ranks PyTorch's ops by our time over the peer's, at large sizes and in awkward shapes.
 
 With --peer none it ranks them by the bytes that they move, over those of their inputs and results.
-Cases are taken in a seeded random order, so --seconds gives a sample. With --results, a run can be
-resumed.
+Cases are taken in a seeded random order, each op once before any twice, so --seconds gives a
+sample. With --results, a run can be resumed.
 """
 
 import argparse
@@ -169,6 +169,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--seconds", type=float, default=float("inf"), help="for the first of four passes"
     )
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--results", type=Path, help="a folder that keeps a report for each case")
     return parser
 
@@ -184,7 +185,9 @@ def main() -> None:
         for name, shape, elements, gradients in choices
         if gradients == "no" or ENTRIES[name].supports_autograd
     ]
-    random.Random(0).shuffle(cases)
+    random.Random(options.seed).shuffle(cases)
+    turns = {name: itertools.count() for name in names}
+    cases.sort(key=lambda one: next(turns[one["op"]]))
     devices = ["ocl"] if options.peer == "none" else ["ocl", options.peer]
     passes = [Pass(folder, device, False) for device in devices]
     passes += [Pass(folder, device, True) for device in devices if options.peer != "none"]
