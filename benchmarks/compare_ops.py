@@ -22,6 +22,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import anygpu
 import torch
@@ -51,9 +52,8 @@ def _numbers(results: list[Any], most: int) -> list[Any]:
     return [sample.double().nan_to_num(0, 0, 0).tolist() for sample in samples]
 
 
-def count(case: Case, has_gradients: bool, device: str, most: int = MOST_COMPARED) -> Report:
+def count(moved: Case, device: str, most: int = MOST_COMPARED) -> Report:
     """One run's counts, and a sample of its results."""
-    moved = case.to(device, has_gradients)
     getattr(torch, device).synchronize()
     before = anygpu.stats()
     results = _finished(moved, device)
@@ -62,15 +62,13 @@ def count(case: Case, has_gradients: bool, device: str, most: int = MOST_COMPARE
     return report | {"numbers": _numbers(results, most)}
 
 
-def _seconds(case: Case, has_gradients: bool, device: str) -> float:
-    moved = case.to(device, has_gradients)
-    _finished(moved, device)
+def _seconds(moved: Case, device: str) -> float:
     times: list[float] = []
     while sum(times) < SECONDS_TIMED * (1 if len(times) >= 3 else 10):
         start = time.perf_counter()
         _finished(moved, device)
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return min(times)  # Other processes make their first runs meanwhile.
 
 
 @contextmanager
@@ -83,28 +81,29 @@ def _alone_on_the_card() -> Iterator[None]:
         yield
 
 
-class Pass:
-    """All cases on one device, either counted or timed. Each leaves a file."""
+class Side:
+    """All cases on one device. Each leaves a file."""
 
     def __init__(self, folder: Path, device: str, is_timed: bool) -> None:
-        self.device, self.is_timed = device, is_timed
-        self.folder = folder / f"{device}.{'timed' if is_timed else 'counted'}"
+        self.device, self.is_timed, self.folder = device, is_timed, folder / device
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def _path(self, named: Report) -> Path:
+    def path(self, named: Report) -> Path:
         return self.folder / "{op}.{shape}.{elements}.{gradients}.json".format_map(named)
 
     def read(self, named: Report) -> Report:
-        return dict(json.loads(path.read_text())) if (path := self._path(named)).exists() else {}
+        return dict(json.loads(path.read_text())) if (path := self.path(named)).exists() else {}
 
     def _measure(self, named: Report) -> Report:
         case = large_case(named["op"], named["shape"], named["elements"])
         if case is None:
             return {}
-        if not self.is_timed:
-            return count(case, named["gradients"] == "yes", self.device)
-        with _alone_on_the_card():
-            return {"seconds": _seconds(case, named["gradients"] == "yes", self.device)}
+        moved = case.to(self.device, named["gradients"] == "yes")
+        report = count(moved, self.device)
+        if self.is_timed:
+            with _alone_on_the_card():
+                report["seconds"] = _seconds(moved, self.device)
+        return report
 
     def _work(self, cases: list[Report], end: float) -> None:
         """Takes the cases that have no file yet. The alarm ends a process whose case stalls."""
@@ -112,7 +111,7 @@ class Pass:
         warnings.simplefilter("ignore")
         for named in itertools.takewhile(lambda _: time.time() < end, cases):
             try:
-                with self._path(named).open("x") as file:
+                with self.path(named).open("x") as file:
                     json.dump({"error": "the process ended, or ran out of time"}, file)
             except FileExistsError:
                 continue
@@ -122,30 +121,29 @@ class Pass:
                     report = self._measure(named)
             except (RuntimeError, IndexError, ValueError) as error:
                 report = {"error": str(error).partition("\n")[0]}
-            self._path(named).write_text(json.dumps(report))
+            self.path(named).write_text(json.dumps(report))
             getattr(torch, self.device).synchronize()  # Raises if it now refuses all work.
 
-    def run(self, cases: list[Report], jobs: int, seconds: float = float("inf")) -> list[Report]:
-        """Gives the cases that it has measured. PyTorch has one accelerator in a process."""
-        ours = os.environ.get("ANYGPU_DEVICE", "")
-        os.environ["ANYGPU_DEVICE"] = ours if self.device == "ocl" else "none"
-        end, context = time.time() + seconds, multiprocessing.get_context("spawn")
-
-        def started() -> Any:
-            process = context.Process(target=self._work, args=(cases, end))
+    def start(self, cases: list[Report], end: float) -> Any:
+        """PyTorch has one accelerator in a process."""
+        with mock.patch.dict(os.environ, {} if self.device == "ocl" else {"ANYGPU_DEVICE": "none"}):
+            process = multiprocessing.get_context("spawn").Process(
+                target=self._work, args=(cases, end)
+            )
             process.start()
-            return process
+        return process
 
-        workers = [started() for _ in range(jobs)]
-        while workers:
-            multiprocessing.connection.wait([worker.sentinel for worker in workers])
-            ended = [worker for worker in workers if worker.exitcode is not None]
-            workers = [worker for worker in workers if worker not in ended]
-            is_left = time.time() < end and not all(self._path(one).exists() for one in cases)
-            if is_left and any(self.folder.iterdir()):
-                workers += [started() for worker in ended if worker.exitcode]
-        os.environ["ANYGPU_DEVICE"] = ours
-        return [one for one in cases if (report := self.read(one)) and "error" not in report]
+
+def _measure(sides: list[Side], cases: list[Report], end: float) -> None:
+    """With a process for each side in the list. One that fails is followed by another."""
+    workers = {side.start(cases, end): side for side in sides}
+    while workers:
+        multiprocessing.connection.wait([worker.sentinel for worker in workers])
+        for worker in [one for one in workers if one.exitcode is not None]:
+            side = workers.pop(worker)
+            is_left = time.time() < end and not all(side.path(one).exists() for one in cases)
+            if worker.exitcode and is_left and any(side.folder.iterdir()):
+                workers[side.start(cases, end)] = side
 
 
 def _ranking(reports: list[Report], failed: list[str]) -> str:
@@ -166,9 +164,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--shapes", choices=SHAPES, nargs="+", default=SHAPES)
     parser.add_argument("--gradients", choices=["no", "yes"], nargs="+", default=["no", "yes"])
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="one is timed at a time")
-    parser.add_argument(
-        "--seconds", type=float, default=float("inf"), help="for the first of four passes"
-    )
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="no case starts later")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--results", type=Path, help="a folder that keeps a report for each case")
     return parser
@@ -188,24 +184,31 @@ def main() -> None:
     random.Random(options.seed).shuffle(cases)
     turns = {name: itertools.count() for name in names}
     cases.sort(key=lambda one: next(turns[one["op"]]))
-    devices = ["ocl"] if options.peer == "none" else ["ocl", options.peer]
-    passes = [Pass(folder, device, False) for device in devices]
-    passes += [Pass(folder, device, True) for device in devices if options.peer != "none"]
-    left = passes[0].run(cases, options.jobs, options.seconds)
-    for later in passes[1:]:
-        left = later.run(left, options.jobs)
+    is_timed = options.peer != "none"
+    ours = Side(folder, "ocl", is_timed)
+    peer = Side(folder, options.peer, True) if is_timed else ours
+    # Our side has kernels to build.
+    sides = [peer if job % 3 == 1 else ours for job in range(max(options.jobs, 2))]
+    _measure(sides, cases, time.time() + options.seconds)
 
     reports = []
-    for named in left:
-        ours, *others = (one.read(named) for one in passes)
-        found = {"ratio": ours["bytes_touched"] / ours["bytes_needed"], "difference": 0}
-        if others:
-            found["ratio"] = others[1]["seconds"] / others[2]["seconds"]
-            both = ours["numbers"], others[0]["numbers"]
-            are_alike = list(map(len, both[0])) == list(map(len, both[1]))
-            found["difference"] = distance(*both) if are_alike else float("inf")
-        reports.append(named | ours | found)
-    errors = [(named, passes[0].read(named).get("error")) for named in cases]
+    for named in cases:
+        mine, theirs = ours.read(named), peer.read(named)
+        if "numbers" not in mine or "numbers" not in theirs:
+            continue
+        both = mine["numbers"], theirs["numbers"]
+        are_alike = list(map(len, both[0])) == list(map(len, both[1]))
+        ratio = (
+            mine["seconds"] / theirs["seconds"]
+            if is_timed
+            else mine["bytes_touched"] / mine["bytes_needed"]
+        )
+        reports.append(
+            named
+            | mine
+            | {"ratio": ratio, "difference": distance(*both) if are_alike else float("inf")}
+        )
+    errors = [(named, ours.read(named).get("error")) for named in cases]
     print(_ranking(reports, [f"{one['op']}, {one['shape']}: {why}" for one, why in errors if why]))
 
 

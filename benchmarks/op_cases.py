@@ -23,6 +23,7 @@ _GROWING: dict[str, Callable[[Any, Any], list[int]]] = {
 SHAPES = [*_GROWING, "transposed", "equal_indices"]
 _FACTORING = re.compile(r"linalg\..*|cholesky.*|lu.*|.*qr.*|svd|pinverse|logdet|triangular_solve")
 _MOST_SAMPLES = 40
+_FACTORS = 65521
 
 
 def tensors_in(values: Any) -> list[Tensor]:
@@ -74,7 +75,9 @@ def _grown(case: Case, shape: str, factor: int, spreads_indices: bool) -> Case:
             y = torch.randn_like(y) / math.sqrt(max(y.shape[-2:]))
             y = (y + y.mT) / 2 + 3 * torch.eye(y.shape[-1]) if y.shape[-1] == y.shape[-2] else y
         elif y.is_floating_point():
-            y = y * (1 - 0.1 * torch.rand_like(y))
+            # Drawing each factor would take longer than all else.
+            factors = (1 - 0.1 * torch.rand(_FACTORS)).repeat(y.numel() // _FACTORS + 1)
+            y.view(-1).mul_(factors[: y.numel()])
         elif y.dtype == torch.int64 and shape == "equal_indices":
             y = torch.zeros_like(y)
         elif y.dtype == torch.int64 and spreads_indices:

@@ -24,7 +24,7 @@ from compare_ops import count, distance, large_case
 for name, (shape, *_) in {LIMITS}.items():
     for elements in (10_000, 100_000):
         case = large_case(name, shape, elements)
-        ours, cpus = (count(case, True, device, most=2**30) for device in ("ocl", "cpu"))
+        ours, cpus = (count(case.to(d, True), d, most=2**30) for d in ("ocl", "cpu"))
         ours["difference"] = distance(ours.pop("numbers"), cpus["numbers"])
         print(json.dumps([name, ours]))
 """
