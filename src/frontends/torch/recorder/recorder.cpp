@@ -192,19 +192,22 @@ std::function<void()> Recorder::download(const Cell& cell, std::span<char> bytes
   if (content.failure) errors_.raise(*content.failure);
   const Threads threads = content.suspects | only(this_thread());
   errors_.raise_lost_write(threads);
-  if (errors_.has_failed_check(threads)) {
-    flush();
-    errors_.raise_failed_check(threads);
-  }
-  if (bytes.size() > kLargestKeptOnHost) {
-    return [done = device_.download(content.buffer, bytes)] {
-      if (done) done->wait();
-    };
-  }
-  if (!content.copy) {
+  const bool is_small = bytes.size() <= kLargestKeptOnHost;
+  // Queued before the checks are read, so that one wait serves both.
+  if (is_small && !content.copy) {
     const auto copy = std::make_shared<HostCopy>(HostCopy{std::string(bytes.size(), '\0')});
     copy->done = device_.download(content.buffer, copy->bytes);
     cell.content->copy = copy;
+  }
+  if (errors_.has_failed_check(threads)) {
+    if (content.copy && content.copy->done) content.copy->done->wait();
+    flush();
+    errors_.raise_failed_check(threads);
+  }
+  if (!is_small) {
+    return [done = device_.download(content.buffer, bytes)] {
+      if (done) done->wait();
+    };
   }
   return [copy = content.copy, bytes] {
     if (copy->done) copy->done->wait();
