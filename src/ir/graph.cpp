@@ -9,9 +9,10 @@ namespace anygpu {
 std::string_view name(const Op& op) {
   if (const auto* elementwise = std::get_if<Elementwise>(&op)) return name(elementwise->fn);
   constexpr std::array<std::string_view, std::variant_size_v<Op>> names{
-      "parameter",   "splat",  "constant", "iota",        "",           "view",
-      "materialize", "reduce", "contract", "convolution", "transform",  "flash_attention",
-      "scatter",     "loop",   "branch",   "host_call",   "user_kernel"};
+      "parameter", "splat",       "constant",    "iota",      "",
+      "view",      "materialize", "reduce",      "scan",      "digit_order",
+      "fourier",   "contract",    "convolution", "transform", "flash_attention",
+      "scatter",   "loop",        "branch",      "host_call", "user_kernel"};
   return names.at(op.index());
 }
 

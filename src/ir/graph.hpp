@@ -33,6 +33,7 @@ struct Node {
   bool is(Fn fn) const { return is<Elementwise>() && as<Elementwise>()->fn == fn; }
   /// Whether it is carried out as it stands, on operands in memory, and no template writes it.
   bool is_control() const { return is<Loop, Branch, HostCall, UserKernel>(); }
+  bool is_along_lines() const { return is<Scan, DigitOrder, Fourier>(); }
   /// Such nodes run even if nothing uses their results, and keep their order.
   bool has_effect() const;
 };

@@ -1,7 +1,9 @@
 #include "ir/interpreter.hpp"
 
 #include <cmath>
+#include <complex>
 #include <map>
+#include <numbers>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -251,6 +253,62 @@ class Meaning {
     return results;
   }
 
+  Tensors operator()(const Scan& op) const {
+    const size_t count = out_.size();
+    const bool is_sum = is_float(out_[0].dtype) && only_applies(regions_[0], Fn::Add);
+    ScalarFunction combine(regions_[0]);
+    return along_lines([&](const Ints& line, Tensors& results) {
+      std::vector<Scalar> arguments(2 * count);
+      double sum = 0;
+      for (int64_t at = 0; at < std::ssize(line); ++at) {
+        const bool starts = at == 0 || (op.block > 0 && at % op.block == 0);
+        for (size_t i = 0; i < count; ++i) {
+          if (starts) arguments[i] = in_[count + i].at(0);
+          arguments[count + i] = in_[i].at(line[at]);
+        }
+        if (is_sum) {
+          sum = (starts ? arguments[0].real() : sum) + arguments[1].real();
+          arguments[0] = Scalar::of(out_[0].dtype, sum);
+        } else {
+          std::ranges::copy(combine(arguments), arguments.begin());
+        }
+        for (size_t i = 0; i < count; ++i) results[i].set(line[at], arguments[i]);
+      }
+    });
+  }
+
+  Tensors operator()(const DigitOrder& /*op*/) const {
+    return along_lines([&](const Ints& line, Tensors& results) {
+      Ints order = sequence(std::ssize(line));
+      std::ranges::stable_sort(order, {}, [&](int64_t at) {
+        return in_[0].at(line[at]).bits % (1U << DigitOrder::kBits);
+      });
+      for (size_t at = 0; at < line.size(); ++at)
+        results[0].set(line[at], Scalar::of_integer(DType::S32, order[at]));
+    });
+  }
+
+  Tensors operator()(const Fourier& op) const {
+    const int64_t length = product(op.radices);
+    const auto roots = mapped(sequence(length), [&](int64_t power) {
+      return std::polar(
+          1.0, -2 * std::numbers::pi * static_cast<double>(power) / static_cast<double>(length));
+    });
+    return along_lines([&](const Ints& line, Tensors& results) {
+      const auto points = mapped(line, [&](int64_t at) {
+        const uint64_t bits = in_[0].at(at).bits;
+        return std::complex(Scalar{DType::F32, bits & UINT32_MAX}.real(),
+                            Scalar{DType::F32, bits >> 32U}.real());
+      });
+      for (int64_t k = 0; k < length; ++k) {
+        std::complex<double> sum;
+        for (int64_t j = 0; j < length; ++j) sum += points[j] * roots[j * k % length];
+        results[0].set(line[k], {DType::U64, Scalar::of(DType::F32, sum.real()).bits |
+                                                 Scalar::of(DType::F32, sum.imag()).bits << 32U});
+      }
+    });
+  }
+
   Tensors operator()(const Contraction& op) const {
     const Ints summed =
         filtered(op.lhs, [&](int64_t label) { return !contains(op.result, label); });
@@ -383,6 +441,16 @@ class Meaning {
 
   Scalar element(int operand, const Ints& point) const {
     return in_[operand].at(position_in(in_[operand].type.shape, point));
+  }
+
+  /// `compute` gets the positions of a line's elements, and fills the results in there.
+  Tensors along_lines(const std::function<void(const Ints&, Tensors&)>& compute) const {
+    const Ints shape = as_ints(out_[0].shape);
+    Tensors results = mapped(out_, Tensor::zeros);
+    for (const int64_t first : offsets_of({shape[0], shape[2]}, {shape[1] * shape[2], 1}))
+      compute(mapped(sequence(shape[1]), [&](int64_t at) { return first + at * shape[2]; }),
+              results);
+    return results;
   }
 
   /// The position in the first operand that the map gives a point, which gains the indices.

@@ -60,6 +60,33 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
+// The next three work on tensors of [outer, length, inner], and give tensors of that shape. A
+// *line* is the elements that differ only along the length.
+
+/// The running totals of each line. Operands and region are those of a Reduce, but the region need
+/// not be commutative.
+struct Scan {
+  int64_t block = 0;  ///< If not 0, the totals start anew at each multiple of it.
+  bool operator==(const Scan&) const = default;
+};
+
+/// The positions (s32) of each line's elements (u32), in the stable order of their lowest bits.
+struct DigitOrder {
+  static constexpr int64_t kLength = 2048;
+  static constexpr int kBits = 8;
+  bool operator==(const DigitOrder&) const = default;
+};
+
+/// The discrete Fourier transform of each line. An element is the bits of a complex number, as u64.
+/// The second operand holds the twiddle factors: for each stage but the last, which cuts lines of
+/// n = radix * span points, exp(-2 pi i q m / n) as a matrix of [q from 1 to radix - 1, m < span].
+struct Fourier {
+  /// Such a line fits into the local memory of any card.
+  static constexpr int64_t kLongest = 2048;
+  Ints radices;  ///< Their product is the length. Each is odd or a power of two.
+  bool operator==(const Fourier&) const = default;
+};
+
 /// How much exactness a product may give up, on a device where that makes it faster.
 enum class Precision : uint8_t {
   Full,
@@ -209,8 +236,8 @@ struct UserKernel {
 };
 
 using Op = std::variant<Parameter, Splat, Constant, Iota, Elementwise, View, Materialize, Reduce,
-                        Contraction, Convolution, Transform, FlashAttention, Scatter, Loop, Branch,
-                        HostCall, UserKernel>;
+                        Scan, DigitOrder, Fourier, Contraction, Convolution, Transform,
+                        FlashAttention, Scatter, Loop, Branch, HostCall, UserKernel>;
 
 std::string_view name(const Op& op);
 

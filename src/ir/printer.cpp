@@ -31,6 +31,10 @@ std::string show_attributes(const Op& any) {
           [](const Transform& op) { return " into " + show(op.placement); },
           [](const FlashAttention& op) { return std::string(op.is_softmax ? " softmax" : ""); },
           [](const Reduce& op) { return text(" over [{}]", join(op.dims, ",")); },
+          [](const Scan& op) {
+            return op.block > 0 ? text(" in blocks of {}", op.block) : std::string();
+          },
+          [](const Fourier& op) { return " by " + join(op.radices, " x "); },
           [](const Contraction& op) {
             return text(" {},{}->{}{}", show_labels(op.lhs), show_labels(op.rhs),
                         show_labels(op.result),

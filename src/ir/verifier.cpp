@@ -65,19 +65,29 @@ class Rules {
   }
 
   void operator()(const Reduce& op) const {
-    const size_t count = std::max<size_t>(out_.size(), 1);
-    counts(2 * count, count, 1);
+    require(!in_.empty(), "operands are missing");
     check_dims(op.dims, in_[0].rank());
     require(std::ranges::is_sorted(op.dims), "the dimensions must ascend");
-    const Shape kept = pick(in_[0].shape, other_dims(in_[0].rank(), op.dims));
-    for (size_t i = 0; i < count; ++i) {
-      require(in_[i].shape == in_[0].shape && out_[i] == Type{in_[i].dtype, kept},
-              "the shapes do not agree");
-    }
-    const Types scalars = scalars_of(out_);
-    require(sublist(in_, count) == scalars,
-            "the start values must be scalars of the operands' types");
-    scalar_region(concat(scalars, scalars), scalars);
+    totals(pick(in_[0].shape, other_dims(in_[0].rank(), op.dims)));
+  }
+
+  void operator()(const Scan& op) const {
+    require(!in_.empty() && in_[0].rank() == 3 && op.block >= 0, "it takes lines");
+    totals(in_[0].shape);
+  }
+
+  void operator()(const DigitOrder& /*op*/) const {
+    counts(1, 1, 0);
+    lines(DType::U32, DType::S32, DigitOrder::kLength);
+  }
+
+  void operator()(const Fourier& op) const {
+    counts(2, 1, 0);
+    require(!op.radices.empty() && product(op.radices) <= Fourier::kLongest,
+            "it has no such length");
+    lines(DType::U64, DType::U64, product(op.radices));
+    require(in_[1] == Type{DType::U64, {product(op.radices) - op.radices.back()}},
+            "the twiddle factors do not fit");
   }
 
   void operator()(const Contraction& op) const { product_of_two(op); }
@@ -157,6 +167,25 @@ class Rules {
   }
 
  private:
+  void totals(const Shape& result) const {
+    const size_t count = std::max<size_t>(out_.size(), 1);
+    counts(2 * count, count, 1);
+    for (size_t i = 0; i < count; ++i) {
+      require(in_[i].shape == in_[0].shape && out_[i] == Type{in_[i].dtype, result},
+              "the shapes do not agree");
+    }
+    const Types scalars = scalars_of(out_);
+    require(sublist(in_, count) == scalars,
+            "the start values must be scalars of the operands' types");
+    scalar_region(concat(scalars, scalars), scalars);
+  }
+
+  void lines(DType from, DType to, int64_t length) const {
+    require(in_[0].dtype == from && in_[0].rank() == 3 && in_[0].shape[1] == length &&
+                out_[0] == Type{to, in_[0].shape},
+            "it takes lines of {} {}", length, name(from));
+  }
+
   void counts(size_t operands, size_t results, size_t regions) const {
     require(in_.size() == operands && out_.size() == results && regions_.size() == regions,
             "expected {} operands, {} results and {} regions", operands, results, regions);

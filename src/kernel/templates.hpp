@@ -10,6 +10,7 @@ void emit_kernel(Builder& builder, const MapWork& work);
 void emit_kernel(Builder& builder, const ReduceWork& work);
 void emit_kernel(Builder& builder, const RowWork& work);
 void emit_kernel(Builder& builder, const LoopWork& work);
+void emit_kernel(Builder& builder, const LineWork& work);
 void emit_kernel(Builder& builder, const TransformWork& work);
 void emit_kernel(Builder& builder, const ProductWork& work);
 void emit_kernel(Builder& builder, const AttentionWork& work);

@@ -40,6 +40,8 @@ class Expr {
   Expr filled(double number) const { return with(splat_like(*graph_, value_, number)); }
   /// The same for a size, which may be symbolic.
   Expr filled_with(Size size) const { return with(iota(*graph_, graph_->type(value_), size)); }
+  /// The same, which is stored and not computed again where it is used.
+  Expr stored() const { return with(graph_->add(Materialize{}, {value_}, graph_->type(value_))); }
   /// Another value of the same graph.
   Expr with(Value value) const { return {*graph_, value}; }
 

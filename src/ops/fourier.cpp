@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "base/error.hpp"
 #include "ops/complex.hpp"
@@ -10,153 +9,131 @@
 namespace anygpu {
 namespace {
 
-/// A line of this length fits twice into the local memory of any card.
-constexpr int64_t kLongestInLoop = 1600;
 /// A prime above the radices, and up to this, is transformed by a matrix product.
 constexpr int64_t kLargestPrime = 127;
 constexpr int64_t kLongest = int64_t{1} << 28;
 
-/// A matrix of powers of the root of unity exp(sign 2 pi i / order).
-Expr powers(Graph& graph, const Shape& shape, int64_t order, int sign,
+/// exp(-2 pi i power / order).
+Scalar root_of_unity(int64_t power, int64_t order) {
+  const double angle =
+      -2 * std::numbers::pi * static_cast<double>(power % order) / static_cast<double>(order);
+  const auto bits = [&](double part) {
+    return Scalar::of(DType::F32, 4 * (power % order) % order == 0 ? std::round(part) : part).bits;
+  };
+  return {DType::C64, bits(std::cos(angle)) | bits(std::sin(angle)) << 32U};
+}
+
+/// A matrix of powers of that root.
+Expr powers(Graph& graph, const Shape& shape, int64_t order,
             const std::function<int64_t(int64_t row, int64_t column)>& exponent) {
   Tensor table = Tensor::zeros({DType::C64, shape});
-  for (int64_t i = 0; i < product(shape); ++i) {
-    const int64_t power = exponent(i / shape[1], i % shape[1]) % order;
-    const double angle =
-        2 * std::numbers::pi * sign * static_cast<double>(power) / static_cast<double>(order);
-    const auto bits = [&](double part) {
-      return Scalar::of(DType::F32, 4 * power % order == 0 ? std::round(part) : part).bits;
-    };
-    table.set(i, {DType::C64, bits(std::cos(angle)) | bits(std::sin(angle)) << 32U});
-  }
+  for (int64_t i = 0; i < product(shape); ++i)
+    table.set(i, root_of_unity(exponent(i / shape[1], i % shape[1]), order));
   return {graph, constant(graph, std::move(table))};
 }
 
-/// Their product divides the length, and is at most kLongestInLoop.
-Ints radices_of(int64_t length) {
-  Ints found;
-  int64_t covered = 1;
-  for (const int64_t radix : {4, 2, 3, 5, 7}) {
-    for (; length / covered % radix == 0 && covered * radix <= kLongestInLoop; covered *= radix)
+/// Their product divides the length, and is at most `most`.
+Ints radices_of(int64_t length, int64_t most) {
+  const int twos = std::countr_zero(static_cast<uint64_t>(length | most));
+  const int stages = (twos + 2) / 3;
+  Ints found = mapped(sequence(stages),
+                      [&](int64_t i) { return int64_t{1} << (twos + stages - 1 - i) / stages; });
+  for (const int64_t radix : {3, 5, 7, 11, 13}) {
+    while (length / product(found) % radix == 0 && product(found) * radix <= most)
       found.push_back(radix);
   }
   return found;
 }
 
-/// Stockham's algorithm, as a loop that can be one kernel. In each trip a result is a polynomial in
-/// one twiddle factor, whose coefficients are as many of the last results as the radix says.
-Expr by_stages(const Expr& x, const Ints& radices, int sign) {
-  const int64_t length = x.size(1);
-  const int64_t trips = std::ssize(radices);
-  Ints spans{1};
-  std::vector<double> firsts;
-  std::vector<double> strides;
-  for (const int64_t radix : radices) {
-    const int64_t span = spans.back();
-    spans.push_back(span * radix);
-    const int64_t stride = length / radix;
-    strides.push_back(static_cast<double>(stride));
-    for (int64_t i = 0; i < length; ++i) {
-      const int64_t first = i / spans.back() * span + i % span;
-      firsts.push_back(static_cast<double>(first));
-    }
+// Below, tensors are [outer, length, inner].
+
+Expr by_stages(const Expr& x, const Ints& radices) {
+  Graph& graph = x.graph();
+  Tensor twiddles = Tensor::zeros({DType::U64, {product(radices) - radices.back()}});
+  int64_t count = 0;
+  for (size_t stage = 0; stage + 1 < radices.size(); ++stage) {
+    const int64_t span = product(sublist(radices, stage + 1));
+    for (int64_t i = span; i < radices[stage] * span; ++i)
+      twiddles.set(count++,
+                   {DType::U64, root_of_unity(i / span * (i % span), radices[stage] * span).bits});
   }
-  const Expr twiddles =
-      powers(x.graph(), {trips, length}, length, sign,
-             [&](int64_t trip, int64_t i) { return i * (length / spans[trip + 1]); });
-  const auto table = [&](const std::vector<double>& numbers) {
-    const Type type{DType::S32, {trips, std::ssize(numbers) / trips}};
-    return x.with(constant(x.graph(), Tensor::from(type, numbers)));
-  };
-  const auto stage = [&](const Expr& trip, const Exprs& state) {
-    const auto coefficient = [&](int64_t power) {
-      const Expr at =
-          state[2].taken(0, trip) + state[3].taken(0, trip) * static_cast<double>(power);
-      const Expr found = state[0].taken(1, at);
-      return power < std::ranges::min(radices) ? found
-                                               : where(at < static_cast<double>(length), found, 0);
-    };
-    int64_t power = std::ranges::max(radices) - 1;
-    Expr sum = coefficient(power);
-    while (power > 0) sum = sum * state[1].taken(0, trip) + coefficient(--power);
-    return Exprs{sum};
-  };
-  return repeat(trips, {x.to(DType::C64), twiddles, table(firsts), table(strides)}, stage)[0];
+  const Value bits = x.to(DType::C64).bits_as(DType::U64).value();
+  const Values operands{bits, constant(graph, std::move(twiddles))};
+  return x.with(graph.add(Fourier{radices}, operands, graph.type(bits))).bits_as(DType::C64);
 }
 
-Expr by_product(const Expr& x, int sign) {
+Expr by_product(const Expr& x) {
   const int64_t length = x.size(1);
-  const Expr matrix = powers(x.graph(), {length, length}, length, sign, std::multiplies<>());
+  const Expr matrix = powers(x.graph(), {length, length}, length, std::multiplies<>());
   return x.with(
-      contract(x.graph(), x.value(), matrix.value(), {{0, 1}, {1, 2}, {0, 2}}, DType::C64));
+      contract(x.graph(), x.value(), matrix.value(), {{0, 1, 2}, {1, 3}, {0, 3, 2}}, DType::C64));
 }
 
-/// The part of the length that is transformed at once, or all of it if its prime factors are large.
+/// The part of the length that is transformed first, or all of it if that is a prime. Its lines lie
+/// side by side, so a group should have room for several.
 int64_t first_factor(int64_t length) {
-  const Ints radices = radices_of(length);
-  if (!radices.empty())
-    return std::reduce(radices.begin(), radices.end(), int64_t{1}, std::multiplies<>());
+  const Ints radices = radices_of(length, length > 256 * Fourier::kLongest ? 1024 : 256);
+  if (!radices.empty()) return product(radices);
   for (int64_t factor = 2; factor <= kLargestPrime; ++factor) {
     if (length % factor == 0) return factor;
   }
   return length;
 }
 
-Expr transform_rows(const Expr& x, int sign);
+Expr transform_lines(const Expr& x);
+
+/// Between two of these, a transform is the inverse one times the length.
+Expr with_parts_exchanged(const Expr& x) { return complex_of(imag_part(x), real_part(x)); }
 
 /// Bluestein's way: a convolution with a chirp, by transforms of a power of two.
-Expr by_convolution(const Expr& x, int sign) {
+Expr by_convolution(const Expr& x) {
   const int64_t length = x.size(1);
   const int64_t size = power_above(2 * length - 1);
-  const Expr chirp =
-      powers(x.graph(), {1, length}, 2 * length, sign, [](int64_t, int64_t i) { return i * i; });
+  const Expr chirp = powers(x.graph(), {length, 1}, 2 * length, [](int64_t i, int64_t) {
+                       return i * i;
+                     }).reshaped({1, length, 1});
   const Expr wrapped = joined(
       {chirp.padded(1, 0, size - 2 * length + 1), chirp.sliced(1, 1, length).reversed({1})}, 1);
-  const Expr spectrum = transform_rows((chirp * x).padded(1, 0, size - length), -1) *
-                        transform_rows(conjugate(wrapped), -1);
-  return transform_rows(spectrum, 1).sliced(1, 0, length) * chirp / static_cast<double>(size);
+  const Expr spectrum = transform_lines((chirp * x).padded(1, 0, size - length)) *
+                        transform_lines(conjugate(wrapped));
+  const Expr sums = with_parts_exchanged(transform_lines(with_parts_exchanged(spectrum)));
+  return sums.sliced(1, 0, length) * chirp / static_cast<double>(size);
 }
 
-Expr transform_rows(const Expr& x, int sign) {
-  const Size rows = x.size(0);
+Expr transform_lines(const Expr& x) {
   const int64_t length = x.size(1);
   if (length == 1) return x.to(DType::C64);
+  if (const Ints radices = radices_of(length, Fourier::kLongest); product(radices) == length)
+    return by_stages(x, radices);
   const int64_t factor = first_factor(length);
-  if (factor == length) {
-    if (const Ints radices = radices_of(length); !radices.empty())
-      return by_stages(x, radices, sign);
-    return length <= kLargestPrime ? by_product(x, sign) : by_convolution(x, sign);
-  }
+  if (factor == length) return length <= kLargestPrime ? by_product(x) : by_convolution(x);
 
-  // A row is a matrix. Its columns are transformed, and then its rows.
-  const auto transposed = [&](const Expr& lines, int64_t height) {
-    const int64_t width = length / height;
-    return lines.reshaped({rows, height, width})
-        .transposed({0, 2, 1})
-        .reshaped({rows * width, height});
-  };
+  // A line is a matrix. Its columns are transformed, and then its rows.
   const int64_t rest = length / factor;
-  const Expr twiddles = powers(x.graph(), {rest, factor}, length, sign, std::multiplies<>());
-  const Expr turned = transform_rows(transposed(x, factor), sign).reshaped(x.shape()) *
-                      twiddles.reshaped({1, length});
-  return transposed(transform_rows(transposed(turned, rest), sign), factor).reshaped(x.shape());
+  const Expr twiddles = powers(x.graph(), {factor, rest}, length, std::multiplies<>());
+  const Expr turned =
+      transform_lines(x.reshaped({x.size(0), factor, rest * x.size(2)})).reshaped(x.shape()) *
+      twiddles.reshaped({1, length, 1});
+  return transform_lines(turned.reshaped({x.size(0) * factor, rest, x.size(2)}))
+      .reshaped({x.size(0), factor, rest, x.size(2)})
+      .transposed({0, 2, 1, 3})
+      .reshaped(x.shape());
 }
 
 /// Along the dimensions from `first` to `limit`, which count from the end.
 Expr transform(Expr x, int64_t first, int64_t limit, int sign) {
-  const int64_t rank = std::ssize(x.shape());
+  const Shape shape = x.shape();
+  const int64_t rank = std::ssize(shape);
   require(first <= limit && -first <= rank, "there are not so many dimensions to transform");
   if (x.dtype() == DType::F64) fail(Fault::Unsupported, "complex128 is not supported: use float32");
   for (int64_t dim = rank + first; dim < rank + limit && x.elements() > 0; ++dim) {
-    const int64_t length = x.size(dim);
+    const int64_t length = shape[dim];
     if (length > kLongest) fail(Fault::Unsupported, "a transform may have 2^28 points at most");
-    Ints swap = sequence(rank);
-    std::swap(swap[dim], swap.back());
-    const Expr moved = x.transposed(swap);
-    x = transform_rows(moved.reshaped({product(x.shape()) / length, length}), sign)
-            .reshaped(moved.shape())
-            .transposed(swap);
-    if (sign > 0) x = x / static_cast<double>(length);
+    x = x.reshaped({product(sublist(shape, 0, dim)), length, product(sublist(shape, dim + 1))});
+    x = sign < 0 ? transform_lines(x)
+                 : with_parts_exchanged(transform_lines(with_parts_exchanged(x.to(DType::C64)))) /
+                       static_cast<double>(length);
+    x = x.reshaped(shape);
   }
   return x;
 }
@@ -177,7 +154,7 @@ Expr half_spectrum(const Expr& x) {
   };
   const Expr both = transform(complex_of(part(0), part(1)), -1, 0, -1);
   const Expr turn =
-      powers(x.graph(), {1, half + 1}, 2 * half, -1, [](int64_t, int64_t i) { return i; });
+      powers(x.graph(), {1, half + 1}, 2 * half, [](int64_t, int64_t i) { return i; });
   const auto points = static_cast<double>(half);
   const Expr own = both.taken(1, turn.positions(1) % points) * 0.5;
   const Expr mirror = conjugate(both.taken(1, (points - turn.positions(1)) % points)) * 0.5;

@@ -8,62 +8,44 @@
 namespace anygpu {
 namespace {
 
-/// A tensor with more elements is bound by memory, and one with fewer by launches.
-constexpr int64_t kFewElements = int64_t{1} << 17;
-constexpr int64_t kLongestBlock = 256;
-
-/// The tensors are [outer, length, inner]. Each element adds up those of its block that come before
-/// it. Without a `block`, a line is one.
-Values totals_within(Graph& graph, const Values& lines, const Values& starts,
-                     std::optional<int64_t> block, const Graph& region) {
-  const Shape shape = graph.shape(lines[0]);
-  const Shape terms = concat({block ? Size(*block) : shape[1]}, shape);
-  const Coordinates axes = axes_of(terms);
-  IndexMap map{{axes[1], block ? axes[2] / *block * *block + axes[0] : axes[0], axes[3]}};
-  map.guard.below(map.coordinates[1], shape[1]);
-  // A selection, since loads that are guarded are neither merged nor shared between lanes.
-  const Index ahead = (block ? axes[2] % *block : axes[2]) - axes[0];
-  const Expr counts = Expr(graph, iota(graph, {DType::S32, terms}, ahead)) >= 0;
-  const Values views = mapped(sequence(std::ssize(lines)), [&](int64_t i) {
-    const Expr term(graph, view(graph, lines[i], terms, map, starts.at(i)));
-    return where(counts, term, term.with(starts[i])).value();
-  });
-  return reduce(graph, views, starts, {.dims = {0}, .ordered = true}, region);
-}
+/// One group takes a line that is no longer.
+constexpr int64_t kBlock = 4096;
 
 Values reshaped(Graph& graph, const Values& values, const Shape& shape) {
   return mapped(values, [&](Value value) { return reshape(graph, value, shape); });
 }
 
-/// Reads the lines twice: for the blocks' totals, and to add to those what a block has so far.
-Values totals_along(Graph& graph, const Values& operands, const Values& starts, int64_t dim,
-                    const Graph& region) {
-  const Shape given = graph.shape(operands[0]);
-  const Shape shape{product(sublist(given, 0, dim)), given.at(dim),
-                    product(sublist(given, dim + 1))};
-  const Values lines = reshaped(graph, operands, shape);
-  const int64_t elements = product(shape).hint();
-  const int64_t block = elements > kFewElements ? 16 : 64;
-  if (shape[1] <= (elements > kFewElements / 2 ? block : kLongestBlock))
-    return reshaped(graph, totals_within(graph, lines, starts, std::nullopt, region), given);
+/// The tensors are [outer, length, inner]. A long line is read twice: for its blocks' totals, and
+/// to add to those what a block has so far.
+Values totals_of_lines(Graph& graph, const Values& lines, const Values& starts,
+                       const Graph& region) {
+  const Shape shape = graph.shape(lines[0]);
+  const bool is_long = shape[1] > kBlock;
+  Values within =
+      graph.add(Scan{is_long ? kBlock : 0}, concat(lines, starts), graph.types(lines), {region});
+  if (!is_long) return within;
 
-  const Size blocks = (shape[1] - 1) / block;  // No element needs the last one's total.
-  const Values cut = mapped(lines, [&](Value line) {
-    return reshape(graph, slice_dim(graph, line, 1, 0, blocks * block),
-                   {shape[0], blocks, block, shape[2]});
-  });
+  const Size blocks = (shape[1] - 1) / kBlock;  // No element needs the last one's total.
+  const auto cut = [&](Value line) {
+    return reshape(graph, slice_dim(graph, line, 1, 0, blocks * kBlock),
+                   {shape[0], blocks, kBlock, shape[2]});
+  };
+  const auto last_of = [&](Value totals) {
+    return slice_dim(graph, cut(totals), 2, kBlock - 1, kBlock);
+  };
   const bool commutes = std::ranges::any_of(std::array{Fn::Add, Fn::Mul, Fn::Max, Fn::Min},
                                             [&](Fn fn) { return only_applies(region, fn); });
-  const Values sums = reduce(graph, cut, starts, {.dims = {2}, .ordered = !commutes}, region);
-  const Values across = totals_along(graph, sums, starts, 1, region);
+  const Values sums = commutes
+                          ? reduce(graph, mapped(lines, cut), starts, {{2}}, region)
+                          : reshaped(graph, mapped(within, last_of), {shape[0], blocks, shape[2]});
+  const Values across = totals_of_lines(graph, sums, starts, region);
   IndexMap earlier{axes_of(shape)};
-  earlier.coordinates[1] = earlier.coordinates[1] / block - 1;
+  earlier.coordinates[1] = earlier.coordinates[1] / kBlock - 1;
   earlier.guard.within(earlier.coordinates[1], blocks);
   const Values before = mapped(sequence(std::ssize(lines)), [&](int64_t i) {
     return view(graph, across[i], shape, earlier, starts[i]);
   });
-  const Values both = concat(before, totals_within(graph, lines, starts, block, region));
-  const std::optional<Values> totals = apply_region(graph, region, reshaped(graph, both, given));
+  const std::optional<Values> totals = apply_region(graph, region, concat(before, within));
   if (!totals) fail(Fault::Unsupported, "a running total may hold only arithmetic");
   return *totals;
 }
@@ -84,7 +66,19 @@ Values running_totals(Graph& graph, const Values& operands, const Values& starts
   if (is_everywhere(graph, operands[0], 1) && is_everywhere(graph, starts.at(0), 0) &&
       operands.size() == 1 && only_applies(region, Fn::Add))
     return {iota(graph, graph.type(operands[0]), axes_of(shape).at(dim) + 1)};
-  return totals_along(graph, operands, starts, dim, region);
+  // Rounded at each step, a long sum of 16-bit floats would stop growing.
+  const DType dtype = graph.dtype(operands[0]);
+  for (const Fn fn : {Fn::Add, Fn::Mul}) {
+    if (!is_half(dtype) || !only_applies(region, fn)) continue;
+    const auto wide = [&](Value value) { return Values{convert(graph, value, DType::F32)}; };
+    const Values totals = running_totals(graph, wide(operands[0]), wide(starts[0]), dim,
+                                         binary_region(fn, DType::F32));
+    return {convert(graph, totals[0], dtype)};
+  }
+  const Shape lines{product(sublist(shape, 0, dim)), shape.at(dim),
+                    product(sublist(shape, dim + 1))};
+  return reshaped(graph, totals_of_lines(graph, reshaped(graph, operands, lines), starts, region),
+                  shape);
 }
 
 }  // namespace anygpu

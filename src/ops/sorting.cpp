@@ -7,6 +7,7 @@
 #include "ops/control.hpp"
 #include "ops/merging.hpp"
 #include "ops/movement.hpp"
+#include "ops/radix.hpp"
 
 // Everything here finds the order of lines, [lines, length], and elements are then gathered by it.
 // Short lines are sorted by counting, which has one form for all lengths. Where a number of 32 bits
@@ -38,7 +39,7 @@ bool is_short(const Expr& lines) {
 }
 
 /// Each element's place is the number of those that come before it.
-Expr order_by_counting(const Exprs& lines, const Comparator& before) {
+Expr order_by_counting(const Exprs& lines, const Comparator& before, bool is_an_order) {
   const Shape shape = lines[0].shape();
   const auto along = [&](int64_t dim, const Exprs& tensors) {
     const Shape one{shape[0], dim == 1 ? shape[1] : Size(1), dim == 2 ? shape[1] : Size(1)};
@@ -52,15 +53,16 @@ Expr order_by_counting(const Exprs& lines, const Comparator& before) {
     return total(comes_first(along(2, tensors), along(1, tensors), order).to(DType::S32));
   };
   // Under a comparator that is no order, as with NaNs, counts may be equal. Their ranks never are.
-  const Expr place =
-      ranks({ranks(lines, before)}, [](const Exprs& a, const Exprs& b) { return a[0] < b[0]; });
+  Expr place = ranks(lines, before);
+  if (!is_an_order)
+    place = ranks({place}, [](const Exprs& a, const Exprs& b) { return a[0] < b[0]; });
   const Exprs other = along(2, {place});
   return total(where(equal(other[0], other[0].positions(1)), other[1], 0));
 }
 
 /// Only a network gives a permutation whatever the comparator says.
 Expr order_by_comparing(const Exprs& lines, const Comparator& before, bool is_an_order) {
-  if (is_short(lines[0])) return order_by_counting(lines, before);
+  if (is_short(lines[0])) return order_by_counting(lines, before, is_an_order);
   const Size length = lines[0].size(1);
   const Size whole = is_an_order ? merging_length(length) : Size(bitonic_length(length));
   const Exprs padded = mapped(lines, [&](const Expr& x) { return x.padded(1, 0, whole - length); });
@@ -72,14 +74,17 @@ Expr order_by_comparing(const Exprs& lines, const Comparator& before, bool is_an
   return (is_an_order ? merge_sort : bitonic_sort)(numbered, precedes).back().sliced(1, 0, length);
 }
 
-/// A u32 that grows with the number.
+/// A u32 that grows with the number, or a u64 if that has 64 bits.
 Expr key_of(const Expr& x) {
-  constexpr double half = 0x1p31;
-  if (is_signed(x.dtype())) return x.to(DType::S32).bits_as(DType::U32) ^ half;
-  if (!is_float(x.dtype())) return x.to(DType::U32);
-  const Expr bits = x.to(DType::F32).bits_as(DType::U32);
-  const Expr size = bits & (half - 1);
-  return where(size > 0x7f800000, UINT32_MAX, where(bits < half, half + size, half - size));
+  const int64_t bytes = std::max<int64_t>(bytes_of(x.dtype()), 4);
+  const DType key = integer_type(bytes, false);
+  const double half = bytes == 4 ? 0x1p31 : 0x1p63;
+  if (is_signed(x.dtype())) return x.to(integer_type(bytes, true)).bits_as(key) ^ half;
+  if (!is_float(x.dtype())) return x.to(key);
+  const Expr bits = x.bits_as(key);
+  const Expr size = bits << 1 >> 1;
+  return where(size > x.filled(INFINITY).bits_as(key), !bits.filled(0),
+               where(bits < half, half + size, half - size));
 }
 
 Expr position_in(const Expr& packed) { return (packed & INT32_MAX).to(DType::S32); }
@@ -95,14 +100,21 @@ Expr sorted_keys(const Expr& packed) {
                     [](const Exprs& a, const Exprs& b) { return a[0] < b[0]; })[0];
 }
 
+int64_t block_for_selecting(Size count) {
+  return std::clamp<int64_t>(power_below(kShortLine / count.hint()), 4, 32);
+}
+
+bool is_worth_selecting(Size length, Size count) {
+  return length > kShortLine && length >= 3 * count * block_for_selecting(count);
+}
+
 /// They lie in the `count` blocks whose least keys are the smallest. Each of the keys that are
 /// given is the least of `span` elements.
 Expr smallest_keys(const Expr& packed, Size count, int64_t span = 1) {
   const Size lines = packed.size(0);
   const Size length = packed.size(1);
-  const int64_t block = std::clamp<int64_t>(power_below(kShortLine / count.hint()), 4, 32);
-  if (length <= kShortLine || length < 3 * count * block)
-    return sorted_keys(packed).sliced(1, 0, count);
+  if (!is_worth_selecting(length, count)) return sorted_keys(packed).sliced(1, 0, count);
+  const int64_t block = block_for_selecting(count);
   const Size blocks = ceil_div(length, block);
   const Expr cut = with_largest_up_to(packed, blocks * block).reshaped({lines, blocks, block});
   const Expr best =
@@ -112,16 +124,28 @@ Expr smallest_keys(const Expr& packed, Size count, int64_t span = 1) {
   return sorted_keys(candidates.reshaped({lines, count * block})).sliced(1, 0, count);
 }
 
+/// Whether a radix sort is the faster. Two of its passes take as long as three merges of pairs.
+bool is_long(Size length, int bits) { return length > int64_t{512} << 3 * ceil_div(bits, 8) / 2; }
+
 Expr order_of_lines(const Expr& lines, bool descending, Size count) {
-  if (bytes_of(lines.dtype()) > 4 || is_short(lines)) {
+  const Size length = lines.size(1);
+  const auto keys = [&] { return descending ? !key_of(lines) : key_of(lines); };
+  const bool is_wide = bytes_of(lines.dtype()) > 4;
+  if (is_long(length, 32) && (is_wide || !is_worth_selecting(length, count))) {
+    const Expr key = keys();
+    const Expr order = order_by_digits(key.to(DType::U32), 32);
+    if (!is_wide) return order.sliced(1, 0, count);
+    const Expr high = (key >> 32).to(DType::U32).taken(1, order);
+    return order.taken(1, order_by_digits(high, 32).sliced(1, 0, count));
+  }
+  if (is_wide || is_short(lines)) {
     const auto before = [=](const Exprs& a, const Exprs& b) {
       return descending ? is_less(b[0], a[0]) : is_less(a[0], b[0]);
     };
     return order_by_comparing({lines}, before, true).sliced(1, 0, count);
   }
-  const Expr key = descending ? !key_of(lines) : key_of(lines);
   return position_in(
-      smallest_keys((key.to(DType::U64) << 32) | lines.positions(1).to(DType::U64), count));
+      smallest_keys((keys().to(DType::U64) << 32) | lines.positions(1).to(DType::U64), count));
 }
 
 /// Hands the tensors to `order` as lines, and lays its result out as they were.
@@ -208,6 +232,14 @@ Expr order_of(const Expr& x, int64_t dim, bool descending, Size count) {
   return along_lines({x.to(computed_as(x.dtype()))}, dim, [&](const Exprs& lines) {
     return order_of_lines(lines[0], descending, count);
   });
+}
+
+Expr order_of_keys(const Expr& keys, Size largest) {
+  int bits = DigitOrder::kBits;
+  while (largest >= int64_t{1} << bits) bits += DigitOrder::kBits;
+  if (!is_long(keys.size(1), bits)) return order_of(keys, 1, false, keys.size(1));
+  return along_lines({keys.bits_as(DType::U32)}, 1,
+                     [&](const Exprs& lines) { return order_by_digits(lines[0], bits); });
 }
 
 Exprs sorted(const Expr& x, int64_t dim, bool descending, std::optional<Size> count) {

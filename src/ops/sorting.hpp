@@ -15,7 +15,10 @@ Expr is_less(const Expr& a, const Expr& b);
 /// which NaN is the largest. It sorts no more than it must.
 Expr order_of(const Expr& x, int64_t dim, bool descending, Size count);
 
-/// Those elements, and their positions.
+/// The same for all of dimension 1, in fewer passes, where the keys (s32) are from 0 to `largest`.
+Expr order_of_keys(const Expr& keys, Size largest);
+
+/// The first elements in order, and their positions.
 Exprs sorted(const Expr& x, int64_t dim, bool descending, std::optional<Size> count = std::nullopt);
 
 }  // namespace anygpu

@@ -52,7 +52,7 @@ Value constant_or_splat(Graph& graph, Tensor tensor) {
 }
 
 Replacement fold(Graph& graph, const Draft& draft) {
-  if (!draft.is<Elementwise, View, Reduce>()) return std::nullopt;
+  if (!draft.is<Elementwise, View, Reduce, Scan>()) return std::nullopt;
   const auto all_are = [&](auto test) { return std::ranges::all_of(draft.operands, test); };
   const auto* elementwise = draft.as<Elementwise>();
   if (elementwise != nullptr && all_are([&](Value v) { return graph.producer(v).is<Splat>(); })) {

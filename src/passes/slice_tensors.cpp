@@ -80,6 +80,8 @@ int64_t longest_run(const Index& coordinate, int axis, int64_t extent, int64_t l
   return fitting;
 }
 
+int64_t block_of(const Node& node) { return node.is<Scan>() ? node.as<Scan>()->block : 0; }
+
 bool is_arithmetic(const Graph& region) {
   return std::ranges::none_of(region.nodes(),
                               [](const Node& node) { return node.is<Iota, View>(); });
@@ -185,6 +187,11 @@ class Slicer {
       work.operands[0][0] = work.operands[0][1] = kWhole;
       return work;
     }
+    if (node.is_along_lines()) {
+      Work work = along_first(shape, block_of(node) > 0 ? Ints{0, 1, 2} : Ints{0, 2});
+      if (node.is<Fourier>()) work.operands[1] = {kWhole};
+      return work;
+    }
     if (node.is<FlashAttention>()) return along_first({shape[0]}, {0});
     Work work = along_first(shape, sequence(std::ssize(shape)));
     if (node.is<View>()) work.operands[0].assign(work.operands[0].size(), kWhole);
@@ -268,6 +275,8 @@ class Slicer {
     const Work work = work_of(node);
     Ints steps = inherited_steps(node, work);
     if (stored_[first]) steps = refined(node, work, steps);
+    if (const int64_t block = block_of(node); block > 0 && steps[1] < work.extents[1])
+      steps[1] = std::max(steps[1] / block, int64_t{1}) * block;
     const bool is_map = is_pointwise(node);
     if (is_map && (!stored_[first] || (steps != work.extents && waits_for_users(node)))) {
       steps_[first] = steps;

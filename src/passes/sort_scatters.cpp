@@ -70,7 +70,7 @@ class Sorter {
   /// Without an identity, the last update of an element stands.
   Value rewrite(std::optional<Scalar> identity) {
     const Expr unsorted = keys();
-    const Expr order = order_of(unsorted, 1, false, unsorted.size(1));
+    const Expr order = order_of_keys(unsorted, nowhere());
     Expr keys = unsorted.taken(1, order);
     Expr updates = as_lines(draft_.operands[1]).taken(1, order);
     Value target = draft_.operands[0];

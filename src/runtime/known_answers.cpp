@@ -1,6 +1,8 @@
 #include "runtime/known_answers.hpp"
 
-#include "ops/expression.hpp"
+#include "ops/complex.hpp"
+#include "ops/fourier.hpp"
+#include "ops/layers.hpp"
 #include "ops/movement.hpp"
 
 namespace anygpu {
@@ -112,6 +114,29 @@ struct CheckMaker {
     });
   }
 
+  Check operator()(const Variant::Lines& variant) const {
+    return make_check(name, {kSharedLines, kVectors}, 1e-4, [&](const Input& input) {
+      const auto whole = [&](const Shape& shape) {
+        return (input(DType::F32, shape) * 1000).to(DType::S32);
+      };
+      const Overloaded results{
+          [&](const Scan& /*op*/) {
+            return Exprs{running_total(whole({2, 2100}), Fn::Add, 1),
+                         running_total(input(DType::F32, {300, 5}), Fn::Add, 0)};
+          },
+          [&](const DigitOrder& op) {
+            const Expr digits = whole({2, DigitOrder::kLength, 1}).bits_as(DType::U32);
+            return Exprs{digits.with(
+                digits.graph().add(op, {digits.value()}, {DType::S32, digits.shape()}))};
+          },
+          [&](const Fourier& /*op*/) {
+            const Expr spectrum = fourier(input(DType::F32, {24, 80}), 2);
+            return Exprs{real_part(spectrum), imag_part(spectrum)};
+          }};
+      return std::visit(results, variant.op);
+    });
+  }
+
   Check operator()(const Variant::Winograd& /*variant*/) const {
     return make_check(name, {kWinograd}, 1e-4, [](const Input& input) {
       const Expr x = input(DType::F32, {3, 3, 100});
@@ -198,6 +223,9 @@ std::vector<Variant> usual_variants(const DeviceProfile& device) {
   auto variants = mapped(std::array{DType::S8, DType::S64, DType::F16, DType::F64},
                          [](DType dtype) { return Variant{Variant::Arithmetic{dtype}}; });
   if (!device.avoids(kLocalLoops)) variants.push_back({Variant::LocalLoop{}});
+  variants = concat(
+      variants,
+      {{Variant::Lines{Scan{}}}, {Variant::Lines{DigitOrder{}}}, {Variant::Lines{Fourier{}}}});
   if (!device.avoids(kWinograd)) variants.push_back({Variant::Winograd{}});
   for (const Operands operands :
        {Operands::Float32, Operands::Float16, Operands::BFloat16, Operands::TensorFloat32,

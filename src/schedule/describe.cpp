@@ -86,6 +86,31 @@ class Describer {
             .is_ordered = std::get<Reduce>(nodes[0].op).ordered};
   }
 
+  LineWork lines(const Group& group) const {
+    const Node& node = graph_.nodes()[group.leaders[0]];
+    const Shape shape = graph_.shape(node.results[0]);
+    const Values others = sublist(node.operands, node.results.size());
+    LineWork work{
+        .op = DigitOrder{},
+        .element = reading(sublist(node.operands, 0, node.results.size()), axes_of(shape)),
+        .finish = finish_at(group, flatten(axes_of(shape), shape)),
+        .outer = shape[0],
+        .length = shape[1],
+        .inner = shape[2]};
+    if (!others.empty()) work.start = reading(others, axes_of(graph_.shape(others[0])));
+    if (const auto* op = node.as<Fourier>()) work.op = *op;
+    if (const auto* op = node.as<Scan>()) {
+      work.op = *op;
+      Tracer combine(graph_, stored_);
+      int count = 0;
+      const auto inputs = mapped(concat(others, others),
+                                 [&](Value v) { return combine.input(graph_.dtype(v), count++); });
+      const std::vector<int> next = combine.call(node.regions[0], inputs);
+      work.combine = {std::move(combine.body.steps), next};
+    }
+    return work;
+  }
+
   ProductWork contraction(const Group& group) const {
     const Node& node = graph_.nodes()[group.leaders[0]];
     const MatrixForm form = matrix_form(graph_, std::get<Contraction>(node.op), node.operands);
@@ -330,6 +355,8 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
     kernel.name = "rows";
   } else if (node.is<Reduce>()) {
     kernel.work = describer.reduction(first);
+  } else if (node.is_along_lines()) {
+    kernel.work = describer.lines(first);
   } else if (node.is<Transform>()) {
     kernel.work = describer.transform(first);
   } else if (node.is<FlashAttention>()) {

@@ -9,6 +9,8 @@ constexpr double kShareOfPeak = 0.25;
 /// A scatter's item waits for memory in each of its rounds.
 constexpr double kCyclesPerRound = 250;
 constexpr int kInstructionsPerEmulated = 200;
+/// In a Fourier transform or a sort by digits.
+constexpr double kInstructionsPerPointOfLine = 80;
 
 class Estimator {
  public:
@@ -34,6 +36,15 @@ class Estimator {
     return seconds;
   }
   double operator()(const LoopWork& work) const { return work.seconds; }
+  double operator()(const LineWork& work) const {
+    const double own = std::holds_alternative<Scan>(work.op)
+                           ? 3 * once(work.combine)
+                           : kInstructionsPerPointOfLine / device_.operations_per_second();
+    // A group's items run in step, however few there are.
+    const double idle = count(device_.avoids(kSharedLines) ? device_.wavefront : 1);
+    return count(work.outer * work.length * work.inner) * idle *
+           (once(work.element) + own + once(work.finish));
+  }
   double operator()(const TransformWork& work) const {
     const double side = count(std::max(std::ssize(work.matrix), std::ssize(work.matrix[0])));
     return count(work.tiles) * side * side * (once(work.element) + once(work.finish));
@@ -90,18 +101,19 @@ int64_t pieces_for(double seconds, const DeviceProfile& device) {
 
 Size points_of(const Kernel& kernel) {
   const auto of_product = [](const ProductWork& work) { return work.b * work.m * work.n * work.k; };
-  const Overloaded points{[](const MapWork& work) {
-                            Index sum;
-                            for (const MapSection& section : work.sections)
-                              sum = sum + section.count * section.rounds;
-                            return sum;
-                          },
-                          [](const ReduceWork& work) { return work.results * work.terms; },
-                          [](const RowWork& work) { return work.rows * work.length; },
-                          [](const LoopWork& work) { return work.groups * work.trips; },
-                          [](const TransformWork& work) { return work.tiles; },
-                          of_product,
-                          [&](const AttentionWork& work) { return of_product(work.products[0]); }};
+  const Overloaded points{
+      [](const MapWork& work) {
+        Index sum;
+        for (const MapSection& section : work.sections) sum = sum + section.count * section.rounds;
+        return sum;
+      },
+      [](const ReduceWork& work) { return work.results * work.terms; },
+      [](const RowWork& work) { return work.rows * work.length; },
+      [](const LoopWork& work) { return work.groups * work.trips; },
+      [](const LineWork& work) { return work.outer * work.length * work.inner; },
+      [](const TransformWork& work) { return work.tiles; },
+      of_product,
+      [&](const AttentionWork& work) { return of_product(work.products[0]); }};
   return std::visit(points, kernel.work).constant();
 }
 
@@ -134,6 +146,10 @@ std::map<Value, Size> bytes_asked(const Kernel& kernel) {
                           std::ranges::for_each(concat(work.before, work.after), stage);
                           repeats *= work.trips;
                           for (const auto& one : work.stages) std::visit(stage, one);
+                        },
+                        [&](const LineWork& work) {
+                          add(work.element, points_of(kernel));
+                          add(work.finish, points_of(kernel));
                         },
                         [&](const TransformWork& work) {
                           add(work.element,

@@ -39,6 +39,10 @@ class Generalizer {
     for (auto& stage : work.stages) std::visit(*this, stage);
   }
   void operator()(LoopWork& work) { indices({&work.groups}); }
+  void operator()(LineWork& work) {
+    indices({&work.outer, &work.inner});
+    if (std::holds_alternative<Scan>(work.op)) indices({&work.length});
+  }
   void operator()(TransformWork& work) {
     indices({&work.tiles});
     for (Index& extent : work.terms) indices({&extent});

@@ -150,7 +150,8 @@ class Grouper {
     const OpenGroup& group = groups_[id];
     int most = kMostGroupCost;
     if (!group.leaders.empty()) {
-      if (!leader(group).is<Reduce, Contraction, Transform>()) return false;
+      if (!leader(group).is<Reduce, Contraction, Transform>() && !leader(group).is_along_lines())
+        return false;
       if (!leader(group).is<Reduce>())
         most = unit.overwrites ? kMostAccumulationCost : kMostEpilogueCost;
     }

@@ -89,6 +89,21 @@ struct LoopWork {
   double seconds = 0;  ///< Expected of all groups together.
 };
 
+/// See Scan, DigitOrder and Fourier. The variables are the three dimensions.
+struct LineWork {
+  std::variant<Scan, DigitOrder, Fourier> op;
+  Body start;    ///< A scan's first running values, or the twiddle factor that variable 0 counts.
+  Body element;  ///< The operands' elements.
+  Body combine;  ///< A scan's, as in ReduceWork.
+  Body finish;   ///< Inputs: the results' elements. Stores.
+  Index outer, length, inner;
+  int64_t lines = 1;    ///< Of a group. Each block of a scan counts as a line.
+  int64_t items = 1;    ///< Of a group.
+  bool across = false;  ///< Neighbouring items and lanes take neighbouring lines.
+  int64_t lanes = 1;
+  int64_t run = 1;  ///< The neighbours in a line that an item of a scan takes at a time.
+};
+
 /// Variable 0 counts tiles, and variable 1 the elements of one, before or after.
 struct TransformWork {
   Body element;
@@ -157,7 +172,8 @@ struct Workarounds {
 
 /// One launch: what to compute, and the parameters of the template that computes it.
 struct Kernel {
-  std::variant<MapWork, ReduceWork, RowWork, LoopWork, TransformWork, ProductWork, AttentionWork>
+  std::variant<MapWork, ReduceWork, RowWork, LoopWork, LineWork, TransformWork, ProductWork,
+               AttentionWork>
       work;
   std::vector<RuntimeArgument> arguments;
   std::string name;

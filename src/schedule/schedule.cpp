@@ -4,6 +4,7 @@
 #include "schedule/describe.hpp"
 #include "schedule/duration.hpp"
 #include "schedule/generalize.hpp"
+#include "schedule/line_layout.hpp"
 #include "schedule/loops/local_loop.hpp"
 #include "schedule/parameters.hpp"
 #include "schedule/recompute.hpp"
@@ -33,6 +34,8 @@ bool is_cheap_to_generalize(const Kernel& kernel) {
   if (const auto* work = std::get_if<ReduceWork>(&kernel.work)) {
     return (work->results * work->terms).constant().hint() <= kMostPointsInSmallKernel;
   }
+  if (std::holds_alternative<LineWork>(kernel.work))
+    return kernel.points.hint() <= kMostPointsInSmallKernel;
   const auto* work = std::get_if<MapWork>(&kernel.work);
   return work != nullptr && std::ranges::all_of(work->sections, [](const MapSection& one) {
            return one.count.constant().hint() <= kMostPointsInSmallKernel ||
@@ -64,6 +67,10 @@ int64_t parameterize(Kernel& kernel, const Graph& graph, const Node* leader, boo
     return 1;
   }
   if (std::holds_alternative<LoopWork>(kernel.work)) return 1;
+  if (auto* work = std::get_if<LineWork>(&kernel.work)) {
+    choose_layout(*work, generic, device);
+    return work->lanes;
+  }
   if (auto* work = std::get_if<TransformWork>(&kernel.work)) {
     choose_parameters(*work, device);
     return 1;
@@ -107,7 +114,9 @@ Task connect(const Graph& graph, const std::vector<Group>& groups) {
     });
     for (const Value write : group.writes) {
       task.writes.push_back(write);
-      task.may_overwrite.push_back(in_step);
+      // A scan stores between its barriers, and what is read there too could not be `restrict`.
+      task.may_overwrite.push_back(task.leader != nullptr && task.leader->is<Scan>() ? Values()
+                                                                                     : in_step);
       task.targets.push_back(graph.producer(write).is<Scatter>() ? graph.producer(write).operands[0]
                                                                  : -1);
     }

@@ -30,6 +30,9 @@ std::string Variant::name() const {
         return text("{} product in {}", word_for(one.operands), one.tile.variant());
       },
       [](const LocalLoop& /*one*/) -> std::string { return "loop"; },
+      [](const Lines& one) {
+        return std::visit([](const auto& op) { return std::string(anygpu::name(Op(op))); }, one.op);
+      },
       [](const Winograd& /*one*/) -> std::string { return "transform"; },
       [](const Attention& one) {
         return text("{} {} of {} to {}", word_for(one.size.operands),
@@ -55,6 +58,8 @@ std::vector<Variant> variants_of(const Kernel& kernel) {
         {Variant::Product{work->tile, is_plain ? Operands::Float32 : work->operands}});
   }
   if (std::holds_alternative<LoopWork>(kernel.work)) variants.push_back({Variant::LocalLoop{}});
+  if (const auto* work = std::get_if<LineWork>(&kernel.work))
+    variants.push_back({Variant::Lines{work->op}});
   if (std::holds_alternative<TransformWork>(kernel.work)) variants.push_back({Variant::Winograd{}});
   if (const auto* work = std::get_if<AttentionWork>(&kernel.work))
     variants.push_back({Variant::Attention{size_of_attention(*work), work->op.is_softmax}});

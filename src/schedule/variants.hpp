@@ -17,13 +17,16 @@ struct Variant {
     Operands operands;
   };
   struct LocalLoop {};
+  struct Lines {
+    decltype(LineWork::op) op;  ///< Only its kind counts.
+  };
   struct Winograd {};
   struct Attention {
     AttentionSize size;
     bool is_softmax;
   };
 
-  std::variant<Arithmetic, Product, LocalLoop, Winograd, Attention> form;
+  std::variant<Arithmetic, Product, LocalLoop, Lines, Winograd, Attention> form;
 
   /// "float16 product in staged blocks of 8x4". Variants of one name are one.
   std::string name() const;

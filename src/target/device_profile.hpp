@@ -67,6 +67,7 @@ struct DeviceProfile {
 constexpr const char* kHalfConversions = "the driver's conversions of float16";
 constexpr const char* kSubgroups = "subgroup operations";
 constexpr const char* kLocalLoops = "loops in one kernel";
+constexpr const char* kSharedLines = "local memory in scans, sorts and FFTs";
 constexpr const char* kWinograd = "Winograd's algorithm";
 constexpr const char* kFusedAttention = "fused attention";
 

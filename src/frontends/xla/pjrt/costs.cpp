@@ -27,7 +27,7 @@ double count_flops(const Graph& graph, const Node& node) {
     const double flops = pjrt::count_flops(region);
     inner = node.is<Branch>() ? std::max(inner, flops) : inner + flops;
   }
-  if (node.is<Reduce>()) return inner * elements(node.operands[0]);
+  if (node.is<Reduce, Scan>()) return inner * elements(node.operands[0]);
   return node.is<Scatter>() ? inner * elements(node.operands[1]) : inner;
 }
 
