@@ -5,9 +5,10 @@
 namespace anygpu {
 namespace {
 
-/// One group decides on so many boxes, one after the other. The length is fixed, so that one kernel
-/// serves all counts.
+/// One group decides on so many boxes. The length is fixed, so that one kernel serves all counts.
 constexpr int64_t kBlock = 1024;
+/// A trip decides on so many, which are the bits of a word from the highest down.
+constexpr int64_t kWord = 32;
 
 /// [first's boxes, second's boxes].
 Expr overlap(const Expr& first, const Expr& second) {
@@ -25,13 +26,38 @@ Expr overlap(const Expr& first, const Expr& second) {
   return common / (area(a) + area(b) - common);
 }
 
-/// `stays` is [1, kBlock]. Only the first `count` boxes of the block hide any.
+Expr bit_of(const Expr& box) { return (box.filled(1) << (!box & (kWord - 1))).bits_as(DType::U32); }
+
+/// Takes the boxes that stay so far, and a box's bit together with those of the boxes that hide it.
+Graph admitting() {
+  Graph region;
+  const Expr staying(region, region.add_parameter({DType::U32, {}}));
+  const Expr next(region, region.add_parameter({DType::U32, {}}));
+  region.results = {
+      where(equal(staying & next, 0), staying | (next & (0 - next)), staying).value()};
+  return region;
+}
+
+/// `stays` is [1, kBlock]. Only the first `count` boxes of the block need hide any.
 Expr within_block(const Expr& block, const Expr& stays, Size count, const Expr& threshold) {
-  const auto trip = [](const Expr& number, const Exprs& now) {
-    const Expr hides = now[0].taken(1, number) & now[1].taken(0, number);
-    return Exprs{now[0] & !(hides & (now[0].positions(1) > number))};
+  const Size words = ceil_div(count, kWord);
+  const Expr overlaps = overlap(block.sliced(0, 0, words * kWord), block) > threshold;
+  const Expr hider = overlaps.positions(0);
+  const Expr hiders = where(overlaps & (hider < overlaps.positions(1)), bit_of(hider), 0)
+                          .reshaped({words, kWord, kBlock})
+                          .reduced(Fn::Add, {1})
+                          .reshaped({words, kBlock});
+  const auto trip = [](const Expr& word, const Exprs& now) {
+    Graph& graph = word.graph();
+    const Expr hidden_by = now[1].taken(0, word);
+    const Expr box = word * kWord + now[0].positions(1).sliced(1, 0, kWord);
+    const Expr terms =
+        where(now[0].taken(1, box), hidden_by.taken(1, box) | bit_of(box), 0).stored();
+    const Value staying = reduce(graph, {terms.value()}, {splat(graph, {DType::U32, 0}, {})},
+                                 {.dims = {0, 1}, .ordered = true}, admitting())[0];
+    return Exprs{now[0] & equal(hidden_by & word.with(staying), 0)};
   };
-  return repeat(count, {stays, overlap(block.sliced(0, 0, count), block) > threshold}, trip)[0];
+  return repeat(words, {stays, hiders}, trip)[0];
 }
 
 }  // namespace
