@@ -21,12 +21,22 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 double epsilon(const Expr& matrix) { return matrix.dtype() == DType::F64 ? 0x1p-53 : 0x1p-24; }
 
-/// The columns' pairs in one round. As many rounds as there are columns pair each with each.
+/// Which pairs of a group's rows are turned.
+enum class Meeting : uint8_t { All, OfTwoBlocks };
+
+/// As many rounds as there are columns pair each with each, and half as many each of one block with
+/// each of the other.
+Expr partner_of(const Expr& own, const Expr& round, Meeting meeting) {
+  const auto width = static_cast<double>(own.size(2));
+  if (meeting == Meeting::All) return (round - own + width) % width;
+  return own ^ (round + width / 2);
+}
+
+/// The columns' pairs in one round.
 struct Pairs {
-  Pairs(const Expr& matrix, const Expr& round)
+  Pairs(const Expr& matrix, const Expr& round, Meeting meeting)
       : own(matrix.positions(2)),
-        partner((round - own + static_cast<double>(own.size(2))) %
-                static_cast<double>(own.size(2))),
+        partner(partner_of(own, round, meeting)),
         first(smaller(own, partner)),
         second(larger(own, partner)) {}
 
@@ -79,11 +89,12 @@ using Criterion = std::function<Expr(const Expr& own, const Expr& other, const E
 
 /// Turns each pair of small Hermitian matrices once. Gives what becomes of them, and the product of
 /// the rotations less the identity. Couplings up to `least` stay as they are.
-Exprs sweep(const Expr& small, const Criterion& turns, const Expr& least) {
+Exprs sweep(const Expr& small, const Criterion& turns, const Expr& least, Meeting meeting) {
   return repeat(
-      small.size(2), {small, small.filled(0), least}, [&](const Expr& round, const Exprs& state) {
+      small.size(2) / (meeting == Meeting::All ? 1 : 2), {small, small.filled(0), least},
+      [&](const Expr& round, const Exprs& state) {
         const Expr& a = state[0];
-        const Pairs pairs(a, round);
+        const Pairs pairs(a, round, meeting);
         const Expr b = a.taken(1, pairs.partner).taken(2, pairs.second);
         const Expr diagonal = real_part(diagonal_of(a));
         const Expr counts = magnitude(b) > state[2];
@@ -107,6 +118,17 @@ struct Groups {
   int64_t rows() const { return width * count; }
   /// After so many, each block has met each, and is back in its place.
   int64_t rounds() const { return 2 * count - 1; }
+
+  /// The rows of one block need to meet only once. A small matrix saves the kernels for that.
+  Exprs all_rounds(const Exprs& state,
+                   const std::function<Exprs(const Exprs&, Meeting)>& round) const {
+    const auto take = [&](int64_t trips, const Exprs& first, Meeting meeting) {
+      return repeat(trips, first,
+                    [&](const Expr& /*trip*/, const Exprs& now) { return round(now, meeting); });
+    };
+    if (count <= 2) return take(rounds(), state, Meeting::All);
+    return take(rounds() - 1, take(1, state, Meeting::All), Meeting::OfTwoBlocks);
+  }
 
   Expr filled(const Expr& x) const { return x.padded(1, 0, rows() - x.size(1)); }
   Expr as_batch(const Expr& x) const { return x.reshaped({x.size(0) * count, width, x.size(2)}); }
@@ -138,10 +160,11 @@ Exprs orthogonalize(const Exprs& matrices) {
            (smaller(own, other) > std::pow(tolerance, 4));
   };
   const Groups groups(matrices[0]);
-  const auto round = [&](const Expr& /*number*/, const Exprs& state) {
+  const auto round = [&](const Exprs& state, Meeting meeting) {
     const Expr rows = groups.as_batch(state[1]);
-    const Expr change = sweep(matrix_product(rows, adjoint(rows)), turns,
-                              rows.with(splat(rows.graph(), {real_part(rows).dtype(), 0}, {})))[1];
+    const Expr change =
+        sweep(matrix_product(rows, adjoint(rows)), turns,
+              rows.with(splat(rows.graph(), {real_part(rows).dtype(), 0}, {})), meeting)[1];
     return concat({state[0] | !equal(change, 0)},
                   mapped(sublist(state, 1), [&](const Expr& matrix) {
                     return groups.regrouped(groups.turned(matrix, change), 1);
@@ -156,9 +179,8 @@ Exprs orthogonalize(const Exprs& matrices) {
              mapped(matrices, [&](const Expr& x) { return groups.filled(x); })),
       [](const Exprs& state) { return state[1] & (state[0] < kMostSweeps); },
       [&](const Exprs& state) {
-        return concat(
-            {state[0] + 1},
-            repeat(groups.rounds(), concat({state[1].filled(0)}, sublist(state, 2)), round));
+        return concat({state[0] + 1},
+                      groups.all_rounds(concat({state[1].filled(0)}, sublist(state, 2)), round));
       });
   return mapped(sublist(done, 2), [&](const Expr& x) { return x.sliced(1, 0, first.size(1)); });
 }
@@ -191,7 +213,7 @@ Exprs hermitian_eigenvectors(const Expr& matrix) {
   };
   // The state is the matrix, the adjoint of its vectors, and the couplings that are too small to
   // turn.
-  const auto round = [&](const Expr& /*number*/, const Exprs& state) {
+  const auto round = [&](const Exprs& state, Meeting meeting) {
     const Expr& a = state[0];
     const auto width = static_cast<double>(groups.width);
     const Expr corner = a.positions(1) / width * width;
@@ -200,7 +222,7 @@ Exprs hermitian_eigenvectors(const Expr& matrix) {
     const Criterion turns = [&](const Expr& own, const Expr& other, const Expr& coupling) {
       return coupling > smaller(magnitude(own), magnitude(other)) * epsilon(coupling);
     };
-    const Exprs small = sweep(groups.as_batch(on_diagonal), turns, state[2]);
+    const Exprs small = sweep(groups.as_batch(on_diagonal), turns, state[2], meeting);
     const Expr vectors = groups.regrouped(groups.turned(state[1], small[1]), 1);
     if (groups.count == 1) return Exprs{small[0], vectors};
     // Products would leave rounding errors where the sweep has made zeros.
@@ -225,9 +247,8 @@ Exprs hermitian_eigenvectors(const Expr& matrix) {
         const Expr least = rest * smaller(64 * rest / largest_entry(state[1]), 1.0 / 64);
         const Expr for_groups = least.spread({least.size(0), groups.count, 1})
                                     .reshaped({least.size(0) * groups.count, 1, 1});
-        return concat(
-            {state[0] + 1},
-            sublist(repeat(groups.rounds(), {state[1], state[2], for_groups}, round), 0, 2));
+        return concat({state[0] + 1},
+                      sublist(groups.all_rounds({state[1], state[2], for_groups}, round), 0, 2));
       });
   const Exprs order =
       sorted(real_part(diagonal_of(done[1])).sliced(2, 0, matrix.size(2)), 2, false);
