@@ -105,6 +105,18 @@ def _samples(entry: Any) -> Iterator[Case]:
     yield from sorted(usable, key=lambda case: -sum(x.numel() for x in case.inputs()))
 
 
+def _factor_for(case: Case, shape: str, spreads_indices: bool, elements: int) -> int | None:
+    """From two small sizes. A result that grows faster than the inputs shows only in the later."""
+    with warnings.catch_warnings(action="ignore"):
+        factor = 4
+        small, large = (_grown(case, shape, n, spreads_indices).elements() for n in (2, 4))
+        while small < large < elements // 256:
+            factor *= 2
+            small, large = large, _grown(case, shape, factor, spreads_indices).elements()
+    power = round(math.log2(large / small))
+    return max(round(factor * (elements / large) ** (1 / power)), 1) if power else None
+
+
 def large_case(name: str, shape: str, elements: int) -> Case | None:
     """Its largest tensor has about so many elements. None if the CPU takes no sample so grown."""
     torch.manual_seed(0)
@@ -115,13 +127,9 @@ def large_case(name: str, shape: str, elements: int) -> Case | None:
             continue
         for spreads_indices in (True, False):
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    small, large = (
-                        _grown(case, shape, n, spreads_indices).elements() for n in (2, 4)
-                    )
+                factor = _factor_for(case, shape, spreads_indices, elements)
             except (RuntimeError, IndexError, ValueError, AssertionError):
                 continue
-            if power := round(math.log2(large / small)):
-                factor = max(round(4 * (elements / large) ** (1 / power)), 1)
+            if factor:
                 return _grown(case, shape, factor, spreads_indices)
     return None
