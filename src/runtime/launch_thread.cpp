@@ -303,7 +303,8 @@ class Context : public backend::Context {
     return send([=, this, target = drivers(&to)] { return inner_->write(*target, offset, bytes); });
   }
   EventPtr read(const backend::Memory& from, int64_t offset, std::span<char> bytes) override {
-    return caught_up().read(*drivers(&from), offset, bytes);
+    return send(
+        [=, this, source = drivers(&from)] { return inner_->read(*source, offset, bytes); });
   }
   EventPtr fence() override {
     return send([this] { return inner_->fence(); });

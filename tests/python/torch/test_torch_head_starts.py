@@ -121,3 +121,42 @@ def test_training_with_running_statistics_has_head_starts():
     *ours, early = losses("ocl")
     torch.testing.assert_close(ours, list(losses("cpu")[:2]), rtol=1e-4, atol=1e-5)
     assert early >= 8
+
+
+def test_a_loss_that_is_read_after_the_update_is_sent_before_it():
+    def steps(device, reads):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 1)).to(device)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for is_read in reads:
+            optimizer.zero_grad()
+            loss = model(torch.randint(9, (5,)).to(device)).square().mean()
+            loss.backward()
+            counts = [count("bytes_downloaded")]
+            optimizer.step()
+            counts.append(count("bytes_downloaded"))
+            value = loss.item() if is_read else 0
+            yield value, counts[1] > counts[0], count("bytes_downloaded") > counts[1]
+
+    reads = [True, True, True, False, False, True]
+    values, early, late = zip(*steps("ocl", reads), strict=True)
+    torch.testing.assert_close(values, tuple(step[0] for step in steps("cpu", reads)))
+    assert early[1:] == (True, True, True, False, False)
+    assert late[1:] == (False, False, False, False, True)
+
+
+def test_a_failed_check_is_raised_by_a_loss_that_was_sent_early():
+    model = nn.Embedding(9, 4).to("ocl")
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def step(index):
+        loss = model(torch.tensor([1, index]).to("ocl")).sum()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    step(2), step(3)
+    weights = model.weight.cpu()
+    with pytest.raises((IndexError, RuntimeError), match="out of"):
+        step(9)
+    assert torch.equal(model.weight.cpu(), weights)

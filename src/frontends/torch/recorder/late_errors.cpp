@@ -79,8 +79,11 @@ void LateErrors::raise_lost_write(Threads threads) {
 
 int64_t LateErrors::read_code(const Pending& pending) {
   if (!pending.computed_fault) return 0;
-  const Buffer& buffer = pending.computed_fault->buffer;
-  return device_.download({{DType::S32, {}}, buffer.memory}).at(0).integer();
+  return Tensor{{DType::S32, {}}, copies_.start(*pending.computed_fault)->wait()}.at(0).integer();
+}
+
+void LateErrors::start_reading() {
+  if (const ContentPtr& fault = pending_of(this_thread()).computed_fault) copies_.start(*fault);
 }
 
 bool LateErrors::has_failed_check(Threads threads) {

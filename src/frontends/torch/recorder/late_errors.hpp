@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "frontends/torch/recorder/host_copies.hpp"
 #include "frontends/torch/recorder/pieces.hpp"
 
 namespace anygpu::lazy {
@@ -13,7 +14,7 @@ int64_t this_thread();
 /// recorded the op, or in one that reads what came of it.
 class LateErrors {
  public:
-  explicit LateErrors(Device& device) : device_(device) {}
+  LateErrors(Device& device, HostCopies& copies) : device_(device), copies_(copies) {}
 
   /// The code with which a function that checks has a later read fail with this message.
   int fault_code(const std::string& message);
@@ -33,6 +34,8 @@ class LateErrors {
   /// Of a tensor that is still held, or of a write.
   void raise_any_failure();
   void raise_lost_write(Threads threads);
+  /// Has the outcome of this thread's checks so far sent to the host.
+  void start_reading();
   /// Waits for the checks that have run.
   bool has_failed_check(Threads threads);
   /// All checks must have run.
@@ -51,6 +54,7 @@ class LateErrors {
   int64_t read_code(const Pending& pending);
 
   Device& device_;
+  HostCopies& copies_;
   std::array<Pending, 64> pending_;  ///< One for each bit of Threads.
   std::vector<std::string> messages_{""};
   ContentPtr no_fault_;

@@ -6,7 +6,7 @@
 namespace anygpu::lazy {
 namespace {
 
-constexpr size_t kLargestKeptOnHost = 4096;
+constexpr size_t kMostEarlyReads = 8;
 
 }  // namespace
 
@@ -192,27 +192,20 @@ std::function<void()> Recorder::download(const Cell& cell, std::span<char> bytes
   if (content.failure) errors_.raise(*content.failure);
   const Threads threads = content.suspects | only(this_thread());
   errors_.raise_lost_write(threads);
-  const bool is_small = bytes.size() <= kLargestKeptOnHost;
   // Queued before the checks are read, so that one wait serves both.
-  if (is_small && !content.copy) {
-    const auto copy = std::make_shared<HostCopy>(HostCopy{std::string(bytes.size(), '\0')});
-    copy->done = device_.download(content.buffer, copy->bytes);
-    cell.content->copy = copy;
-  }
+  const auto copy = cell.bytes <= HostCopies::kLargest ? copies_.start(*cell.content) : nullptr;
   if (errors_.has_failed_check(threads)) {
-    if (content.copy && content.copy->done) content.copy->done->wait();
     flush();
     errors_.raise_failed_check(threads);
   }
-  if (!is_small) {
+  if (!copy) {
     return [done = device_.download(content.buffer, bytes)] {
       if (done) done->wait();
     };
   }
-  return [copy = content.copy, bytes] {
-    if (copy->done) copy->done->wait();
-    std::ranges::copy(copy->bytes, bytes.begin());
-  };
+  if (content.tape == before_update_ && read_after_update_.size() < kMostEarlyReads)
+    add_once(read_after_update_, content.place);
+  return [copy, bytes] { std::ranges::copy(copy->wait(), bytes.begin()); };
 }
 
 bool Recorder::run_whole() try {
@@ -256,10 +249,25 @@ void Recorder::cut() {
 }
 
 void Recorder::set_updating(bool is_updating) {
+  std::vector<ContentPtr> expected;
+  for (const size_t place : is_updating ? read_after_update_ : std::vector<int>()) {
+    if (place < tape_.places.size()) expected.push_back(tape_.places[place].made.lock());
+  }
   errors_.set_veto(false);
   flush();
   errors_.raise_any_failure();
   errors_.set_veto(is_updating);
+  if (!is_updating) return;
+
+  // A loss that is read after the update need not wait for it, if its read is queued before.
+  before_update_ = tape_.number - 1;
+  read_after_update_.clear();
+  for (const ContentPtr& content : expected) {
+    if (!content || !content->buffer.memory || content->buffer.type.bytes() > HostCopies::kLargest)
+      continue;
+    copies_.start(*content);
+    errors_.start_reading();
+  }
 }
 
 void Recorder::check() {

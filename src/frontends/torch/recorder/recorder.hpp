@@ -20,7 +20,7 @@ Scalar as_scalar(const Number& number, DType dtype);
 class Recorder {
  public:
   explicit Recorder(Device& device)
-      : device_(device), programs_(device), forecast_(device), errors_(device) {}
+      : device_(device), programs_(device), forecast_(device), errors_(device, copies_) {}
 
   Device& device() const { return device_; }
 
@@ -80,6 +80,7 @@ class Recorder {
   Device& device_;
   Programs programs_;
   Forecast forecast_;
+  HostCopies copies_{device_};
   LateErrors errors_;
   Appends appends_{device_};
   Tape tape_;
@@ -90,6 +91,9 @@ class Recorder {
   Functions functions_;
   std::map<Ints, std::string> recalled_;
   int64_t recalled_on_ = -1;  ///< The last tape with such a read.
+  /// The tape before the last update of weights, and its places that have been read since.
+  int64_t before_update_ = -1;
+  std::vector<int> read_after_update_;
 };
 
 }  // namespace anygpu::lazy

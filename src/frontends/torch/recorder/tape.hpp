@@ -26,6 +26,11 @@ inline Threads only(int64_t thread) { return Threads{1} << (thread % 64); }
 struct HostCopy {
   std::string bytes;
   EventPtr done;
+
+  const std::string& wait() const {
+    if (done) done->wait();
+    return bytes;
+  }
 };
 
 struct Content {
