@@ -101,12 +101,14 @@ class Context : public backend::Context {
     context_.reset(api().CreateContext(nullptr, 1, &device_, nullptr, nullptr, &status));
     check(status, "opening " + info.profile.name);
     queue_ = make_queue(0);
+    health_ = std::make_shared<Health>(pin(SmallReads::kMostPending * SmallReads::kLargest));
   }
 
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context() override {
     if (backend::is_forked_child()) return;
+    health_->reads.drop_all();
     for (const auto& [memory, mapped] : pinned_)
       api().EnqueueUnmapMemObject(queue_.get(), memory.get(), mapped, 0, nullptr, nullptr);
     api().Finish(queue_.get());
@@ -125,18 +127,7 @@ class Context : public backend::Context {
     return std::make_unique<Memory>(std::move(memory));
   }
 
-  std::span<char> allocate_pinned(int64_t bytes) override {
-    cl_int status = CL_SUCCESS;
-    Handle<cl_mem> memory(
-        api().CreateBuffer(context_.get(), CL_MEM_ALLOC_HOST_PTR, bytes, nullptr, &status));
-    check(status, "allocating pinned memory");
-    void* mapped =
-        api().EnqueueMapBuffer(queue().get(), memory.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
-                               bytes, 0, nullptr, nullptr, &status);
-    check(status, "mapping pinned memory");
-    pinned_.emplace_back(std::move(memory), mapped);
-    return {static_cast<char*>(mapped), static_cast<size_t>(bytes)};
-  }
+  std::span<char> allocate_pinned(int64_t bytes) override { return pin(bytes); }
 
   std::unique_ptr<backend::Module> build(const std::vector<backend::Source>& kernels) override {
     const std::string source = info_.backend->program_text(kernels);
@@ -180,15 +171,17 @@ class Context : public backend::Context {
                                      offset == 0 ? nullptr : &offset, &global, &local, 0, nullptr,
                                      takes_times_ ? &event : nullptr),
           "launching a kernel");
-    return takes_times_ ? std::make_shared<Event>(event, health_, info_.nanoseconds_per_tick)
+    return takes_times_ ? std::make_shared<Event>(event, health_, 0, info_.nanoseconds_per_tick)
                         : nullptr;
   }
 
   void take_times(bool is_on) override {
     // A queue that can take times is slower, and is so from its making.
-    const std::scoped_lock lock(queue_mutex_);
-    health_->check(api().Finish(queue_.get()));
-    queue_ = make_queue(is_on ? CL_QUEUE_PROFILING_ENABLE : 0);
+    std::unique_lock lock(queue_mutex_);
+    const cl_int status = api().Finish(queue_.get());
+    if (status == CL_SUCCESS) queue_ = make_queue(is_on ? CL_QUEUE_PROFILING_ENABLE : 0);
+    lock.unlock();  // send() takes it while it holds the lock of the small reads.
+    health_->check(status);
     takes_times_ = is_on;
   }
 
@@ -200,27 +193,31 @@ class Context : public backend::Context {
   }
 
   EventPtr write(const backend::Memory& to, int64_t offset, std::span<const char> bytes) override {
-    return send("copying to the device", [&](cl_event* event) {
+    return send("copying to the device", {}, [&](char* /*place*/, cl_event* event) {
       return api().EnqueueWriteBuffer(queue().get(), own(to).get(), CL_FALSE, offset, bytes.size(),
                                       bytes.data(), 0, nullptr, event);
     });
   }
 
   EventPtr read(const backend::Memory& from, int64_t offset, std::span<char> bytes) override {
-    return send("copying from the device", [&](cl_event* event) {
+    return send("copying from the device", bytes, [&](char* place, cl_event* event) {
       return api().EnqueueReadBuffer(queue().get(), own(from).get(), CL_FALSE, offset, bytes.size(),
-                                     bytes.data(), 0, nullptr, event);
+                                     place, 0, nullptr, event);
     });
   }
 
   EventPtr fence() override {
-    return send("queueing work", [&](cl_event* event) {
+    return send("queueing work", {}, [&](char* /*place*/, cl_event* event) {
       return api().EnqueueMarkerWithWaitList(queue().get(), 0, nullptr, event);
     });
   }
 
   void flush() override { check(api().Flush(queue().get()), "queueing work"); }
-  void finish() override { health_->check(api().Finish(queue().get())); }
+  void finish() override {
+    const uint64_t last = health_->reads.last();
+    health_->check(api().Finish(queue().get()));
+    health_->reads.deliver_up_to(last);
+  }
 
  private:
   /// The queue is not exchanged while one of these lives.
@@ -239,23 +236,37 @@ class Context : public backend::Context {
     return queue;
   }
 
+  std::span<char> pin(int64_t bytes) {
+    cl_int status = CL_SUCCESS;
+    Handle<cl_mem> memory(
+        api().CreateBuffer(context_.get(), CL_MEM_ALLOC_HOST_PTR, bytes, nullptr, &status));
+    check(status, "allocating pinned memory");
+    void* mapped =
+        api().EnqueueMapBuffer(queue().get(), memory.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                               bytes, 0, nullptr, nullptr, &status);
+    check(status, "mapping pinned memory");
+    pinned_.emplace_back(std::move(memory), mapped);
+    return {static_cast<char*>(mapped), static_cast<size_t>(bytes)};
+  }
+
   cl_int build(cl_program program) {
     return api().BuildProgram(program, 1, &device_, build_options_.c_str(), nullptr, nullptr);
   }
 
-  /// Queues a command that gives an event, and sends it on its way.
+  /// Queues a command that gives an event, and sends it on its way. A read has `target`.
   template <class Enqueue>
-  EventPtr send(std::string_view doing, const Enqueue& enqueue) {
+  EventPtr send(std::string_view doing, std::span<char> target, const Enqueue& enqueue) {
     health_->check();
     cl_event event = nullptr;
-    check(enqueue(&event), doing);
-    EventPtr done = std::make_shared<Event>(event, health_);
+    const uint64_t number =
+        health_->reads.add(target, [&](char* place) { check(enqueue(place, &event), doing); });
+    EventPtr done = std::make_shared<Event>(event, health_, number);
     flush();
     return done;
   }
 
   backend::DeviceInfo info_;
-  std::shared_ptr<Health> health_ = std::make_shared<Health>();
+  std::shared_ptr<Health> health_;
   cl_device_id device_;
   std::string build_options_;
   Handle<cl_context> context_;

@@ -27,24 +27,31 @@ void Health::check(cl_int status) {
     failure_ = oldest;
   }
   if (failure_ == CL_SUCCESS) failure_ = status;
-  if (failure_ != CL_SUCCESS)
-    backend::fail_as_lost(text("OpenCL error {} ({})", failure_, status_name(failure_)));
+  if (failure_ == CL_SUCCESS) return;
+  reads.drop_all();
+  backend::fail_as_lost(text("OpenCL error {} ({})", failure_, status_name(failure_)));
 }
 
-Event::Event(cl_event event, std::shared_ptr<Health> health, double nanoseconds_per_tick)
+Event::Event(cl_event event, std::shared_ptr<Health> health, uint64_t number,
+             double nanoseconds_per_tick)
     : event_(event, Release()),
       health_(std::move(health)),
+      number_(number),
       nanoseconds_per_tick_(nanoseconds_per_tick) {
   health_->watch(event_);
 }
 
 bool Event::is_done() const {
-  return backend::is_forked_child() || status_of(event_.get()) <= CL_COMPLETE;
+  if (backend::is_forked_child()) return true;
+  const cl_int status = status_of(event_.get());
+  if (status == CL_COMPLETE) health_->reads.deliver_up_to(number_);
+  return status <= CL_COMPLETE;
 }
 
 void Event::wait() const {
   cl_event event = event_.get();
   health_->check(api().WaitForEvents(1, &event));
+  health_->reads.deliver_up_to(number_);
 }
 
 std::pair<uint64_t, uint64_t> Event::times() const {

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backend/opencl/api.hpp"
+#include "backend/opencl/small_reads.hpp"
 
 namespace anygpu::opencl {
 
@@ -11,6 +12,10 @@ namespace anygpu::opencl {
 /// whatever was in memory. So from the first failure on, nothing on that queue counts as done.
 class Health {
  public:
+  explicit Health(std::span<char> pinned) : reads(pinned) {}
+
+  SmallReads reads;
+
   void watch(std::shared_ptr<_cl_event> event);
   /// Throws if a command has failed. `status` is that of a wait that has just returned.
   void check(cl_int status = CL_SUCCESS);
@@ -23,7 +28,9 @@ class Health {
 
 class Event : public backend::Event {
  public:
-  Event(cl_event event, std::shared_ptr<Health> health, double nanoseconds_per_tick = 1);
+  /// `number` is that of SmallReads, or 0.
+  Event(cl_event event, std::shared_ptr<Health> health, uint64_t number,
+        double nanoseconds_per_tick = 1);
 
   bool is_done() const override;
   void wait() const override;
@@ -32,6 +39,7 @@ class Event : public backend::Event {
  private:
   std::shared_ptr<_cl_event> event_;
   std::shared_ptr<Health> health_;
+  uint64_t number_;
   double nanoseconds_per_tick_;
 };
 

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMostRecordings = 256;
 constexpr size_t kMostInFlight = 512;
 /// A thread that sleeps in the driver wakes some 100 µs late, so a short wait is spent awake.
-constexpr std::chrono::microseconds kTimeAwake(300);
+constexpr std::chrono::microseconds kTimeAwake(3000);
 
 constexpr VkSemaphoreTypeCreateInfo kTimeline{VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
                                               VK_SEMAPHORE_TYPE_TIMELINE};
