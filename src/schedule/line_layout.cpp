@@ -68,10 +68,10 @@ class Chooser {
  private:
   static int64_t hint(const Index& size) { return size.constant().hint(); }
 
-  /// They meet in three arrays.
+  /// For each item, local memory holds three totals, a run, and some padding.
   int64_t most_in_scan() const {
     const int64_t bytes = 8 * std::ssize(work_.start.results);
-    return std::min(most_items_, power_below(device_.local_bytes / (3 * bytes)));
+    return std::min(most_items_, power_below(device_.local_bytes / (12 * bytes)));
   }
 
   LineWork& work_;

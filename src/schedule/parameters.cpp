@@ -132,6 +132,17 @@ int64_t length_of_twins(const Body& body, Size count) {
   return 0;
 }
 
+/// Neighbouring items should store neighbouring bytes with each instruction, since a store that
+/// fills only a part of a cache's sector is slow.
+int64_t lanes_for_stores(const Body& body, Size count, int64_t lanes) {
+  for (const Step& step : body.steps) {
+    if (step.kind != Step::Kind::Store) continue;
+    if (!is_vectorizable(step, 0, count, lanes)) return 1;
+    if (bytes_of(step.dtype) == 8) lanes = std::min<int64_t>(lanes, 2);
+  }
+  return lanes;
+}
+
 int64_t map_items(const DeviceProfile& device) {
   return power_below(std::min<int64_t>(device.max_group_size, device.is_cpu ? 64 : 256));
 }
@@ -166,6 +177,7 @@ void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device)
     const bool stays_scalar = is_few && (generic || !device.is_cpu);
     if (section.rounds == 1 && !stays_scalar) {
       section.lanes = choose_lanes({&section.body}, 0, count, generic, device);
+      if (!device.is_cpu) section.lanes = lanes_for_stores(section.body, count, section.lanes);
       if (!generic && !device.is_cpu && unpacks_to_halves(section.body, count)) {
         section.lanes = 8;
         section.twins = length_of_twins(section.body, count);
