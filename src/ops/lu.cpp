@@ -14,37 +14,72 @@ namespace {
 constexpr int64_t kWidestWhole = 48;
 /// So many elements of a panel fit twice into local memory.
 constexpr int64_t kMostInOneKernel = 4096;
+/// Of a taller panel. Each column takes its own copies of these through their steps.
+constexpr int64_t kColumnsInOneLaunch = 4;
 
 Expr swapped(const Expr& row, const Expr& a, const Expr& b) {
   return where(equal(row, a), b, where(equal(row, b), a, row));
 }
 
-/// The panel is transposed, [batch, columns, rows], and its first column is the matrix's `first`.
-/// Gives its factors, and its swaps as a column.
+/// One column's step, in a panel that is transposed: [batch, columns, rows].
+class Elimination {
+ public:
+  /// The column is the panel's `number`, and meets the diagonal in row `head`.
+  Elimination(const Expr& column, const Expr& number, const Expr& head, Size steps)
+      : number_(number),
+        head_(head),
+        row_(column.positions(2)),
+        best_(head),
+        source_(head),
+        factors_(head) {
+    const Expr sizes = magnitude(real_part(column)) + magnitude(imag_part(column));
+    // Columns of padding swap nothing.
+    const Expr is_candidate =
+        where(head < head.filled_with(steps), row_ >= head, equal(row_, head));
+    best_ = extreme(where(is_candidate, sizes, -1), Fn::Max, 2)[1].reshaped(
+        {column.size(0), column.size(1), 1});
+    source_ = swapped(row_, head, best_);
+    const Expr pivot = column.taken(2, best_);
+    factors_ = column.taken(2, source_) / where(equal(pivot, 0), 1, pivot);
+  }
+
+  const Expr& best() const { return best_; }
+
+  /// What becomes of the columns with the numbers `k`.
+  Expr applied_to(const Expr& columns, const Expr& k) const {
+    const Expr a = columns.taken(2, source_);
+    return where((row_ > head_) & (k >= number_),
+                 where(equal(k, number_), factors_, a - factors_ * columns.taken(2, best_)), a);
+  }
+
+ private:
+  Expr number_, head_, row_, best_, source_, factors_;
+};
+
+/// The panel's first column is the matrix's `first`. Gives its factors, and its swaps as a column.
 Exprs factor_panel(const Expr& panel, const Expr& first, Size columns, Size steps) {
-  // If each column finds the pivot for itself, a trip is one launch.
+  // If each column finds the pivots for itself, a trip is one launch.
   const bool is_tall = (panel.size(1) * panel.size(2)).hint() > kMostInOneKernel;
   const Shape searched{panel.size(0), is_tall ? panel.size(1) : Size(1), panel.size(2)};
-  const auto eliminate = [&](const Expr& j, const Exprs& state) {
-    const Expr i = state[0].positions(2);
+  const int64_t at_once = is_tall ? std::gcd(columns.divisor(), kColumnsInOneLaunch) : 1;
+  const auto eliminate = [&](const Expr& trip, const Exprs& state) {
+    const auto number = [&](int64_t i) {
+      return trip * static_cast<double>(at_once) + static_cast<double>(i);
+    };
     const Expr k = state[0].positions(1);
-    const Expr head = state[2] + j;
-    const Expr candidates = state[0].taken(1, j).spread(searched);
-    const Expr sizes = magnitude(real_part(candidates)) + magnitude(imag_part(candidates));
-    // Columns of padding swap nothing.
-    const Expr is_candidate = where(head < head.filled_with(steps), i >= head, equal(i, head));
-    const Expr best = extreme(where(is_candidate, sizes, -1), Fn::Max, 2)[1].reshaped(
-        {searched[0], searched[1], 1});
-    const Expr source = swapped(i, head, best);
-    const Expr a = state[0].taken(2, source);
-    const Expr row = state[0].taken(2, best);
-    const Expr pivot = candidates.taken(2, best);
-    const Expr factors = candidates.taken(2, source) / where(equal(pivot, 0), 1, pivot);
-    return Exprs{where((i > head) & (k >= j), where(equal(k, j), factors, a - factors * row), a),
-                 where(equal(k, j), best, state[1])};
+    Exprs next = mapped(sequence(at_once),
+                        [&](int64_t i) { return state[0].taken(1, number(i)).spread(searched); });
+    Exprs now = sublist(state, 0, 2);
+    for (int64_t i = 0; i < at_once; ++i) {
+      const Elimination step(next[i], number(i), state[2] + number(i), steps);
+      now = {step.applied_to(now[0], k), where(equal(k, number(i)), step.best(), now[1])};
+      for (int64_t later = i + 1; later < at_once; ++later)
+        next[later] = step.applied_to(next[later], number(later));
+    }
+    return now;
   };
   const Expr no_swaps = first.filled(0).spread({panel.size(0), panel.size(1), 1});
-  const Exprs done = repeat(columns, {panel, no_swaps, first}, eliminate);
+  const Exprs done = repeat(columns / at_once, {panel, no_swaps, first}, eliminate);
   return {done[0], done[1].sliced(1, 0, columns)};
 }
 
