@@ -14,6 +14,9 @@ namespace {
 
 /// Fewer take less time in turn than their sort does.
 constexpr int64_t kFewestRounds = 4096;
+/// With few updates in a round, items that run in step own different rows, and wait for each
+/// other's.
+constexpr int64_t kFewestNarrowRounds = 512;
 /// A sort's plan serves one power of two, so a symbolic scatter must gain more.
 constexpr int64_t kFewestSymbolicRounds = 16384;
 /// One item applies so many sorted updates.
@@ -184,8 +187,9 @@ bool is_worth_sorting(const Graph& graph, const Draft& draft, const DeviceProfil
   // split_sums() cuts a sum into that many parts.
   const int64_t parts = updates / draft.types[0].elements().hint();
   const bool is_split = parts >= 8 && only_applies(draft.regions[0], Fn::Add);
-  return rounds.hint() / (is_split ? parts : 1) >=
-         (rounds.is_plain() ? kFewestRounds : kFewestSymbolicRounds);
+  const bool is_narrow = updates / rounds.hint() < device.wavefront;
+  const int64_t fewest = rounds.is_plain() ? kFewestRounds : kFewestSymbolicRounds;
+  return rounds.hint() / (is_split ? parts : 1) >= (is_narrow ? kFewestNarrowRounds : fewest);
 }
 
 bool is_the_same_along(const Graph& graph, Value value, const Ints& dims) {
