@@ -14,6 +14,7 @@ from anygpu._torch.decompositions import (  # noqa: F401
     random,
     regions,
     resampling,
+    segments,
     special,
     synchronized,
     usual,
