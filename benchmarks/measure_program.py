@@ -20,7 +20,7 @@ COMPARED_CALLS = 3
 # A program that never settles is timed as it is, on fewer calls.
 MOST_SECONDS_TO_SETTLE = 20
 MOST_SECONDS_TIMED = 8
-QUIET_SECONDS = 2
+QUIET_SECONDS = 4  # Time for the shapes of a slow program to become hot.
 
 
 def _timed(call: Call, number: int) -> tuple[Any, Report]:
