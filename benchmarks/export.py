@@ -10,11 +10,13 @@ from networks import NETWORKS
 
 
 def _loops(lines: Any, matrices: Any) -> Any:
-    """The ops whose loops are kernels."""
+    """The ops whose loops are kernels, and those along lines."""
     linalg = jax.numpy.linalg
     of_lines = jax.numpy.argsort(lines), jax.lax.top_k(lines, 50), jax.numpy.fft.rfft(lines)
     factors = linalg.cholesky(matrices), linalg.inv(matrices), linalg.qr(matrices)
-    return of_lines, factors, linalg.eigh(matrices), linalg.svdvals(matrices)
+    long = jax.numpy.argsort(lines.ravel()), lines.cumsum(0), lines.cumsum(1)
+    spectra = jax.numpy.fft.fft2(lines[:, :2048]), jax.numpy.fft.fft(lines[:, :1001])
+    return of_lines, long, spectra, factors, linalg.eigh(matrices), linalg.svdvals(matrices)
 
 
 def _of_bytes(x: Any, image: Any, filters: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Short lines are sorted by counting, and long ones by merging."""
+"""Short lines are sorted by counting, longer ones by merging, and the longest by digits."""
 
 import anygpu
 import pytest
