@@ -56,10 +56,10 @@ print(anygpu.stats()["kernels_launched"])"""
     assert 0 < int(launches) <= 6
 
 
-def test_a_column_of_a_tall_panel_takes_one_launch(python):
+def test_four_columns_of_a_tall_panel_take_one_launch(python):
     program = """import anygpu, torch
 matrix = torch.randn(530, 530).to("ocl")
 assert torch.linalg.lu_factor(matrix)[0].isfinite().all()
 print(anygpu.stats()["kernels_launched"])"""
     launches = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1).stdout
-    assert 530 < int(launches) < 1.4 * 530
+    assert 530 / 4 < int(launches) < 530 * 2 / 3
