@@ -1,13 +1,11 @@
 """Ops that are written in other ops. What one records is kept, and recorded again without it."""
 
-import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from anygpu import _core
 from anygpu._torch import hooks
-from anygpu._torch.decompositions import OWN
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.kernel import (
     Arguments,
@@ -90,15 +88,10 @@ class Composed(Kernel):
         return map_tensors(own, outcome)
 
 
-@functools.cache
-def _kernel_of(op: Any) -> Callable[..., Any]:
-    function = OWN.get(op.name())
-    return Composed(op, function) if function else functools.partial(through_the_host, op)
-
-
-def any_other_op(op: Any, *arguments: Any, **options: Any) -> Any:
-    """One without a kernel, such as those that a package defines when it is imported."""
-    return _kernel_of(op)(*arguments, **options)
+def recorded(function: Callable[..., Any]) -> Composed:
+    """An op that reads a value runs its Python on every call, but for the parts marked with this.
+    They take tensors and plain values, and read none."""
+    return Composed(None, function)
 
 
 def _place(call: Call, made: list[int], result: Any) -> Given | Made | None:

@@ -71,8 +71,14 @@ def recur_backward(
 
 @_op("Tensor boxes, Tensor scores, float threshold", 2)
 def best_boxes(boxes: Tensor, *_: Any) -> Any:
-    """The boxes' numbers, starting with those that survive suppression, and how many do."""
+    """The numbers of the boxes that survive suppression, padded, and how many they are."""
     return boxes.new_empty(len(boxes), dtype=torch.int64), boxes.new_empty((), dtype=torch.int64)
+
+
+@_op("Tensor mask, int count")
+def true_positions(mask: Tensor, count: int) -> Tensor:
+    """The first so many, in row-major order, and -1 for those that are lacking."""
+    return mask.new_empty(count, dtype=torch.int64)
 
 
 @_op("Tensor packed, int bits, Tensor table, Tensor scales, int block, int[] shape")

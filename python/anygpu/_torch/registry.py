@@ -26,7 +26,7 @@ from anygpu._torch import (
     training,
     transformer,
 )
-from anygpu._torch.composed import Composed, any_other_op
+from anygpu._torch.composed import Composed
 from anygpu._torch.fallback import through_the_host
 from anygpu._torch.kernel import Kernel
 from anygpu._torch.lowered import Lowered
@@ -151,6 +151,13 @@ def _wrapped(inner: dict[Any, _Function]) -> dict[Any, _Function]:
     return kernels | memory.kernels(kernels) | transformer.KERNELS
 
 
+@functools.cache
+def _other_kernel(op: Any) -> _Function:
+    """Of an op that had none, such as those that a package defines when it is imported."""
+    function = decompositions.OWN.get(op.name())
+    return Composed(op, function) if function else functools.partial(through_the_host, op)
+
+
 def _shallow_copy_fits(tensor: Any, other: Any) -> bool:
     """`Module.to` then changes a parameter's data in place, which keeps tied weights tied."""
     return all(
@@ -170,7 +177,7 @@ def register_all() -> None:
         hooks.implement(op, kernel)
     natives = {op: kernel.native for op, kernel in kernels.items() if isinstance(kernel, Kernel)}
     short_cut.register(natives, memory.VIEWS)
-    hooks.implement_the_rest(any_other_op)
+    hooks.implement_the_rest(lambda op, /, *given, **named: _other_kernel(op)(*given, **named))
     for op, function in decompositions.DIFFERENTIATED.items():
         hooks.implement(op, function, hooks.AUTOGRAD_KEY)
     for key in (hooks.KEY, hooks.AUTOGRAD_KEY):

@@ -8,6 +8,7 @@ import torch
 from torch.linalg import solve_triangular
 
 from anygpu._torch import hooks
+from anygpu._torch.composed import recorded
 from anygpu._torch.decompositions.table import Tensor, aten, count_to, defines, widened
 from anygpu._torch.own_ops import order_of_rows
 
@@ -282,19 +283,26 @@ def matrix_exp(matrix: Tensor) -> Tensor:
         return matrix.exp()
     if matrix.itemsize == 2:
         return matrix_exp(matrix.float()).to(matrix.dtype)
-    halvings = (
-        (matrix.abs().sum(-2, keepdim=True).amax(-1, keepdim=True) / 2)
-        .log2()
-        .ceil()
-        .nan_to_num(0, 0, 0)
-        .clamp(min=0)
-    )
+    result, halvings, most = _exp_of_halved(matrix)
+    return _squared(result, halvings, int(most))
+
+
+@recorded
+def _exp_of_halved(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Taylor's series, how often each matrix was halved for it, and the most of that."""
+    norms = matrix.abs().sum(-2, keepdim=True).amax(-1, keepdim=True)
+    halvings = (norms / 2).log2().ceil().nan_to_num(0, 0, 0).clamp(min=0)
     small, result = matrix * (-halvings).exp2(), _identity(matrix.shape[-1], matrix)
     for order in range(24 if matrix.dtype == torch.float64 else 14, 0, -1):
         result = _identity(matrix.shape[-1], matrix) + small @ result / order
-    for squaring in range(int(halvings.max())):
-        result = torch.where(squaring < halvings, result @ result, result)
-    return result
+    return result, halvings, halvings.max()
+
+
+@recorded
+def _squared(matrix: Tensor, times: Tensor, most: int) -> Tensor:
+    for squaring in range(most):
+        matrix = torch.where(squaring < times, matrix @ matrix, matrix)
+    return matrix
 
 
 @defines("linalg_lstsq")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from anygpu._torch.composed import recorded
 from anygpu._torch.decompositions.series import fitted
 from anygpu._torch.decompositions.special import in_float32
 from anygpu._torch.decompositions.table import Function, Tensor
@@ -138,9 +139,14 @@ _airy_decay = fitted(lambda t: _hankel(1 / 3, 1 / t) / math.sqrt(6 * math.pi), 0
 
 @in_float32("special_airy_ai")
 def airy_ai(x: Tensor) -> Any:
-    """Away from 0, by Bessel's functions of order 1/3."""
     if (x < -30).any():  # float32 holds too few digits of the phase.
         return NotImplemented
+    return _airy(x)
+
+
+@recorded
+def _airy(x: Tensor) -> Tensor:
+    """Away from 0, by Bessel's functions of order 1/3."""
     root = x.abs().sqrt()
     phase = 2 / 3 * x.abs() * root
     j, y = _airy_waves(phase)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from anygpu._torch import hooks
+from anygpu._torch.composed import recorded
 from anygpu._torch.decompositions.table import (
     WRAPPERS,
     Function,
@@ -15,9 +16,8 @@ from anygpu._torch.decompositions.table import (
     count_to,
     defines,
 )
+from anygpu._torch.own_ops import true_positions
 from anygpu._torch.tensors import DEVICE
-
-_MOST_PAIRS = 2**22
 
 
 def _first_false(test: Function, length: int, shape: Any, like: Tensor) -> Tensor:
@@ -72,18 +72,12 @@ def bucketize(values: Any, boundaries: Tensor, **options: Any) -> Tensor:
 def nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     if x.dim() == 0 or x.numel() == 0:
         return x.new_full((size, x.dim()), fill_value, dtype=torch.int64)
-    totals = (x != 0).reshape(-1).cumsum(0, dtype=torch.int32)
-    wanted = count_to(size, x, torch.int32)
-    # Bisection takes more ops to record, and their number changes with the length.
-    if size * len(totals) <= _MOST_PAIRS:
-        flat = (totals <= wanted[:, None]).sum(1)
-    else:
-        flat = torch.searchsorted(totals, wanted, right=True)
+    flat = true_positions(x != 0, size)
     places = [
         flat.div(math.prod(x.shape[d + 1 :]), rounding_mode="trunc").fmod(n)
         for d, n in enumerate(x.shape)
     ]
-    return torch.where((flat < x.numel())[:, None], torch.stack(places, 1), fill_value)
+    return torch.where((flat >= 0)[:, None], torch.stack(places, 1), fill_value)
 
 
 @defines("nonzero")
@@ -197,15 +191,27 @@ def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Ten
     )
 
 
-def _runs(rows: Tensor, order: Tensor = None) -> tuple[Tensor, Tensor, Tensor]:
-    """Each run of equal rows: its first row, each row's run before ordering, and its length."""
+@recorded
+def _starts_of_runs(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """And how many there are."""
     differs = (
         (rows[1:] != rows[:-1]).reshape(max(len(rows) - 1, 0), math.prod(rows.shape[1:])).any(1)
     )
     starts = torch.cat([differs.new_ones(min(len(rows), 1)), differs])
-    firsts, runs = starts.nonzero()[:, 0], starts.cumsum(0) - 1
+    return starts, starts.sum()
+
+
+@recorded
+def _runs_from(starts: Tensor, count: int, rows: Tensor, order: Tensor) -> tuple[Tensor, ...]:
+    firsts, runs = aten.nonzero_static(starts, size=count)[:, 0], starts.cumsum(0) - 1
     lengths = torch.cat([firsts[1:], firsts.new_full((min(len(rows), 1),), len(rows))]) - firsts
     return rows[firsts], runs if order is None else runs[order.argsort()], lengths
+
+
+def _runs(rows: Tensor, order: Tensor = None) -> Any:
+    """Each run of equal rows: its first row, each row's run before ordering, and its length."""
+    starts, count = _starts_of_runs(rows)
+    return _runs_from(starts, int(count), rows, order)
 
 
 def _asked(found: tuple[Tensor, ...], *wanted: bool) -> tuple[Tensor, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from anygpu._torch.composed import recorded
 from anygpu._torch.decompositions.series import fitted
 from anygpu._torch.decompositions.table import Function, Tensor, count_to, defines, widened
 
@@ -48,9 +49,14 @@ def _nodes(count: int, like: Tensor) -> Tensor:
     return count_to(count, like, like.dtype).view(count, *[1] * like.dim())
 
 
+@recorded
+def _greatest(x: Tensor) -> Tensor:
+    return x.nan_to_num(0, 0, 0).clamp(min=0).max()
+
+
 def _largest(x: Tensor) -> int:
     """Of the finite elements and 0, rounded down. It waits for the device."""
-    return int(x.nan_to_num(0, 0, 0).clamp(min=0).max()) if x.numel() else 0
+    return int(_greatest(x)) if x.numel() else 0
 
 
 def _bits(x: Tensor) -> Tensor:
@@ -105,12 +111,21 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     ).int()
 
 
+@recorded
+def _euclid(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Some steps, and whether more are needed."""
+    for _ in range(8):
+        a, b = torch.where(b == 0, a, b), a.fmod(b.clamp(min=1))
+    return a, b, b.any()
+
+
 @defines("gcd")
 def gcd(a: Tensor, b: Tensor) -> Tensor:
     dtype = torch.result_type(a, b)
     a, b = (one.to(dtype).abs() for one in torch.broadcast_tensors(a, b))
-    while b.any():
-        a, b = torch.where(b == 0, a, b), a.fmod(b.clamp(min=1))
+    goes_on = True
+    while goes_on:
+        a, b, goes_on = _euclid(a, b)
     return a
 
 
@@ -151,26 +166,45 @@ def digamma(x: Tensor) -> Tensor:
     )
 
 
+@recorded
+def _depth(q: Tensor) -> Tensor:
+    return _greatest(torch.where(q == q.round(), 0, -q))
+
+
+def _terms_of_zeta(q: Tensor) -> int:
+    """So many that q has passed 0."""
+    return 16 + (int(_depth(q)) if q.numel() else 0)
+
+
+def _inverse_power(x: Tensor, s: Any) -> Tensor:
+    if isinstance(s, torch.Tensor):
+        return x**-s
+    return 1 / x if s == 1 else _inverse_power(x, s // 2).square() * (1 / x if s % 2 else 1)
+
+
+@recorded
+def _zeta(s: Any, q: Tensor, count: int) -> Tensor:
+    """By Euler and Maclaurin's formula. An `s` that is an int needs no logarithms."""
+    z = q + count
+    last, factor = _inverse_power(z, s), s / z
+    total = _inverse_power(q + _nodes(count, q), s).sum(0) + _inverse_power(z, s - 1) / (s - 1)
+    total = total + last / 2
+    for k, b in enumerate(_BERNOULLI, 1):
+        total = total + b / math.factorial(2 * k) * factor * last
+        factor = factor * (s + 2 * k - 1) * (s + 2 * k) / (z * z)
+    total = torch.where((q <= 0) & (q == q.round()), math.inf, total)
+    if isinstance(s, torch.Tensor):
+        total = torch.where((q < 0) & (q != q.round()) & (s != s.round()), math.nan, total)
+        return torch.where(
+            s == 1, math.inf, torch.where((s < 1) | (q == math.inf), math.nan, total)
+        )
+    return torch.where(q == math.inf, math.nan, total)
+
+
 @in_float32("special_zeta")
 def zeta(s: Tensor, q: Tensor) -> Any:
-    """By Euler and Maclaurin's formula, after so many terms that q has passed 0."""
-    count = 16 + _largest(torch.where(q == q.round(), 0, -q))
-    if count > _MOST_STEPS:
-        return NotImplemented
-    z = q + count
-    total, factor = (
-        ((q + _nodes(count, q)) ** -s).sum(0) + z ** (1 - s) / (s - 1) + z**-s / 2,
-        s / z,
-    )
-    for k, b in enumerate(_BERNOULLI, 1):
-        total = total + b / math.factorial(2 * k) * factor * z**-s
-        factor = factor * (s + 2 * k - 1) * (s + 2 * k) / (z * z)
-    total = torch.where(
-        q <= 0,
-        torch.where(q == q.round(), math.inf, torch.where(s == s.round(), total, math.nan)),
-        total,
-    )
-    return torch.where(s == 1, math.inf, torch.where((s < 1) | (q == math.inf), math.nan, total))
+    count = _terms_of_zeta(q)
+    return NotImplemented if count > _MOST_STEPS else _zeta(s, q, count)
 
 
 @defines("polygamma")
@@ -184,10 +218,12 @@ def polygamma(order: int, x: Tensor) -> Any:
         return NotImplemented
     x = x.float()
     if order > 1:
-        return (
-            (-1.0) ** (order + 1) * math.factorial(order) * torch.special.zeta(order + 1, x)
-        ).to(dtype)
-    right = torch.special.zeta(2, torch.where(x < 0.5, 1 - x, x).clamp(max=3e38))
+        if (count := _terms_of_zeta(x)) > _MOST_STEPS:
+            return NotImplemented
+        return ((-1.0) ** (order + 1) * math.factorial(order) * _zeta(order + 1, x, count)).to(
+            dtype
+        )
+    right = _zeta(2, torch.where(x < 0.5, 1 - x, x).clamp(max=3e38), _SHIFT)
     return torch.where(x < 0.5, (math.pi / (math.pi * x).sin()) ** 2 - right, right).to(dtype)
 
 
@@ -201,11 +237,15 @@ def igammac(a: Tensor, x: Tensor) -> Any:
     return _incomplete_gamma(a, x)[1]
 
 
-def _incomplete_gamma(a: Tensor, x: Tensor) -> tuple[Any, Any]:
+def _incomplete_gamma(a: Tensor, x: Tensor) -> Any:
     """The lower one's series and the upper one's continued fraction, each where it is quick."""
     if (largest := _largest(a)) > 64:  # The exponent below would lose too many digits.
         return NotImplemented, NotImplemented
-    count = 24 + 6 * math.isqrt(largest)
+    return _series_and_fraction(a, x, 24 + 6 * math.isqrt(largest))
+
+
+@recorded
+def _series_and_fraction(a: Tensor, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
     front = (a * x.log() - x - a.lgamma()).exp()
     series, rest = torch.ones_like(x), torch.zeros_like(x)
     for k in range(count, 0, -1):
@@ -258,23 +298,32 @@ def ndtri(p: Tensor) -> Tensor:
     )
 
 
+def _whole(degree: Tensor) -> Tensor:
+    """As the CPU makes it a whole number."""
+    return torch.where(degree < 2.0**63, degree.trunc(), -1)
+
+
+_highest = recorded(lambda degree: _greatest(_whole(degree)))
+
+
 def _define_polynomial(
     name: str, first: Function, step: Function, is_shifted: bool = False
 ) -> None:
     """`step` gives the polynomial of degree k + 1 from k, x and the two before it."""
 
-    def polynomial(x: Tensor, degree: Tensor) -> Tensor:
-        x, degree = 2 * x - 1 if is_shifted else x, degree.trunc()
-        degree = torch.where(degree < 2.0**63, degree, -1)  # As the CPU makes it a whole number.
-        highest = _largest(degree)
-        if highest > _MOST_STEPS:
-            return NotImplemented
+    @recorded
+    def up_to(highest: int, x: Tensor, degree: Tensor) -> Tensor:
+        x, degree = 2 * x - 1 if is_shifted else x, _whole(degree)
         before, present = torch.ones_like(x), first(x)
         result = torch.where(degree < 0, 0, before)
         for k in range(1, highest + 1):
             result = torch.where(degree == k, present, result)
             before, present = present, step(k, x, present, before)
         return result
+
+    def polynomial(x: Tensor, degree: Tensor) -> Any:
+        highest = int(_highest(degree)) if x.numel() else 0
+        return NotImplemented if highest > _MOST_STEPS else up_to(highest, x, degree)
 
     in_float32(f"special_{name}")(polynomial)
 

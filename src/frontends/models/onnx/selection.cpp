@@ -1,5 +1,6 @@
 // Operations whose results have sizes that depend on data. The host learns only the count.
 #include "frontends/models/onnx/call.hpp"
+#include "ops/compaction.hpp"
 #include "ops/indexing.hpp"
 #include "ops/sorting.hpp"
 
@@ -10,22 +11,8 @@ using C = const Call&;
 
 Expr flat(const Expr& x) { return x.reshaped({x.elements()}); }
 
-/// Each element goes to its place in a vector of zeros, or nowhere if that is -1. No two meet.
-Expr scattered(const Expr& values, const Expr& places, int64_t size) {
-  Graph& graph = values.graph();
-  const Indexing how{.collapsed_dims = {0}, .indexed_dims = {0}, .vector_dim = 1};
-  if (size == 0) return values.sliced(0, 0, 0);
-  return values.with(scatter(graph, splat(graph, {values.dtype()}, {size}), places.value(),
-                             values.value(), how, true, overwriting_region(values.dtype())));
-}
-
-/// The positions (s32) of the true elements, in row-major order.
-Expr true_positions(C call, const Expr& mask) {
-  const Expr is_set = flat(mask);
-  const Expr ones = is_set.to(DType::S32);
-  const int64_t count = call.known(ones.reduced(Fn::Add, {0}));
-  return scattered(ones.positions(0), where(is_set, running_total(ones, Fn::Add, 0) - 1, -1),
-                   count);
+Expr all_true_positions(C call, const Expr& mask) {
+  return true_positions(mask, call.known(flat(mask).to(DType::S32).reduced(Fn::Add, {0})));
 }
 
 Expr gathered(const Expr& x, int64_t dim, const Expr& positions) {
@@ -45,7 +32,7 @@ Expr coordinates(const Expr& positions, const Shape& shape) {
 }
 
 Data non_zero(C call) {
-  const Expr positions = true_positions(call, !equal(call.wide(), 0));
+  const Expr positions = all_true_positions(call, !equal(call.wide(), 0));
   if (call.in().rank() == 0) return {call.number(0, DType::S64, {0, positions.elements()})};
   return {coordinates(positions, call.in().shape()).to(DType::S64)};
 }
@@ -54,8 +41,8 @@ Data compress(C call) {
   const Expr x = call.has_attribute("axis") ? call.in() : flat(call.in());
   const int64_t dim = call.axis(x.rank(), 0);
   const Expr mask = call.of_rank(1, 1);
-  return {gathered(x, dim,
-                   true_positions(call, mask.sliced(0, 0, std::min(mask.size(0), x.size(dim)))))};
+  return {gathered(
+      x, dim, all_true_positions(call, mask.sliced(0, 0, std::min(mask.size(0), x.size(dim)))))};
 }
 
 Data unique(C call) {
@@ -75,7 +62,7 @@ Data unique(C call) {
   const Expr differs =
       flat((!equal(in_order, in_order.padded(0, 1, -1))).to(DType::S32).reduced(Fn::Max, {1})) > 0;
   const Expr is_first = differs | equal(line, 0);
-  const Expr starts = true_positions(call, is_first);
+  const Expr starts = all_true_positions(call, is_first);
   const int64_t count = starts.elements();
   Expr firsts = gathered(order, 0, starts);
   Expr counts = count == 0 ? starts
@@ -83,12 +70,13 @@ Data unique(C call) {
                                      call.number(static_cast<double>(length), DType::S32, {1})},
                                     0) -
                                  starts;
-  Expr inverse = scattered(running_total(is_first.to(DType::S32), Fn::Add, 0) - 1, order, length);
+  Expr inverse =
+      placed(running_total(is_first.to(DType::S32), Fn::Add, 0) - 1, order, order.filled(0));
   if (!call.flag("sorted", true) && count > 0) {
     const Exprs by_first = sorted(firsts, 0, false);
     firsts = by_first[0];
     counts = counts.taken(0, by_first[1]);
-    inverse = scattered(firsts.positions(0), by_first[1], count).taken(0, inverse);
+    inverse = placed(firsts.positions(0), by_first[1], firsts.filled(0)).taken(0, inverse);
   }
   return {gathered(x, dim, firsts), firsts.to(DType::S64), inverse.to(DType::S64),
           counts.to(DType::S64)};
@@ -144,7 +132,7 @@ Data non_max_suppression(C call) {
                          (intersection_over_union(boxes, box) <= state[4]),
                      where(is_found & equal(state[2].positions(2), state[0]), index, state[2])};
       })[2];
-  const Expr positions = true_positions(call, chosen >= 0);
+  const Expr positions = all_true_positions(call, chosen >= 0);
   const Expr rows = joined({coordinates(positions, slots).sliced(0, 0, 2),
                             unsqueezed(gathered(flat(chosen), 0, positions), 0)},
                            0);

@@ -2,6 +2,7 @@
 
 #include "frontends/torch/aten/call.hpp"
 #include "ops/boxes.hpp"
+#include "ops/compaction.hpp"
 #include "ops/indexing.hpp"
 #include "ops/layers.hpp"
 #include "ops/sorting.hpp"
@@ -205,7 +206,7 @@ Exprs best_boxes(Call& call) {
   const Expr order = order_of(scores, 0, true, scores.size(0));
   const Expr boxes = call.wide("boxes").taken(0, order.reshaped({scores.size(0), 1}));
   const Expr stays = staying_boxes(boxes, call.number("threshold", boxes.dtype()));
-  return {order.taken(0, order_of(!stays, 0, false, scores.size(0))),
+  return {order.taken(0, larger(true_positions(stays, scores.size(0)), 0)),
           stays.to(DType::S32).reduced(Fn::Add, {0})};
 }
 
@@ -215,7 +216,9 @@ Lowerings sequence_lowerings() {
   return {{"recur", recur},
           {"recur_backward", recur_backward},
           {"ctc_paths", ctc_paths},
-          {"best_boxes", best_boxes}};
+          {"best_boxes", best_boxes},
+          {"true_positions",
+           [](Call& c) { return Exprs{true_positions(c.tensor("mask"), c.result().elements())}; }}};
 }
 
 }  // namespace anygpu::aten
