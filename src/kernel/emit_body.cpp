@@ -179,6 +179,15 @@ class BodyEmitter {
     const int memory = memory_of(step);
     const Index address = place(step.index);
     const Guard guard = place(step.guard).also(site_.guard);
+    if (step.fn == Fn::Max) {
+      for (int64_t lane = 0; lane < site_.lanes; ++lane) {
+        b_.when(in_lane(guard, lane), [&] {
+          const Regs operands{b_.emit(in_lane(address, lane)), b_.lane(value, lane)};
+          b_.append({Code::Atomic, {step.dtype}, operands, memory, step.fn});
+        });
+      }
+      return;
+    }
     if (const auto common = same_in_all_lanes(guard); common && lane_stride(address) == 1) {
       b_.store(memory, in_lane(address, 0), b_.spread(value, site_.lanes), *common);
       return;

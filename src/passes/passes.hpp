@@ -31,6 +31,7 @@ Graph widen_scatters(Graph graph);
 
 /// A scatter applies the updates that may meet one after the other. Where they are many, they are
 /// sorted by their targets instead, so that the time follows their number whatever the indices are.
+/// Those that overwrite need only find the last of each target.
 Graph sort_scatters(Graph graph, const DeviceProfile& device);
 
 /// Finds the loops that count up to a constant, so that they run without reading their condition

@@ -19,6 +19,10 @@ constexpr int64_t kFewestRounds = 4096;
 constexpr int64_t kFewestNarrowRounds = 512;
 /// A sort's plan serves one power of two, so a symbolic scatter must gain more.
 constexpr int64_t kFewestSymbolicRounds = 16384;
+/// Filling a table with so many places for each update takes less time than their sort, and so does
+/// filling any of the second size.
+constexpr int64_t kMostPlacesPerUpdate = 8;
+constexpr int64_t kSmallTable = int64_t{1} << 20;
 /// One item applies so many sorted updates.
 constexpr int64_t kChunk = 32;
 
@@ -70,22 +74,35 @@ class Sorter {
   /// The key of an update that goes nowhere. The others are smaller.
   Size nowhere() const { return product(pick(draft_.types[0].shape, keyed_)); }
 
+  /// Whether a table with a place for each key of each line is small enough.
+  bool can_elect() const {
+    const int64_t places = product(pick(shape_, line_dims_)).hint() * nowhere().hint();
+    return places <= std::max(kMostPlacesPerUpdate * product(shape_).hint(), kSmallTable);
+  }
+
+  /// Overwrites with no sort: each key's place in a table keeps the highest number of an update.
+  Value elect() {
+    const Expr keys = unless_repeated(this->keys());
+    const Expr numbers = keys.positions(1).spread(keys.shape());
+    const Coordinates axes = axes_of(keys.shape());
+    const Index key = Index::variable(3, {0, nowhere()});
+    const Scatter op{{{axes[0], key, axes[2]}, Guard().below(key, nowhere()), {{0, nowhere()}}}};
+    const Value table = splat(graph_, Scalar::of(DType::S32, -1), {keys.size(0), nowhere(), 1});
+    const Expr last =
+        keys.with(graph_.add(op, {table, numbers.value(), keys.value()}, {graph_.type(table)},
+                             {binary_region(Fn::Max, DType::S32)})[0]);
+    return overwrite(where(equal(last.taken(1, keys), numbers), keys, keys.filled_with(nowhere())),
+                     as_lines(draft_.operands[1]));
+  }
+
   /// Without an identity, the last update of an element stands.
-  Value rewrite(std::optional<Scalar> identity) {
+  Value sort(std::optional<Scalar> identity) {
     const Expr unsorted = keys();
     const Expr order = order_of_keys(unsorted, nowhere());
     Expr keys = unsorted.taken(1, order);
     Expr updates = as_lines(draft_.operands[1]).taken(1, order);
+    if (!identity) return overwrite(unless_repeated(keys), updates);
     Value target = draft_.operands[0];
-    if (!identity) {
-      const Expr is_overwritten =
-          equal(keys, filled_up(keys.sliced(1, 1, keys.size(1)), keys.size(1)));
-      const auto apart = [](const Expr& x) {
-        return x.reshaped({x.size(0), x.size(1), 1, x.size(2)});
-      };
-      return put(target, apart(where(is_overwritten, keys.filled_with(nowhere()), keys)),
-                 apart(updates));
-    }
     // A chunk applies the runs that begin in it. What it has of an earlier run is summed up, and
     // those sums are a shorter list of sorted updates.
     while (keys.size(1).hint() > kChunk) {
@@ -132,6 +149,20 @@ class Sorter {
   Expr filled_up(const Expr& keys, Size length) const {
     return keys.with(pad(graph_, keys.value(), {{}, {0, length - keys.size(1)}, {}},
                          iota(graph_, {DType::S32, {}}, nowhere())));
+  }
+
+  /// An update goes nowhere if the next one has its key.
+  Expr unless_repeated(const Expr& keys) const {
+    return where(equal(keys, filled_up(keys.sliced(1, 1, keys.size(1)), keys.size(1))),
+                 keys.filled_with(nowhere()), keys);
+  }
+
+  /// No two keys of a line are the same, but those that go nowhere.
+  Value overwrite(const Expr& keys, const Expr& updates) const {
+    const auto apart = [](const Expr& x) {
+      return x.reshaped({x.size(0), x.size(1), 1, x.size(2)});
+    };
+    return put(draft_.operands[0], apart(keys), apart(updates));
   }
 
   /// Of each chunk's terms that count. The others are not even read.
@@ -229,7 +260,7 @@ Graph sort_scatters(Graph graph, const DeviceProfile& device) {
         !(identity || same_structure(draft.regions[0], overwriting_region(dtype))))
       return std::nullopt;
     has_sorted = true;
-    return Values{sorter.rewrite(identity)};
+    return Values{!identity && sorter.can_elect() ? sorter.elect() : sorter.sort(identity)};
   });
   return has_sorted ? simplify(std::move(graph), false) : std::move(graph);
 }

@@ -21,7 +21,7 @@ struct Step {
     Apply,       ///< `fn` of the operands.
     Bind,        ///< Gives variable `number` its operand's value, which lies in `range`.
     Load,        ///< Element `index` of tensor `number` if `guard` holds, else zero.
-    Store,       ///< Writes its operand likewise.
+    Store,       ///< Writes its operand likewise. With `fn` Max, atomically and if it is larger.
     LocalLoad,   ///< As Load, from array `number` of a LoopWork.
     LocalStore,  ///< Likewise.
     OnlyIf,      ///< Ends the body unless `guard` holds. Not for vectors.

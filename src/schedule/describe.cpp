@@ -248,7 +248,12 @@ class Describer {
     Step access{Kind::Load, graph_.dtype(target), target,
                 flatten(map.coordinates, graph_.shape(target)), map.guard};
     const int update = tracer.read(node.operands[1], at, owners > 1 ? map.guard : Guard());
-    access.operands = tracer.call(node.regions[0], {tracer.body.add(access), update});
+    if (is_atomic_scatter(graph_, node)) {
+      access.fn = Fn::Max;
+      access.operands = {update};
+    } else {
+      access.operands = tracer.call(node.regions[0], {tracer.body.add(access), update});
+    }
     access.kind = Kind::Store;
     tracer.body.add(access);
     return {std::move(tracer.body), owners * apart, rounds};
@@ -372,6 +377,12 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
   }
   complete(kernel, device);
   return kernel;
+}
+
+bool is_atomic_scatter(const Graph& graph, const Node& node) {
+  const auto* op = node.as<Scatter>();
+  return op != nullptr && op->serial_dims.empty() && graph.dtype(node.results[0]) == DType::S32 &&
+         only_applies(node.regions[0], Fn::Max);
 }
 
 void complete(Kernel& kernel, const DeviceProfile& device) {

@@ -92,7 +92,8 @@ bool can_overwrite(const std::vector<Group>& groups, Value state, Value next) {
 
 std::optional<std::vector<Role>> roles_in(const Graph& graph, const Node& loop) {
   const Graph& body = loop.regions[1];
-  const auto fits = [](const Node& node) {
+  const auto fits = [&](const Node& node) {
+    if (is_atomic_scatter(body, node)) return false;
     const auto* product = node.as<Contraction>();
     return is_pointwise(node) || node.is<Parameter, Reduce, Scatter>() ||
            (product != nullptr && product->counted.always());

@@ -1,15 +1,19 @@
 #include "ops/addressing.hpp"
 #include "ops/indexing.hpp"
 #include "passes/passes.hpp"
+#include "schedule/describe.hpp"
 #include "support.hpp"
 
 namespace anygpu {
 namespace {
 
 /// Whole numbers, so that sums are exact in any order. `spread` gives each update's index.
-void expect_sorted_and_right(const Graph& g, const std::function<int64_t(int64_t)>& spread) {
+void expect_right(const Graph& g, bool is_sorted, const std::function<int64_t(int64_t)>& spread) {
   const Graph sorted = sort_scatters(g, profile_of(Target::Rx580));
-  EXPECT_TRUE(std::ranges::any_of(sorted.nodes(), &Node::is_control));
+  EXPECT_EQ(std::ranges::any_of(sorted.nodes(), &Node::is_control), is_sorted);
+  EXPECT_EQ(std::ranges::any_of(sorted.nodes(),
+                                [&](const Node& node) { return is_atomic_scatter(sorted, node); }),
+            !is_sorted);
   std::vector<Tensor> arguments = Random(0).arguments(g);
   arguments.back() = Tensor::from(
       arguments.back().type, mapped(sequence(arguments.back().type.elements()),
@@ -33,9 +37,9 @@ TEST(SortScatters, RowsAreCombinedInEveryWayHoweverSkewed) {
     g.results = {Addressing::by_slice(target.shape(), index, 1, Negatives::Outside, nullptr)
                      .put(target, updates, fn)
                      .value()};
-    expect_sorted_and_right(g, scattered);
-    expect_sorted_and_right(g, [](int64_t /*i*/) { return 0; });
-    expect_sorted_and_right(g, [](int64_t i) { return i % 7 == 0 ? i / 3 : 1499; });
+    expect_right(g, fn.has_value(), scattered);
+    expect_right(g, fn.has_value(), [](int64_t /*i*/) { return 0; });
+    expect_right(g, fn.has_value(), [](int64_t i) { return i % 7 == 0 ? i / 3 : 1499; });
   }
 }
 
@@ -47,7 +51,21 @@ TEST(SortScatters, EachLineHasIndicesOfItsOwn) {
   g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
                    .put(target, updates, Fn::Add)
                    .value()};
-  expect_sorted_and_right(g, scattered);
+  expect_right(g, true, scattered);
+}
+
+TEST(SortScatters, TheLastOverwritesWhateverTheTablesSize) {
+  for (const int64_t rows : {1100, 400000}) {
+    Graph g;
+    const Expr target = whole_numbers(g, {rows, 3});
+    const Expr updates = whole_numbers(g, {4100, 3});
+    const Expr index = whole_numbers(g, {4100, 3});
+    g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
+                     .put(target, updates, std::nullopt)
+                     .value()};
+    expect_right(g, rows > 1100, scattered);
+    expect_right(g, rows > 1100, [](int64_t i) { return scattered(i) * 2 - 50; });
+  }
 }
 
 TEST(SortScatters, WindowsOverlapAndThoseOutsideAreSkipped) {
@@ -58,7 +76,7 @@ TEST(SortScatters, WindowsOverlapAndThoseOutsideAreSkipped) {
   const Indexing how{
       .window_dims = {1}, .collapsed_dims = {0}, .indexed_dims = {0, 1}, .vector_dim = 1};
   g.results = {scatter(g, target, starts, updates, how, false, binary_region(Fn::Add, DType::S32))};
-  expect_sorted_and_right(g, [](int64_t i) { return scattered(i) % 45 - 3; });
+  expect_right(g, true, [](int64_t i) { return scattered(i) % 45 - 3; });
 }
 
 }  // namespace

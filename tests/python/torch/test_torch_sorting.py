@@ -73,3 +73,13 @@ def test_one_plan_sorts_short_lines_of_any_length():
 def test_nonzero_finds_few_elements_and_many(shape, share):
     mask = torch.rand(shape) < share
     assert torch.equal(mask.to("ocl").nonzero().cpu(), mask.nonzero())
+
+
+def test_new_counts_of_true_elements_need_no_new_plans():
+    def run(counts):
+        for count in counts:
+            mask = torch.randperm(2 * count + 9) < count
+            assert torch.equal(mask.to("ocl").nonzero().cpu(), mask.nonzero())
+        return new_programs()
+
+    assert run([200, 150, 170, 130, 187]) == run(range(131, 230, 7))
