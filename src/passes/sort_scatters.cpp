@@ -23,6 +23,10 @@ constexpr int64_t kFewestSymbolicRounds = 16384;
 /// filling any of the second size.
 constexpr int64_t kMostPlacesPerUpdate = 8;
 constexpr int64_t kSmallTable = int64_t{1} << 20;
+/// Fewer updates take little time even if all wait for each other. The step is a prime, which the
+/// period of the indices seldom shares.
+constexpr int64_t kFewestSampled = 65536;
+constexpr int64_t kSampleStep = 31;
 /// One item applies so many sorted updates.
 constexpr int64_t kChunk = 32;
 
@@ -82,17 +86,19 @@ class Sorter {
 
   /// Overwrites with no sort: each key's place in a table keeps the highest number of an update.
   Value elect() {
-    const Expr keys = unless_repeated(this->keys());
+    Expr keys = unless_repeated(this->keys());
     const Expr numbers = keys.positions(1).spread(keys.shape());
-    const Coordinates axes = axes_of(keys.shape());
-    const Index key = Index::variable(3, {0, nowhere()});
-    const Scatter op{{{axes[0], key, axes[2]}, Guard().below(key, nowhere()), {{0, nowhere()}}}};
-    const Value table = splat(graph_, Scalar::of(DType::S32, -1), {keys.size(0), nowhere(), 1});
-    const Expr last =
-        keys.with(graph_.add(op, {table, numbers.value(), keys.value()}, {graph_.type(table)},
-                             {binary_region(Fn::Max, DType::S32)})[0]);
-    return overwrite(where(equal(last.taken(1, keys), numbers), keys, keys.filled_with(nowhere())),
-                     as_lines(draft_.operands[1]));
+    const auto unless_beaten_in = [&](const Expr& table) {
+      return where(table.taken(1, keys) > numbers, keys.filled_with(nowhere()), keys);
+    };
+    // The updates of one key take turns at its place. A sample beats most of those of a common key.
+    if (keys.size(1).hint() >= kFewestSampled) {
+      const auto sample = [&](const Expr& x) {
+        return x.with(slice(graph_, x.value(), {0, 0, 0}, x.shape(), {1, kSampleStep, 1}));
+      };
+      keys = unless_beaten_in(highest(sample(keys), sample(numbers)));
+    }
+    return overwrite(unless_beaten_in(highest(keys, numbers)), as_lines(draft_.operands[1]));
   }
 
   /// Without an identity, the last update of an element stands.
@@ -155,6 +161,16 @@ class Sorter {
   Expr unless_repeated(const Expr& keys) const {
     return where(equal(keys, filled_up(keys.sliced(1, 1, keys.size(1)), keys.size(1))),
                  keys.filled_with(nowhere()), keys);
+  }
+
+  /// The table of each key's highest number, or -1.
+  Expr highest(const Expr& keys, const Expr& numbers) const {
+    const Coordinates axes = axes_of(keys.shape());
+    const Index key = Index::variable(3, {0, nowhere()});
+    const Scatter op{{{axes[0], key, axes[2]}, Guard().below(key, nowhere()), {{0, nowhere()}}}};
+    const Value table = splat(graph_, Scalar::of(DType::S32, -1), {keys.size(0), nowhere(), 1});
+    return keys.with(graph_.add(op, {table, numbers.value(), keys.value()}, {graph_.type(table)},
+                                {binary_region(Fn::Max, DType::S32)})[0]);
   }
 
   /// No two keys of a line are the same, but those that go nowhere.

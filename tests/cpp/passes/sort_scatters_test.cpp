@@ -68,6 +68,17 @@ TEST(SortScatters, TheLastOverwritesWhateverTheTablesSize) {
   }
 }
 
+TEST(SortScatters, ASampleLeavesTheLastOfCommonAndRareIndices) {
+  Graph g;
+  const Expr target = whole_numbers(g, {9000});
+  const Expr updates = whole_numbers(g, {70000});
+  const Expr index = whole_numbers(g, {70000});
+  g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
+                   .put(target, updates + updates.positions(0), std::nullopt)
+                   .value()};
+  expect_right(g, false, [](int64_t i) { return i % 5 == 0 ? i / 9 : i % 2; });
+}
+
 TEST(SortScatters, WindowsOverlapAndThoseOutsideAreSkipped) {
   Graph g;
   const Value target = whole_numbers(g, {40, 30}).value();

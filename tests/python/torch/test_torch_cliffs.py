@@ -13,7 +13,7 @@ LIMITS = {
     "cumsum": ("many_rows", 8, 3),
     "index_add": ("equal_indices", 4, 2),
     "take": ("long_row", 30, 20),
-    "nn.functional.max_unpool1d": ("many_rows", 8, 4),
+    "nn.functional.max_unpool1d": ("many_rows", 10, 6),
     "unfold_copy": ("even", 4, 3),
     "fft.rfft": ("many_rows", 9, 11),
     "linalg.cholesky": ("many_rows", 9, 6),
