@@ -66,6 +66,7 @@ Plan plan_lowered(Pipeline passes, const Aliases& aliases, int scalars, const De
   auto products = isolate_products(is_symbolic ? Graph() : passes.graph);
   passes.run("order_reductions", order_reductions, device);
   passes.run("split_sums", split_sums, device, tiles);
+  passes.run("read_results", read_results);
 
   Plan plan = fuse_into_launches(
       passes.graph, aliases, scalars, device,

@@ -121,4 +121,8 @@ std::map<ProductSize, IsolatedProduct> isolate_products(const Graph& graph);
 /// That fills the device without atomics, so every run gives the same bits.
 Graph split_sums(Graph graph, const DeviceProfile& device, const TileChooser& choose);
 
+/// A tensor that is a result under another shape would be written twice, if views read it too. They
+/// read the result instead.
+Graph read_results(Graph graph);
+
 }  // namespace anygpu

@@ -26,6 +26,14 @@ TEST(Cliffs, StepsThatDifferInNumbersShareTheirKernel) {
   expect_as_interpreted(Target::Rx580, unrolled_recurrence(9));
 }
 
+TEST(Cliffs, AResultUnderAnotherShapeIsWrittenOnce) {
+  Graph g;
+  const Expr sums = Expr(g, f32(g, {300, 500, 2})).reduced(Fn::Add, {2});
+  g.results = values_of({sums.reshaped({150000}), sums.transposed({1, 0, 2}).sliced(1, 7, 9)});
+  EXPECT_EQ(compile({"test", g}, known_profile("rx580")).temporary_bytes(), 0);
+  expect_as_interpreted(Target::Rx580, g);
+}
+
 TEST(Cliffs, AShortLoopIsAskedOnceInSeveralTrips) {
   Graph g;
   const Expr x(g, f32(g, {5}));
