@@ -79,7 +79,7 @@ def _steady_lines(row: str, ours: Report, theirs: Report) -> list[list[str]]:
         mine, peers = ([1000 * pair[side]["seconds"] for pair in group] for side in (0, 1))
         cells = [name, str(len(group))]
         cells += [
-            f"{statistics.mean(ms):.1f} ({min(ms):.1f} to {max(ms):.1f})" for ms in (mine, peers)
+            f"{statistics.mean(ms):.4g} ({min(ms):.4g} to {max(ms):.4g})" for ms in (mine, peers)
         ]
         cells += [f"{sum(mine) / sum(peers):.2f}"]
         cells += [f"{statistics.mean(c[key] for c, _ in group):.4g}" for key in COUNTS.values()]
