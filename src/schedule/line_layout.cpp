@@ -36,10 +36,10 @@ class Chooser {
       sharing = std::min({sharing, power_above(generic_ ? 16 : ceil_div(wanted, lines)),
                           std::max<int64_t>(most, 1)});
     }
-    work_.items =
-        sharing == 1
-            ? (device_.is_cpu ? 1 : std::min<int64_t>(largest_group_, 64))
-            : std::max(sharing, std::min<int64_t>(work_.across ? 256 : 64, most_in_scan()));
+    if (sharing == 1)
+      work_.items = device_.is_cpu ? 1 : std::min<int64_t>(largest_group_, 64);
+    else
+      work_.items = std::max(sharing, std::min<int64_t>(work_.across ? 256 : 64, most_in_scan()));
     work_.lines = work_.items / sharing;
     if (generic_ || (work_.across && sharing > 1)) return;
     const Size extent = (work_.across ? work_.inner : work_.length).constant();
