@@ -119,7 +119,8 @@ class Context : public backend::Context {
     Handle<cl_mem> memory(
         api().CreateBuffer(context_.get(), CL_MEM_READ_WRITE, bytes, nullptr, &status));
     // Many drivers find the memory only at its first use, when a failure would break a run.
-    if (status == CL_SUCCESS)
+    // Oclgrind would take all bytes after those copied for uninitialised, whatever kernels write.
+    if (status == CL_SUCCESS && !info_.platform.starts_with("Oclgrind"))
       status = api().EnqueueCopyBuffer(queue().get(), memory.get(), memory.get(), 0, 4, 4, 0,
                                        nullptr, nullptr);
     check(status == CL_OUT_OF_RESOURCES ? CL_MEM_OBJECT_ALLOCATION_FAILURE : status,
