@@ -104,6 +104,7 @@ Exprs pivoted_lu(const Expr& matrix) {
 
   const int64_t width = steps.hint() > 512 && bytes_of(matrix.dtype()) == 4 ? 64 : 16;
   const Size covered = round_up(steps, width);
+  // A panel's product is subtracted in the next trip, so that two matrices take turns.
   const auto take_panel = [&](const Expr& number, const Exprs& state) {
     const Expr first = number * static_cast<double>(width);
     const Expr i = state[0].positions(1);
@@ -111,22 +112,28 @@ Exprs pivoted_lu(const Expr& matrix) {
     const auto in_panel = [&](const Expr& at) {
       return (at >= first) & (at < first + static_cast<double>(width));
     };
+    const Expr product = matrix_product(flipped(state[2]), flipped(state[3]));
+    const Expr updated = where(smaller(i, k) < first, state[0], state[0] - product).stored();
     const Expr lines = first + i.sliced(1, 0, width);
-    const Exprs done = factor_panel(flipped(state[0]).taken(1, lines), first, width, steps);
+    const Exprs done = factor_panel(flipped(updated).taken(1, lines), first, width, steps);
     const Expr panel = flipped(done[0]);
-    const Expr a =
-        state[0].taken(1, flipped(order_after(flipped(done[1]), first, state[0].size(1))));
+    const Expr a = updated.taken(1, flipped(order_after(flipped(done[1]), first, updated.size(1))));
     const Expr top =
         solve_triangular(panel.taken(1, lines), a.taken(1, lines), Triangle::Lower, Diagonal::Ones);
-    const Expr right = where(
-        i < first, a, where(in_panel(i), top.taken(1, i - first), a - matrix_product(panel, top)));
+    const Expr right = where(in_panel(i), top.taken(1, i - first), a);
     const Expr step = state[1].positions(2);
     return Exprs{where(k < first, a, where(in_panel(k), panel.taken(2, k - first), right)),
-                 where(in_panel(step), flipped(done[1]).taken(2, step - first), state[1])};
+                 where(in_panel(step), flipped(done[1]).taken(2, step - first), state[1]), done[0],
+                 flipped(top)};
   };
-  const Exprs found = repeat(
-      covered / width,
-      {padded_to_square(matrix, covered), zero.spread({matrix.size(0), 1, covered})}, take_panel);
+  const Expr square = padded_to_square(matrix, covered);
+  const auto zeros = [&](Size rows, Size columns) {
+    return zero.to(matrix.dtype()).spread({matrix.size(0), rows, columns});
+  };
+  const Exprs found = repeat(covered / width,
+                             {square, zero.spread({matrix.size(0), 1, covered}),
+                              zeros(width, square.size(1)), zeros(square.size(2), width)},
+                             take_panel);
   return {found[0].sliced(1, 0, matrix.size(1)).sliced(2, 0, matrix.size(2)),
           found[1].sliced(2, 0, steps)};
 }

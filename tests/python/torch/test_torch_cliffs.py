@@ -57,10 +57,12 @@ print(anygpu.stats()["kernels_launched"])"""
     assert 0 < int(launches) <= 6
 
 
-def test_four_columns_of_a_tall_panel_take_one_launch(python):
+def test_lu_takes_four_columns_in_a_launch_and_two_matrices_of_room(python):
     program = """import anygpu, torch
-matrix = torch.randn(530, 530).to("ocl")
+matrix = torch.randn(1024, 1024).to("ocl")
 assert torch.linalg.lu_factor(matrix)[0].isfinite().all()
-print(anygpu.stats()["kernels_launched"])"""
-    launches = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1).stdout
-    assert 530 / 4 < int(launches) < 530 * 2 / 3
+print(anygpu.stats()["kernels_launched"], torch.ocl.max_memory_allocated() / matrix.nbytes)"""
+    output = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1).stdout
+    launches, matrices = map(float, output.split())
+    assert 1024 / 4 < launches < 1024 * 2 / 3
+    assert matrices < 4  # With the argument and the panels.
