@@ -39,6 +39,7 @@ LAYERS = {
     "passes/attention": ["passes"],
     "passes/convolution": ["passes"],
     "kernel": ["schedule"],
+    "kernel/lines": ["kernel"],
     "kernel/routines": ["kernel"],
     "compiler": ["passes", "kernel"],
     "backend": ["kernel"],
