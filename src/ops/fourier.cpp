@@ -32,7 +32,8 @@ Expr powers(Graph& graph, const Shape& shape, int64_t order,
   return {graph, constant(graph, std::move(table))};
 }
 
-/// Their product divides the length, and is at most `most`.
+/// Their product divides the length, and is at most `most`. The odd ones come first, so that the
+/// frequency at half the length meets no twiddle factor, and a real signal's stays real.
 Ints radices_of(int64_t length, int64_t most) {
   const int twos = std::countr_zero(static_cast<uint64_t>(length | most));
   const int stages = (twos + 2) / 3;
@@ -40,7 +41,7 @@ Ints radices_of(int64_t length, int64_t most) {
                       [&](int64_t i) { return int64_t{1} << (twos + stages - 1 - i) / stages; });
   for (const int64_t radix : {3, 5, 7, 11, 13}) {
     while (length / product(found) % radix == 0 && product(found) * radix <= most)
-      found.push_back(radix);
+      found.insert(found.begin(), radix);
   }
   return found;
 }

@@ -117,6 +117,16 @@ TEST_P(LineTemplates, FourierTransformsOfRowsAndColumns) {
   }
 }
 
+TEST(Lines, ARealSignalsHighestFrequencyIsReal) {
+  for (const int64_t length : {10, 60, 400}) {
+    Graph g;
+    g.results = {imag_part(fourier(input(g, DType::F32, {length}), 1)).value()};
+    const auto signal = mapped(sequence(length), [](int64_t i) { return std::sin(i * i); });
+    const Tensor given = Tensor::from({DType::F32, {length}}, signal);
+    EXPECT_EQ(results_of(Target::Cpu, g, {given})[0].at(length / 2).real(), 0) << length;
+  }
+}
+
 TEST_P(LineTemplates, SizesMayComeAtRunTime) {
   Graph g;
   const Expr x = input(g, DType::F32, {9, 60, 5});
