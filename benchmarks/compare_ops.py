@@ -18,23 +18,30 @@ import statistics
 import tempfile
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import anygpu
+import numpy as np
 import torch
+from anygpu import _core
 from anygpu._bench.agreement import distance
 from op_cases import ENTRIES, SHAPES, Case, large_case
 
 Report = dict[str, Any]
+Prepared = tuple[Report, Case, Report]
 COUNTS = ["kernels_launched", "bytes_touched", "host_fallbacks"]
 SECONDS_TIMED = 0.005
+SECONDS_TIMED_ONCE = 0.4
 MOST_SECONDS_A_CASE = 15
+MOST_BYTES_PREPARED = 3 << 30
 MOST_COMPARED = 1000
 WORST_SHOWN = 40
+_WAITING = '{{"waits in": {}}}'
 
 
 def _finished(case: Case, device: str) -> list[Any]:
@@ -48,8 +55,9 @@ def _numbers(results: list[Any], most: int) -> list[Any]:
     values = [y for y in results if y.is_floating_point() or y.is_complex()] or results
     on_host = [y.cpu().resolve_conj().to_dense() for y in values]
     parts = [torch.view_as_real(y) if y.is_complex() else y for y in on_host]
-    samples = [part.flatten()[:: 1 + part.numel() // most] for part in parts]
-    return [sample.double().nan_to_num(0, 0, 0).tolist() for sample in samples]
+    arrays = [(x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True) for x in parts]
+    samples = [array.flat[:: 1 + array.size // most] for array in arrays]
+    return [np.nan_to_num(one.astype(float), posinf=0, neginf=0).tolist() for one in samples]
 
 
 def count(moved: Case, device: str, most: int = MOST_COMPARED) -> Report:
@@ -58,27 +66,59 @@ def count(moved: Case, device: str, most: int = MOST_COMPARED) -> Report:
     before = anygpu.stats()
     results = _finished(moved, device)
     report: Report = {name: anygpu.stats()[name] - before[name] for name in COUNTS}
+    report["inputs"] = [list(x.shape) for x in moved.inputs()]
     report["bytes_needed"] = sum(x.numel() * x.itemsize for x in moved.inputs() + results)
     return report | {"numbers": _numbers(results, most)}
 
 
 def _seconds(moved: Case, device: str) -> float:
     times: list[float] = []
-    while sum(times) < SECONDS_TIMED * (1 if len(times) >= 3 else 10):
+    while sum(times) < (SECONDS_TIMED if len(times) >= 3 else SECONDS_TIMED_ONCE):
         start = time.perf_counter()
         _finished(moved, device)
         times.append(time.perf_counter() - start)
-    return min(times)  # Other processes make their first runs meanwhile.
+    return min(times)
+
+
+def _kernel_seconds(moved: Case) -> dict[str, float]:
+    _core.start_timing()
+    _finished(moved, "ocl")
+    seconds: dict[str, float] = defaultdict(float)
+    for launch in _core.stop_timing():
+        seconds[launch["kernel"]] += (launch["end_ns"] - launch["start_ns"]) / 1e9
+    return seconds
 
 
 @contextmanager
-def _alone_on_the_card() -> Iterator[None]:
-    """The wait does not count towards the case's limit."""
-    left = signal.alarm(0)
-    with Path(__file__).open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        signal.alarm(left)
+def _locked(path: Path, mode: int) -> Iterator[None]:
+    with path.open("a") as lock:
+        fcntl.flock(lock, mode)
         yield
+
+
+class Card:
+    """Processes prepare cases together, and then time them one after the other. A card that two
+    processes use switches between them, which takes longer than most ops."""
+
+    def __init__(self, folder: Path) -> None:
+        self._use, self._queue = folder / "use.lock", folder / "queue.lock"
+
+    def is_awaited(self) -> bool:
+        with suppress(BlockingIOError), _locked(self._queue, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return False
+        return True
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        with _locked(self._queue, fcntl.LOCK_EX):
+            pass
+        with _locked(self._use, fcntl.LOCK_SH):
+            yield
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with _locked(self._queue, fcntl.LOCK_SH), _locked(self._use, fcntl.LOCK_EX):
+            yield
 
 
 class Side:
@@ -87,42 +127,72 @@ class Side:
     def __init__(self, folder: Path, device: str, is_timed: bool) -> None:
         self.device, self.is_timed, self.folder = device, is_timed, folder / device
         self.folder.mkdir(parents=True, exist_ok=True)
+        self._card = Card(folder)
 
     def path(self, named: Report) -> Path:
         return self.folder / "{op}.{shape}.{elements}.{gradients}.json".format_map(named)
 
     def read(self, named: Report) -> Report:
-        return dict(json.loads(path.read_text())) if (path := self.path(named)).exists() else {}
+        path = self.path(named)
+        return dict(json.loads(path.read_text() or "{}")) if path.exists() else {}
 
-    def _measure(self, named: Report) -> Report:
-        case = large_case(named["op"], named["shape"], named["elements"])
-        if case is None:
-            return {}
-        moved = case.to(self.device, named["gradients"] == "yes")
-        report = count(moved, self.device)
-        if self.is_timed:
-            with _alone_on_the_card():
-                report["seconds"] = _seconds(moved, self.device)
-        return report
+    @contextmanager
+    def _reporting(self, named: Report, report: Report) -> Iterator[None]:
+        """The alarm ends a process whose case stalls."""
+        self.path(named).write_text(json.dumps({"error": "the process ended, or ran out of time"}))
+        signal.alarm(MOST_SECONDS_A_CASE)
+        try:
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                yield
+        except (RuntimeError, IndexError, ValueError) as error:
+            report["error"] = str(error).partition("\n")[0]
+        self.path(named).write_text(json.dumps(report))
+        getattr(torch, self.device).synchronize()  # Raises if it now refuses all work.
+        signal.alarm(0)
+
+    def _prepared(self, named: Report) -> list[Prepared]:
+        report: Report = {}
+        with self._card.shared(), self._reporting(named, report):
+            if case := large_case(named["op"], named["shape"], named["elements"]):
+                moved = case.to(self.device, named["gradients"] == "yes")
+                report |= count(moved, self.device)
+                if self.is_timed:
+                    _finished(moved, self.device)  # A second run may be planned anew.
+        if not self.is_timed or "numbers" not in report:
+            return []
+        self.path(named).write_text(_WAITING.format(os.getpid()))
+        return [(named, moved, report)]
+
+    def free_cases_of(self, process: int) -> None:
+        """Those that it had prepared, and not timed."""
+        mark = _WAITING.format(process)
+        for path in self.folder.iterdir():
+            if path.stat().st_size == len(mark) and path.read_text() == mark:
+                path.unlink()
+
+    def _time(self, prepared: list[Prepared]) -> None:
+        with self._card.alone():
+            while prepared:
+                named, moved, report = prepared.pop()
+                with self._reporting(named, report):
+                    report["seconds"] = _seconds(moved, self.device)
+                    report["kernels"] = _kernel_seconds(moved) if self.device == "ocl" else {}
+            if self.device != "cpu":
+                getattr(torch, self.device).empty_cache()
 
     def _work(self, cases: list[Report], end: float) -> None:
-        """Takes the cases that have no file yet. The alarm ends a process whose case stalls."""
+        """Takes the cases that have no file yet."""
         torch.set_num_threads(1)
         warnings.simplefilter("ignore")
+        prepared: list[Prepared] = []
         for named in itertools.takewhile(lambda _: time.time() < end, cases):
-            try:
-                with self.path(named).open("x") as file:
-                    json.dump({"error": "the process ended, or ran out of time"}, file)
-            except FileExistsError:
-                continue
-            signal.alarm(MOST_SECONDS_A_CASE)
-            try:
-                with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                    report = self._measure(named)
-            except (RuntimeError, IndexError, ValueError) as error:
-                report = {"error": str(error).partition("\n")[0]}
-            self.path(named).write_text(json.dumps(report))
-            getattr(torch, self.device).synchronize()  # Raises if it now refuses all work.
+            held = sum(report["bytes_needed"] for *_, report in prepared)
+            if prepared and (held > MOST_BYTES_PREPARED or self._card.is_awaited()):
+                self._time(prepared)
+            with suppress(FileExistsError):
+                self.path(named).touch(exist_ok=False)
+                prepared += self._prepared(named)
+        self._time(prepared)
 
     def start(self, cases: list[Report], end: float) -> Any:
         """PyTorch has one accelerator in a process."""
@@ -141,6 +211,7 @@ def _measure(sides: list[Side], cases: list[Report], end: float) -> None:
         multiprocessing.connection.wait([worker.sentinel for worker in workers])
         for worker in [one for one in workers if one.exitcode is not None]:
             side = workers.pop(worker)
+            side.free_cases_of(worker.pid)
             is_left = time.time() < end and not all(side.path(one).exists() for one in cases)
             if worker.exitcode and is_left and any(side.folder.iterdir()):
                 workers[side.start(cases, end)] = side
@@ -173,6 +244,8 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> None:
     options = _parser().parse_args()
     os.environ |= {"_ANYGPU_TORCH": "1", "ANYGPU_TUNE": os.environ.get("ANYGPU_TUNE", "off")}
+    # Fresh pages for each large tensor would take most of the time.
+    os.environ |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 31)}
     folder = options.results or Path(tempfile.mkdtemp(prefix="anygpu-benchmarks-"))
     names = [name for name in ENTRIES if re.fullmatch(options.ops, name)]
     choices = itertools.product(names, options.shapes, options.elements, options.gradients)
@@ -188,13 +261,13 @@ def main() -> None:
     ours = Side(folder, "ocl", is_timed)
     peer = Side(folder, options.peer, True) if is_timed else ours
     # Our side has kernels to build.
-    sides = [peer if job % 3 == 1 else ours for job in range(max(options.jobs, 2))]
+    sides = [peer if job % 5 in (1, 3) else ours for job in range(max(options.jobs, 2))]
     _measure(sides, cases, time.time() + options.seconds)
 
     reports = []
     for named in cases:
         mine, theirs = ours.read(named), peer.read(named)
-        if "numbers" not in mine or "numbers" not in theirs:
+        if not all(("seconds" if is_timed else "numbers") in one for one in (mine, theirs)):
             continue
         both = mine["numbers"], theirs["numbers"]
         are_alike = list(map(len, both[0])) == list(map(len, both[1]))

@@ -76,8 +76,9 @@ def _grown(case: Case, shape: str, factor: int, spreads_indices: bool) -> Case:
             y = (y + y.mT) / 2 + 3 * torch.eye(y.shape[-1]) if y.shape[-1] == y.shape[-2] else y
         elif y.is_floating_point():
             # Drawing each factor would take longer than all else.
-            factors = (1 - 0.1 * torch.rand(_FACTORS)).repeat(y.numel() // _FACTORS + 1)
-            y.view(-1).mul_(factors[: y.numel()])
+            factors = 1 - 0.1 * torch.rand(min(_FACTORS, y.numel()))
+            for part in y.view(-1).split(_FACTORS):
+                part.mul_(factors[: len(part)])
         elif y.dtype == torch.int64 and shape == "equal_indices":
             y = torch.zeros_like(y)
         elif y.dtype == torch.int64 and spreads_indices:
