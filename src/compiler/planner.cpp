@@ -3,6 +3,7 @@
 #include <climits>
 #include <map>
 
+#include "base/error.hpp"
 #include "base/interrupt.hpp"
 #include "kernel/thread_template.hpp"
 #include "ops/control.hpp"
@@ -203,6 +204,8 @@ class Planner {
     const Slots numbers = pass_numbers(scope, kernel);
     GeneratedKernel generated = generate(kernel, [&](Value value) { return scope.slot_of[value]; });
     if (generated.groups == 0 || generated.buffers.empty()) return;
+    if (generated.groups.hint() > (generated.groups.is_plain() ? INT32_MAX : INT32_MAX / 8))
+      fail(Fault::Unsupported, "{} needs more groups than a launch may have", kernel.name);
     generated.scalars.resize(generated.scalars.size() - numbers.size());
     NamedKernel named = name_kernel(kernel.name, std::move(generated.code), kernel.origin);
     const auto [entry, is_new] = kernel_numbers_.emplace(named.digest, plan_.kernels.size());

@@ -164,7 +164,8 @@ class Context : public backend::Context {
 
   EventPtr launch(backend::Function& function, std::span<const backend::Argument> arguments,
                   backend::Grid grid) override {
-    const size_t offset = grid.first_group * grid.items;
+    // Our kernels take it for a number of groups. NVIDIA's driver has only 31 bits for it.
+    const size_t offset = grid.first_group;
     const size_t local = grid.items;
     const size_t global = grid.groups * grid.items;
     cl_event event = nullptr;

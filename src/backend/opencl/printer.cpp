@@ -269,7 +269,7 @@ class Printer {
       case Code::Argument: return {text("arg{}", instruction.number)};
       case Code::GroupId:
         return {instruction.number == 0 ? "get_group_id(0)"
-                                        : text("(get_global_id(0) / {})", code_.items)};
+                                        : "(get_group_id(0) + get_global_offset(0))"};
       case Code::ItemId: return {"get_local_id(0)"};
       case Code::One: return {text("({})get_work_dim()", type_name(result))};
       case Code::Apply: return apply(instruction);
