@@ -15,13 +15,8 @@ class BodyEmitter {
   BodyEmitter(Builder& builder, const Site& site) : b_(builder), site_(site) {}
 
   Regs run(const Body& body) {
-    while (regs_.size() < body.steps.size()) {
-      const Step& step = body.steps[regs_.size()];
+    for (const Step& step : body.steps)
       regs_.push_back(emit(step, step.operands.empty() ? step : body.steps[step.operands.back()]));
-      if (step.kind != Kind::OnlyIf) continue;
-      b_.when(place(step.guard), [&] { run(body); });
-      return {};
-    }
     return pick(regs_, body.results);
   }
 
@@ -49,7 +44,6 @@ class BodyEmitter {
       case Kind::LocalStore:
       case Kind::Store: store(step, to_memory(b_, operands[0], step.dtype)); break;
       case Kind::Bind: bound_[step.number] = b_.as_index(operands[0], step.range); break;
-      case Kind::OnlyIf: break;
     }
     return -1;
   }

@@ -4,7 +4,7 @@
 #include "ops/movement.hpp"
 #include "ops/sorting.hpp"
 #include "passes/passes.hpp"
-#include "passes/rewrite.hpp"
+#include "passes/split_sums.hpp"
 
 // The updates are seen as [lines, updates of a line, features]. Those of different lines or
 // features never meet, and all features of an update have one *key*, which says where it goes.
@@ -13,12 +13,12 @@ namespace anygpu {
 namespace {
 
 /// Fewer take less time in turn than their sort does.
-constexpr int64_t kFewestRounds = 4096;
-/// With few updates in a round, items that run in step own different rows, and wait for each
-/// other's.
-constexpr int64_t kFewestNarrowRounds = 512;
+constexpr int64_t kFewestRounds = 1024;
 /// A sort's plan serves one power of two, so a symbolic scatter must gain more.
-constexpr int64_t kFewestSymbolicRounds = 16384;
+constexpr int64_t kFewestSymbolicRounds = 8192;
+/// While a round waits for memory, so many lanes sort one key, or put it up for election.
+constexpr int64_t kLanesToSortKey = 12;
+constexpr int64_t kLanesToElectKey = 4;
 /// Filling a table with so many places for each update takes less time than their sort, and so does
 /// filling any of the second size.
 constexpr int64_t kMostPlacesPerUpdate = 8;
@@ -29,6 +29,10 @@ constexpr int64_t kFewestSampled = 65536;
 constexpr int64_t kSampleStep = 31;
 /// One item applies so many sorted updates.
 constexpr int64_t kChunk = 32;
+/// With few features, neighbouring items take neighbouring chunks, which should then share lines of
+/// the cache.
+constexpr int64_t kShortChunk = 8;
+constexpr int64_t kFewestInShortChunks = int64_t{1} << 19;
 
 std::optional<Scalar> identity_of(const Graph& region, DType dtype) {
   if (dtype == DType::Pred) return std::nullopt;
@@ -78,9 +82,19 @@ class Sorter {
   /// The key of an update that goes nowhere. The others are smaller.
   Size nowhere() const { return product(pick(draft_.types[0].shape, keyed_)); }
 
+  Size lines() const { return product(pick(shape_, line_dims_)); }
+
+  Size features() const { return product(pick(shape_, feature_dims_)); }
+
+  /// Whether most updates are whole rows that others overwrite.
+  bool repeats_rows() const {
+    return features().hint() >= kChunk &&
+           product(pick(shape_, op_.serial_dims)).hint() >= std::max(4 * nowhere().hint(), kChunk);
+  }
+
   /// Whether a table with a place for each key of each line is small enough.
   bool can_elect() const {
-    const int64_t places = product(pick(shape_, line_dims_)).hint() * nowhere().hint();
+    const int64_t places = lines().hint() * nowhere().hint();
     return places <= std::max(kMostPlacesPerUpdate * product(shape_).hint(), kSmallTable);
   }
 
@@ -98,7 +112,12 @@ class Sorter {
       };
       keys = unless_beaten_in(highest(sample(keys), sample(numbers)));
     }
-    return overwrite(unless_beaten_in(highest(keys, numbers)), as_lines(draft_.operands[1]));
+    const Expr table = highest(keys, numbers);
+    const Expr updates = as_lines(draft_.operands[1]);
+    if (nowhere().hint() > keys.size(1).hint()) return overwrite(unless_beaten_in(table), updates);
+    // The places are no more than the updates, and are written in their order.
+    return overwrite(where(table < 0, table.filled_with(nowhere()), table.positions(1)),
+                     updates.taken(1, table));
   }
 
   /// Without an identity, the last update of an element stands.
@@ -112,14 +131,17 @@ class Sorter {
     // A chunk applies the runs that begin in it. What it has of an earlier run is summed up, and
     // those sums are a shorter list of sorted updates.
     while (keys.size(1).hint() > kChunk) {
-      const Size chunks = ceil_div(keys.size(1), kChunk);
+      const bool is_narrow =
+          updates.size(2).hint() < kShortChunk && keys.elements().hint() >= kFewestInShortChunks;
+      const int64_t chunk = is_narrow ? kShortChunk : kChunk;
+      const Size chunks = ceil_div(keys.size(1), chunk);
       const auto cut = [&](const Expr& x) {
-        return x.reshaped({x.size(0), chunks, kChunk, x.size(2)});
+        return x.reshaped({x.size(0), chunks, chunk, x.size(2)});
       };
-      const Expr own = cut(filled_up(keys, chunks * kChunk));
-      const Expr earlier = own.sliced(2, kChunk - 1, kChunk);
+      const Expr own = cut(filled_up(keys, chunks * chunk));
+      const Expr earlier = own.sliced(2, chunk - 1, chunk);
       const Expr goes_on = equal(own + 1, (earlier + 1).padded(1, 1, -1));
-      const Expr terms = cut(updates.padded(1, 0, chunks * kChunk - keys.size(1)));
+      const Expr terms = cut(updates.padded(1, 0, chunks * chunk - keys.size(1)));
       target = put(target, where(goes_on, own.filled_with(nowhere()), own), terms);
       updates = total(terms, goes_on, *identity);
       keys = own.sliced(2, 0, 1).reshaped({own.size(0), chunks, 1});
@@ -224,19 +246,30 @@ class Sorter {
   Ints feature_dims_;
 };
 
-bool is_worth_sorting(const Graph& graph, const Draft& draft, const DeviceProfile& device) {
+bool is_worth_sorting(const Graph& graph, const Draft& draft, int64_t lanes_for_keys,
+                      const DeviceProfile& device) {
   const Shape shape = graph.shape(draft.operands[1]);
   const Size rounds = product(pick(shape, std::get<Scatter>(draft.op).serial_dims));
   const int64_t updates = product(shape).hint();
-  if (device.is_cpu || updates == 0 ||
-      updates / rounds.hint() > device.compute_units * device.lanes_per_unit)
+  if (device.is_cpu || std::max(updates / rounds.hint(), lanes_for_keys) >
+                           device.compute_units * device.lanes_per_unit)
     return false;
-  // split_sums() cuts a sum into that many parts.
-  const int64_t parts = updates / draft.types[0].elements().hint();
-  const bool is_split = parts >= 8 && only_applies(draft.regions[0], Fn::Add);
-  const bool is_narrow = updates / rounds.hint() < device.wavefront;
-  const int64_t fewest = rounds.is_plain() ? kFewestRounds : kFewestSymbolicRounds;
-  return rounds.hint() / (is_split ? parts : 1) >= (is_narrow ? kFewestNarrowRounds : fewest);
+  return rounds.hint() / parts_of_scatter(graph, draft, device) >=
+         (rounds.is_plain() ? kFewestRounds : kFewestSymbolicRounds);
+}
+
+/// Few items would work the indices out, each for a long line. A kernel of many does so beforehand.
+std::optional<Values> with_stored_indices(Graph& graph, const Draft& draft, int64_t lines,
+                                          const DeviceProfile& device) {
+  if (device.is_cpu || lines > device.compute_units * device.lanes_per_unit ||
+      graph.elements(draft.operands[1]).hint() / lines / parts_of_scatter(graph, draft, device) <
+          kFewestRounds)
+    return std::nullopt;
+  Values operands = draft.operands;
+  for (Value& index : std::span(operands).subspan(2)) {
+    if (graph.producer(index).is<Elementwise>()) index = Expr(graph, index).stored().value();
+  }
+  return graph.add(draft.op, operands, draft.types, draft.regions);
 }
 
 bool is_the_same_along(const Graph& graph, Value value, const Ints& dims) {
@@ -252,31 +285,32 @@ bool is_the_same_along(const Graph& graph, Value value, const Ints& dims) {
          std::ranges::none_of(op->map.coordinates, varies);
 }
 
-/// Updates that meet need no order if they all write the same, as those of `seen[indices] = true`.
-std::optional<Values> without_order(Graph& graph, const Draft& draft) {
-  const auto* op = draft.as<Scatter>();
-  if (op == nullptr || op->serial_dims.empty() ||
-      !is_the_same_along(graph, draft.operands[1], op->serial_dims) ||
-      !same_structure(draft.regions[0], overwriting_region(draft.types[0].dtype)))
-    return std::nullopt;
-  return graph.add(Scatter{op->map}, draft.operands, draft.types, draft.regions);
-}
-
 }  // namespace
 
 Graph sort_scatters(Graph graph, const DeviceProfile& device) {
   bool has_sorted = false;
   graph = rewrite(std::move(graph), [&](Graph& out, const Draft& draft) -> std::optional<Values> {
-    if (auto parallel = without_order(out, draft)) return parallel;
-    if (!draft.is<Scatter>() || !is_worth_sorting(out, draft, device)) return std::nullopt;
-    const DType dtype = draft.types[0].dtype;
-    const std::optional<Scalar> identity = identity_of(draft.regions[0], dtype);
-    Sorter sorter(out, draft);
-    if (sorter.nowhere() >= INT32_MAX ||
-        !(identity || same_structure(draft.regions[0], overwriting_region(dtype))))
+    const auto* op = draft.as<Scatter>();
+    if (op == nullptr || op->serial_dims.empty() || out.elements(draft.operands[1]).hint() == 0 ||
+        draft.types[0].elements().hint() == 0)
       return std::nullopt;
+    const DType dtype = draft.types[0].dtype;
+    const bool overwrites = same_structure(draft.regions[0], overwriting_region(dtype));
+    Sorter sorter(out, draft);
+    const bool skips_rows = overwrites && sorter.repeats_rows();
+    // Updates that meet need no order if they all write the same, as in `seen[indices] = true`.
+    if (overwrites && !skips_rows && is_the_same_along(out, draft.operands[1], op->serial_dims))
+      return out.add(Scatter{op->map}, draft.operands, draft.types, draft.regions);
+    const std::optional<Scalar> identity = identity_of(draft.regions[0], dtype);
+    const bool elects = overwrites && sorter.can_elect();
+    const int64_t lanes = sorter.lines().hint() * (elects ? kLanesToElectKey : kLanesToSortKey);
+    if (!(skips_rows || is_worth_sorting(out, draft, lanes, device)) || !(identity || overwrites) ||
+        sorter.nowhere() >= INT32_MAX) {
+      if (sorter.features().hint() > 1) return std::nullopt;
+      return with_stored_indices(out, draft, sorter.lines().hint(), device);
+    }
     has_sorted = true;
-    return Values{!identity && sorter.can_elect() ? sorter.elect() : sorter.sort(identity)};
+    return Values{elects ? sorter.elect() : sorter.sort(identity)};
   });
   return has_sorted ? simplify(std::move(graph), false) : std::move(graph);
 }

@@ -97,33 +97,27 @@ std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const 
       sum(graph, contract_in_parts(graph, op, draft.operands, draft.types[0].shape, length), {0})};
 }
 
-/// Many updates to few elements, as in a histogram: each part adds into a target of its own. These
-/// take no more memory together than the updates.
+/// Many updates to few elements, as in a histogram: each part adds into a target of its own.
 std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scatter& op,
                                     const DeviceProfile& device) {
+  const int64_t parts = parts_of_scatter(graph, draft, device);
+  if (parts == 1) return std::nullopt;
   const Type& type = draft.types[0];
   const Shape from = graph.shape(draft.operands[1]);
-  const int64_t rounds = product(pick(from, op.serial_dims)).hint();
-  if (device.is_cpu || rounds < 1024 || is_half(type.dtype) ||
-      !only_applies(draft.regions[0], Fn::Add))
-    return std::nullopt;
-  const int64_t dim =
-      std::ranges::max(op.serial_dims, {}, [&](int64_t d) { return from[d].hint(); });
-  const int64_t parts = power_below(std::max<int64_t>(
-      std::min(from[dim].hint() / 16, product(from).hint() / type.elements().hint()), 1));
-  if (parts < 8) return std::nullopt;
-
-  Shape shape = concat({parts}, from);
-  shape[dim + 1] = ceil_div(from[dim], parts);
+  const Ints others = other_dims(std::ssize(from), op.serial_dims);
+  const Axis serial{op.serial_dims, pick(from, op.serial_dims)};
+  const Shape shape = concat({parts, ceil_div(serial.size(), parts)}, pick(from, others));
   const Coordinates axes = axes_of(shape);
-  IndexMap dealt{sublist(axes, 1)};
-  dealt.coordinates[dim] = axes[dim + 1] * parts + axes[0];
-  dealt.guard.below(dealt.coordinates[dim], from[dim]);
+  const Index number = axes[1] * parts + axes[0];
+  const Axis apart{others, pick(from, others)};
+  const IndexMap dealt{
+      coordinates_along(sequence(std::ssize(from)),
+                        {{serial, number}, {apart, flatten(sublist(axes, 2), apart.shape)}}),
+      Guard().below(number, serial.size())};
   Coordinates at = dealt.coordinates;
-  for (const Range range : op.map.dynamic)
-    at.push_back(Index::variable(static_cast<int>(at.size()) + 1, range));
-  Scatter partial{{{axes[0]}, op.map.guard.substitute(at).also(dealt.guard), op.map.dynamic},
-                  mapped(op.serial_dims, [](int64_t serial) { return serial + 1; })};
+  for (size_t i = 0; i < op.map.dynamic.size(); ++i)
+    at.push_back(Index::variable(static_cast<int>(shape.size() + i), op.map.dynamic[i]));
+  Scatter partial{{{axes[0]}, op.map.guard.substitute(at).also(dealt.guard), op.map.dynamic}, {1}};
   for (const Index& index : op.map.coordinates)
     partial.map.coordinates.push_back(index.substitute(at));
 
@@ -139,6 +133,21 @@ std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scat
 }
 
 }  // namespace
+
+int64_t parts_of_scatter(const Graph& graph, const Draft& draft, const DeviceProfile& device) {
+  const Type& type = draft.types[0];
+  const Shape from = graph.shape(draft.operands[1]);
+  const int64_t rounds = product(pick(from, std::get<Scatter>(draft.op).serial_dims)).hint();
+  const int64_t updates = product(from).hint();
+  if (device.is_cpu || rounds < 256 || updates == 0 || is_half(type.dtype) ||
+      !only_applies(draft.regions[0], Fn::Add))
+    return 1;
+  // They fill the device, and their targets take no more memory than the updates would.
+  const int64_t filling = 8 * device.compute_units * device.lanes_per_unit / (updates / rounds);
+  const int64_t parts =
+      power_below(std::min({rounds / 16, updates / type.elements().hint(), filling}));
+  return parts < 8 ? 1 : parts;
+}
 
 Value contract_in_parts(Graph& graph, const Contraction& op, const Values& operands,
                         const Shape& shape, int64_t length) {

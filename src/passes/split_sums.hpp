@@ -1,11 +1,16 @@
 #pragma once
 
 #include "ir/graph.hpp"
+#include "passes/rewrite.hpp"
+#include "target/device_profile.hpp"
 
 namespace anygpu {
 
 /// The contraction's sums over each `length` terms, as [parts, its `shape`...].
 Value contract_in_parts(Graph& graph, const Contraction& op, const Values& operands,
                         const Shape& shape, int64_t length);
+
+/// Into how many parts split_sums() cuts the updates of a scatter.
+int64_t parts_of_scatter(const Graph& graph, const Draft& draft, const DeviceProfile& device);
 
 }  // namespace anygpu

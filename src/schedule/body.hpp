@@ -24,7 +24,6 @@ struct Step {
     Store,       ///< Writes its operand likewise. With `fn` Max, atomically and if it is larger.
     LocalLoad,   ///< As Load, from array `number` of a LoopWork.
     LocalStore,  ///< Likewise.
-    OnlyIf,      ///< Ends the body unless `guard` holds. Not for vectors.
   };
   Kind kind = Kind::Literal;
   DType dtype = DType::F32;

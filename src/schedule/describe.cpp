@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "ir/contraction.hpp"
 #include "schedule/attention_tiles.hpp"
+#include "schedule/scatters.hpp"
 #include "schedule/tracer.hpp"
 
 namespace anygpu {
@@ -223,48 +224,14 @@ class Describer {
     return work;
   }
 
-  /// Updates that may meet are applied in turn by one item. To keep the device busy all the same,
-  /// the target's rows are dealt out to several owners, and each skips the rows of the others.
-  MapSection scatter(const Node& node, const DeviceProfile& device) const {
-    const auto& op = std::get<Scatter>(node.op);
-    const Value target = node.results[0];
-    const Shape shape = graph_.shape(node.operands[1]);
-    const Size rounds = product(pick(shape, op.serial_dims));
-    const Size apart = product(pick(shape, other_dims(std::ssize(shape), op.serial_dims)));
-    const int64_t wanted = device.is_cpu ? 1 : 4 * device.compute_units * device.lanes_per_unit;
-    const int64_t owners = power_below(std::min(rounds.hint() / 8, wanted / apart.hint()));
-    const Index position = Index::axis(0, owners * apart);
-    const Coordinates at = interleave(shape, op.serial_dims, position % apart);
-
-    Tracer tracer(graph_, stored_);
-    IndexMap map = tracer.follow(node, op.map, at, {});
-    Index row;
-    // Without the coordinates that an item keeps, so that neighbours act in the same rounds.
-    for (const Index& coordinate : map.coordinates)
-      row = row + (coordinate.substitute(0, 0).is_constant() ? Index() : coordinate);
-    const Index mismatch = row % owners - position / apart;
-    map.guard.non_negative(mismatch).non_negative(-mismatch);
-    if (owners > 1) tracer.body.add({.kind = Kind::OnlyIf, .guard = map.guard});
-    Step access{Kind::Load, graph_.dtype(target), target,
-                flatten(map.coordinates, graph_.shape(target)), map.guard};
-    const int update = tracer.read(node.operands[1], at, owners > 1 ? map.guard : Guard());
-    if (is_atomic_scatter(graph_, node)) {
-      access.fn = Fn::Max;
-      access.operands = {update};
-    } else {
-      access.operands = tracer.call(node.regions[0], {tracer.body.add(access), update});
-    }
-    access.kind = Kind::Store;
-    tracer.body.add(access);
-    return {std::move(tracer.body), owners * apart, rounds};
-  }
-
   MapWork maps(const Bundle& bundle, const DeviceProfile& device) const {
     MapWork work;
     auto section = bundle.sections.begin();
     for (const Group& group : bundle.groups) {
-      MapSection map = group.leaders.empty() ? MapSection{finish(group), group.elements}
-                                             : scatter(graph_.nodes()[group.leaders[0]], device);
+      MapSection map =
+          group.leaders.empty()
+              ? MapSection{finish(group), group.elements}
+              : describe_scatter(graph_, stored_, graph_.nodes()[group.leaders[0]], device);
       if (const int64_t number = *section++; number < std::ssize(work.sections)) {
         work.sections[number].body.append(map.body);
       } else {
@@ -325,7 +292,13 @@ bool is_narrow(const Index& index) {
 bool needs_wide_indices(const Kernel& kernel) {
   const auto* reduction = std::get_if<ReduceWork>(&kernel.work);
   const auto* product = std::get_if<ProductWork>(&kernel.work);
-  if ((reduction != nullptr && !is_narrow(reduction->terms)) ||
+  const auto* map = std::get_if<MapWork>(&kernel.work);
+  // Updates that are broadcast may be far more than the elements of any tensor.
+  const auto is_long = [](const MapSection& one) {
+    return !is_narrow(one.count) || !is_narrow(one.rounds);
+  };
+  if ((map != nullptr && std::ranges::any_of(map->sections, is_long)) ||
+      (reduction != nullptr && !is_narrow(reduction->terms)) ||
       (product != nullptr && !is_narrow(product->k)))
     return true;
   return std::ranges::any_of(kernel.bodies(), [](const Body* body) {
@@ -377,12 +350,6 @@ Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, cons
   }
   complete(kernel, device);
   return kernel;
-}
-
-bool is_atomic_scatter(const Graph& graph, const Node& node) {
-  const auto* op = node.as<Scatter>();
-  return op != nullptr && op->serial_dims.empty() && graph.dtype(node.results[0]) == DType::S32 &&
-         only_applies(node.regions[0], Fn::Max);
 }
 
 void complete(Kernel& kernel, const DeviceProfile& device) {

@@ -7,9 +7,6 @@ namespace anygpu {
 
 Workarounds workarounds_for(const DeviceProfile& device);
 
-/// Whether the node is a scatter whose items may meet in an element, which keeps the largest.
-bool is_atomic_scatter(const Graph& graph, const Node& node);
-
 /// Traces the bodies of the kernel that computes the bundle.
 /// Its template's parameters are left for choose_parameters().
 Kernel describe_kernel(const Graph& graph, const std::vector<bool>& stored, const Bundle& bundle,

@@ -7,7 +7,7 @@ namespace {
 
 constexpr double kShareOfPeak = 0.25;
 /// A scatter's item waits for memory in each of its rounds.
-constexpr double kCyclesPerRound = 250;
+constexpr double kCyclesPerRound = 1000;
 constexpr int kInstructionsPerEmulated = 200;
 /// In a Fourier transform or a sort by digits.
 constexpr double kInstructionsPerPointOfLine = 80;

@@ -174,6 +174,10 @@ void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device)
     // Too few elements to fill a GPU are better spread over items than over lanes.
     const bool is_few =
         count.hint() < device.compute_units * device.lanes_per_unit * device.vector_width;
+    // A scatter's few items are spread over the compute units, each of which has its own path to
+    // memory.
+    if (is_few && section.rounds != 1 && work.sections.size() == 1 && !device.is_cpu)
+      work.items = std::min(work.items, power_above(device.wavefront));
     const bool stays_scalar = is_few && (generic || !device.is_cpu);
     if (section.rounds == 1 && !stays_scalar) {
       section.lanes = choose_lanes({&section.body}, 0, count, generic, device);

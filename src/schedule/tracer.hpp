@@ -25,6 +25,8 @@ class Tracer {
   IndexMap follow(const Node& node, const IndexMap& map, Coordinates at, const Guard& guard);
   /// Runs a region of scalars on steps.
   std::vector<int> call(const Graph& region, const std::vector<int>& arguments);
+  int position(const Index& index, DType dtype);
+  int apply(Fn fn, DType dtype, std::vector<int> operands);
 
   Body body;
 
@@ -34,8 +36,6 @@ class Tracer {
   int make(Value value, const Coordinates& at, const Guard& guard);
   int make_view(const Node& node, const Coordinates& at, const Guard& guard);
   int literal(Scalar value);
-  int position(const Index& index, DType dtype);
-  int apply(Fn fn, DType dtype, std::vector<int> operands);
 
   const Graph& graph_;
   const std::vector<bool>& stored_;

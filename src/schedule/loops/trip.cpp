@@ -5,6 +5,7 @@
 #include "schedule/bundles.hpp"
 #include "schedule/describe.hpp"
 #include "schedule/duration.hpp"
+#include "schedule/scatters.hpp"
 
 namespace anygpu {
 namespace {

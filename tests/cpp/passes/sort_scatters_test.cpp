@@ -1,7 +1,7 @@
 #include "ops/addressing.hpp"
 #include "ops/indexing.hpp"
 #include "passes/passes.hpp"
-#include "schedule/describe.hpp"
+#include "schedule/scatters.hpp"
 #include "support.hpp"
 
 namespace anygpu {
@@ -77,6 +77,17 @@ TEST(SortScatters, ASampleLeavesTheLastOfCommonAndRareIndices) {
                    .put(target, updates + updates.positions(0), std::nullopt)
                    .value()};
   expect_right(g, false, [](int64_t i) { return i % 5 == 0 ? i / 9 : i % 2; });
+}
+
+TEST(SortScatters, ARowThatIsOverwrittenOftenIsWrittenOnce) {
+  Graph g;
+  const Expr target = whole_numbers(g, {9, 40});
+  const Expr updates = whole_numbers(g, {50, 40});
+  const Expr index = whole_numbers(g, {50});
+  g.results = {Addressing::by_slice(target.shape(), index, 0, Negatives::Outside, nullptr)
+                   .put(target, updates, std::nullopt)
+                   .value()};
+  expect_right(g, false, [](int64_t i) { return i * i % 7; });
 }
 
 TEST(SortScatters, WindowsOverlapAndThoseOutsideAreSkipped) {

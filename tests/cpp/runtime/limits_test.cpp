@@ -1,5 +1,6 @@
 // Kernels under the limits of real cards: small groups, few registers, watchdogs.
 
+#include "ops/addressing.hpp"
 #include "ops/indexing.hpp"
 #include "ops/sorting.hpp"
 #include "runtime/stats.hpp"
@@ -86,6 +87,27 @@ TEST(Limits, EveryTemplateIsCutIntoPiecesForAWatchdog) {
     }
   }
   EXPECT_GT(stats().kernels_launched - before, 2 * std::ssize(plan.commands));
+}
+
+/// Marks a row for each of so many numbers. Only the last marks row 1.
+Graph marking(int64_t count, int64_t width) {
+  Graph g;
+  const Expr table(g, f32(g, {3, width}));
+  const Expr rows(g, iota(g, {DType::S32, {count}}, Index::axis(0, count) / (count - 1)));
+  g.results = {Addressing::by_slice(table.shape(), rows, 0, Negatives::Outside, nullptr)
+                   .put(table, table.filled(7).sliced(0, 0, 1), std::nullopt)
+                   .value()};
+  return g;
+}
+
+TEST(RealSizesOfLaunches, TheLastOfOver2To31ItemsRunsInItsPlace) {
+  const Graph g = marking(int64_t{5} << 24, 31);
+  Device& device = device_as(Target::Rx580);
+  const Tensor zeros = Tensor::from({DType::F32, {3, 31}}, std::vector(93, 0.0));
+  const auto marked = mapped(sequence(93), [](int64_t i) { return i < 62 ? 7.0 : 0.0; });
+  const Executable executable(device, {"test", g}, {.fold_constants = false});
+  EXPECT_TRUE(
+      are_close(run_on(device, executable, {zeros})[0], Tensor::from(zeros.type, marked), 0));
 }
 
 }  // namespace
