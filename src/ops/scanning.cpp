@@ -35,9 +35,13 @@ Values totals_of_lines(Graph& graph, const Values& lines, const Values& starts,
   };
   const bool commutes = std::ranges::any_of(std::array{Fn::Add, Fn::Mul, Fn::Max, Fn::Min},
                                             [&](Fn fn) { return only_applies(region, fn); });
-  const Values sums = commutes
-                          ? reduce(graph, mapped(lines, cut), starts, {{2}}, region)
-                          : reshaped(graph, mapped(within, last_of), {shape[0], blocks, shape[2]});
+  // The first reading goes backwards, so that the second begins with what is still in the cache.
+  const auto backwards = [&](const Values& values) {
+    return mapped(values, [&](Value value) { return Expr(graph, value).reversed({0, 1}).value(); });
+  };
+  const Values sums =
+      commutes ? backwards(reduce(graph, backwards(mapped(lines, cut)), starts, {{2}}, region))
+               : reshaped(graph, mapped(within, last_of), {shape[0], blocks, shape[2]});
   const Values across = totals_of_lines(graph, sums, starts, region);
   IndexMap earlier{axes_of(shape)};
   earlier.coordinates[1] = earlier.coordinates[1] / kBlock - 1;

@@ -65,6 +65,12 @@ Value sum_of_products(Graph& graph, const MatrixForm& form, const Shape& result)
                    positions_in(kept, form.result_labels));
 }
 
+/// Each would take a group and a tile, and leave them nearly empty.
+bool has_many_small_matrices(const MatrixForm& form) {
+  const auto is_small = [](const Axis& side) { return side.size().is_plain() && side.size() <= 8; };
+  return form.b.size().hint() >= 256 && is_small(form.m) && is_small(form.n) && is_small(form.k);
+}
+
 std::optional<Value> with_packed_columns(Graph& graph, const MatrixForm& form, DType dtype) {
   const Storage storage = storage_behind(graph, form.columns, form.column_labels);
   const bool is_unfolded = graph.elements(form.columns).hint() > 2 * storage.elements;
@@ -93,7 +99,8 @@ Graph lower_contractions(Graph graph, const DeviceProfile& device) {
     const auto is_of_bytes = [&](Value value) { return source_type(out, value) == DType::S8; };
     const bool takes_dots = type.dtype == DType::S32 && has_tiles_for_bytes(device) &&
                             std::ranges::all_of(draft.operands, is_of_bytes);
-    if (form.is_thin() || (type.dtype != DType::F32 && !takes_dots))
+    if (form.is_thin() || (!device.is_cpu && has_many_small_matrices(form)) ||
+        (type.dtype != DType::F32 && !takes_dots))
       return Values{sum_of_products(out, form, type.shape)};
     const auto packed = device.is_cpu ? with_packed_columns(out, form, type.dtype) : std::nullopt;
     return packed ? std::optional(Values{*packed}) : std::nullopt;

@@ -66,3 +66,11 @@ print(anygpu.stats()["kernels_launched"], torch.ocl.max_memory_allocated() / mat
     launches, matrices = map(float, output.split())
     assert 1024 / 4 < launches < 1024 * 2 / 3
     assert matrices < 4  # With the argument and the panels.
+
+
+def test_many_small_matrices_take_no_tiles(python):
+    program = """import torch
+a, b = torch.randn(2, 500, 4, 4)
+torch.testing.assert_close((a.to("ocl") @ b.to("ocl")).cpu(), a @ b)"""
+    plan = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1, ANYGPU_DEBUG="plan")
+    assert "reduce_mul_add" in plan.stderr and "contract" not in plan.stderr
