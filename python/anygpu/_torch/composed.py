@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from anygpu import _core
 from anygpu._torch import hooks
 from anygpu._torch.fallback import through_the_host
@@ -55,6 +57,8 @@ class Composed(Kernel):
                 outcome = self._function(*arguments, **options)
                 if outcome is NotImplemented:
                     outcome = through_the_host(self.op, *arguments, **options)
+                if any(one.layout != torch.strided for one in tensors_in(outcome)):
+                    return outcome
                 if self.op is not None:
                     outcome = self._without_views(call, outcome)
                 template = map_tensors(lambda result: _place(call, made, result), outcome)

@@ -107,12 +107,19 @@ def _bytes_of(tensor: Any) -> Any:
 
 
 def without_our_types(op: Any, like: Any, *arguments: Any, **options: Any) -> Any:
-    """An op on a type that the compiler lacks, such as complex128. The device holds and copies its
-    bytes. `like` is the Shape of its result."""
+    """An op on a type that the compiler lacks, such as complex128. The device holds, copies and
+    converts it. `like` is the Shape of its result."""
     if op is aten.copy_.default and arguments[0].dtype == arguments[1].dtype:
         _bytes_of(arguments[0]).copy_(_bytes_of(arguments[1]))
         return arguments[0]
-    if op is aten.clone.default:
+    if op is aten.copy_.default and arguments[0].is_complex():
+        parts, source = torch.view_as_real(arguments[0]), arguments[1]
+        if source.is_complex():
+            parts.copy_(torch.view_as_real(source))
+        else:
+            parts.copy_(torch.stack([source, torch.zeros_like(source)], -1))
+        return arguments[0]
+    if op is aten.clone.default or (op is aten._to_copy.default and like.dtype.is_complex):
         blank = torch.empty_strided(like.sizes, like.strides, dtype=like.dtype, device=DEVICE)
         return blank.copy_(arguments[0])
     if op in (aten.empty.memory_format, aten.empty_strided.default):

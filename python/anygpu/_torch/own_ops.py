@@ -81,6 +81,18 @@ def true_positions(mask: Tensor, count: int) -> Tensor:
     return mask.new_empty(count, dtype=torch.int64)
 
 
+@_op("Tensor self, int dim, Tensor index")
+def unchecked_gather(x: Tensor, _dim: int, index: Tensor) -> Tensor:
+    """An index that is out of range is clamped."""
+    return x.new_empty(index.shape)
+
+
+@_op("Tensor self, int dim, Tensor index, Tensor src")
+def unchecked_scatter_add(x: Tensor, *_: Any) -> Tensor:
+    """Likewise."""
+    return x.new_empty(x.shape)
+
+
 @_op("Tensor packed, int bits, Tensor table, Tensor scales, int block, int[] shape")
 def look_up_codes(packed: Tensor, *rest: Any) -> Tensor:
     """Each code's number in the table, times its block's scale. A byte's high bits come first."""

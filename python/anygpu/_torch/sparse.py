@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from anygpu._torch import hooks
-from anygpu._torch.decompositions.table import Function, Tensor, aten, count_to, widened
+from anygpu._torch.decompositions.table import Function, Tensor, aten, count_to, defines, widened
 from anygpu._torch.tensors import DEVICE
 
 _MATRICES = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
@@ -95,6 +95,16 @@ def _to_dense(x: Tensor, dtype: Any = None, _masked_grad: Any = None) -> Tensor:
         return NotImplemented
     indices, values = hooks.sparse_parts(x)
     return values.new_zeros(x.shape).index_put_(tuple(indices), values, accumulate=True)
+
+
+@defines(aten._to_sparse.default, aten._to_sparse.sparse_dim)
+def _from_dense(x: Tensor, *given: int, **options: Any) -> Tensor:
+    dims = given[0] if given else x.dim() - (options.get("dense_dim") or 0)
+    is_list = options.get("layout") in (None, torch.sparse_coo) and not options.get("blocksize")
+    if not (is_list and 0 < dims <= x.dim() and x.numel()):
+        return NotImplemented
+    indices = (x != 0).reshape(*x.shape[:dims], -1).any(-1).nonzero().t().contiguous()
+    return hooks.sparse_from(indices, aten._unsafe_index(x, indices.unbind()), x.shape, True)
 
 
 def _entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -55,3 +55,14 @@ def test_repeated_entries_add_up_and_what_is_not_stored_is_not_read():
         return torch.sparse.mm(matrix, x.to(device)), whole.indices(), whole.values()
 
     torch.testing.assert_close(run("ocl"), run("cpu"), check_device=False)
+
+
+def test_a_dense_tensor_becomes_a_list_of_its_entries():
+    x = torch.randn(4, 5, 2) * (torch.rand(4, 5, 1) < 0.4)
+    x[0, 0, 1], x[2] = torch.nan, 0
+
+    def parts(x):
+        lists = x.to_sparse(), x.to_sparse(1), x.mT.to_sparse(dense_dim=1), x[2].to_sparse()
+        return [(one.indices(), one.values()) for one in lists]
+
+    torch.testing.assert_close(parts(x.to("ocl")), parts(x), check_device=False, equal_nan=True)

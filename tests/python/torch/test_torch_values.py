@@ -263,3 +263,16 @@ def test_causal_attention_does_not_see_a_later_key_that_is_infinite():
     key[0, 0, 4, 1] = math.inf
     functions = [lambda *given: [y[:, :, :4] for y in attend(*given, is_causal=True)[:2]]]
     assert_as_on_the_cpu(functions, query, key, value, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_conversions_to_complex_types_that_the_compiler_lacks():
+    x = torch.tensor([[1.5, -0.0, math.inf], [math.nan, 1e-3, 7e4]])
+    functions = [
+        lambda x, z: x.T.cdouble(),
+        lambda x, z: x.chalf().cfloat(),
+        lambda x, z: (x > 1).cdouble(),
+        lambda x, z: z.conj().cdouble(),
+        lambda x, z: z.cdouble()[:, ::2].copy_(x[0, :2]).cfloat(),
+    ]
+    assert_as_on_the_cpu(functions, x, torch.complex(x, x.flip(1)))

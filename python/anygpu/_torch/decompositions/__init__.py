@@ -2,9 +2,12 @@
 
 from anygpu._torch.decompositions import (  # noqa: F401
     algebra,
+    bags,
     bessel,
     ctc,
     deformable,
+    distances,
+    grids,
     grouped,
     histograms,
     indexing,

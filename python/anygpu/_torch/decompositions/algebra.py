@@ -9,7 +9,14 @@ from torch.linalg import solve_triangular
 
 from anygpu._torch import hooks
 from anygpu._torch.composed import recorded
-from anygpu._torch.decompositions.table import Tensor, aten, count_to, defines, widened
+from anygpu._torch.decompositions.table import (
+    Tensor,
+    aten,
+    count_to,
+    defines,
+    differentiates,
+    widened,
+)
 from anygpu._torch.own_ops import order_of_rows
 
 
@@ -241,15 +248,40 @@ def triangular_solve(
     return x, matrix.expand(*x.shape[:-2], -1, -1)
 
 
-@defines("ormqr")
+@differentiates("ormqr")
 def ormqr(
     reflectors: Tensor, factors: Tensor, other: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:
-    q = torch.linalg.householder_product(
-        aten.constant_pad_nd(reflectors, (0, reflectors.shape[-2] - reflectors.shape[-1])), factors
+    """The reflections' product is I - V T V^H, which is not formed, since it may be far larger.
+    PyTorch's own gradient would take them one by one."""
+    if not (
+        reflectors.dim() == other.dim() == factors.dim() + 1 > 1
+        and reflectors.shape[:-2] == other.shape[:-2] == factors.shape[:-1]
+        and factors.shape[-1] <= min(reflectors.shape[-2:])
+        and reflectors.dtype == other.dtype == factors.dtype
+    ):
+        raise RuntimeError(
+            f"reflectors of {list(reflectors.shape)} and tau of {list(factors.shape)} must "
+            f"agree in their batch and type with each other, and with {list(other.shape)}"
+        )
+    rows, count = reflectors.shape[-2], factors.shape[-1]
+    ones = torch.eye(rows, count, dtype=reflectors.dtype, device=reflectors.device)
+    v = reflectors[..., :count].tril(-1) + ones
+    t = solve_triangular(
+        factors[..., None] * (v.mH @ v), factors.diag_embed(), upper=True, unitriangular=True
     )
-    q = q.mH if transpose else q
-    return q @ other if left else other @ q
+    t = t.mH if transpose else t
+    return other - (v @ (t @ (v.mH @ other)) if left else other @ v @ t @ v.mH)
+
+
+@differentiates("linalg_householder_product")
+def householder_product(reflectors: Tensor, factors: Tensor) -> Tensor:
+    if reflectors.dim() < 2 or reflectors.shape[-2] < reflectors.shape[-1]:
+        raise RuntimeError(
+            f"householder_product needs at least as many rows as columns: {list(reflectors.shape)}"
+        )
+    columns = torch.eye(*reflectors.shape[-2:], dtype=reflectors.dtype, device=reflectors.device)
+    return ormqr(reflectors, factors, columns.expand_as(reflectors))
 
 
 @defines("_linalg_eigvals")

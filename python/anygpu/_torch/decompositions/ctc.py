@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.functional import pad
 
+from anygpu._torch.composed import recorded
 from anygpu._torch.decompositions.table import Tensor, aten, count_to, defines
 from anygpu._torch.own_ops import ctc_paths
 
@@ -22,7 +23,10 @@ class _Places(NamedTuple):
     """[steps, batch, 1]"""
 
 
-def _places(logs: Tensor, targets: Tensor, steps: Any, letters: Any, blank: int) -> _Places:
+def _lengths(
+    logs: Tensor, targets: Tensor, steps: Any, letters: Any, blank: int
+) -> tuple[Tensor, int]:
+    """The steps and letters as one tensor on the device, and the most letters."""
     steps, letters = (n.tolist() if isinstance(n, torch.Tensor) else n for n in (steps, letters))
     if logs.dim() != 3 or not len(steps) == len(letters) == logs.shape[1]:
         raise RuntimeError("input_lengths and target_lengths must be of size batch_size")
@@ -32,8 +36,12 @@ def _places(logs: Tensor, targets: Tensor, steps: Any, letters: Any, blank: int)
         raise RuntimeError(f"Expected lengths from 0 to the {len(logs)} steps, but got {steps}")
     if (sum(letters) != len(targets)) if targets.dim() == 1 else max(letters) > targets.shape[1]:
         raise RuntimeError(f"target_lengths {letters} do not fit targets of {list(targets.shape)}")
-    lengths, counts = torch.tensor([steps, letters], device="cpu").to(logs.device)[..., None]
-    targets, at = targets.to(logs.device, torch.int64), count_to(2 * max(letters) + 1, logs)
+    return torch.tensor([steps, letters], device="cpu").to(logs.device), max(letters)
+
+
+def _places(logs: Tensor, targets: Tensor, both: Tensor, most: int, blank: int) -> _Places:
+    lengths, counts = both[..., None]
+    targets, at = targets.long(), count_to(2 * most + 1, logs)
     starts = counts.cumsum(0) - counts
     if targets.dim() > 1:
         starts = count_to(len(counts), logs)[:, None] * targets.shape[1]
@@ -54,8 +62,14 @@ def _paths(logs: Tensor, labels: Tensor, first: Tensor, active: Tensor) -> Tenso
 @defines("_ctc_loss")
 def ctc_loss(
     logs: Tensor, targets: Tensor, steps: Any, letters: Any, blank: int = 0, _: bool = False
-) -> tuple[Tensor, Tensor]:
-    places = _places(logs, targets, steps, letters, blank)
+) -> Any:
+    lengths = _lengths(logs, targets, steps, letters, blank)
+    return _losses(logs, targets.to(logs.device), *lengths, blank)
+
+
+@recorded
+def _losses(logs: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    places = _places(logs, *rest)
     paths = _paths(places.logs, places.labels, torch.zeros_like(places.last), places.active)
     is_end = count_to(paths.shape[2], logs) >= places.last - 1
     return -torch.where(is_end, paths[-1], -math.inf).logsumexp(1), paths.transpose(0, 1)
@@ -67,7 +81,15 @@ def ctc_loss_backward(
     paths: Tensor, blank: int, zero_infinity: bool = False,
 ) -> Tensor:  # fmt: skip
     """As PyTorch's, this is the gradient of the logits before a softmax."""
-    labels, last, read, active = _places(logs, targets, steps, letters, blank)
+    lengths = _lengths(logs, targets, steps, letters, blank)
+    return _slopes(back, loss, paths, zero_infinity, logs, targets.to(logs.device), *lengths, blank)
+
+
+@recorded
+def _slopes(
+    back: Tensor, loss: Tensor, paths: Tensor, zero_infinity: bool, logs: Tensor, *rest: Any
+) -> Tensor:
+    labels, last, read, active = _places(logs, *rest)
     first = labels.shape[1] - 1 - last
     onward = _paths(read.flip(0, 2), labels.flip(1), first, active.flip(0)).flip(0, 2)
     through = (paths.transpose(0, 1) + onward - read + loss[:, None]).exp()

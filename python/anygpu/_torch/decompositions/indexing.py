@@ -16,7 +16,7 @@ from anygpu._torch.decompositions.table import (
     count_to,
     defines,
 )
-from anygpu._torch.own_ops import true_positions
+from anygpu._torch.own_ops import true_positions, unchecked_gather
 from anygpu._torch.tensors import DEVICE
 
 
@@ -52,7 +52,7 @@ def searchsorted(
     line = line if sorter is None else line.gather(-1, sorter)
 
     def is_before(at: Tensor) -> Tensor:
-        one = aten._unsafe_index(line, [at]) if line.dim() == 1 else line.gather(-1, at)
+        one = aten._unsafe_index(line, [at]) if line.dim() == 1 else unchecked_gather(line, -1, at)
         return ~(one > values) if right or side == "right" else ~(one >= values)
 
     found = _first_false(is_before, line.shape[-1], values.shape, line)
@@ -202,31 +202,31 @@ def _starts_of_runs(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @recorded
-def _runs_from(starts: Tensor, count: int, rows: Tensor, order: Tensor) -> tuple[Tensor, ...]:
-    firsts, runs = aten.nonzero_static(starts, size=count)[:, 0], starts.cumsum(0) - 1
-    lengths = torch.cat([firsts[1:], firsts.new_full((min(len(rows), 1),), len(rows))]) - firsts
-    return rows[firsts], runs if order is None else runs[order.argsort()], lengths
+def _runs_from(
+    starts: Tensor, count: int, rows: Tensor, order: Tensor, has_runs: bool, has_lengths: bool
+) -> tuple[Tensor, ...]:
+    firsts = true_positions(starts, count) if count else starts.new_empty(0, dtype=torch.int64)
+    runs = starts.cumsum(0) - 1 if has_runs else firsts.new_empty(0)
+    if has_runs and order is not None:
+        runs = torch.empty_like(runs).scatter(0, order, runs)
+    ends = torch.cat([firsts[1:], firsts.new_full((min(len(rows), 1),), len(rows))])
+    return rows[firsts], runs, ends - firsts if has_lengths else firsts.new_empty(0)
 
 
-def _runs(rows: Tensor, order: Tensor = None) -> Any:
+def _runs(rows: Tensor, order: Tensor = None, wanted: tuple[bool, bool] = (True, True)) -> Any:
     """Each run of equal rows: its first row, each row's run before ordering, and its length."""
     starts, count = _starts_of_runs(rows)
-    return _runs_from(starts, int(count), rows, order)
-
-
-def _asked(found: tuple[Tensor, ...], *wanted: bool) -> tuple[Tensor, ...]:
-    return found[0], *(
-        one if is_wanted else one.new_empty(0)
-        for one, is_wanted in zip(found[1:], wanted, strict=False)
-    )
+    return _runs_from(starts, int(count), rows, order, *wanted)
 
 
 @defines("_unique2")
 def unique(
     x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> tuple[Tensor, ...]:
-    values, runs, lengths = _runs(*x.reshape(-1).sort(stable=True))
-    return _asked((values, runs.view(x.shape), lengths), return_inverse, return_counts)
+    rows, order = x.reshape(-1).sort(stable=True)
+    order = order if return_inverse else None
+    values, runs, lengths = _runs(rows, order, (return_inverse, return_counts))
+    return values, runs.view(x.shape) if return_inverse else runs, lengths
 
 
 @defines("_unique")
@@ -255,8 +255,8 @@ def unique_consecutive(
     x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> tuple[Tensor, ...]:
     if dim is None or x.dim() == 0:
-        values, runs, lengths = _runs(x.reshape(-1))
-        return _asked((values, runs.view(x.shape), lengths), return_inverse, return_counts)
+        values, runs, lengths = _runs(x.reshape(-1), None, (return_inverse, return_counts))
+        return values, runs.view(x.shape) if return_inverse else runs, lengths
     values, runs, lengths = _runs(x.movedim(dim, 0))
     return values.movedim(0, dim), runs, lengths
 
@@ -274,9 +274,8 @@ def _at_rank(x: Tensor, dim: int, keepdim: bool, rank_of: Function) -> tuple[Ten
         raise IndexError(f"Expected reduction dim {dim} to have non-zero size.")
     found = x.sort(dim=dim, stable=True)
     rank = rank_of(found[0])
-    return tuple(
-        one.gather(dim, rank) if keepdim else one.gather(dim, rank).squeeze(dim) for one in found
-    )
+    chosen = (unchecked_gather(one, dim, rank) for one in found)
+    return tuple(one if keepdim else one.squeeze(dim) for one in chosen)
 
 
 @defines("kthvalue")

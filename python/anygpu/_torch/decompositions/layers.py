@@ -1,16 +1,13 @@
-"""Layers, distances, and the steps of a gradient scaler."""
+"""Layers, and the steps of a gradient scaler."""
 
-import math
 from typing import Any
 
 import torch
-from torch.nn.functional import pad
 
 from anygpu._torch import hooks
 from anygpu._torch.decompositions.table import (
     Tensor,
     aten,
-    count_to,
     defines,
     differentiates,
     widened,
@@ -84,64 +81,6 @@ def embedding_renorm(weight: Tensor, indices: Tensor, most: float, order: float)
     return weight.index_put_(
         [indices.reshape(-1)], torch.where(norms > most, rows * (most / (norms + 1e-7)), rows)
     )
-
-
-@differentiates("_embedding_bag", "_embedding_bag_forward_only")
-def embedding_bag(
-    weight: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    by_frequency: bool = False,
-    mode: int = 0,
-    sparse: bool = False,
-    shares: Tensor = None,
-    has_last_offset: bool = False,
-    padding: int = -1,
-) -> tuple[Tensor, ...]:
-    """Mode 0 is the sum, 1 the mean and 2 the maximum."""
-    count = len(offsets) - has_last_offset
-    bags = torch.searchsorted(offsets.long(), count_to(len(indices), offsets), right=True) - 1
-    bags = torch.where((indices == padding) | (bags < 0), count, bags)
-    rows = aten.embedding(weight, indices, -1, by_frequency, sparse)
-    if shares is not None:
-        rows = torch.where((bags < count)[:, None], rows, 0) * shares[:, None]
-    totals = rows.new_zeros(count + 1, weight.shape[1])
-    sizes = bags.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags))[:count]
-    if mode == 2 and len(indices):
-
-        def least(places: Tensor) -> Tensor:
-            return places.new_full((count + 1, places.shape[1]), len(rows)).index_reduce(
-                0, bags, places, "amin"
-            )
-
-        # As on the CPU, a NaN wins only as the first of its bag.
-        at = count_to(len(rows), rows)[:, None]
-        keys = torch.where(
-            rows.isnan(),
-            torch.where(at == least(at)[bags], math.inf, -math.inf).to(rows.dtype),
-            rows.detach(),
-        )
-        best = totals.index_reduce(0, bags, keys, "amax", include_self=False)
-        first = least(torch.where(keys == best[bags], at, len(rows)))
-        totals = pad(rows, (0, 0, 0, 1)).gather(0, first[:count])
-    else:
-        totals = totals.index_add(0, bags, rows)[:count]
-    return totals / sizes.clamp(min=1)[:, None] if mode == 1 else totals, bags, sizes, sizes.clone()
-
-
-@differentiates("_cdist_forward")
-def cdist(a: Tensor, b: Tensor, order: float, _mode: Any) -> Tensor:
-    gaps = a[..., :, None, :] - b[..., None, :, :]
-    if order == math.inf:  # PyTorch's search for the largest gap passes over a NaN.
-        gaps = torch.where(gaps.isnan(), 0, gaps)
-    return torch.linalg.vector_norm(gaps, order, -1) if a.shape[-1] else a @ b.mT
-
-
-@differentiates("_pdist_forward")
-def pdist(x: Tensor, order: float = 2) -> Tensor:
-    first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
-    gaps = x[first] - x[second]
-    return torch.linalg.vector_norm(gaps, order, -1) if x.shape[-1] else gaps.sum(-1)
 
 
 @defines("_amp_foreach_non_finite_check_and_unscale_")

@@ -53,15 +53,10 @@ def _as_rows(x: Tensor) -> Tensor:
     return torch.atleast_2d(widened(x))
 
 
-@differentiates("multi_margin_loss")
-def multi_margin_loss(
-    x: Tensor,
-    target: Tensor,
-    p: float = 1,
-    margin: float = 1,
-    weight: Tensor = None,
-    reduction: int = 1,
-) -> Tensor:
+def _margins(
+    x: Tensor, target: Tensor, p: float, margin: float, weight: Tensor
+) -> tuple[Tensor, ...]:
+    """How far each class comes into the margin; whether it is the label; and the rows' weights."""
     rows = _as_rows(x)
     if p not in (1, 2):
         raise RuntimeError("only p == 1 and p == 2 supported")
@@ -75,10 +70,31 @@ def multi_margin_loss(
         )
     labels = target.reshape(-1, 1)
     gaps = margin - rows.gather(1, labels) + rows
-    gaps = torch.where((gaps > 0) & (count_to(rows.shape[1], x) != labels), gaps, 0)
-    losses = (gaps**p).mean(1)
-    losses = losses if weight is None else losses * weight.reshape(-1)[labels[:, 0]]
+    is_label = count_to(rows.shape[1], x) == labels
+    shares = rows.new_ones(()) if weight is None else weight.reshape(-1)[labels]
+    return torch.where((gaps > 0) & ~is_label, gaps, 0), is_label, shares
+
+
+@defines("multi_margin_loss")
+def multi_margin_loss(
+    x: Tensor, target: Tensor, p: float = 1, margin: float = 1, weight: Tensor = None,
+    reduction: int = 1,
+) -> Tensor:  # fmt: skip
+    gaps, _, shares = _margins(x, target, p, margin, weight)
+    losses = (gaps**p).mean(1, keepdim=True) * shares
     return reduced_loss(losses.view(target.shape), reduction).to(x.dtype)
+
+
+@defines("multi_margin_loss_backward")
+def multi_margin_loss_backward(
+    back: Tensor, x: Tensor, target: Tensor, p: float, margin: float, weight: Tensor = None,
+    reduction: int = 1,
+) -> Tensor:  # fmt: skip
+    gaps, is_label, shares = _margins(x, target, p, margin, weight)
+    slopes = gaps.sign() if p == 1 else 2 * gaps
+    slopes = torch.where(is_label, -slopes.sum(1, keepdim=True), slopes) * shares
+    count = gaps.numel() if reduction == 1 else gaps.shape[1]
+    return (slopes / count * back.reshape(-1, 1)).view(x.shape).to(x.dtype)
 
 
 @differentiates("multilabel_margin_loss_forward")

@@ -1,4 +1,4 @@
-"""Resizing, adaptive pooling, padding and sampling. Most treat one dimension after the other: each
+"""Resizing, adaptive pooling and padding. Most treat one dimension after the other: each
 result along it is a weighted sum of a few elements, and the gradient is the transposed sum."""
 
 import itertools
@@ -13,12 +13,13 @@ import torch
 from anygpu._torch.decompositions.table import (
     Function,
     Tensor,
+    along,
     aten,
     count_to,
     defines,
-    differentiates,
     widened,
 )
+from anygpu._torch.own_ops import unchecked_gather, unchecked_scatter_add
 
 # Beyond it, float32 positions are too coarse to say which results read a pixel.
 _LONGEST_GATHERED = 2**20
@@ -297,9 +298,9 @@ def _pool_by_positions(x: Tensor, lines: list[Tensor]) -> tuple[Tensor, Tensor]:
         shape[dim], shape[count + dim] = line.shape[-2:]
         place = place * x.shape[dim - count] + line.reshape(*line.shape[:-2], *shape)
     place = place.flatten(-count).expand(*x.shape[:-count], *[-1] * (count + 1))
-    windows = x.flatten(-count).gather(-1, place.flatten(-count - 1)).view(place.shape)
+    windows = unchecked_gather(x.flatten(-count), -1, place.flatten(-count - 1)).view(place.shape)
     values, taps = windows.max(-1, keepdim=True)
-    return values.squeeze(-1), place.gather(-1, taps).squeeze(-1)
+    return values.squeeze(-1), unchecked_gather(place, -1, taps).squeeze(-1)
 
 
 @defines("adaptive_max_pool2d", "adaptive_max_pool3d")
@@ -340,7 +341,9 @@ def _define_pooling_gradients(dims: int) -> None:
     @defines(f"adaptive_max_pool{dims}d_backward", f"fractional_max_pool{dims}d_backward")
     def maximum(back: Tensor, x: Tensor, *rest: Any) -> Tensor:
         zeros = back.new_zeros(x.shape).flatten(-dims)
-        return zeros.scatter_add(-1, rest[-1].flatten(-dims), back.flatten(-dims)).view(x.shape)
+        return unchecked_scatter_add(zeros, -1, rest[-1].flatten(-dims), back.flatten(-dims)).view(
+            x.shape
+        )
 
 
 _define_pooling_gradients(2)
@@ -349,54 +352,16 @@ _define_pooling_gradients(3)
 
 @defines(*(f"replication_pad{dims}d_backward" for dims in (1, 2, 3)))
 def replication_pad_backward(back: Tensor, x: Tensor, edges: list[int]) -> Tensor:
-    dims = range(-len(edges) // 2, 0)
-    lines = [
-        Taps((count_to(back.shape[d], x) - edges[-2 * d - 2]).clamp(0, x.shape[d] - 1))
-        for d in dims
-    ]
-    return _resample_back(back, x.shape, lines)
-
-
-def _inside(at: Tensor, size: int, padding: int, aligned: bool) -> Tensor:
-    """Padding 0 is zeros, 1 the border and 2 a reflection."""
-    if padding == 2:
-        low, span = (0, size - 1) if aligned else (-0.5, size)
-        turn = (at - low).abs().fmod(2 * span) if span else at * 0
-        at = torch.where(turn < span, turn, 2 * span - turn) + low
-    return torch.where(at <= 0, 0, torch.where(at >= size - 1, size - 1, at)) if padding else at
-
-
-@differentiates("grid_sampler_2d", "grid_sampler_3d")
-def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> Tensor:
-    """Mode 0 is linear, 1 the nearest and 2 cubic."""
-    dims = x.dim() - 2
-    if grid.dim() != x.dim() or grid.shape[-1] != dims or len(grid) != len(x):
-        raise RuntimeError(
-            f"grid_sampler(): a grid of {list(grid.shape)} does not fit an input of {list(x.shape)}"
+    back = widened(back)
+    for dim in range(-len(edges) // 2, 0):
+        low, size = edges[-2 * dim - 2], x.shape[dim]
+        before, inner, after = back.tensor_split([max(low, 0), max(low + size, 0)], dim)
+        unread = min(max(-low, 0), size)
+        back = aten.constant_pad_nd(
+            inner, [0, 0] * (-dim - 1) + [unread, size - unread - inner.shape[dim]]
         )
-    grid = widened(grid)
-    place, weight = x.new_zeros((), dtype=torch.int64), grid.new_ones(())
-    are_read = x.new_ones((), dtype=torch.bool)
-    for dim, size in enumerate(x.shape[2:]):
-        unit = grid.flatten(1, -2)[..., dims - 1 - dim, None] + 1
-        source = unit / 2 * (size - 1) if aligned else (unit * size - 1) / 2
-        if mode == 2:
-            at = source.detach().floor() + (_grid(4, x) - 1)
-            share, at = _cubic(source - at, -0.75), _inside(at, size, padding, aligned)
-        elif mode == 1:
-            at = _inside(source.detach(), size, padding, aligned).round()
-            share = torch.where(at.new_ones((), dtype=torch.bool), 1, source)  # Its gradient is 0.
-        else:
-            source = _inside(source, size, padding, aligned)
-            at = source.detach().floor() + _grid(2, x)
-            share = torch.cat([at[..., 1:] - source, source - at[..., :1]], -1)
-        place = (place[..., None] * size + at.long().clamp(0, size - 1)[..., None, :]).flatten(2)
-        weight = (weight[..., None] * share[..., None, :]).flatten(2)
-        are_read = (are_read[..., None] & ((at >= 0) & (at < size))[..., None, :]).flatten(2)
-    taken = (
-        x.to(grid.dtype).flatten(2).gather(2, place.flatten(1)[:, None].expand(-1, x.shape[1], -1))
-    )
-    # Both factors are chosen, so that neither's gradient has anything from beyond the edge.
-    taken = torch.where(are_read[:, None], taken.view(*x.shape[:2], *place.shape[1:]), 0)
-    sums = (taken * torch.where(are_read, weight, 0)[:, None]).sum(-1)
-    return sums.view(*x.shape[:2], *grid.shape[1:-1]).to(x.dtype)
+        at = along(count_to(size, x, torch.int32), dim, x.dim())
+        for edge, copies in ((0, before), (size - 1, after)):
+            if copies.shape[dim]:
+                back = torch.where(at == edge, back + copies.sum(dim, keepdim=True), back)
+    return back.to(x.dtype)

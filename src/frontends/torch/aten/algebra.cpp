@@ -83,12 +83,6 @@ Exprs qr_factors(Call& call) {
   return {householder_product(packed[0].padded(2, 0, r.size(1) - matrix.size(2)), packed[1]), r};
 }
 
-Exprs reflectors_product(Call& call) {
-  const Expr reflectors = matrices(call, "input");
-  return {householder_product(
-      reflectors, call.wide("tau").reshaped({reflectors.size(0), 1, call.shape("tau").back()}))};
-}
-
 /// A result that was not asked for is empty.
 Expr if_wanted(const Call& call, size_t number, const Expr& value) {
   return call.result(number).elements() > 0 ? value : value.sliced(0, 0, 0);
@@ -153,7 +147,6 @@ Lowerings algebra_lowerings() {
        }},
       {"linalg_qr", qr_factors},
       {"geqrf", [](Call& c) { return householder_qr(matrices(c, "self")); }},
-      {"linalg_householder_product", reflectors_product},
       {"_linalg_svd", singular},
       {"_linalg_eigh",
        [](Call& c) {

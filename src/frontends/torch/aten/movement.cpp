@@ -56,7 +56,7 @@ Exprs flipped(Call& call) {
 }
 
 Addressing::Check check_of(Call& call) {
-  if (call.name().starts_with("_unsafe")) return nullptr;
+  if (call.name().starts_with("_unsafe") || call.name().starts_with("unchecked")) return nullptr;
   return [&call](const Expr& is_outside) {
     call.refuse_where(is_outside, text("index out of range in an earlier aten::{}", call.name()));
   };
@@ -162,6 +162,7 @@ Lowerings movement_lowerings() {
       {"constant_pad_nd", padded},
       {"flip", flipped},
       {"gather", taking(by_element)},
+      {"unchecked_gather", taking(by_element)},
       {"index_select", taking(by_slice)},
       {"index", taking(by_arrays)},
       {"_unsafe_index", taking(by_arrays)},
@@ -170,6 +171,7 @@ Lowerings movement_lowerings() {
       {"_unsafe_index_put", put_by_arrays},
       {"scatter", put_by_element},
       {"scatter_add", put_by_element},
+      {"unchecked_scatter_add", put_by_element},
       {"scatter_reduce", put_by_element},
       {"index_add", put_by_slice},
       {"index_copy", put_by_slice},
