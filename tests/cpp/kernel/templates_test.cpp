@@ -315,7 +315,10 @@ TEST_P(Templates, ManyUpdatesOfFewElementsAreAddedInParts) {
                          binary_region(Fn::Add, dtype))};
     expect_as_interpreted(GetParam(), g);
     const std::string plan = show(compile({"test", g}, profile_of(GetParam()), {}));
-    EXPECT_EQ(plan.find(text("[128,18,{}]", width)) == std::string::npos, GetParam() == Target::Cpu)
+    // A device of four lanes is filled by fewer parts.
+    const int64_t parts = GetParam() == Target::Rx580 ? 128 : power_below(32 / width);
+    EXPECT_EQ(plan.find(text("[{},18,{}]", parts, width)) == std::string::npos,
+              GetParam() == Target::Cpu)
         << plan;
   }
 }
