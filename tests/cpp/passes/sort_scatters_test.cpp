@@ -54,6 +54,33 @@ TEST(SortScatters, EachLineHasIndicesOfItsOwn) {
   expect_right(g, true, scattered);
 }
 
+TEST(SortScatters, ManySingleNumbersAreAddedInShortChunks) {
+  Graph g;
+  const Expr target = whole_numbers(g, {200000});
+  const Expr updates = whole_numbers(g, {530001});
+  const Expr index = whole_numbers(g, {530001});
+  g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
+                   .put(target, updates, Fn::Add)
+                   .value()};
+  EXPECT_THAT(show(sort_scatters(g, profile_of(Target::Rx580))),
+              testing::HasSubstr("[1,66251,8,1]"));
+  expect_right(g, true, [](int64_t i) { return i % 3 == 0 ? 7 : i * i % 199999; });
+}
+
+TEST(SortScatters, ManyLongLinesAreNotSortedAndTheirIndicesAreStored) {
+  Graph g;
+  const Expr target = whole_numbers(g, {300, 200});
+  const Expr updates = whole_numbers(g, {1030, 200});
+  const Expr index = whole_numbers(g, {1030, 200}) * 7;
+  g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
+                   .put(target, updates, Fn::Add)
+                   .value()};
+  const Graph planned = sort_scatters(g, profile_of(Target::Rx580));
+  EXPECT_FALSE(std::ranges::any_of(planned.nodes(), &Node::is_control));
+  EXPECT_TRUE(planned.producer(planned.producer(planned.results[0]).operands[2]).is<Materialize>());
+  expect_as_interpreted(Target::Rx580, g, {.tolerance = 0});
+}
+
 TEST(SortScatters, TheLastOverwritesWhateverTheTablesSize) {
   for (const int64_t rows : {1100, 400000}) {
     Graph g;

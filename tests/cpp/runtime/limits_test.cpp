@@ -100,6 +100,11 @@ Graph marking(int64_t count, int64_t width) {
   return g;
 }
 
+TEST(Limits, ALaunchOfTooManyGroupsIsRefused) {
+  EXPECT_THAT([] { compile({"test", marking(int64_t{1} << 36, 31)}, profile_of(Target::Rx580)); },
+              fails_with("more groups than a launch may have"));
+}
+
 TEST(RealSizesOfLaunches, TheLastOfOver2To31ItemsRunsInItsPlace) {
   const Graph g = marking(int64_t{5} << 24, 31);
   Device& device = device_as(Target::Rx580);

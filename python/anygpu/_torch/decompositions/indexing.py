@@ -224,7 +224,7 @@ def unique(
     x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> tuple[Tensor, ...]:
     rows, order = x.reshape(-1).sort(stable=True)
-    order = order if return_inverse else None
+    order = order if return_inverse else None  # What is not held is not stored.
     values, runs, lengths = _runs(rows, order, (return_inverse, return_counts))
     return values, runs.view(x.shape) if return_inverse else runs, lengths
 
