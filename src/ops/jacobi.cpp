@@ -3,7 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "base/error.hpp"
 #include "ops/complex.hpp"
 #include "ops/linear_algebra.hpp"
 #include "ops/qr.hpp"
@@ -80,8 +79,6 @@ class Rotations {
   Expr loss_;
 };
 
-Expr largest_entry(const Expr& matrix) { return magnitude(matrix).reduced(Fn::Max, {1, 2}); }
-
 Expr no_sweeps(const Expr& like) { return like.with(splat(like.graph(), {DType::S32, 0}, {})); }
 
 /// Whether to turn a pair, from its elements on the diagonal and the size of the one off it.
@@ -110,9 +107,8 @@ Exprs sweep(const Expr& small, const Criterion& turns, const Expr& least, Meetin
 
 /// How a matrix's rows are grouped. Rows of zeros fill the last group, and are never turned.
 struct Groups {
-  /// The state of a sweep must fit into local memory.
   explicit Groups(const Expr& matrix)
-      : width(std::clamp<int64_t>(matrix.size(1), 1, bytes_of(matrix.dtype()) > 4 ? 16 : 32)),
+      : width(std::clamp<int64_t>(matrix.size(1), 1, most_jacobi_rows(matrix))),
         count(ceil_div(int64_t{matrix.size(1)}, width)) {}
 
   int64_t rows() const { return width * count; }
@@ -137,13 +133,13 @@ struct Groups {
   }
 
   /// The first block stays, and the others move round a circle.
-  Expr regrouped(const Expr& x, int64_t dim) const {
+  Expr regrouped(const Expr& x) const {
     if (count == 1) return x;
     const double half = static_cast<double>(width) / 2;
-    const Expr block = x.positions(dim) / half;
+    const Expr block = x.positions(1) / half;
     const Expr step = where(equal(block, 2) | equal(block, static_cast<double>(rounds())), -1,
                             (block & 1) * 4 - 2);
-    return x.taken(dim, x.positions(dim) + where(equal(block, 0), 0, step) * half);
+    return x.taken(1, x.positions(1) + where(equal(block, 0), 0, step) * half);
   }
 
   int64_t width;
@@ -167,7 +163,7 @@ Exprs orthogonalize(const Exprs& matrices) {
               rows.with(splat(rows.graph(), {real_part(rows).dtype(), 0}, {})), meeting)[1];
     return concat({state[0] | !equal(change, 0)},
                   mapped(sublist(state, 1), [&](const Expr& matrix) {
-                    return groups.regrouped(groups.turned(matrix, change), 1);
+                    return groups.regrouped(groups.turned(matrix, change));
                   }));
   };
   const Expr& first = matrices[0];
@@ -201,40 +197,18 @@ Exprs decompose_tall(const Expr& matrix, bool with_vectors) {
 
 }  // namespace
 
-Exprs hermitian_eigenvectors(const Expr& matrix) {
-  require(matrix.size(1) == matrix.size(2), "the matrix must be square");
-  const Expr below = matrix.positions(1) > matrix.positions(2);
-  const Expr above = matrix.positions(1) < matrix.positions(2);
-  const Expr whole = where(below, matrix, where(above, adjoint(matrix), real_part(matrix)));
+int64_t most_jacobi_rows(const Expr& matrix) { return bytes_of(matrix.dtype()) > 4 ? 16 : 32; }
 
-  const Groups groups(matrix);
+Exprs diagonalize(const Expr& matrix) {
   const auto largest_coupling = [](const Expr& a) {
     return largest_entry(where(equal(a.positions(1), a.positions(2)), 0, a));
   };
-  // The state is the matrix, the adjoint of its vectors, and the couplings that are too small to
-  // turn.
-  const auto round = [&](const Exprs& state, Meeting meeting) {
-    const Expr& a = state[0];
-    const auto width = static_cast<double>(groups.width);
-    const Expr corner = a.positions(1) / width * width;
-    const Expr on_diagonal = a.taken(2, corner + a.positions(2).sliced(2, 0, groups.width));
-    // Turning what rounding leaves between equal values would only stir the rest up.
-    const Criterion turns = [&](const Expr& own, const Expr& other, const Expr& coupling) {
-      return coupling > smaller(magnitude(own), magnitude(other)) * epsilon(coupling);
-    };
-    const Exprs small = sweep(groups.as_batch(on_diagonal), turns, state[2], meeting);
-    const Expr vectors = groups.regrouped(groups.turned(state[1], small[1]), 1);
-    if (groups.count == 1) return Exprs{small[0], vectors};
-    // Products would leave rounding errors where the sweep has made zeros.
-    const Expr k = a.positions(2) - corner;
-    const Expr next =
-        where((k >= 0) & (k < width), small[0].reshaped(on_diagonal.shape()).taken(2, k),
-              groups.turned(adjoint(groups.turned(a, small[1])), small[1]));
-    return Exprs{groups.regrouped(groups.regrouped(next, 1), 2), vectors};
+  // Turning what rounding leaves between equal values would only stir the rest up.
+  const Criterion turns = [](const Expr& own, const Expr& other, const Expr& coupling) {
+    return coupling > smaller(magnitude(own), magnitude(other)) * epsilon(coupling);
   };
   const Exprs done = repeat_while(
-      {no_sweeps(whole), padded_to_square(whole, groups.rows()),
-       groups.filled(identity_like(whole))},
+      {no_sweeps(matrix), matrix, identity_like(matrix)},
       [&](const Exprs& state) {
         const Expr& a = state[1];
         return (largest_coupling(a) > largest_entry(a) * (epsilon(a) / 16)) &
@@ -245,16 +219,10 @@ Exprs hermitian_eigenvectors(const Expr& matrix) {
         // large. Turned at once, such pairs would keep the others from falling quadratically.
         const Expr rest = largest_coupling(state[1]);
         const Expr least = rest * smaller(64 * rest / largest_entry(state[1]), 1.0 / 64);
-        const Expr for_groups = least.spread({least.size(0), groups.count, 1})
-                                    .reshaped({least.size(0) * groups.count, 1, 1});
-        return concat({state[0] + 1},
-                      sublist(groups.all_rounds({state[1], state[2], for_groups}, round), 0, 2));
+        const Exprs swept = sweep(state[1], turns, least, Meeting::All);
+        return Exprs{state[0] + 1, swept[0], state[2] + matrix_product(state[2], swept[1])};
       });
-  const Exprs order =
-      sorted(real_part(diagonal_of(done[1])).sliced(2, 0, matrix.size(2)), 2, false);
-  const Expr is_sound = is_finite(largest_entry(whole));
-  return {where(is_sound, adjoint(done[2]).taken(2, order[1]), kNan),
-          where(is_sound, order[0], kNan)};
+  return {done[2], real_part(diagonal_of(done[1]))};
 }
 
 Expr singular_values(const Expr& matrix) {

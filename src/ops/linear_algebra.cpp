@@ -106,6 +106,8 @@ Expr diagonal_of(const Expr& matrix) {
   return matrix.with(view(matrix.graph(), matrix.value(), shape, {{at[0], at[2], at[2]}}));
 }
 
+Expr largest_entry(const Expr& matrix) { return magnitude(matrix).reduced(Fn::Max, {1, 2}); }
+
 Expr padded_to_square(const Expr& matrix, Size size) {
   const auto missing = [&](int64_t dim) { return std::max<Size>(size - matrix.size(dim), 0); };
   return matrix.padded(1, 0, missing(1)).padded(2, 0, missing(2));

@@ -14,6 +14,8 @@ Expr matrix_product(const Expr& a, const Expr& b);
 Expr identity_like(const Expr& matrix);
 /// As a row.
 Expr diagonal_of(const Expr& matrix);
+/// In magnitude.
+Expr largest_entry(const Expr& matrix);
 /// With zeros, up to at least that many rows and columns.
 Expr padded_to_square(const Expr& matrix, Size size);
 

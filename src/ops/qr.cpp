@@ -1,5 +1,7 @@
 #include "ops/qr.hpp"
 
+#include <cfloat>
+
 #include "ops/complex.hpp"
 #include "ops/linear_algebra.hpp"
 
@@ -58,9 +60,11 @@ Reflection Reflection::of(const Expr& column, const Expr& head) {
   const Expr first = column.taken(1, head);
   const Expr tail = where(i > head, column, 0);
   const Expr largest = magnitude(tail).reduced(Fn::Max, {1});
-  const Expr is_done = equal(largest, 0) & equal(imag_part(first), 0);
   // Scaled, so that the squares neither overflow nor vanish.
   const Expr scale = larger(largest, magnitude(first));
+  // A subnormal length has too few digits for an orthogonal reflection.
+  const Expr is_done = (equal(largest, 0) & equal(imag_part(first), 0)) |
+                       (scale < (scale.dtype() == DType::F64 ? DBL_MIN : FLT_MIN));
   const Expr length = scale * root(squared_magnitude(first / scale) +
                                    squared_magnitude(tail / scale).reduced(Fn::Add, {1}));
   const Expr away = where(real_part(first) < 0, length, -length);
@@ -100,7 +104,8 @@ Exprs householder_qr(const Expr& matrix) {
           found[1].sliced(2, 0, steps)};
 }
 
-Expr householder_product(const Expr& reflectors, const Expr& factors) {
+Expr householder_product(const Expr& reflectors, const Expr& factors,
+                         const std::optional<Expr>& matrix) {
   const int64_t width = reflectors.size(2) <= kWidestWhole ? 1 : 32;
   const Size covered = round_up(factors.size(2), width);
   const auto last_first = [&](const Expr& trip, const Exprs& state) {
@@ -114,7 +119,8 @@ Expr householder_product(const Expr& reflectors, const Expr& factors) {
   const auto widened = [&](const Expr& x) {
     return x.sliced(2, 0, factors.size(2)).padded(2, 0, covered - factors.size(2));
   };
-  return repeat(covered / width, {identity_like(reflectors), widened(reflectors), widened(factors)},
+  return repeat(covered / width,
+                {matrix.value_or(identity_like(reflectors)), widened(reflectors), widened(factors)},
                 last_first)[0];
 }
 

@@ -1,6 +1,7 @@
 #include "frontends/torch/aten/call.hpp"
 #include "ops/complex.hpp"
 #include "ops/fourier.hpp"
+#include "ops/hermitian.hpp"
 #include "ops/jacobi.hpp"
 #include "ops/linear_algebra.hpp"
 #include "ops/lu.hpp"

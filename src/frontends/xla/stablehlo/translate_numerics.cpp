@@ -6,6 +6,7 @@
 #include "frontends/xla/stablehlo/translate.hpp"
 #include "ops/complex.hpp"
 #include "ops/fourier.hpp"
+#include "ops/hermitian.hpp"
 #include "ops/jacobi.hpp"
 #include "ops/linear_algebra.hpp"
 #include "ops/lu.hpp"
