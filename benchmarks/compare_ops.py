@@ -37,6 +37,7 @@ Prepared = tuple[Report, Case, Report]
 COUNTS = ["kernels_launched", "bytes_touched", "host_fallbacks"]
 SECONDS_TIMED = 0.005
 SECONDS_TIMED_ONCE = 0.4
+CALLS_TO_BE_HOT = 17
 MOST_SECONDS_A_CASE = 15
 MOST_BYTES_PREPARED = 3 << 30
 MOST_COMPARED = 1000
@@ -72,12 +73,24 @@ def count(moved: Case, device: str, most: int = MOST_COMPARED) -> Report:
 
 
 def _seconds(moved: Case, device: str) -> float:
+    """A call that compiles does not use up the time."""
     times: list[float] = []
-    while sum(times) < (SECONDS_TIMED if len(times) >= 3 else SECONDS_TIMED_ONCE):
+    while len(times) * min(times, default=0) < (
+        SECONDS_TIMED if len(times) >= 3 else SECONDS_TIMED_ONCE
+    ):
         start = time.perf_counter()
         _finished(moved, device)
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def _warm_up(moved: Case, device: str) -> None:
+    """Until the shape is hot. Before that it may run on the plan of an earlier case."""
+    start = time.perf_counter()
+    for _ in range(CALLS_TO_BE_HOT):
+        _finished(moved, device)
+        if time.perf_counter() > start + SECONDS_TIMED_ONCE:
+            break
 
 
 def _kernel_seconds(moved: Case) -> dict[str, float]:
@@ -157,7 +170,7 @@ class Side:
                 moved = case.to(self.device, named["gradients"] == "yes")
                 report |= count(moved, self.device)
                 if self.is_timed:
-                    _finished(moved, self.device)  # A second run may be planned anew.
+                    _warm_up(moved, self.device)
         if not self.is_timed or "numbers" not in report:
             return []
         self.path(named).write_text(_WAITING.format(os.getpid()))

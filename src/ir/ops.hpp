@@ -200,6 +200,7 @@ struct FlashAttention {
 struct Scatter {
   IndexMap map;
   Ints serial_dims;
+  bool is_sorted = false;  ///< Updates that meet are neighbours.
   bool operator==(const Scatter&) const = default;
 };
 

@@ -104,7 +104,7 @@ Expr Addressing::put(const Expr& target, const Expr& updates, std::optional<Fn> 
   });
   const Values operands{target.to(dtype).value(),
                         updates.to(target.dtype()).to(dtype).spread(shape_).value()};
-  return target.with(target.graph().add(Scatter{map_, serial}, concat(operands, indices_),
+  return target.with(target.graph().add(Scatter{map_, serial, is_sorted_}, concat(operands, indices_),
                                         {{dtype, tensor_}}, {region})[0]);
 }
 

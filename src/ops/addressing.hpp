@@ -35,6 +35,8 @@ class Addressing {
                const Check& check = nullptr);
   /// Unless that scalar holds, no point has an element, and nothing is put.
   void only_if(const Expr& holds);
+  /// Promises that points with the same element are neighbours.
+  void assume_sorted() { is_sorted_ = true; }
 
   const Shape& shape() const { return shape_; }
   Expr take(const Expr& tensor) const;
@@ -48,6 +50,7 @@ class Addressing {
   Shape shape_;
   IndexMap map_;
   Values indices_;
+  bool is_sorted_ = false;
 };
 
 }  // namespace anygpu

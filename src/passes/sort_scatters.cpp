@@ -122,10 +122,13 @@ class Sorter {
 
   /// Without an identity, the last update of an element stands.
   Value sort(std::optional<Scalar> identity) {
-    const Expr unsorted = keys();
-    const Expr order = order_of_keys(unsorted, nowhere());
-    Expr keys = unsorted.taken(1, order);
-    Expr updates = as_lines(draft_.operands[1]).taken(1, order);
+    Expr keys = this->keys();
+    Expr updates = as_lines(draft_.operands[1]);
+    if (!op_.is_sorted) {
+      const Expr order = order_of_keys(keys, nowhere());
+      keys = keys.taken(1, order);
+      updates = updates.taken(1, order);
+    }
     if (!identity) return overwrite(unless_repeated(keys), updates);
     Value target = draft_.operands[0];
     // A chunk applies the runs that begin in it. What it has of an earlier run is summed up, and
@@ -249,13 +252,14 @@ class Sorter {
 bool is_worth_sorting(const Graph& graph, const Draft& draft, int64_t lanes_for_keys,
                       const DeviceProfile& device) {
   const Shape shape = graph.shape(draft.operands[1]);
-  const Size rounds = product(pick(shape, std::get<Scatter>(draft.op).serial_dims));
+  const auto& op = std::get<Scatter>(draft.op);
+  const Size rounds = product(pick(shape, op.serial_dims));
   const int64_t updates = product(shape).hint();
   if (device.is_cpu || std::max(updates / rounds.hint(), lanes_for_keys) >
                            device.compute_units * device.lanes_per_unit)
     return false;
   return rounds.hint() / parts_of_scatter(graph, draft, device) >=
-         (rounds.is_plain() ? kFewestRounds : kFewestSymbolicRounds);
+         (rounds.is_plain() || op.is_sorted ? kFewestRounds : kFewestSymbolicRounds);
 }
 
 /// Few items would work the indices out, each for a long line. A kernel of many does so beforehand.

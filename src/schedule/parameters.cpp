@@ -10,6 +10,8 @@ namespace {
 
 /// On a GPU, vectors only widen loads; in a long body they just multiply the code.
 constexpr int kMostVectorizedCost = 160;
+/// A shorter map would not win back the build of another kernel.
+constexpr int64_t kFewestWithTail = int64_t{1} << 20;
 
 bool all_accesses(const Body& body, const std::function<bool(const Step&)>& test) {
   return std::ranges::all_of(body.steps,
@@ -143,6 +145,37 @@ int64_t lanes_for_stores(const Body& body, Size count, int64_t lanes) {
   return lanes;
 }
 
+/// Too few elements to fill a GPU are better spread over items than over lanes.
+bool are_few(Size count, const DeviceProfile& device) {
+  return count.hint() < device.compute_units * device.lanes_per_unit * device.vector_width;
+}
+
+/// A long map whose count is odd would have no vectors. Its last elements get a section of their
+/// own, if all its accesses then are vectors.
+void cut_off_tails(std::vector<MapSection>& sections, const DeviceProfile& device) {
+  for (size_t i = sections.size(); i-- > 0;) {
+    const Size count = sections[i].count.constant();
+    if (sections[i].rounds != 1 || !count.is_plain() || count % device.vector_width == 0 ||
+        count < kFewestWithTail || are_few(count, device))
+      continue;
+    const auto part = [&](Size first, Size length) {
+      MapSection made{sections[i].body, length};
+      made.body.transform(
+          [&](const Index& index) { return index.substitute(0, Index::axis(0, length) + first); });
+      return made;
+    };
+    const Size most = count - count % device.vector_width;
+    const MapSection front = part(0, most);
+    if (choose_lanes({&front.body}, 0, most, true, device) == 1 ||
+        !all_accesses(front.body, [&](const Step& step) {
+          return is_vectorizable(step, 0, most, device.vector_width);
+        }))
+      continue;
+    sections.push_back(part(most, count - most));
+    sections[i] = front;
+  }
+}
+
 int64_t map_items(const DeviceProfile& device) {
   return power_below(std::min<int64_t>(device.max_group_size, device.is_cpu ? 64 : 256));
 }
@@ -169,11 +202,10 @@ int64_t choose_lanes(const std::vector<const Body*>& bodies, int variable, Size 
 
 void choose_parameters(MapWork& work, bool generic, const DeviceProfile& device) {
   work.items = map_items(device);
+  cut_off_tails(work.sections, device);
   for (MapSection& section : work.sections) {
     const Size count = section.count.constant();
-    // Too few elements to fill a GPU are better spread over items than over lanes.
-    const bool is_few =
-        count.hint() < device.compute_units * device.lanes_per_unit * device.vector_width;
+    const bool is_few = are_few(count, device);
     // A scatter's few items are spread over the compute units, each of which has its own path to
     // memory.
     if (is_few && section.rounds != 1 && work.sections.size() == 1 && !device.is_cpu)

@@ -93,6 +93,12 @@ def unchecked_scatter_add(x: Tensor, *_: Any) -> Tensor:
     return x.new_empty(x.shape)
 
 
+@_op("Tensor self, int dim, Tensor index, Tensor src, str reduce")
+def unchecked_sorted_scatter(x: Tensor, *_: Any) -> Tensor:
+    """As scatter_reduce, for indices that never fall along the dimension."""
+    return x.new_empty(x.shape)
+
+
 @_op("Tensor packed, int bits, Tensor table, Tensor scales, int block, int[] shape")
 def look_up_codes(packed: Tensor, *rest: Any) -> Tensor:
     """Each code's number in the table, times its block's scale. A byte's high bits come first."""

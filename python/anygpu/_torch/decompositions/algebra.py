@@ -133,6 +133,10 @@ def lu_unpack(
     rows, rank = factors.shape[-2], min(factors.shape[-2:])
     permutation = lower = upper = factors.new_empty(0)
     if unpack_pivots:
+        if list(pivots.shape) != (expected := [*factors.shape[:-2], rank]):
+            raise RuntimeError(
+                f"Expected LU_pivots to have shape {expected} but got {list(pivots.shape)} instead."
+            )
         permutation = (
             order_of_rows(pivots, rows)[..., None, :] == count_to(rows, pivots)[:, None]
         ).to(factors.dtype)

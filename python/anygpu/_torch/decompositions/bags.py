@@ -3,31 +3,27 @@
 import math
 
 import torch
+from torch.nn.functional import pad
 
+from anygpu._torch.decompositions.segments import Segments
 from anygpu._torch.decompositions.table import Tensor, aten, count_to, defines, widened
 from anygpu._torch.own_ops import unchecked_gather, unchecked_scatter_add
 
 _SUM, _MEAN, _MAX = range(3)
 
 
-def _added(count: int, places: Tensor, rows: Tensor) -> Tensor:
-    """The rows' sums at their places. The place `count` is for those that count nowhere."""
-    totals = rows.new_zeros(count + 1, rows.shape[1])
-    return unchecked_scatter_add(totals, 0, places[:, None].expand(rows.shape), rows)[:count]
+def _first_largest(bags: Segments, rows: Tensor, counts: Tensor) -> Tensor:
+    """Its number among the rows that count, or that of no row for an empty bag."""
+    at = count_to(len(rows), rows, torch.int32)[:, None]
 
-
-def _first_largest(count: int, bags: Tensor, rows: Tensor) -> Tensor:
-    """Its number, or that of no row for an empty bag."""
-
-    def least(places: Tensor) -> Tensor:
-        none = places.new_full((count + 1, places.shape[1]), len(rows))
-        return none.index_reduce(0, bags, places, "amin")
+    def first(marks: Tensor) -> Tensor:
+        return bags.reduced(torch.where(marks, at, len(rows)), "amin", len(rows))
 
     # As on the CPU, a NaN wins only as the first of its bag.
-    at = count_to(len(rows), rows, torch.int32)[:, None]
-    keys = torch.where(rows.isnan(), torch.where(at == least(at)[bags], math.inf, -math.inf), rows)
-    best = keys.new_full((count + 1, rows.shape[1]), -math.inf).index_reduce(0, bags, keys, "amax")
-    return least(torch.where(keys == best[bags], at, len(rows)))[:count]
+    is_first = at == bags.spread(first(counts.expand(rows.shape)))
+    keys = torch.where(rows.isnan() | ~counts, -math.inf, rows)
+    keys = torch.where(rows.isnan() & is_first, math.inf, keys)
+    return first(counts & (keys == bags.spread(bags.reduced(keys, "amax", -math.inf))))
 
 
 @defines("_embedding_bag", "_embedding_bag_forward_only")
@@ -37,19 +33,24 @@ def embedding_bag(
 ) -> tuple[Tensor, ...]:  # fmt: skip
     """Also gives each index's bag, or the number of bags if it has none; the bags' sizes; and the
     indices of the maxima."""
-    count = len(offsets) - has_last_offset
-    bags = torch.searchsorted(offsets.long(), count_to(len(indices), offsets), right=True) - 1
-    bags = torch.where((indices == padding) | (bags < 0), count, bags)
-    sizes = _added(count, bags, torch.ones_like(bags, dtype=torch.int32)[:, None])[:, 0].long()
-    rows, chosen = widened(aten.embedding(weight, indices)), sizes
+    edges = offsets if has_last_offset else pad(offsets, (0, 1), value=len(indices))
+    edges = edges.long().clamp(0, len(indices))
+    rows, counts = widened(aten.embedding(weight, indices)), (indices != padding)[:, None]
+    bags = Segments(rows, None, edges)
+    before = (
+        edges if padding < 0 else unchecked_gather(pad(counts[:, 0].cumsum(0), (1, 0)), 0, edges)
+    )
+    sizes = chosen = before.diff()
     if mode == _MAX and len(indices):
-        first, is_empty = _first_largest(count, bags, rows), (sizes == 0)[:, None]
+        first, is_empty = _first_largest(bags, rows, counts), (sizes == 0)[:, None]
         totals = torch.where(is_empty, 0, unchecked_gather(rows, 0, first))
         chosen = torch.where(is_empty, -1, aten._unsafe_index(indices.long(), [first]))
     else:
-        totals = _added(count, bags, rows if shares is None else rows * shares[:, None])
+        terms = rows if shares is None else rows * shares[:, None]
+        totals = bags.reduced(terms if padding < 0 else torch.where(counts, terms, 0), "sum", 0)
     totals = totals / sizes.clamp(min=1)[:, None] if mode == _MEAN else totals
-    return totals.to(weight.dtype), bags, sizes, chosen
+    owners = torch.where(counts[:, 0] & (bags.numbers > 0), bags.numbers - 1, bags.count)
+    return totals.to(weight.dtype), owners.long(), sizes, chosen
 
 
 def _of_bags(back: Tensor, bags: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from anygpu._torch.decompositions.table import Tensor, aten, count_to, defines, widened
+from anygpu._torch.own_ops import unchecked_gather, unchecked_sorted_scatter
 
 # PyTorch's scatter for each, and what that starts from.
 _SCATTERS = {
@@ -19,7 +20,7 @@ _SCATTERS = {
 }
 
 
-class _Segments:
+class Segments:
     """What lies before the first segment or after the last goes into a place of its own."""
 
     def __init__(self, x: Tensor, lengths: Tensor, offsets: Tensor) -> None:
@@ -28,19 +29,23 @@ class _Segments:
         self.axis, self.count = offsets.dim() - 1, offsets.shape[-1] - 1
         lines, rest = x.shape[: self.axis + 1], [1] * (x.dim() - offsets.dim())
         at = count_to(lines[-1], x).expand(lines).contiguous()
-        places = torch.searchsorted(offsets.long().contiguous(), at, right=True)
-        self.places = places.view(*lines, *rest).expand(x.shape)
+        # A bisection's result never falls as the value grows, whatever order the offsets are in.
+        self.numbers = torch.searchsorted(
+            offsets.long().contiguous(), at, right=True, out_int32=True
+        )
+        self.places = self.numbers.view(*lines, *rest).expand(x.shape)
         self.sizes = offsets.diff().view(*lines[:-1], self.count, *rest)
 
     def reduced(self, x: Tensor, scatter: str, start: float) -> Tensor:
         shape = [*x.shape[: self.axis], self.count + 2, *x.shape[self.axis + 1 :]]
-        totals = x.new_full(shape, start).scatter_reduce(self.axis, self.places, x, scatter)
+        starts = x.new_full(shape, start)
+        totals = unchecked_sorted_scatter(starts, self.axis, self.places, x, scatter)
         return totals.narrow(self.axis, 1, self.count)
 
     def spread(self, totals: Tensor) -> Tensor:
         """To each element its segment's total, or 0."""
         ends = [0, 0] * (totals.dim() - self.axis - 1) + [1, 1]
-        return torch.nn.functional.pad(totals, ends).gather(self.axis, self.places)
+        return unchecked_gather(torch.nn.functional.pad(totals, ends), self.axis, self.places)
 
     def counted(self, marks: Tensor) -> Tensor:
         return self.spread(self.reduced(marks.int(), "sum", 0))
@@ -67,7 +72,7 @@ def segment_reduce(
             (lengths >= 0).all() & (lengths.sum(-1) == x.shape[axis]).all(),
             "an earlier segment_reduce had lengths that do not add up to the data's",
         )
-    segments, (scatter, start) = _Segments(x, lengths, offsets), _SCATTERS[reduce]
+    segments, (scatter, start) = Segments(x, lengths, offsets), _SCATTERS[reduce]
     totals = segments.reduced(widened(x), scatter, start if initial is None else initial)
     if reduce == "mean":
         totals = totals / (segments.sizes if initial is None else segments.sizes.clamp(min=1))
@@ -79,7 +84,7 @@ def segment_reduce_backward(
     back: Tensor, result: Tensor, x: Tensor, reduce: str, *, lengths: Tensor = None,
     offsets: Tensor = None, axis: int = 0, initial: Any = None,
 ) -> Tensor:  # fmt: skip
-    segments, wide = _Segments(x, lengths, offsets), widened(x)
+    segments, wide = Segments(x, lengths, offsets), widened(x)
     slope = segments.spread(widened(back) / segments.sizes if reduce == "mean" else widened(back))
     if reduce == "prod":
         is_odd = (x == 0) | x.isnan()

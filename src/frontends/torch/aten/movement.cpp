@@ -131,6 +131,12 @@ Exprs put_by_element(Call& call) {
   return {put_and_reduce(call, where, target, updates)};
 }
 
+Exprs put_sorted(Call& call) {
+  Addressing where = by_element(call, call.tensor());
+  where.assume_sorted();
+  return {put_and_reduce(call, where, call.tensor(), call.tensor("src"))};
+}
+
 Exprs put_by_slice(Call& call) {
   const Expr target = with_rank(call.tensor(), 1);
   const Addressing where = all_or_nothing(call, by_slice(call, target));
@@ -172,6 +178,7 @@ Lowerings movement_lowerings() {
       {"scatter", put_by_element},
       {"scatter_add", put_by_element},
       {"unchecked_scatter_add", put_by_element},
+      {"unchecked_sorted_scatter", put_sorted},
       {"scatter_reduce", put_by_element},
       {"index_add", put_by_slice},
       {"index_copy", put_by_slice},
