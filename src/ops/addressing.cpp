@@ -104,8 +104,9 @@ Expr Addressing::put(const Expr& target, const Expr& updates, std::optional<Fn> 
   });
   const Values operands{target.to(dtype).value(),
                         updates.to(target.dtype()).to(dtype).spread(shape_).value()};
-  return target.with(target.graph().add(Scatter{map_, serial, is_sorted_}, concat(operands, indices_),
-                                        {{dtype, tensor_}}, {region})[0]);
+  return target.with(target.graph().add(Scatter{map_, serial, is_sorted_},
+                                        concat(operands, indices_), {{dtype, tensor_}},
+                                        {region})[0]);
 }
 
 Expr Addressing::average(const Expr& target, const Expr& updates, bool counts_target) const {

@@ -21,8 +21,6 @@ Expr block(const Expr& matrix, int64_t top, int64_t bottom, int64_t left, int64_
   return matrix.sliced(1, top, bottom).sliced(2, left, right);
 }
 
-Expr transposed(const Expr& matrix) { return matrix.transposed({0, 2, 1}); }
-
 Expr solve_lower(const Expr& matrix, const Expr& b, Diagonal diagonal) {
   const int64_t size = matrix.size(1);
   if (size > most_columns_in_loop(matrix)) {
@@ -89,7 +87,9 @@ Expr as_matrices(const Expr& tensor) {
       concat({product(sublist(shape, 0, rows))}, sublist(shape, rows)));
 }
 
-Expr adjoint(const Expr& matrix) { return conjugate(matrix.transposed({0, 2, 1})); }
+Expr transposed(const Expr& matrix) { return matrix.transposed({0, 2, 1}); }
+
+Expr adjoint(const Expr& matrix) { return conjugate(transposed(matrix)); }
 
 Expr matrix_product(const Expr& a, const Expr& b) {
   return a.with(

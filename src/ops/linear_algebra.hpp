@@ -9,6 +9,7 @@ namespace anygpu {
 /// A tensor's last two dimensions as such a batch, with 16-bit floats widened.
 Expr as_matrices(const Expr& tensor);
 
+Expr transposed(const Expr& matrix);
 Expr adjoint(const Expr& matrix);
 Expr matrix_product(const Expr& a, const Expr& b);
 Expr identity_like(const Expr& matrix);

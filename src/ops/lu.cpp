@@ -98,9 +98,8 @@ Expr order_after(const Expr& swaps, const Expr& first, Size rows) {
 Exprs pivoted_lu(const Expr& matrix) {
   const Size steps = std::min(matrix.size(1), matrix.size(2));
   const Expr zero = matrix.with(splat(matrix.graph(), {DType::S32, 0}, {}));
-  const auto flipped = [](const Expr& x) { return x.transposed({0, 2, 1}); };
   if (matrix.size(2) <= kWidestWhole)
-    return mapped(factor_panel(flipped(matrix), zero, steps, steps), flipped);
+    return mapped(factor_panel(transposed(matrix), zero, steps, steps), transposed);
 
   const int64_t width = steps.hint() > 512 && bytes_of(matrix.dtype()) == 4 ? 64 : 16;
   const Size covered = round_up(steps, width);
@@ -112,19 +111,20 @@ Exprs pivoted_lu(const Expr& matrix) {
     const auto in_panel = [&](const Expr& at) {
       return (at >= first) & (at < first + static_cast<double>(width));
     };
-    const Expr product = matrix_product(flipped(state[2]), flipped(state[3]));
+    const Expr product = matrix_product(transposed(state[2]), transposed(state[3]));
     const Expr updated = where(smaller(i, k) < first, state[0], state[0] - product).stored();
     const Expr lines = first + i.sliced(1, 0, width);
-    const Exprs done = factor_panel(flipped(updated).taken(1, lines), first, width, steps);
-    const Expr panel = flipped(done[0]);
-    const Expr a = updated.taken(1, flipped(order_after(flipped(done[1]), first, updated.size(1))));
+    const Exprs done = factor_panel(transposed(updated).taken(1, lines), first, width, steps);
+    const Expr panel = transposed(done[0]);
+    const Expr a =
+        updated.taken(1, transposed(order_after(transposed(done[1]), first, updated.size(1))));
     const Expr top =
         solve_triangular(panel.taken(1, lines), a.taken(1, lines), Triangle::Lower, Diagonal::Ones);
     const Expr right = where(in_panel(i), top.taken(1, i - first), a);
     const Expr step = state[1].positions(2);
     return Exprs{where(k < first, a, where(in_panel(k), panel.taken(2, k - first), right)),
-                 where(in_panel(step), flipped(done[1]).taken(2, step - first), state[1]), done[0],
-                 flipped(top)};
+                 where(in_panel(step), transposed(done[1]).taken(2, step - first), state[1]),
+                 done[0], transposed(top)};
   };
   const Expr square = padded_to_square(matrix, covered);
   const auto zeros = [&](Size rows, Size columns) {

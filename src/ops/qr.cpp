@@ -1,9 +1,8 @@
 #include "ops/qr.hpp"
 
-#include <cfloat>
-
 #include "ops/complex.hpp"
 #include "ops/linear_algebra.hpp"
+#include "ops/reflection.hpp"
 
 // As in lu.cpp, a loop takes a panel of columns at a time, and each trip has the same shapes.
 
@@ -12,6 +11,8 @@ namespace {
 
 /// The panel of such a matrix is all of it.
 constexpr int64_t kWidestWhole = 48;
+/// So many elements of a panel fit twice into local memory.
+constexpr int64_t kMostInOneKernel = 4096;
 
 /// The narrow one is for a panel that then fits into local memory.
 int64_t panel_width(const Expr& matrix) {
@@ -20,22 +21,21 @@ int64_t panel_width(const Expr& matrix) {
 
 /// Its first column is the matrix's `first`.
 Exprs factor_panel(const Expr& panel, const Expr& first) {
-  const Expr no_factors = diagonal_of(panel).filled(0);
-  return sublist(repeat(no_factors.size(2), {panel, no_factors, first},
-                        [](const Expr& j, const Exprs& state) {
-                          const Expr& a = state[0];
-                          const Expr head = state[2] + j;
-                          const Expr column = a.taken(2, j);
-                          const Reflection reflection = Reflection::of(column, head);
-                          const Expr i = a.positions(1);
-                          const Expr k = a.positions(2);
-                          const Expr done = where(i > head, reflection.vector,
-                                                  where(equal(i, head), reflection.rest, column));
-                          return Exprs{
-                              where(k > j, reflection.reflect(a), where(equal(k, j), done, a)),
-                              where(equal(state[1].positions(2), j), reflection.factor, state[1])};
-                        }),
-                 0, 2);
+  const auto reflect = [](const Expr& j, const Exprs& state) {
+    const Expr& a = state[0];
+    const Expr head = state[2] + j;
+    // If each column finds the reflection for itself, a trip is one launch.
+    const bool is_tall = (a.size(1) * a.size(2)).hint() > kMostInOneKernel;
+    const Expr column = a.taken(1, j).spread({a.size(0), is_tall ? a.size(1) : Size(1), a.size(2)});
+    const Reflection reflection(column, head);
+    const Expr k = a.positions(1);
+    return Exprs{where(k > j, reflection.reflect(a), where(equal(k, j), reflection.packed(), a)),
+                 where(equal(k, j), reflection.factor(), state[1])};
+  };
+  const Size steps = std::min(panel.size(1), panel.size(2));
+  const Expr rows = transposed(panel);
+  const Exprs done = repeat(steps, {rows, rows.sliced(2, 0, 1).filled(0), first}, reflect);
+  return {transposed(done[0]), transposed(done[1]).sliced(2, 0, steps)};
 }
 
 /// The vectors that lie below the diagonal of columns with those numbers.
@@ -47,37 +47,13 @@ Expr vectors_in(const Expr& columns, const Expr& numbers) {
 /// Applies 1 - factor v v' for all the vectors: from the first with Triangle::Lower, and else from
 /// the last. The solve gives each vector's share, once those before it have been applied.
 Expr reflected(const Expr& matrix, const Expr& vectors, const Expr& factors, Triangle order) {
-  const Expr back = (vectors * conjugate(factors)).transposed({0, 2, 1});
+  const Expr back = transposed(vectors * conjugate(factors));
   const auto projected = [&](const Expr& x) { return matrix_product(conjugate(back), x); };
   return matrix - matrix_product(vectors, solve_triangular(projected(vectors), projected(matrix),
                                                            order, Diagonal::Ones));
 }
 
-}  // namespace
-
-Reflection Reflection::of(const Expr& column, const Expr& head) {
-  const Expr i = column.positions(1);
-  const Expr first = column.taken(1, head);
-  const Expr tail = where(i > head, column, 0);
-  const Expr largest = magnitude(tail).reduced(Fn::Max, {1});
-  // Scaled, so that the squares neither overflow nor vanish.
-  const Expr scale = larger(largest, magnitude(first));
-  // A subnormal length has too few digits for an orthogonal reflection.
-  const Expr is_done = (equal(largest, 0) & equal(imag_part(first), 0)) |
-                       (scale < (scale.dtype() == DType::F64 ? DBL_MIN : FLT_MIN));
-  const Expr length = scale * root(squared_magnitude(first / scale) +
-                                   squared_magnitude(tail / scale).reduced(Fn::Add, {1}));
-  const Expr away = where(real_part(first) < 0, length, -length);
-  return {
-      where(i > head, where(is_done, 0, tail / (first - away)), equal(i, head).to(tail.dtype())),
-      where(is_done, 0, (away - first) / away), where(is_done, first, away)};
-}
-
-Expr Reflection::reflect(const Expr& matrix) const {
-  return matrix - vector * (conjugate(factor) * (conjugate(vector) * matrix).reduced(Fn::Add, {1}));
-}
-
-Exprs householder_qr(const Expr& matrix) {
+Exprs factor_scaled(const Expr& matrix) {
   const Expr zero = matrix.with(splat(matrix.graph(), {DType::S32, 0}, {}));
   if (matrix.size(2) <= kWidestWhole) return factor_panel(matrix, zero);
 
@@ -104,6 +80,15 @@ Exprs householder_qr(const Expr& matrix) {
           found[1].sliced(2, 0, steps)};
 }
 
+}  // namespace
+
+Exprs householder_qr(const Expr& matrix) {
+  const Expr scale = binade(magnitude(matrix).reduced(Fn::Max, {1}));
+  const Exprs found = factor_scaled(matrix / scale * Reflection::kBestSize);
+  const Expr is_in_r = matrix.positions(1) <= matrix.positions(2);
+  return {where(is_in_r, found[0] * (1 / Reflection::kBestSize) * scale, found[0]), found[1]};
+}
+
 Expr householder_product(const Expr& reflectors, const Expr& factors,
                          const std::optional<Expr>& matrix) {
   const int64_t width = reflectors.size(2) <= kWidestWhole ? 1 : 32;
@@ -113,8 +98,9 @@ Expr householder_product(const Expr& reflectors, const Expr& factors,
                          state[2].positions(2).sliced(2, 0, width);
     const Expr vectors = vectors_in(state[1].taken(2, numbers), numbers);
     const Expr own = state[2].taken(2, numbers);
-    return Exprs{width == 1 ? Reflection{vectors, conjugate(own), vectors}.reflect(state[0])
-                            : reflected(state[0], vectors, own, Triangle::Upper)};
+    if (width > 1) return Exprs{reflected(state[0], vectors, own, Triangle::Upper)};
+    return Exprs{state[0] -
+                 vectors * (own * (conjugate(vectors) * state[0]).reduced(Fn::Add, {1}))};
   };
   const auto widened = [&](const Expr& x) {
     return x.sliced(2, 0, factors.size(2)).padded(2, 0, covered - factors.size(2));

@@ -5,18 +5,6 @@
 // Appends Householder reflections of batches of matrices, [batch, rows, columns].
 namespace anygpu {
 
-/// The reflection 1 - factor v v', which leaves of a column its rows before `head`, and `rest` in
-/// that row. v is 1 at `head`, and zero before it.
-struct Reflection {
-  Expr vector;
-  Expr factor;
-  Expr rest;
-
-  static Reflection of(const Expr& column, const Expr& head);
-  /// Its adjoint times the matrix.
-  Expr reflect(const Expr& matrix) const;
-};
-
 /// As LAPACK's geqrf: R on and above the diagonal with the reflectors below it, and their factors
 /// as a row.
 Exprs householder_qr(const Expr& matrix);

@@ -4,8 +4,9 @@
 
 #include "base/error.hpp"
 #include "ops/complex.hpp"
+#include "ops/indexing.hpp"
 #include "ops/linear_algebra.hpp"
-#include "ops/qr.hpp"
+#include "ops/reflection.hpp"
 
 namespace anygpu {
 namespace {
@@ -15,24 +16,26 @@ constexpr int kMostStepsForOneValue = 60;
 
 // The matrix is always Z T Z', with a unitary Z. Its largest entry is 1.
 
-/// T with nothing below its first subdiagonal, and Z.
+/// T with nothing below its first subdiagonal, and the transpose of Z.
 Exprs hessenberg_form(const Expr& matrix) {
-  return repeat(
-      matrix.size(1) - 2, {matrix, identity_like(matrix)}, [](const Expr& j, const Exprs& state) {
-        const Expr& t = state[0];
-        const Reflection reflection = Reflection::of(t.taken(2, j), j + 1);
-        const auto from_right = [&](const Expr& m) {
-          return adjoint(reflection.reflect(adjoint(m)));
-        };
-        const Expr is_gone = equal(t.positions(2), j) & (t.positions(1) > j + 1);
-        return Exprs{where(is_gone, 0, from_right(reflection.reflect(t))), from_right(state[1])};
-      });
+  const auto reflect = [](const Expr& j, const Exprs& state) {
+    const Expr columns = transposed(state[0]);
+    const Reflection reflection(columns.taken(1, j), j + 1);
+    const auto from_right = [&](const Expr& m) {
+      return conjugate(reflection.reflect(conjugate(m)));
+    };
+    const Expr is_gone = equal(columns.positions(2), j) & (columns.positions(1) > j + 1);
+    return Exprs{where(is_gone, 0, from_right(transposed(reflection.reflect(columns)))),
+                 from_right(state[1])};
+  };
+  const Exprs done = repeat(matrix.size(1) - 2, {matrix, identity_like(matrix)}, reflect);
+  return {done[0], transposed(done[1])};
 }
 
 /// The subdiagonal's last row that is not zero, or 0.
 Expr last_open_row(const Expr& t) {
-  const Expr is_open = equal(t.positions(1), t.positions(2) + 1) & (magnitude(t) > 0);
-  return where(is_open, t.positions(1), 0).reduced(Fn::Max, {1, 2});
+  const Expr below = diagonal_of(t.padded(2, 1, 0));
+  return where(magnitude(below) > 0, below.positions(2), 0).reduced(Fn::Max, {2});
 }
 
 /// Wilkinson's shift, and now and then another, which breaks cycles.
@@ -48,18 +51,67 @@ Expr shift_for(const Expr& t, const Expr& last, const Expr& steps) {
                where(equal(far, 0), corner, corner - cross / far));
 }
 
-/// One step of the QR algorithm. The state is T, Z and the steps since a value was found.
+Expr with_row(const Expr& matrix, const Expr& number, const Expr& row) {
+  const Value zero = number.filled(0).value();
+  return matrix.with(dynamic_update_slice(matrix.graph(), matrix.value(), row.value(),
+                                          {zero, number.value(), zero}));
+}
+
+/// The triangle that rotations of neighbouring rows leave of a Hessenberg matrix, and their cosines
+/// and sines as columns. Only one row goes from trip to trip, so the loop is one kernel.
+Exprs rotated_to_triangle(const Expr& matrix) {
+  const auto rotate = [](const Expr& k, const Exprs& state) {
+    const Expr& upper = state[3];
+    const Expr lower = state[4].taken(1, k);
+    const Expr a = upper.taken(2, k);
+    const Expr b = lower.taken(2, k);
+    const Expr length = root(squared_magnitude(a) + squared_magnitude(b));
+    const Expr is_turned = squared_magnitude(b) > kEpsilon * kEpsilon / 4;
+    const Expr cosine = where(is_turned, a / length, 1);
+    const Expr sine = where(is_turned, b / length, 0);
+    const Expr done = conjugate(cosine) * upper + conjugate(sine) * lower;
+    return Exprs{with_row(state[0], k, where(upper.positions(2) < k, 0, done)),
+                 with_row(state[1], k, cosine), with_row(state[2], k, sine),
+                 cosine * lower - sine * upper};
+  };
+  const Expr column = matrix.sliced(2, 0, 1).filled(0);
+  return sublist(
+      repeat(matrix.size(1),
+             {matrix.filled(0), column, column, matrix.sliced(1, 0, 1), matrix.padded(1, -1, 1)},
+             rotate),
+      0, 3);
+}
+
+/// The transpose of a product with those rotations' adjoints, from the transpose of the matrix.
+Expr rotated_back(const Expr& rows, const Expr& cosines, const Expr& sines) {
+  const auto rotate = [](const Expr& k, const Exprs& state) {
+    const Expr upper = transposed(state[1]);
+    const Expr lower = state[2].taken(1, k + 1);
+    const Expr cosine = state[3].taken(1, k);
+    const Expr sine = state[4].taken(1, k);
+    return Exprs{with_row(state[0], k, cosine * upper + sine * lower),
+                 transposed(conjugate(cosine) * lower - conjugate(sine) * upper)};
+  };
+  return repeat(rows.size(1),
+                {rows.filled(0), transposed(rows.sliced(1, 0, 1)), rows, cosines, sines},
+                rotate)[0];
+}
+
+/// One step of the QR algorithm. The state is T, the transpose of Z, and the steps since a value
+/// was found.
 Exprs shifted_step(const Exprs& state) {
   const Expr& t = state[0];
+  const Size size = t.size(1);
   const Expr i = t.positions(1);
   const Expr k = t.positions(2);
   const Expr last = last_open_row(t);
-  const Expr shift = where(equal(i, k) & (i <= last), shift_for(t, last, state[2]), 0);
-  const Exprs qr = householder_qr(t - shift);
-  const Expr q = householder_product(qr[0], qr[1]);
-  const Expr next = matrix_product(where(i <= k, qr[0], 0), q) + shift;
+  const Expr shift =
+      where(equal(i, k) & (i <= last) & (last > 0), shift_for(t, last, state[2]).stored(), 0);
+  const Exprs qr = rotated_to_triangle(t - shift);
+  const Expr both = rotated_back(joined({transposed(qr[0]), state[1]}, 2), qr[1], qr[2]);
+  const Expr next = transposed(both.sliced(2, 0, size)) + shift;
   const Expr kept = where((i > k) & (magnitude(next) <= kEpsilon), 0, next);
-  return {where(last > 0, kept, t), where(last > 0, matrix_product(state[1], q), state[1]),
+  return {kept, both.sliced(2, size, 2 * size),
           where((last_open_row(kept) < last) | equal(last, 0), 0, state[2] + 1)};
 }
 
@@ -96,7 +148,7 @@ Exprs general_eigenvectors(const Expr& matrix) {
   if (matrix.dtype() == DType::F64) {
     fail(Fault::Unsupported, "complex128 is not supported: use float32");
   }
-  const Expr largest = magnitude(matrix).reduced(Fn::Max, {1, 2});
+  const Expr largest = largest_entry(matrix);
   const Expr scale = where(largest > 0, largest, 1);
   const Exprs start = hessenberg_form(matrix.to(DType::C64) / scale);
   const Exprs done = repeat_while(
@@ -107,8 +159,8 @@ Exprs general_eigenvectors(const Expr& matrix) {
       shifted_step);
   const Expr& t = done[0];
   const Expr left = triangle_vectors(adjoint(t).reversed({1, 2})).reversed({1, 2});
-  const Exprs results{diagonal_of(t) * scale, normalized(matrix_product(done[1], left)),
-                      normalized(matrix_product(done[1], triangle_vectors(t)))};
+  const Exprs results{diagonal_of(t) * scale, normalized(matrix_product(transposed(done[1]), left)),
+                      normalized(matrix_product(transposed(done[1]), triangle_vectors(t)))};
   const Expr nan = largest.filled(std::numeric_limits<double>::quiet_NaN());
   const Expr is_sound = is_finite(largest) & (last_open_row(t) <= 0);
   return mapped(results, [&](const Expr& x) { return where(is_sound, x, complex_of(nan, nan)); });

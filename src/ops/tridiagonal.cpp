@@ -1,6 +1,5 @@
 #include "ops/tridiagonal.hpp"
 
-#include <bit>
 #include <cmath>
 
 #include "ops/linear_algebra.hpp"
@@ -33,8 +32,6 @@ Limits limits_of(const Expr& x) {
   return {0x1p-40, 0x1p-34, 0x1p-120};
 }
 
-Expr turned(const Expr& x) { return x.transposed({0, 2, 1}); }
-
 /// The poles of all blocks, ascending in each.
 struct Poles {
   Expr values;
@@ -42,7 +39,7 @@ struct Poles {
   Expr width;    ///< Of a block.
 
   Expr own() const { return values.positions(2); }
-  Expr root_numbers() const { return turned(own()); }
+  Expr root_numbers() const { return transposed(own()); }
   Expr is_in_block() const { return (own() ^ root_numbers()) < width; }
   Expr is_last_root() const {
     const Expr next = root_numbers() + 1;
@@ -111,17 +108,18 @@ Exprs merge(const Expr& level, const Exprs& state) {
   const Expr half = level.filled(1) << level;
   const Expr width = half + half;
   const Expr i = values.positions(2);
-  const Expr j = turned(i);
+  const Expr j = transposed(i);
   const Expr middle = (j & -width) + half;
   const Expr coupling = state[2].padded(2, 0, 1).taken(2, middle);
   const Expr after = vectors.taken(2, middle);
-  const Expr z = turned(root(magnitude(coupling)) *
-                        (vectors.taken(2, middle - 1) + where(coupling < 0, -after, after)));
+  const Expr z = transposed(root(magnitude(coupling)) *
+                            (vectors.taken(2, middle - 1) + where(coupling < 0, -after, after)));
 
-  const Expr is_before = where(
-      (i ^ j) < width, where(equal(values, turned(values)), i < j, values < turned(values)), i < j);
-  const Expr place = turned(is_before.to(DType::S32).reduced(Fn::Add, {2}));
-  const Expr order = turned(where(equal(place, j), i, 0).reduced(Fn::Add, {2}));
+  const Expr is_before =
+      where((i ^ j) < width,
+            where(equal(values, transposed(values)), i < j, values < transposed(values)), i < j);
+  const Expr place = transposed(is_before.to(DType::S32).reduced(Fn::Add, {2}));
+  const Expr order = transposed(where(equal(place, j), i, 0).reduced(Fn::Add, {2}));
   const Expr size = larger(magnitude(z), limits_of(z).weight).taken(2, order);
   const Poles poles{values.taken(2, order).stored(), (size * size).stored(), width};
 
@@ -133,7 +131,7 @@ Exprs merge(const Expr& level, const Exprs& state) {
   // The weight that a pole was given does not move it, so a zero stays one.
   const Expr is_moved = magnitude(roots.offset) > 2 * std::pow(limits_of(z).weight, 2);
   return {matrix_product(where(z < 0, -unit, unit).stored(), vectors),
-          turned(poles.values.taken(2, roots.pole) + where(is_moved, roots.offset, 0))};
+          transposed(poles.values.taken(2, roots.pole) + where(is_moved, roots.offset, 0))};
 }
 
 }  // namespace
@@ -142,9 +140,10 @@ Exprs tridiagonal_eigenvectors(const Expr& diagonal, const Expr& couplings) {
   const Size size = diagonal.size(2);
   const Expr torn = diagonal - magnitude(couplings) - magnitude(couplings).padded(2, -1, 1);
   const Expr identity = identity_like(diagonal.spread({diagonal.size(0), size, size}));
-  const auto levels = std::bit_width(static_cast<uint64_t>(int64_t{size} - 1));
-  const Exprs done = repeat(static_cast<int64_t>(levels), {identity, torn, couplings}, merge);
-  return {turned(done[0]), done[1]};
+  int64_t levels = 0;
+  while (size > int64_t{1} << levels) ++levels;
+  const Exprs done = repeat(levels, {identity, torn, couplings}, merge);
+  return {transposed(done[0]), done[1]};
 }
 
 }  // namespace anygpu

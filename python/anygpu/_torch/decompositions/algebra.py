@@ -341,26 +341,58 @@ def _squared(matrix: Tensor, times: Tensor, most: int) -> Tensor:
     return matrix
 
 
+def _norm_at_most(square: Tensor) -> Tensor:
+    """A bound on the largest singular value, which is at most the eighth root of the size over it."""
+    largest = square.abs().amax((-2, -1), keepdim=True)
+    gram = (square / largest).mH @ (square / largest)
+    return largest[..., 0, 0] * torch.linalg.matrix_norm(gram @ gram) ** 0.25
+
+
+@recorded
+def _by_qr(matrix: Tensor, b: Tensor, cut: float) -> tuple[Tensor, Tensor]:
+    """The solution for a matrix of full rank, and whether all surely are such."""
+    is_tall = matrix.shape[-2] >= matrix.shape[-1]
+    q, r = torch.linalg.qr(matrix if is_tall else matrix.mH)
+    inverse = solve_triangular(r, _identity(r.shape[-1], r), upper=True)
+    is_full = (_norm_at_most(r) * _norm_at_most(inverse) * cut < 1).all()
+    if is_tall:
+        return solve_triangular(r, q.mH @ b, upper=True), is_full
+    return q @ solve_triangular(r.mH, b, upper=False), is_full
+
+
+def _least_squares(matrix: Tensor, b: Tensor, cut: float, by_values: bool) -> tuple[Tensor, ...]:
+    """The solution, the rank, and the singular values if they were needed."""
+    if not by_values and matrix.numel():
+        x, is_full = _by_qr(matrix, b, cut)
+        if is_full:
+            rank = matrix.new_full(matrix.shape[:-2], min(matrix.shape[-2:]), dtype=torch.int64)
+            return x, rank, None
+    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
+    counts = values > cut * values[..., :1]
+    x = right.mH @ (torch.where(counts, 1 / values, 0)[..., None] * (left.mH @ b))
+    return x, counts.sum(-1), values
+
+
 @defines("linalg_lstsq")
 def lstsq(
     matrix: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> tuple[Tensor, ...]:
-    """By the singular values. The driver decides only which results are filled in."""
+    """The driver decides only which results are filled in."""
     driver, (rows, columns) = (driver or "gelsy").lower(), matrix.shape[-2:]
-    is_vector = b.dim() == 1 or b.shape == matrix.shape[:-1]
-    b = b[..., None] if is_vector else b
-    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
-    cut = torch.finfo(values.dtype).eps * max(rows, columns) if rcond is None else rcond
-    counts = values > (0 if driver == "gels" else cut) * values[..., :1]
-    x = right.mH @ (torch.where(counts, 1 / values, 0)[..., None] * (left.mH @ b))
-    has_residuals = (
-        rows > columns and driver != "gelsy" and (driver == "gels" or bool(counts.all()))
+    is_vector, has_values = (
+        b.dim() == 1 or b.shape == matrix.shape[:-1],
+        driver in ("gelsd", "gelss"),
     )
-    residuals = (matrix @ x - b).abs().square().sum(-2) if has_residuals else values.new_empty(0)
-    rank = counts.sum(-1) if driver != "gels" else counts.new_empty(0, dtype=torch.int64)
+    b = b[..., None] if is_vector else b
+    cut = torch.finfo(matrix.dtype).eps * max(rows, columns) if rcond is None else rcond
+    x, rank, values = _least_squares(matrix, b, 0 if driver == "gels" else cut, has_values)
+    has_residuals = (
+        rows > columns and driver != "gelsy" and (driver == "gels" or bool((rank == columns).all()))
+    )
+    nothing = functools.partial(matrix.new_empty, 0, dtype=matrix.dtype.to_real())
     return (
         x[..., 0] if is_vector else x,
-        residuals,
-        rank,
-        values if driver in ("gelsd", "gelss") else values.new_empty(0),
+        (matrix @ x - b).abs().square().sum(-2) if has_residuals else nothing(),
+        rank.new_empty(0) if driver == "gels" else rank,
+        values if has_values else nothing(),
     )

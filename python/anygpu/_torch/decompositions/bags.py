@@ -12,18 +12,19 @@ from anygpu._torch.own_ops import unchecked_gather, unchecked_scatter_add
 _SUM, _MEAN, _MAX = range(3)
 
 
-def _first_largest(bags: Segments, rows: Tensor, counts: Tensor) -> Tensor:
-    """Its number among the rows that count, or that of no row for an empty bag."""
+def _largest(bags: Segments, rows: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Among each bag's rows that count, and the number of the first row that has it."""
     at = count_to(len(rows), rows, torch.int32)[:, None]
 
     def first(marks: Tensor) -> Tensor:
         return bags.reduced(torch.where(marks, at, len(rows)), "amin", len(rows))
 
+    best = bags.reduced(torch.where(rows.isnan() | ~counts, -math.inf, rows), "amax", -math.inf)
     # As on the CPU, a NaN wins only as the first of its bag.
-    is_first = at == bags.spread(first(counts.expand(rows.shape)))
-    keys = torch.where(rows.isnan() | ~counts, -math.inf, rows)
-    keys = torch.where(rows.isnan() & is_first, math.inf, keys)
-    return first(counts & (keys == bags.spread(bags.reduced(keys, "amax", -math.inf))))
+    heads = first(counts).expand(best.shape)
+    is_nan = unchecked_gather(rows, 0, heads).isnan()
+    wins = counts & (rows == bags.spread(best))
+    return torch.where(is_nan, math.nan, best), torch.where(is_nan, heads, first(wins))
 
 
 @defines("_embedding_bag", "_embedding_bag_forward_only")
@@ -42,8 +43,8 @@ def embedding_bag(
     )
     sizes = chosen = before.diff()
     if mode == _MAX and len(indices):
-        first, is_empty = _first_largest(bags, rows, counts), (sizes == 0)[:, None]
-        totals = torch.where(is_empty, 0, unchecked_gather(rows, 0, first))
+        (best, first), is_empty = _largest(bags, rows, counts), (sizes == 0)[:, None]
+        totals = torch.where(is_empty, 0, best)
         chosen = torch.where(is_empty, -1, aten._unsafe_index(indices.long(), [first]))
     else:
         terms = rows if shares is None else rows * shares[:, None]

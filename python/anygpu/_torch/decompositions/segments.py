@@ -38,8 +38,8 @@ class Segments:
 
     def reduced(self, x: Tensor, scatter: str, start: float) -> Tensor:
         shape = [*x.shape[: self.axis], self.count + 2, *x.shape[self.axis + 1 :]]
-        starts = x.new_full(shape, start)
-        totals = unchecked_sorted_scatter(starts, self.axis, self.places, x, scatter)
+        starts, places = x.new_full(shape, start), self.places[tuple(map(slice, x.shape))]
+        totals = unchecked_sorted_scatter(starts, self.axis, places, x, scatter)
         return totals.narrow(self.axis, 1, self.count)
 
     def spread(self, totals: Tensor) -> Tensor:
