@@ -196,11 +196,12 @@ struct FlashAttention {
 /// Operands: target, updates, dynamic indices (s32, shaped as the updates). Each update is combined
 /// into `target[map]` by the region, which takes the old value and the update. Only updates that
 /// differ along `serial_dims` alone may meet, and those are applied in order. Others may meet
-/// if they overwrite with the same value, or keep the larger of s32 numbers.
+/// if they overwrite with the same value.
 struct Scatter {
   IndexMap map;
   Ints serial_dims;
   bool is_sorted = false;  ///< Updates that meet are neighbours.
+  bool is_atomic = false;  ///< Any updates may meet. The region is the sum or the maximum of s32.
   bool operator==(const Scatter&) const = default;
 };
 

@@ -173,7 +173,7 @@ class BodyEmitter {
     const int memory = memory_of(step);
     const Index address = place(step.index);
     const Guard guard = place(step.guard).also(site_.guard);
-    if (step.fn == Fn::Max) {
+    if (step.is_atomic) {
       for (int64_t lane = 0; lane < site_.lanes; ++lane) {
         b_.when(in_lane(guard, lane), [&] {
           const Regs operands{b_.emit(in_lane(address, lane)), b_.lane(value, lane)};

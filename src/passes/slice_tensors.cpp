@@ -379,8 +379,8 @@ class Slicer {
         const Values updates =
             mapped(sublist(node.operands, 1), [&](Value v) { return new_.part(v, batch); });
         new_.graph.origin = node.origin;
-        piece = new_.graph.add(Scatter{map, op.serial_dims}, concat({piece}, updates),
-                               {new_.graph.type(piece)}, node.regions)[0];
+        piece = new_.graph.add(Scatter{map, op.serial_dims, op.is_sorted, op.is_atomic},
+                               concat({piece}, updates), {new_.graph.type(piece)}, node.regions)[0];
       }
       add_piece(node.results[0], cell, piece);
     }

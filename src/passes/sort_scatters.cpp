@@ -192,7 +192,9 @@ class Sorter {
   Expr highest(const Expr& keys, const Expr& numbers) const {
     const Coordinates axes = axes_of(keys.shape());
     const Index key = Index::variable(3, {0, nowhere()});
-    const Scatter op{{{axes[0], key, axes[2]}, Guard().below(key, nowhere()), {{0, nowhere()}}}};
+    const Scatter op{
+        .map = {{axes[0], key, axes[2]}, Guard().below(key, nowhere()), {{0, nowhere()}}},
+        .is_atomic = true};
     const Value table = splat(graph_, Scalar::of(DType::S32, -1), {keys.size(0), nowhere(), 1});
     return keys.with(graph_.add(op, {table, numbers.value(), keys.value()}, {graph_.type(table)},
                                 {binary_region(Fn::Max, DType::S32)})[0]);
@@ -296,7 +298,7 @@ Graph sort_scatters(Graph graph, const DeviceProfile& device) {
   graph = rewrite(std::move(graph), [&](Graph& out, const Draft& draft) -> std::optional<Values> {
     const auto* op = draft.as<Scatter>();
     if (op == nullptr || op->serial_dims.empty() || out.elements(draft.operands[1]).hint() == 0 ||
-        draft.types[0].elements().hint() == 0)
+        draft.types[0].elements().hint() == 0 || atomic_parts(out, draft, device) > 0)
       return std::nullopt;
     const DType dtype = draft.types[0].dtype;
     const bool overwrites = same_structure(draft.regions[0], overwriting_region(dtype));

@@ -100,15 +100,17 @@ std::optional<Values> split_contraction(Graph& graph, const Draft& draft, const 
 /// Many updates to few elements, as in a histogram: each part adds into a target of its own.
 std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scatter& op,
                                     const DeviceProfile& device) {
-  const int64_t parts = parts_of_scatter(graph, draft, device);
+  const int64_t copies = atomic_parts(graph, draft, device);
+  const bool is_atomic = copies > 0;
+  const int64_t parts = is_atomic ? copies : parts_of_scatter(graph, draft, device);
   if (parts == 1) return std::nullopt;
   const Type& type = draft.types[0];
   const Shape from = graph.shape(draft.operands[1]);
   const Ints others = other_dims(std::ssize(from), op.serial_dims);
   const Axis serial{op.serial_dims, pick(from, op.serial_dims)};
-  const Shape shape = concat({parts, ceil_div(serial.size(), parts)}, pick(from, others));
+  const Shape shape = concat({ceil_div(serial.size(), parts), parts}, pick(from, others));
   const Coordinates axes = axes_of(shape);
-  const Index number = axes[1] * parts + axes[0];
+  const Index number = axes[0] * parts + axes[1];
   const Axis apart{others, pick(from, others)};
   const IndexMap dealt{
       coordinates_along(sequence(std::ssize(from)),
@@ -117,7 +119,9 @@ std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scat
   Coordinates at = dealt.coordinates;
   for (size_t i = 0; i < op.map.dynamic.size(); ++i)
     at.push_back(Index::variable(static_cast<int>(shape.size() + i), op.map.dynamic[i]));
-  Scatter partial{{{axes[0]}, op.map.guard.substitute(at).also(dealt.guard), op.map.dynamic}, {1}};
+  Scatter partial{.map = {{axes[1]}, op.map.guard.substitute(at).also(dealt.guard), op.map.dynamic},
+                  .serial_dims = is_atomic ? Ints() : Ints{0},
+                  .is_atomic = is_atomic};
   for (const Index& index : op.map.coordinates)
     partial.map.coordinates.push_back(index.substitute(at));
 
@@ -133,6 +137,17 @@ std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scat
 }
 
 }  // namespace
+
+int64_t atomic_parts(const Graph& graph, const Draft& draft, const DeviceProfile& device) {
+  const Type& type = draft.types[0];
+  const Shape from = graph.shape(draft.operands[1]);
+  const int64_t rounds = product(pick(from, std::get<Scatter>(draft.op).serial_dims)).hint();
+  if (device.is_cpu || rounds < 1024 || type.dtype != DType::S32 ||
+      !only_applies(draft.regions[0], Fn::Add))
+    return 0;
+  const int64_t per_element = product(from).hint() / std::max<int64_t>(type.elements().hint(), 1);
+  return per_element < 64 ? 0 : power_below(std::min<int64_t>(per_element / 2, 128));
+}
 
 int64_t parts_of_scatter(const Graph& graph, const Draft& draft, const DeviceProfile& device) {
   const Type& type = draft.types[0];

@@ -21,7 +21,7 @@ struct Step {
     Apply,       ///< `fn` of the operands.
     Bind,        ///< Gives variable `number` its operand's value, which lies in `range`.
     Load,        ///< Element `index` of tensor `number` if `guard` holds, else zero.
-    Store,       ///< Writes its operand likewise. With `fn` Max, atomically and if it is larger.
+    Store,       ///< Writes its operand likewise. If `is_atomic`, it combines it by `fn`.
     LocalLoad,   ///< As Load, from array `number` of a LoopWork.
     LocalStore,  ///< Likewise.
   };
@@ -34,6 +34,7 @@ struct Step {
   std::vector<int> operands;
   Scalar literal;
   Range range;
+  bool is_atomic = false;
 
   /// Whether it gives a symbolic size, which becomes an argument of the step's type.
   bool is_number() const {

@@ -64,8 +64,9 @@ MapSection in_batches(const Graph& graph, const std::vector<bool>& stored, const
                         flatten(map.coordinates, graph.shape(target)), map.guard.also(exists)},
                        tracer.read(node.operands[1], at, exists)});
   }
-  if (is_atomic_scatter(graph, node)) {
-    updates[0].access.fn = Fn::Max;
+  if (op.is_atomic) {
+    updates[0].access.is_atomic = true;
+    updates[0].access.fn = only_applies(node.regions[0], Fn::Max) ? Fn::Max : Fn::Add;
   } else if (node.regions[0].results[0] != node.regions[0].parameters()[1]) {
     const bool is_narrow = batch == 1 || graph.elements(target) < kNarrowLimit;
     combine_in_turn(tracer, node.regions[0], updates, is_narrow ? DType::S32 : DType::S64);
@@ -86,12 +87,6 @@ MapSection describe_scatter(const Graph& graph, const std::vector<bool>& stored,
   const int64_t batch = std::min({kLargestBatch, single.rounds.constant().hint(),
                                   power_below(kMostCostOfBatch / single.body.cost())});
   return device.is_cpu || batch <= 1 ? std::move(single) : in_batches(graph, stored, node, batch);
-}
-
-bool is_atomic_scatter(const Graph& graph, const Node& node) {
-  const auto* op = node.as<Scatter>();
-  return op != nullptr && op->serial_dims.empty() && graph.dtype(node.results[0]) == DType::S32 &&
-         only_applies(node.regions[0], Fn::Max);
 }
 
 }  // namespace anygpu

@@ -8,7 +8,4 @@ namespace anygpu {
 MapSection describe_scatter(const Graph& graph, const std::vector<bool>& stored, const Node& node,
                             const DeviceProfile& device);
 
-/// Whether the node is a scatter whose items may meet in an element, which keeps the largest.
-bool is_atomic_scatter(const Graph& graph, const Node& node);
-
 }  // namespace anygpu

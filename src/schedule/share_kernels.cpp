@@ -43,7 +43,7 @@ Taken take_numbers(const Kernel& kernel) {
   });
   for (const Body* body : copy.bodies()) {
     for (const Step& step : body->steps)
-      rest(archived(step.kind, step.dtype, step.fn, step.operands, step.literal));
+      rest(archived(step.kind, step.dtype, step.fn, step.is_atomic, step.operands, step.literal));
   }
   taken.rest = std::move(rest.bytes);
   return taken;

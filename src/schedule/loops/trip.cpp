@@ -5,7 +5,6 @@
 #include "schedule/bundles.hpp"
 #include "schedule/describe.hpp"
 #include "schedule/duration.hpp"
-#include "schedule/scatters.hpp"
 
 namespace anygpu {
 namespace {
@@ -94,9 +93,9 @@ bool can_overwrite(const std::vector<Group>& groups, Value state, Value next) {
 std::optional<std::vector<Role>> roles_in(const Graph& graph, const Node& loop) {
   const Graph& body = loop.regions[1];
   const auto fits = [&](const Node& node) {
-    if (is_atomic_scatter(body, node)) return false;
+    if (const auto* op = node.as<Scatter>()) return !op->is_atomic;
     const auto* product = node.as<Contraction>();
-    return is_pointwise(node) || node.is<Parameter, Reduce, Scatter>() ||
+    return is_pointwise(node) || node.is<Parameter, Reduce>() ||
            (product != nullptr && product->counted.always());
   };
   if (body.nodes().size() > kMostNodes || !std::ranges::all_of(body.nodes(), fits))

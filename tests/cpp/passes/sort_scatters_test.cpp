@@ -1,7 +1,6 @@
 #include "ops/addressing.hpp"
 #include "ops/indexing.hpp"
 #include "passes/passes.hpp"
-#include "schedule/scatters.hpp"
 #include "support.hpp"
 
 namespace anygpu {
@@ -12,7 +11,9 @@ void expect_right(const Graph& g, bool is_sorted, const std::function<int64_t(in
   const Graph sorted = sort_scatters(g, profile_of(Target::Rx580));
   EXPECT_EQ(std::ranges::any_of(sorted.nodes(), &Node::is_control), is_sorted);
   EXPECT_EQ(std::ranges::any_of(sorted.nodes(),
-                                [&](const Node& node) { return is_atomic_scatter(sorted, node); }),
+                                [](const Node& node) {
+                                  return node.is<Scatter>() && node.as<Scatter>()->is_atomic;
+                                }),
             !is_sorted);
   std::vector<Tensor> arguments = Random(0).arguments(g);
   arguments.back() = Tensor::from(
@@ -126,6 +127,21 @@ TEST(SortScatters, WindowsOverlapAndThoseOutsideAreSkipped) {
       .window_dims = {1}, .collapsed_dims = {0}, .indexed_dims = {0, 1}, .vector_dim = 1};
   g.results = {scatter(g, target, starts, updates, how, false, binary_region(Fn::Add, DType::S32))};
   expect_right(g, true, [](int64_t i) { return scattered(i) % 45 - 3; });
+}
+
+TEST(SortScatters, IndicesThatAreInOrderAreNotSortedAgain) {
+  Graph g;
+  const Expr target = whole_numbers(g, {1500, 3});
+  const Expr updates = whole_numbers(g, {4500, 3});
+  const Expr index = updates.sliced(1, 0, 1).positions(0).reshaped({4500});
+  Addressing where = Addressing::by_slice(target.shape(), larger(index - 3000, index / 70), 0,
+                                          Negatives::Outside, nullptr);
+  where.assume_sorted();
+  g.results = {where.put(target, updates, Fn::Max).value()};
+  const Graph planned = sort_scatters(g, profile_of(Target::Rx580));
+  EXPECT_FALSE(std::ranges::any_of(planned.nodes(), &Node::is_control));
+  EXPECT_THAT(show(planned), testing::HasSubstr("[1,141,32,3]"));
+  expect_as_interpreted(Target::Rx580, g, {.tolerance = 0});
 }
 
 }  // namespace

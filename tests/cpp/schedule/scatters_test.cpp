@@ -1,4 +1,6 @@
+#include "ops/addressing.hpp"
 #include "ops/expression.hpp"
+#include "passes/passes.hpp"
 #include "support.hpp"
 
 namespace anygpu {
@@ -24,6 +26,23 @@ TEST(Scatters, UpdatesOfABatchMeetInTheirOrder) {
                                 }));
     expect_as_interpreted(Target::Rx580, g, {.tolerance = 0, .arguments = arguments});
   }
+}
+
+TEST(Scatters, AHistogramOfIntegersIsCountedInCopiesAtomically) {
+  Graph g;
+  const Expr bins(g, g.add_parameter({DType::S32, {7, 2}}));
+  const Expr counts(g, g.add_parameter({DType::S32, {2051, 2}}));
+  const Expr index(g, g.add_parameter({DType::S32, {2051}}));
+  g.results = {Addressing::by_slice(bins.shape(), index, 0, Negatives::Outside, nullptr)
+                   .put(bins, counts, Fn::Add)
+                   .value()};
+  const DeviceProfile device = profile_of(Target::Rx580);
+  const Graph split = split_sums(sort_scatters(g, device), device, nullptr);
+  const auto found =
+      std::ranges::find_if(split.nodes(), [](const Node& n) { return n.is<Scatter>(); });
+  ASSERT_NE(found, split.nodes().end());
+  EXPECT_TRUE(found->as<Scatter>()->is_atomic);
+  expect_as_interpreted(Target::Rx580, g, {.tolerance = 0});
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ LIMITS = {
     "unfold_copy": ("even", 4, 3),
     "fft.rfft": ("many_rows", 9, 11),
     "linalg.cholesky": ("many_rows", 9, 6),
+    "histc": ("even", 6, 3),
     "nn.functional.bilinear": ("even", 9, 7),
 }
 PROGRAM = f"""
@@ -74,3 +75,43 @@ a, b = torch.randn(2, 500, 4, 4)
 torch.testing.assert_close((a.to("ocl") @ b.to("ocl")).cpu(), a @ b)"""
     plan = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1, ANYGPU_DEBUG="plan")
     assert "reduce_mul_add" in plan.stderr and "contract" not in plan.stderr
+
+
+def test_eigh_takes_two_launches_for_a_column_and_qr_one(python):
+    program = """import anygpu, torch
+matrix = torch.randn(512, 512).to("ocl")
+for function in (torch.linalg.eigvalsh, lambda x: torch.geqrf(x)[0]):
+    before = anygpu.stats()["kernels_launched"]
+    assert function(matrix).isfinite().all()
+    print(anygpu.stats()["kernels_launched"] - before)"""
+    output = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1).stdout
+    eigh, qr = (int(launches) / 512 for launches in output.split())
+    assert 2 < eigh < 3 and 1 < qr < 1.5
+
+
+def test_bags_and_segments_need_no_sort(python):
+    program = """import torch
+table, indices = torch.randn(500, 8), torch.randint(500, (5000,))
+edges = torch.tensor([0, 0, 1, 4000, *range(4001, 5001, 3)])
+
+def all_of(table, indices, edges):
+    bags = [
+        torch.nn.functional.embedding_bag(
+            indices, table, edges, mode=mode, include_last_offset=True, padding_idx=padding
+        )
+        for mode in ("mean", "max") for padding in (None, 3)
+    ]
+    return *bags, torch.segment_reduce(table[indices], "min", offsets=edges)
+
+found = all_of(table.to("ocl"), indices.to("ocl"), edges.to("ocl"))
+torch.testing.assert_close(found, all_of(table, indices, edges), check_device=False)"""
+    plan = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1, ANYGPU_DEBUG="plan")
+    assert "[1,157,8]" in plan.stderr and "loop" not in plan.stderr and "repeat" not in plan.stderr
+
+
+def test_a_long_map_of_an_odd_size_has_vectors_and_a_tail(python):
+    program = """import torch
+x = torch.randn(1025, 1027)
+assert torch.equal(x.to("ocl").mul_(2).cpu(), x * 2)"""
+    plan = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1, ANYGPU_DEBUG="plan")
+    assert "<1029 x 256>" in plan.stderr

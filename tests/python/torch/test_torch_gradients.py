@@ -59,6 +59,17 @@ def test_bags_that_are_empty_or_padded():
     assert_as_on_the_cpu(functions, torch.randn(5, 3), indices, offsets)
 
 
+@pytest.mark.parametrize("padding", [None, 2])
+def test_a_nan_is_the_largest_only_as_the_first_of_its_bag(padding):
+    def largest(table, indices, offsets):
+        return functional.embedding_bag(indices, table, offsets, mode="max", padding_idx=padding)
+
+    table = torch.randn(5, 3)
+    table[1, 0], table[3, 1] = math.nan, -math.inf
+    indices, offsets = torch.tensor([1, 0, 0, 1, 2, 1, 4, 3, 3]), torch.tensor([0, 2, 4, 4, 7])
+    assert_as_on_the_cpu([largest], table, indices, offsets)
+
+
 def test_the_rows_of_weighted_bags_are_never_stored():
     table, shares = torch.randn(50, 256, device="ocl"), torch.rand(40, 500, device="ocl")
     indices = torch.randint(50, (40, 500), device="ocl")

@@ -96,3 +96,76 @@ def test_eigh_of_spread_and_of_repeated_values(dtype, tolerance):
         vectors * values[:, None] @ vectors.mT, matrices, atol=tolerance, rtol=0
     )
     assert_orthonormal(vectors, tolerance)
+
+
+def hard_symmetric(size, dtype):
+    """Zeros, equal values, values in close pairs, weak couplings, and extreme scales."""
+    i, x = torch.arange(size).double(), torch.randn(size, size, dtype=dtype)
+
+    def tridiagonal(diagonal, couplings):
+        return (diagonal.diag() + couplings.diag(1) + couplings.diag(-1)).to(dtype)
+
+    ones, weak = torch.ones(size - 1), torch.where(i[1:] % 21 == 0, 1e-6, 1)
+    plain = [x * 0, x * 0 + 1, torch.eye(size), (x + x.mH) * 1e30, (x + x.mH) * 1e-30]
+    pairs = [tridiagonal((i - size // 2).abs(), ones), tridiagonal((i % 21 - 10).abs(), weak)]
+    return torch.stack(plain + pairs)
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype"), [(20, torch.float32), (300, torch.float32), (45, torch.complex64)]
+)
+def test_eigh_of_hard_matrices(size, dtype):
+    matrices = hard_symmetric(size, dtype)
+    values, vectors = (one.cpu() for one in torch.linalg.eigh(matrices.to("ocl")))
+    wide = matrices.cdouble()
+    wanted = torch.linalg.eigvalsh(wide)
+    # LAPACK's tests count errors in this unit.
+    unit = size * torch.finfo(dtype).eps * wanted.abs().amax(-1)
+    assert ((values - wanted).abs().amax(-1) <= unit / 2).all()
+    residuals = wide @ vectors.cdouble() - vectors * values[:, None].double()
+    assert (residuals.abs().amax((1, 2)) <= unit / 2).all()
+    assert_orthonormal(vectors, 1e-5)
+
+
+def test_eigh_keeps_a_matrix_that_is_not_finite_apart_and_a_diagonal_exact():
+    matrices = torch.stack([torch.full((40, 40), torch.nan), (torch.arange(40.0) - 5).diag()])
+    values, vectors = (one.cpu() for one in torch.linalg.eigh(matrices.to("ocl")))
+    assert values[0].isnan().all() and torch.equal(values[1], matrices[1].diagonal())
+    torch.testing.assert_close(vectors[1].abs(), torch.eye(40))
+
+
+@pytest.mark.parametrize("size", [30, 200])
+def test_factors_stay_orthogonal_where_rounding_errors_die_away(size):
+    ones = torch.ones(size, size, device="ocl")
+    assert_orthonormal(torch.linalg.qr(ones)[0].cpu(), 2e-5)
+    assert_orthonormal(torch.linalg.svd(ones)[0].cpu(), 2e-5)
+
+
+def test_qr_of_columns_of_extreme_sizes():
+    matrix, sizes = torch.randn(60, 50), torch.logspace(-36, 36, 50)
+    q, r = (one.cpu() for one in torch.linalg.qr((matrix * sizes).to("ocl")))
+    torch.testing.assert_close((q, r / sizes), tuple(torch.linalg.qr(matrix)), atol=5e-5, rtol=0)
+
+
+def test_eig_takes_a_few_launches_for_a_step():
+    eye = torch.eye(50)
+    matrices = torch.stack([torch.randn(50, 50), eye.roll(1, 0), eye + eye.roll(1, 1).triu()])
+    before = anygpu.stats()["kernels_launched"]
+    values, vectors = (one.cpu() for one in torch.linalg.eig(matrices.to("ocl")))
+    assert anygpu.stats()["kernels_launched"] - before < 50 * 50
+    torch.testing.assert_close(
+        matrices.cfloat() @ vectors, vectors * values[:, None], atol=3e-5, rtol=0
+    )
+    distances = (values[:, None] - torch.linalg.eigvals(matrices)[..., None]).abs()
+    assert distances.amin(-1).max() < 1e-4
+
+
+@pytest.mark.parametrize("shape", [(90, 40), (40, 90)])
+@pytest.mark.parametrize("least", [1e-3, 1e-7])
+def test_least_squares_leaves_out_what_is_below_the_rank(shape, least):
+    matrix = with_values(torch.tensor([1.0] * 39 + [least]), 90, torch.float32)
+    matrix, b = matrix if shape[0] == 90 else matrix.T, torch.randn(shape[0], 2)
+    found = torch.linalg.lstsq(matrix.to("ocl"), b.to("ocl"))
+    wanted = torch.linalg.lstsq(matrix.double(), b.double(), 1e-5, driver="gelsd")
+    assert found.rank.item() == wanted.rank
+    assert (found.solution.cpu() - wanted.solution).norm() < 2e-3 * wanted.solution.norm()

@@ -12,8 +12,9 @@ from anygpu._torch.own_ops import unchecked_gather, unchecked_scatter_add
 _SUM, _MEAN, _MAX = range(3)
 
 
-def _largest(bags: Segments, rows: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Among each bag's rows that count, and the number of the first row that has it."""
+def _largest(bags: Segments, rows: Tensor, counts: Tensor, heads: Tensor) -> tuple[Tensor, Tensor]:
+    """Among each bag's rows that count, and the number of the first row that has it. `heads` are
+    the bags' first rows that count, if they are known."""
     at = count_to(len(rows), rows, torch.int32)[:, None]
 
     def first(marks: Tensor) -> Tensor:
@@ -21,7 +22,7 @@ def _largest(bags: Segments, rows: Tensor, counts: Tensor) -> tuple[Tensor, Tens
 
     best = bags.reduced(torch.where(rows.isnan() | ~counts, -math.inf, rows), "amax", -math.inf)
     # As on the CPU, a NaN wins only as the first of its bag.
-    heads = first(counts).expand(best.shape)
+    heads = (first(counts) if heads is None else heads[:, None]).expand(best.shape)
     is_nan = unchecked_gather(rows, 0, heads).isnan()
     wins = counts & (rows == bags.spread(best))
     return torch.where(is_nan, math.nan, best), torch.where(is_nan, heads, first(wins))
@@ -43,7 +44,8 @@ def embedding_bag(
     )
     sizes = chosen = before.diff()
     if mode == _MAX and len(indices):
-        (best, first), is_empty = _largest(bags, rows, counts), (sizes == 0)[:, None]
+        best, first = _largest(bags, rows, counts, edges[:-1] if padding < 0 else None)
+        is_empty = (sizes == 0)[:, None]
         totals = torch.where(is_empty, 0, best)
         chosen = torch.where(is_empty, -1, aten._unsafe_index(indices.long(), [first]))
     else:

@@ -6,31 +6,37 @@ from typing import Any
 import torch
 
 from anygpu._torch.decompositions.table import Tensor, along, aten, defines, widened
+from anygpu._torch.own_ops import unchecked_scatter_add
+
+
+def _counted(places: Tensor, bins: int, counts: Any = True) -> Tensor:
+    """32-bit sums can be atomic."""
+    ones = torch.ones_like(places, dtype=torch.int32 if len(places) < 2**31 else torch.int64)
+    return unchecked_scatter_add(ones.new_zeros(bins), 0, places, ones * counts)
 
 
 @defines("bincount")
 def bincount(x: Tensor, weights: Tensor = None, minlength: int = 0) -> Tensor:
-    if x.dim() != 1 or x.is_floating_point() or (x.numel() and int(x.min()) < 0):
+    is_valid = x.dim() == 1 and not x.is_floating_point()
+    low, high = torch.stack(x.aminmax()).tolist() if is_valid and len(x) else (0, -1)
+    if low < 0 or not is_valid:
         raise RuntimeError("bincount only supports 1-d non-negative integral inputs.")
+    bins = max(minlength, high + 1)
     if weights is None:
-        weights = torch.ones_like(x, dtype=torch.int64)
-    elif weights.dtype != torch.float32:
-        weights = weights.double()
-    return weights.new_zeros(max(minlength, int(x.max()) + 1 if x.numel() else 0)).index_add(
-        0, x.long(), weights
-    )
+        return _counted(x, bins).long()
+    weights = weights if weights.dtype == torch.float32 else weights.double()
+    return weights.new_zeros(bins).index_add(0, x.long(), weights)
 
 
 @defines("histc")
 def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    low, high = (float(x.min()), float(x.max())) if min == max and x.numel() else (min, max)
+    low, high = torch.stack(x.aminmax()).tolist() if min == max and x.numel() else (min, max)
     low, high = (low - 1, high + 1) if low == high else (low, high)
     if not math.isfinite(high - low) or high < low or bins <= 0:
         raise RuntimeError(f"torch.histc: cannot make {bins} bins from {low} to {high}")
     wide = widened(x.reshape(-1))
     places = ((wide - low) * bins / (high - low)).long().clamp(0, bins - 1)
-    is_counted = (wide >= low) & (wide <= high)
-    return places.new_zeros(bins).index_add(0, places, is_counted.long()).to(x.dtype)
+    return _counted(places, bins, (wide >= low) & (wide <= high)).to(x.dtype)
 
 
 def _even_edges(line: Tensor, bins: int, limits: Any) -> Tensor:
