@@ -124,7 +124,7 @@ def test_eigh_of_hard_matrices(size, dtype):
     assert ((values - wanted).abs().amax(-1) <= unit / 2).all()
     residuals = wide @ vectors.cdouble() - vectors * values[:, None].double()
     assert (residuals.abs().amax((1, 2)) <= unit / 2).all()
-    assert_orthonormal(vectors, 1e-5)
+    assert_orthonormal(vectors, size * torch.finfo(dtype).eps)
 
 
 def test_eigh_keeps_a_matrix_that_is_not_finite_apart_and_a_diagonal_exact():
