@@ -42,7 +42,7 @@ MOST_SECONDS_A_CASE = 15
 MOST_BYTES_PREPARED = 3 << 30
 MOST_COMPARED = 1000
 WORST_SHOWN = 40
-_WAITING = '{{"waits in": {}}}'
+_WAITING, _RUNNING = '{{"waits in": {}}}', '{{"runs in": {}}}'
 
 
 def _finished(case: Case, device: str) -> list[Any]:
@@ -152,7 +152,7 @@ class Side:
     @contextmanager
     def _reporting(self, named: Report, report: Report) -> Iterator[None]:
         """The alarm ends a process whose case stalls."""
-        self.path(named).write_text(json.dumps({"error": "the process ended, or ran out of time"}))
+        self.path(named).write_text(_RUNNING.format(os.getpid()))
         signal.alarm(MOST_SECONDS_A_CASE)
         try:
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -176,12 +176,18 @@ class Side:
         self.path(named).write_text(_WAITING.format(os.getpid()))
         return [(named, moved, report)]
 
-    def free_cases_of(self, process: int) -> None:
-        """Those that it had prepared, and not timed."""
-        mark = _WAITING.format(process)
-        for path in self.folder.iterdir():
-            if path.stat().st_size == len(mark) and path.read_text() == mark:
-                path.unlink()
+    def _marked(self, mark: str) -> list[Path]:
+        paths = self.folder.iterdir()
+        return [p for p in paths if p.stat().st_size == len(mark) and p.read_text() == mark]
+
+    def settle_cases_of(self, process: Any) -> None:
+        """Frees those that it had prepared and not timed, and blames the one that it ended in."""
+        for path in self._marked(_WAITING.format(process.pid)):
+            path.unlink()
+        is_late = process.exitcode == -signal.SIGALRM
+        why = "it ran out of time" if is_late else f"it CRASHED with status {process.exitcode}"
+        for path in self._marked(_RUNNING.format(process.pid)):
+            path.write_text(json.dumps({"error": why}))
 
     def _time(self, prepared: list[Prepared]) -> None:
         with self._card.alone():
@@ -224,7 +230,7 @@ def _measure(sides: list[Side], cases: list[Report], end: float) -> None:
         multiprocessing.connection.wait([worker.sentinel for worker in workers])
         for worker in [one for one in workers if one.exitcode is not None]:
             side = workers.pop(worker)
-            side.free_cases_of(worker.pid)
+            side.settle_cases_of(worker)
             is_left = time.time() < end and not all(side.path(one).exists() for one in cases)
             if worker.exitcode and is_left and any(side.folder.iterdir()):
                 workers[side.start(cases, end)] = side

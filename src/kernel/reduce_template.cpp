@@ -76,7 +76,8 @@ class ReduceTemplate {
 
   void accumulate_run(size_t offset, const std::vector<Regs>& run) {
     const Ints numbers = sequence(std::ssize(running_[offset]));
-    if (run.size() > 1 && is_integer(widest_load(element_)->dtype) &&
+    const Step* load = run.size() > 1 ? widest_load(element_) : nullptr;
+    if (load != nullptr && is_integer(load->dtype) &&
         std::ranges::all_of(numbers, [&](int64_t i) { return is_sum(i); })) {
       const auto totals = mapped(numbers, [&](int64_t i) {
         return add_scaled_terms(b_, mapped(run, [&](const Regs& terms) { return terms[i]; }),

@@ -58,28 +58,28 @@ Expr with_row(const Expr& matrix, const Expr& number, const Expr& row) {
 }
 
 /// The triangle that rotations of neighbouring rows leave of a Hessenberg matrix, and their cosines
-/// and sines as columns. Only one row goes from trip to trip, so the loop is one kernel.
+/// and sines as columns. Only two rows go from trip to trip, so the loop is one kernel.
 Exprs rotated_to_triangle(const Expr& matrix) {
   const auto rotate = [](const Expr& k, const Exprs& state) {
-    const Expr& upper = state[3];
-    const Expr lower = state[4].taken(1, k);
+    const Expr& upper = state[1];
+    const Expr& lower = state[2];
     const Expr a = upper.taken(2, k);
     const Expr b = lower.taken(2, k);
-    const Expr length = root(squared_magnitude(a) + squared_magnitude(b));
+    const Expr inverse = 1 / root(squared_magnitude(a) + squared_magnitude(b));
     const Expr is_turned = squared_magnitude(b) > kEpsilon * kEpsilon / 4;
-    const Expr cosine = where(is_turned, a / length, 1);
-    const Expr sine = where(is_turned, b / length, 0);
+    const Expr cosine = where(is_turned, a * inverse, 1).stored();
+    const Expr sine = where(is_turned, b * inverse, 0).stored();
     const Expr done = conjugate(cosine) * upper + conjugate(sine) * lower;
-    return Exprs{with_row(state[0], k, where(upper.positions(2) < k, 0, done)),
-                 with_row(state[1], k, cosine), with_row(state[2], k, sine),
-                 cosine * lower - sine * upper};
+    const Expr row = joined({where(upper.positions(2) < k, 0, done), cosine, sine}, 2);
+    return Exprs{with_row(state[0], k, row), cosine * lower - sine * upper, state[3].taken(1, k)};
   };
-  const Expr column = matrix.sliced(2, 0, 1).filled(0);
-  return sublist(
-      repeat(matrix.size(1),
-             {matrix.filled(0), column, column, matrix.sliced(1, 0, 1), matrix.padded(1, -1, 1)},
-             rotate),
-      0, 3);
+  const Size size = matrix.size(1);
+  const Expr rows = matrix.padded(1, 0, 2);
+  const Expr all = repeat(size,
+                          {matrix.padded(2, 0, 2).filled(0), rows.sliced(1, 0, 1),
+                           rows.sliced(1, 1, 2), rows.sliced(1, 2, size + 2)},
+                          rotate)[0];
+  return {all.sliced(2, 0, size), all.sliced(2, size, size + 1), all.sliced(2, size + 1, size + 2)};
 }
 
 /// The transpose of a product with those rotations' adjoints, from the transpose of the matrix.

@@ -84,8 +84,8 @@ int64_t choose_run(const ReduceWork& work, const DeviceProfile& device) {
   const Size terms = work.terms.constant();
   const int64_t points = work.results.constant().hint() * terms.hint();
   const Step* load = widest_load(work.element);
-  if (load == nullptr || !terms.is_plain() || !is_plain(work.result_shape) ||
-      terms < kLeastTermsInRuns || points < kLeastPointsInRuns ||
+  if (load == nullptr || load->index.is_constant() || !terms.is_plain() ||
+      !is_plain(work.result_shape) || terms < kLeastTermsInRuns || points < kLeastPointsInRuns ||
       emulated_cost(work.element, device) > 0 || (device.is_cpu && !is_integer(load->dtype)))
     return 1;
   const int64_t bits = (load->index.range().high.hint() + 1) * bits_of(load->dtype) / points;

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 # The shape; the most launches; and the most bytes moved, over those of the inputs and results.
 LIMITS = {
     "topk": ("long_row", 8, 4),
@@ -115,3 +117,16 @@ x = torch.randn(1025, 1027)
 assert torch.equal(x.to("ocl").mul_(2).cpu(), x * 2)"""
     plan = python("-c", program, ANYGPU_DEV_PROFILE="rx580", _ANYGPU_TORCH=1, ANYGPU_DEBUG="plan")
     assert "<1029 x 256>" in plan.stderr
+
+
+@pytest.mark.parametrize("settings", [{}, {"ANYGPU_DEV_PROFILE": "rx580"}])
+def test_a_long_reduction_may_read_nothing_but_numbers_from_the_host(python, settings):
+    program = """import anygpu, torch
+def reductions(device):
+    places = torch.arange(0, 6 << 21, 6, device=device)
+    marks = torch.zeros(6 << 21, dtype=torch.int8, device=device).index_fill_(0, places, 1)
+    del places
+    counted = torch.arange(3, 3 + (1 << 22), device=device).view(-1, 1024).sum(1)
+    return marks[-12:].tolist(), counted.tolist()
+assert reductions("ocl") == reductions("cpu") and anygpu.stats()["kernels_launched"]"""
+    python("-c", program, _ANYGPU_TORCH=1, **settings)
