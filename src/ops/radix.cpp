@@ -6,7 +6,7 @@
 #include "ops/layers.hpp"
 #include "ops/movement.hpp"
 
-// A radix sort, from the lowest digit up. A key is packed with its position, and they are laid out
+// A radix sort, from the lowest digit up. A key is packed with a word, and they are laid out
 // as [rows, tiles, tile]. A pass sorts each tile by the digit, and then moves each run of equal
 // digits as a whole, so that neighbours stay together on their way through memory.
 
@@ -65,18 +65,23 @@ Expr moved(const Expr& packed, const Expr& pass) {
 
 }  // namespace
 
-Expr order_by_digits(const Expr& keys, int bits) {
+Exprs sort_by_digits(const Expr& keys, const Expr& words, int bits) {
   const Size rows = keys.size(0);
   const Size length = keys.size(1);
   const Size tiles = ceil_div(length, kTile);
-  const Expr packed = keys.to(DType::U64) << 32 | keys.positions(1).to(DType::U64);
+  const Expr packed = keys.to(DType::U64) << 32 | words.to(DType::U64);
   const Value largest = splat(keys.graph(), Scalar::of(DType::U64, INFINITY), {});
   const Expr filled =
       keys.with(pad(keys.graph(), packed.value(), {{}, {0, tiles * kTile - length}}, largest));
   const Expr sorted =
       repeat(ceil_div(bits, DigitOrder::kBits), {filled.reshaped({rows, tiles, kTile})},
              [](const Expr& pass, const Exprs& now) { return Exprs{moved(now[0], pass)}; })[0];
-  return sorted.reshaped({rows, tiles * kTile}).sliced(1, 0, length).to(DType::S32);
+  const Expr line = sorted.reshaped({rows, tiles * kTile}).sliced(1, 0, length);
+  return {(line >> 32).to(DType::U32), line.to(DType::U32)};
+}
+
+Expr order_by_digits(const Expr& keys, int bits) {
+  return sort_by_digits(keys, keys.positions(1).to(DType::U32), bits)[1].to(DType::S32);
 }
 
 }  // namespace anygpu

@@ -234,12 +234,25 @@ Expr order_of(const Expr& x, int64_t dim, bool descending, Size count) {
   });
 }
 
-Expr order_of_keys(const Expr& keys, Size largest) {
+Exprs sorted_by_keys(const Expr& keys, const Expr& values, Size largest) {
   int bits = DigitOrder::kBits;
   while (largest >= int64_t{1} << bits) bits += DigitOrder::kBits;
-  if (!is_long(keys.size(1), bits)) return order_of(keys, 1, false, keys.size(1));
-  return along_lines({keys.bits_as(DType::U32)}, 1,
-                     [&](const Exprs& lines) { return order_by_digits(lines[0], bits); });
+  if (!is_long(keys.size(1), bits) || keys.size(1) > kLongestLine) {
+    const Expr order = order_of(keys, 1, false, keys.size(1));
+    return {keys.taken(1, order), values.taken(1, order)};
+  }
+  // To fetch single numbers from all over memory takes as long as a pass. So they travel along.
+  const bool is_word = values.size(2) == 1 && bytes_of(values.dtype()) == 4;
+  const auto as_words = [&](const Expr& x) {
+    return x.bits_as(DType::U32).spread(keys.shape()).reshaped({keys.size(0), keys.size(1)});
+  };
+  const Exprs done =
+      sort_by_digits(as_words(keys), as_words(is_word ? values : keys.positions(1)), bits);
+  const auto as = [&](DType dtype, const Expr& x) {
+    return x.bits_as(dtype).reshaped(keys.shape());
+  };
+  return {as(DType::S32, done[0]),
+          is_word ? as(values.dtype(), done[1]) : values.taken(1, as(DType::S32, done[1]))};
 }
 
 Exprs sorted(const Expr& x, int64_t dim, bool descending, std::optional<Size> count) {

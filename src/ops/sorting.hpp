@@ -15,8 +15,9 @@ Expr is_less(const Expr& a, const Expr& b);
 /// which NaN is the largest. It sorts no more than it must.
 Expr order_of(const Expr& x, int64_t dim, bool descending, Size count);
 
-/// The same for all of dimension 1, in fewer passes, where the keys (s32) are from 0 to `largest`.
-Expr order_of_keys(const Expr& keys, Size largest);
+/// Keys (s32) of [lines, length, 1] that are from 0 to `largest`, and values of [lines, length,
+/// features], both in the keys' stable order.
+Exprs sorted_by_keys(const Expr& keys, const Expr& values, Size largest);
 
 /// The first elements in order, and their positions.
 Exprs sorted(const Expr& x, int64_t dim, bool descending, std::optional<Size> count = std::nullopt);

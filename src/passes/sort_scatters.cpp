@@ -125,9 +125,9 @@ class Sorter {
     Expr keys = this->keys();
     Expr updates = as_lines(draft_.operands[1]);
     if (!op_.is_sorted) {
-      const Expr order = order_of_keys(keys, nowhere());
-      keys = keys.taken(1, order);
-      updates = updates.taken(1, order);
+      const Exprs in_order = sorted_by_keys(keys, updates, nowhere());
+      keys = in_order[0];
+      updates = in_order[1];
     }
     if (!identity) return overwrite(unless_repeated(keys), updates);
     Value target = draft_.operands[0];
