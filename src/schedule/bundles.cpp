@@ -126,9 +126,9 @@ class Bundler {
     const auto* op = node.as<Reduce>();
     if (op == nullptr || op->ordered || op->dims.empty()) return 0;
     const Type type = graph_.type(node.operands[0]);
-    const bool is_last = std::ranges::all_of(
-        other_dims(type.rank(), op->dims),
-        [&](int64_t dim) { return dim < op->dims.front() || type.shape[dim] == 1; });
+    const bool is_last = std::ranges::all_of(other_dims(type.rank(), op->dims), [&](int64_t dim) {
+      return dim < op->dims.front() || type.shape[dim] == 1;
+    });
     return is_last ? product(pick(type.shape, op->dims)) : Size(0);
   }
 

@@ -342,7 +342,7 @@ def _squared(matrix: Tensor, times: Tensor, most: int) -> Tensor:
 
 
 def _norm_at_most(square: Tensor) -> Tensor:
-    """A bound on the largest singular value, which is at most the eighth root of the size over it."""
+    """A bound on the largest singular value. It errs by at most the eighth root of the size."""
     largest = square.abs().amax((-2, -1), keepdim=True)
     gram = (square / largest).mH @ (square / largest)
     return largest[..., 0, 0] * torch.linalg.matrix_norm(gram @ gram) ** 0.25
