@@ -87,7 +87,7 @@ def _seconds(moved: Case, device: str) -> float:
 def _warm_up(moved: Case, device: str) -> None:
     """Until the shape is hot. Before that it may run on the plan of an earlier case."""
     start = time.perf_counter()
-    for _ in range(CALLS_TO_BE_HOT):
+    for _ in range(CALLS_TO_BE_HOT if device == "ocl" else 1):
         _finished(moved, device)
         if time.perf_counter() > start + SECONDS_TIMED_ONCE:
             break
