@@ -40,6 +40,11 @@ if(MSVC)  # Else a std::mutex crashes with the older msvcp140.dll that other whe
   add_compile_definitions(_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)
 endif()
 
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)  # Else anygpu-builder holds the templates, which it never calls.
+  add_compile_options(-ffunction-sections -fdata-sections)
+  add_link_options(LINKER:--gc-sections)
+endif()
+
 include(cmake/headers.cmake)
 find_package(Threads REQUIRED)
 

@@ -141,11 +141,15 @@ std::optional<Values> split_scatter(Graph& graph, const Draft& draft, const Scat
 int64_t atomic_parts(const Graph& graph, const Draft& draft, const DeviceProfile& device) {
   const Type& type = draft.types[0];
   const Shape from = graph.shape(draft.operands[1]);
-  const int64_t rounds = product(pick(from, std::get<Scatter>(draft.op).serial_dims)).hint();
+  const auto& op = std::get<Scatter>(draft.op);
+  // Updates wait for each other if they come in order, or if the bins are few. Then each item can
+  // have a copy of its own.
+  if (op.is_sorted || type.elements().hint() <= 32) return 0;
+  const int64_t rounds = product(pick(from, op.serial_dims)).hint();
   if (device.is_cpu || rounds < 1024 || type.dtype != DType::S32 ||
       !only_applies(draft.regions[0], Fn::Add))
     return 0;
-  const int64_t per_element = product(from).hint() / std::max<int64_t>(type.elements().hint(), 1);
+  const int64_t per_element = product(from).hint() / type.elements().hint();
   return per_element < 64 ? 0 : power_below(std::min<int64_t>(per_element / 2, 128));
 }
 

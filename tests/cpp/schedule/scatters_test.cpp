@@ -30,7 +30,7 @@ TEST(Scatters, UpdatesOfABatchMeetInTheirOrder) {
 
 TEST(Scatters, AHistogramOfIntegersIsCountedInCopiesAtomically) {
   Graph g;
-  const Expr bins(g, g.add_parameter({DType::S32, {7, 2}}));
+  const Expr bins(g, g.add_parameter({DType::S32, {17, 2}}));
   const Expr counts(g, g.add_parameter({DType::S32, {2051, 2}}));
   const Expr index(g, g.add_parameter({DType::S32, {2051}}));
   g.results = {Addressing::by_slice(bins.shape(), index, 0, Negatives::Outside, nullptr)
