@@ -16,7 +16,7 @@ Reflection::Reflection(const Expr& line, const Expr& head)
       factor_(head) {
   const Expr first = line.taken(2, head);
   const Expr squares = squared_magnitude(first) + squared_magnitude(tail_).reduced(Fn::Add, {2});
-  const Expr has_tail = (!equal(tail_, 0)).to(squares.dtype()).reduced(Fn::Max, {2}) > 0;
+  const Expr has_tail = (!equal(tail_, 0)).to(DType::S32).reduced(Fn::Max, {2}) > 0;
   // Squares that are subnormal have too few digits for an orthogonal reflection.
   const Expr is_done = ((!has_tail) & equal(imag_part(first), 0)) |
                        (squares < (squares.dtype() == DType::F64 ? 0x1p-960 : 0x1p-96));
