@@ -6,6 +6,11 @@
 // take batches of matrices, [batch, rows, columns].
 namespace anygpu {
 
+/// LU and QR take a panel of columns at a time. The panel of such a matrix is all of it.
+constexpr int64_t kWidestWhole = 48;
+/// So many elements of a panel fit twice into local memory.
+constexpr int64_t kMostInOneKernel = 4096;
+
 /// A tensor's last two dimensions as such a batch, with 16-bit floats widened.
 Expr as_matrices(const Expr& tensor);
 

@@ -10,10 +10,6 @@
 namespace anygpu {
 namespace {
 
-/// The panel of such a matrix is all of it.
-constexpr int64_t kWidestWhole = 48;
-/// So many elements of a panel fit twice into local memory.
-constexpr int64_t kMostInOneKernel = 4096;
 /// Of a taller panel. Each column takes its own copies of these through their steps.
 constexpr int64_t kColumnsInOneLaunch = 4;
 

@@ -9,11 +9,6 @@
 namespace anygpu {
 namespace {
 
-/// The panel of such a matrix is all of it.
-constexpr int64_t kWidestWhole = 48;
-/// So many elements of a panel fit twice into local memory.
-constexpr int64_t kMostInOneKernel = 4096;
-
 /// The narrow one is for a panel that then fits into local memory.
 int64_t panel_width(const Expr& matrix) {
   return matrix.size(1).hint() * bytes_of(matrix.dtype()) <= 1600 ? 8 : 32;

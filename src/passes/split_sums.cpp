@@ -142,8 +142,7 @@ int64_t atomic_parts(const Graph& graph, const Draft& draft, const DeviceProfile
   const Type& type = draft.types[0];
   const Shape from = graph.shape(draft.operands[1]);
   const auto& op = std::get<Scatter>(draft.op);
-  // Updates wait for each other if they come in order, or if the bins are few. Then each item can
-  // have a copy of its own.
+  // Updates wait for each other if they come in order, or if the bins are few.
   if (op.is_sorted || type.elements().hint() <= 32) return 0;
   const int64_t rounds = product(pick(from, op.serial_dims)).hint();
   if (device.is_cpu || rounds < 1024 || type.dtype != DType::S32 ||

@@ -26,6 +26,15 @@ Expr whole_numbers(Graph& g, const Shape& shape) {
   return {g, g.add_parameter({DType::S32, shape})};
 }
 
+/// Adds a target and indices as parameters, and puts the updates along the first dimension.
+Value put_by_element(const Shape& shape, const Expr& updates, std::optional<Fn> fn) {
+  const Expr target = whole_numbers(updates.graph(), shape);
+  const Expr index = whole_numbers(updates.graph(), updates.shape());
+  return Addressing::by_element(shape, index, 0, Negatives::Outside, nullptr)
+      .put(target, updates, fn)
+      .value();
+}
+
 int64_t scattered(int64_t i) { return i * i % 1009; }
 
 TEST(SortScatters, RowsAreCombinedInEveryWayHoweverSkewed) {
@@ -46,23 +55,15 @@ TEST(SortScatters, RowsAreCombinedInEveryWayHoweverSkewed) {
 
 TEST(SortScatters, EachLineHasIndicesOfItsOwn) {
   Graph g;
-  const Expr target = whole_numbers(g, {1100, 3});
   const Expr updates = whole_numbers(g, {4100, 3});
-  const Expr index = whole_numbers(g, {4100, 3});
-  g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
-                   .put(target, updates, Fn::Add)
-                   .value()};
+  g.results = {put_by_element({1100, 3}, updates, Fn::Add)};
   expect_right(g, true, scattered);
 }
 
 TEST(SortScatters, ManySingleNumbersAreAddedInShortChunks) {
   Graph g;
-  const Expr target = whole_numbers(g, {200000});
   const Expr updates = whole_numbers(g, {530001});
-  const Expr index = whole_numbers(g, {530001});
-  g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
-                   .put(target, updates, Fn::Add)
-                   .value()};
+  g.results = {put_by_element({200000}, updates, Fn::Add)};
   EXPECT_THAT(show(sort_scatters(g, profile_of(Target::Rx580))),
               testing::HasSubstr("[1,66251,8,1]"));
   expect_right(g, true, [](int64_t i) { return i % 3 == 0 ? 7 : i * i % 199999; });
@@ -85,12 +86,8 @@ TEST(SortScatters, ManyLongLinesAreNotSortedAndTheirIndicesAreStored) {
 TEST(SortScatters, TheLastOverwritesWhateverTheTablesSize) {
   for (const int64_t rows : {1100, 400000}) {
     Graph g;
-    const Expr target = whole_numbers(g, {rows, 3});
     const Expr updates = whole_numbers(g, {4100, 3});
-    const Expr index = whole_numbers(g, {4100, 3});
-    g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
-                     .put(target, updates, std::nullopt)
-                     .value()};
+    g.results = {put_by_element({rows, 3}, updates, std::nullopt)};
     expect_right(g, rows > 1100, scattered);
     expect_right(g, rows > 1100, [](int64_t i) { return scattered(i) * 2 - 50; });
   }
@@ -98,12 +95,8 @@ TEST(SortScatters, TheLastOverwritesWhateverTheTablesSize) {
 
 TEST(SortScatters, ASampleLeavesTheLastOfCommonAndRareIndices) {
   Graph g;
-  const Expr target = whole_numbers(g, {9000});
   const Expr updates = whole_numbers(g, {70000});
-  const Expr index = whole_numbers(g, {70000});
-  g.results = {Addressing::by_element(target.shape(), index, 0, Negatives::Outside, nullptr)
-                   .put(target, updates + updates.positions(0), std::nullopt)
-                   .value()};
+  g.results = {put_by_element({9000}, updates + updates.positions(0), std::nullopt)};
   expect_right(g, false, [](int64_t i) { return i % 5 == 0 ? i / 9 : i % 2; });
 }
 
